@@ -1,0 +1,106 @@
+"""Checkpoints: safetensors files whose metadata says enough to play them by path alone."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import json
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from cleanleague.errors import UserError, require
+from cleanleague.files import require_format, write_atomically
+from cleanleague.games.interface import Game
+from cleanleague.networks import Network, build_network
+
+FORMAT_VERSION = 1
+SUFFIX = ".safetensors"
+_METADATA_KEY = "cleanleague"
+_FIELD_TYPES = {
+    "game": str,
+    "agent": str,
+    "network": dict,
+    "action_repeat": int,
+    "greedy": bool,
+    "player": str,
+    "global_step": int,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    weights: dict[str, np.ndarray]
+    game: str
+    agent: str
+    network: dict[str, Any]
+    action_repeat: int
+    greedy: bool
+    player: str
+    global_step: int
+
+    @functools.cached_property
+    def key(self) -> str:
+        """Equal for two checkpoints exactly when they play alike, whatever their names."""
+        style = [self.game, self.agent, self.network, self.action_repeat, self.greedy]
+        digest = hashlib.sha256(json.dumps(style, sort_keys=True).encode())
+        for name in sorted(self.weights):
+            digest.update(name.encode() + self.weights[name].tobytes())
+        return digest.hexdigest()[:32]
+
+    def build(self, game: Game) -> Network:
+        with torch.random.fork_rng(devices=[]):  # Loading a player must not change a seeded run.
+            network = build_network(game, self.agent, self.network)
+        network.load_state_dict({name: torch.from_numpy(array) for name, array in self.weights.items()})
+        return network
+
+    def save(self, path: Path) -> None:
+        described = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "weights"}
+        metadata = {_METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **described})}
+        write_atomically(path, safetensors.numpy.save(self.weights, metadata))
+
+
+def copy_weights(network: Network) -> dict[str, np.ndarray]:
+    return {name: tensor.cpu().numpy().copy() for name, tensor in network.state_dict().items()}
+
+
+def load_checkpoint(path: Path, agent: str | None = None) -> Checkpoint:
+    """Read a checkpoint. Nothing in the file is run or imported."""
+    require(path.is_file(), f"There is no checkpoint file at {path}. Give the path of a {SUFFIX} file.")
+    try:
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            require(_METADATA_KEY in metadata, f"{path} was not written by cleanleague. Use a trainer's checkpoint.")
+            described = json.loads(metadata[_METADATA_KEY])
+            require_format(path, described["format_version"], FORMAT_VERSION)
+            for name, kind in _FIELD_TYPES.items():
+                if not isinstance(described[name], kind) or (name == "action_repeat" and described[name] < 1):
+                    raise ValueError(f"its {name} is {described[name]!r}")
+            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (It is not a dict.)
+    except UserError:
+        raise
+    except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged or is not a checkpoint ({error}). Copy it again or use another.") from None
+    checkpoint = Checkpoint(weights, **{name: described[name] for name in _FIELD_TYPES})
+    require(
+        all(np.isfinite(array).all() for array in weights.values()),
+        f"{path} holds weights that are NaN or infinite. Use an earlier checkpoint.",
+    )
+    require(agent in (None, checkpoint.agent), f"{path} holds a {checkpoint.agent!r} agent, not {agent!r}.")
+    return checkpoint
+
+
+def check_playable(checkpoint: Checkpoint, path: Path, game: Game) -> None:
+    require(
+        checkpoint.game == game.name,
+        f"{path} plays {checkpoint.game}, not {game.name}. Choose another checkpoint or another --env-id.",
+    )
+    try:
+        checkpoint.build(game)
+    except (UserError, RuntimeError, TypeError) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise UserError(f"{path} describes a network that cannot be built. Use another checkpoint. {reason}") from None

@@ -1,0 +1,128 @@
+"""Turns a command line into a script's Args, and bad input into one message and a non-zero exit."""
+
+import dataclasses
+import decimal
+import math
+import sqlite3
+import sys
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tyro
+from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
+
+from cleanleague.errors import UserError, require
+
+ArgsT = TypeVar("ArgsT")
+
+_ALIASES = {"prod_mode": "track"}
+_TRUTH = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True)
+_TRUTH |= dict.fromkeys(("false", "f", "no", "n", "off", "0"), False)
+_registry = ConstructorRegistry()
+
+
+def flag(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+def _whole_number(text: str) -> int:
+    try:
+        number = decimal.Decimal(text)
+        if abs(number) < 2**63 and number == int(number):
+            return int(number)
+    except ArithmeticError:
+        pass
+    raise ValueError(f"{text!r} is not a whole number, such as 100, 1e8 or 100_000_000")
+
+
+@_registry.primitive_rule
+def _accept_exponents(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[int] | None:
+    if info.type is not int:
+        return None
+    return PrimitiveConstructorSpec(
+        nargs=1,
+        metavar="INT",
+        instance_from_str=lambda words: _whole_number(words[0]),
+        is_instance=lambda value: isinstance(value, int),
+        str_from_instance=lambda value: [str(value)],
+    )
+
+
+def split_flags(args_class: type, argv: Sequence[str]) -> dict[str, list[str]]:
+    """The words given for each field, with every spelling of a switch reduced to `true` or `false`."""
+    switches = {name for name, kind in typing.get_type_hints(args_class).items() if kind is bool}
+    given: dict[str, list[str]] = {}
+    name = ""
+    for word in argv:
+        if word.startswith("--") or word == "-h":
+            spelled, equals, value = word.lstrip("-").partition("=")
+            name = "help" if word == "-h" else spelled.replace("-", "_")
+            given[name] = [value] if equals else []
+        else:
+            require(name, f"{word!r} belongs to no flag. Put a flag before it; --help lists them.")
+            given[name].append(word)
+    flags = {}
+    for name, words in given.items():
+        bare = _ALIASES.get(name.removeprefix("no_"), name.removeprefix("no_"))
+        if bare in switches:
+            truth = _TRUTH.get(" ".join(words).lower() or "true")
+            require(truth is not None, f"{flag(name)} takes true, false or nothing, not {' '.join(words)!r}.")
+            flags[bare] = [str(truth != name.startswith("no_")).lower()]
+        else:
+            flags[name] = words
+    return flags
+
+
+def parse_flags(defaults: ArgsT, flags: Mapping[str, list[str]], description: str | None) -> ArgsT:
+    argv = []
+    for name, words in flags.items():
+        if isinstance(getattr(defaults, name, None), bool):
+            argv.append(flag(name if words == ["true"] else f"no_{name}"))
+        else:
+            argv += [flag(name), *words]
+    args = tyro.cli(type(defaults), args=argv, default=defaults, description=description, registry=_registry)
+    for name, value in vars(args).items():
+        values = value if isinstance(value, tuple) else (value,)
+        require(all(math.isfinite(v) for v in values if isinstance(v, float)), f"{flag(name)} must be a finite number.")
+        expanded = tuple(v.expanduser() if isinstance(v, Path) else v for v in values)
+        setattr(args, name, expanded if isinstance(value, tuple) else expanded[0])
+    return args
+
+
+def parse_args(args_class: type[ArgsT], description: str | None, argv: Sequence[str] | None = None) -> ArgsT:
+    return parse_flags(args_class(), split_flags(args_class, sys.argv[1:] if argv is None else argv), description)
+
+
+def check_range(args: object, names: str, lowest: float, highest: float = math.inf, exclusive: bool = False) -> None:
+    """Refuse any of the space-separated fields that is set and out of range. `exclusive` rules out `lowest`."""
+    wanted = f"{'above' if exclusive else 'at least'} {lowest}" + (f" and at most {highest}" * (highest < math.inf))
+    for name in names.split():
+        given = getattr(args, name)
+        for value in given if isinstance(given, tuple) else () if given is None else (given,):
+            in_range = lowest <= value <= highest and not (exclusive and value == lowest)
+            require(in_range, f"{flag(name)} is {value}, and must be {wanted}.")
+
+
+def plain_values(args: Any) -> dict[str, Any]:
+    """The arguments in a form that JSON can hold."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return [plain(item) for item in value]
+        return str(value) if isinstance(value, Path) else value
+
+    return {field.name: plain(getattr(args, field.name)) for field in dataclasses.fields(args)}
+
+
+def run_script(script: Callable[[], object]) -> None:
+    try:
+        script()
+    except UserError as error:
+        sys.exit(f"Error: {error}")
+    except (OSError, sqlite3.OperationalError) as error:
+        sys.exit(f"Error: {error}. Check that the folder can be written to and that its disk has room.")
+    except KeyboardInterrupt:
+        print("Interrupted. What was saved so far is intact.", file=sys.stderr)
+        sys.exit(130)

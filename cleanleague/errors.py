@@ -1,0 +1,26 @@
+"""Faults that the user can fix, and how they are told."""
+
+import difflib
+import sys
+from collections.abc import Iterable
+
+
+class UserError(ValueError):
+    """Bad input. The message names the cause and the fix, and the scripts print it without a traceback."""
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise UserError(message)
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
+    """The error for a mistyped name, with the nearest right one."""
+    by_lower_case = {choice.lower(): choice for choice in known}
+    nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
+    hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+    return UserError(f"There is no {kind} called {name!r}.{hint} Choose from: {', '.join(by_lower_case.values())}.")
+
+
+def warn(message: str) -> None:
+    print(f"Warning: {message}", file=sys.stderr, flush=True)

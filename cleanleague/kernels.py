@@ -1,0 +1,109 @@
+"""Compiled CPU code for small MLPs, where a call into torch costs more than the arithmetic."""
+
+import math
+
+import numba
+import numpy as np
+
+# Sums may be reordered, so that they vectorise, but NaN must still come through as NaN.
+_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+_f32 = np.float32
+
+
+@numba.njit(cache=True, fastmath=_FAST_MATH, error_model="numpy", inline="always")
+def _tanh(x: np.float32) -> np.float32:
+    """Lambert's continued fraction, cut at its twelfth term. Within 1e-6 of tanh, and it vectorises."""
+    x = _f32(7.5) if x > _f32(7.5) else x
+    x = _f32(-7.5) if x < _f32(-7.5) else x
+    square = x * x
+    top = _f32(78 / 316234143225) * square + _f32(75075 / 316234143225)
+    top = (top * square + _f32(18378360 / 316234143225)) * square + _f32(1571349780 / 316234143225)
+    top = (top * square + _f32(45831035250 / 316234143225)) * square + _f32(1.0)
+    bottom = (_f32(1 / 316234143225) * square + _f32(3003 / 316234143225)) * square + _f32(1351350 / 316234143225)
+    bottom = (bottom * square + _f32(192972780 / 316234143225)) * square + _f32(9820936125 / 316234143225)
+    bottom = (bottom * square + _f32(151242416325 / 316234143225)) * square + _f32(1.0)
+    return x * top / bottom
+
+
+@numba.njit(cache=True, fastmath=_FAST_MATH, error_model="numpy")
+def add_bias_and_tanh(units: np.ndarray, bias: np.ndarray) -> None:
+    """In place, on an array with a row for each unit and a column for each sample."""
+    for unit in range(units.shape[0]):
+        offset = bias[unit]
+        for sample in range(units.shape[1]):
+            units[unit, sample] = _tanh(units[unit, sample] + offset)
+
+
+@numba.njit(cache=True, fastmath=_FAST_MATH, error_model="numpy")
+def act_with_mlps(
+    weights: np.ndarray,
+    widths: np.ndarray,
+    greedy: np.ndarray,
+    players: np.ndarray,
+    obs: np.ndarray,
+    mask: np.ndarray,
+    dice: np.ndarray,
+    actions: np.ndarray,
+    logprobs: np.ndarray,
+) -> None:
+    """Choose each row's action with that row's own network, so a hundred opponents cost no more than one.
+
+    `widths[player]` lists a network's layer widths, padded with zeros, and is all zero for a player that this
+    function should skip. `weights[player]` holds its layers as `MLP.packed_actor` lays them out.
+    """
+    widest = max(obs.shape[1], mask.shape[1])
+    for player in players:
+        for layer in range(widths.shape[1]):
+            widest = max(widest, widths[player, layer])
+    inputs, outputs = np.zeros(widest + 4, _f32), np.zeros(widest + 4, _f32)
+    for row, player in enumerate(players):
+        if widths[player, 0] == 0:
+            continue
+        for column in range(obs.shape[1]):
+            inputs[column] = obs[row, column]
+        # Unsigned indices spare the checks for negative ones, which would stop the loops from vectorising.
+        start, layer = np.uint64(0), 0
+        while True:
+            num_inputs, width = widths[player, layer], np.uint64(widths[player, layer + 1])
+            layer += 1
+            if widths[player, layer + 1] == 0:
+                break
+            for unit in range(width):
+                outputs[unit] = weights[player, start + unit]
+            start += width
+            for column in range(0, num_inputs, 4):
+                a, b, c, d = inputs[column], inputs[column + 1], inputs[column + 2], inputs[column + 3]
+                second, third, fourth = start + width, start + width + width, start + width + width + width
+                for unit in range(width):
+                    outputs[unit] += (a * weights[player, start + unit] + b * weights[player, second + unit]) + (
+                        c * weights[player, third + unit] + d * weights[player, fourth + unit]
+                    )
+                start = fourth + width
+            for unit in range(width):
+                inputs[unit] = _tanh(outputs[unit])
+
+        any_legal = False
+        for action in range(mask.shape[1]):
+            any_legal |= mask[row, action] != 0
+        best = -1
+        for action in range(mask.shape[1]):
+            logit = weights[player, start + np.uint64(num_inputs)]
+            for column in range(np.uint64(num_inputs)):
+                logit += inputs[column] * weights[player, start + column]
+            start += np.uint64(num_inputs + 1)
+            outputs[action] = logit
+            if (mask[row, action] or not any_legal) and (best < 0 or logit > outputs[best]):
+                best = action
+
+        highest, total = outputs[best], _f32(0.0)
+        for action in range(mask.shape[1]):
+            outputs[action] = math.exp(outputs[action] - highest) if mask[row, action] or not any_legal else 0.0
+            total += outputs[action]
+        if not greedy[player]:
+            remaining = dice[row] * total
+            for action in range(mask.shape[1]):
+                remaining -= outputs[action]
+                if remaining < 0:
+                    best = action
+                    break
+        actions[row], logprobs[row] = best, math.log(outputs[best] / total)

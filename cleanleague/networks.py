@@ -1,0 +1,160 @@
+"""The networks. They live here because every script must rebuild them from a checkpoint."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from gymnasium import spaces
+from torch import Tensor, nn
+
+from cleanleague import kernels
+from cleanleague.errors import require, unknown_name
+from cleanleague.games.interface import Game
+
+MAX_LAYERS = 16
+MAX_PARAMETERS = 100_000_000
+
+
+class Network(nn.Module, ABC):
+    """An actor and a critic. `type(self)(game, **self.config)` builds another of the same shape."""
+
+    agent: str
+    config: dict[str, Any]
+
+    @abstractmethod
+    def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
+        """Actions and their log-probabilities."""
+
+    @abstractmethod
+    def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Log-probabilities of the given actions, entropies and values."""
+
+    @abstractmethod
+    def value(self, obs: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def initialise(self) -> None:
+        """Draw the weights that training starts from."""
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+
+class _TanhLayer(torch.autograd.Function):
+    """tanh(weight @ inputs + bias) on a CPU, where torch's own tanh costs twice the matrix product."""
+
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        outputs = weight @ inputs
+        kernels.add_bias_and_tanh(outputs.numpy(), bias.detach().numpy())
+        ctx.save_for_backward(inputs, weight, outputs)
+        return outputs
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
+        inputs, weight, outputs = ctx.saved_tensors
+        gradient = torch.ops.aten.tanh_backward(gradient, outputs)
+        return weight.T @ gradient if ctx.needs_input_grad[0] else None, gradient @ inputs.T, gradient.sum(1)
+
+
+class _TanhStack(nn.ModuleList):
+    """Tanh layers and a linear one. Samples are columns: a softmax over a few actions is then ten times faster."""
+
+    def __init__(self, widths: Sequence[int]) -> None:
+        super().__init__(nn.Linear(inputs, outputs) for inputs, outputs in itertools.pairwise(widths))
+
+    @property
+    def layers(self) -> list[nn.Linear]:
+        return [layer for layer in self if isinstance(layer, nn.Linear)]
+
+    def forward(self, obs: Tensor) -> Tensor:
+        *hidden, last = self.layers
+        units = obs.flatten(1).to(last.weight.dtype).T
+        for layer in hidden:
+            if units.is_cpu and units.dtype == torch.float32:
+                units = _TanhLayer.apply(units, layer.weight, layer.bias)
+            else:
+                units = torch.addmm(layer.bias[:, None], layer.weight, units).tanh()
+        return torch.addmm(last.bias[:, None], last.weight, units)
+
+
+class MLP(Network):
+    """CleanRL's network: a separate actor and critic of tanh layers."""
+
+    agent = "mlp"
+
+    def __init__(self, game: Game, hidden_sizes: Sequence[int]) -> None:
+        super().__init__()
+        assert isinstance(game.action_space, spaces.Discrete)
+        trunk = [math.prod(game.observation_space.shape), *hidden_sizes]
+        self.widths = [*trunk, int(game.action_space.n)]
+        require(
+            len(hidden_sizes) <= MAX_LAYERS
+            and all(isinstance(size, int) and size > 0 for size in hidden_sizes)
+            and 2 * sum(a * b for a, b in itertools.pairwise(self.widths)) <= MAX_PARAMETERS,
+            f"--hidden-sizes takes up to {MAX_LAYERS} positive widths that make at most {MAX_PARAMETERS:,} weights.",
+        )
+        self.config = {"hidden_sizes": list(hidden_sizes)}
+        self.actor = _TanhStack(self.widths)
+        self.critic = _TanhStack([*trunk, 1])
+
+    def initialise(self) -> None:
+        for stack, last_gain in ((self.actor, 0.01), (self.critic, 1.0)):
+            for layer in stack.layers:
+                nn.init.orthogonal_(layer.weight, last_gain if layer is stack[-1] else math.sqrt(2))
+                nn.init.zeros_(layer.bias)
+
+    def log_probabilities(self, obs: Tensor, mask: Tensor) -> Tensor:
+        """A row for each action and a column for each sample. An empty mask allows everything."""
+        logits = self.actor(obs)
+        legal = mask.T.to(logits.dtype, memory_format=torch.contiguous_format)
+        return torch.add(logits, legal - legal.amax(0), alpha=1e9).log_softmax(0)
+
+    def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
+        logprobs = self.log_probabilities(obs, mask)
+        actions = logprobs.argmax(0) if greedy else torch.multinomial(logprobs.exp().T, 1)[:, 0]
+        return actions, logprobs.gather(0, actions[None])[0]
+
+    def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        logprobs = self.log_probabilities(obs, mask)
+        entropy = -(logprobs.exp() * logprobs).sum(0)
+        return logprobs.gather(0, actions[None]).squeeze(0), entropy, self.value(obs)
+
+    def value(self, obs: Tensor) -> Tensor:
+        values: Tensor = self.critic(obs).squeeze(0)
+        return values
+
+    def packed_actor(self) -> np.ndarray:
+        """The actor in one array, for `kernels.act_with_mlps`.
+
+        A hidden layer is its bias, then a row for each input, with zero rows up to a multiple of four. The last
+        layer is a row for each action, with its bias at the end.
+        """
+        *hidden, (last_weight, last_bias) = [
+            (layer.weight.detach().cpu().numpy(), layer.bias.detach().cpu().numpy()) for layer in self.actor.layers
+        ]
+        parts = []
+        for weight, bias in hidden:
+            parts += [bias, weight.T.ravel(), np.zeros(-weight.shape[1] % 4 * len(bias), np.float32)]
+        return np.concatenate([*parts, np.column_stack([last_weight, last_bias]).ravel()])
+
+
+AGENTS: dict[str, type[Network]] = {MLP.agent: MLP}
+
+
+def check_agent(agent: str) -> None:
+    if agent not in AGENTS:
+        raise unknown_name("agent", agent, AGENTS)
+
+
+def build_network(game: Game, agent: str, config: dict[str, Any]) -> Network:
+    check_agent(agent)
+    return AGENTS[agent](game, **config)

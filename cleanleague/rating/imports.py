@@ -1,0 +1,86 @@
+"""Results and ratings that were made elsewhere."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from cleanleague.errors import require
+from cleanleague.rating.fit import Rating
+from cleanleague.rating.tables import Row, read_table
+
+_PAIRS = (("player", "opponent"), ("challenger", "defender"))
+_COUNTS = {"wins": 1, "draws": 0, "losses": -1}
+_RESULT_FORMS = [
+    *((*pair, *_COUNTS) for pair in _PAIRS),
+    *((*pair, column) for column in ("result", "outcome", "winner") for pair in _PAIRS),
+    ("winner", "loser", "draw"),
+    ("winner", "loser"),
+]
+_WORDS = {"win": 1, "won": 1, "w": 1, "1-0": 1, "loss": -1, "lost": -1, "lose": -1, "l": -1, "0-1": -1}
+_WORDS |= {"draw": 0, "drawn": 0, "tie": 0, "d": 0, "1/2-1/2": 0}
+_DRAWN = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
+
+
+def _outcome_of_zero(rows: list[Row], column: str) -> int | None:
+    """A 0 is a loss among 1, 0.5 and 0, but a draw among 1, 0 and -1. None if the file does not tell."""
+    values = {
+        row.number(column) for row in rows if row.cells[column][-1:].isdigit() and "-" not in row.cells[column][1:]
+    }
+    return None if (0.5 in values) == (-1 in values) else -1 if 0.5 in values else 0
+
+
+def _outcome(row: Row, column: str, zero: int | None) -> int:
+    text = row.cells[column]
+    if text.lower() in _WORDS:
+        return _WORDS[text.lower()]
+    outcome = {1.0: 1, 0.5: 0, -1.0: -1, 0.0: zero}.get(row.number(column)) if text[-1:].isdigit() else None
+    if outcome is None:
+        doubt = ", which could be a loss or a draw" if text[-1:].isdigit() and row.number(column) == 0 else ""
+        raise row.error(f"{column} is {text!r}{doubt}. Write win, draw or loss, for the first player.")
+    return outcome
+
+
+def _named_winner(row: Row, player: str, opponent: str) -> int:
+    winner = row.cells["winner"] and row.name("winner")
+    if winner in (player, opponent):
+        return 1 if winner == player else -1
+    if _WORDS.get(winner.lower()) != 0:
+        raise row.error(f"winner is {winner!r}. Write {player!r}, {opponent!r} or draw.")
+    return 0
+
+
+def read_results(path: Path) -> Iterator[tuple[str, str, int, int]]:
+    """Player, opponent, outcome and count. Every row counts, however alike two rows are."""
+    form, lazy_rows = read_table(path, _RESULT_FORMS)
+    rows = list(lazy_rows)
+    require(rows, f"{path} has a header but no results. Add a row for each pair or each game.")
+    zero = _outcome_of_zero(rows, form[2]) if form[-1] in ("result", "outcome") else None
+    for row in rows:
+        player, opponent = row.name(form[0]), row.name(form[1])
+        if player == opponent:
+            raise row.error(f"{player!r} plays itself, which says nothing of its strength. Delete the row.")
+        match form[-1]:
+            case "losses":
+                yield from ((player, opponent, outcome, row.count(column)) for column, outcome in _COUNTS.items())
+            case "result" | "outcome":
+                yield player, opponent, _outcome(row, form[-1], zero), 1
+            case "winner":
+                yield player, opponent, _named_winner(row, player, opponent), 1
+            case _:
+                drawn = _DRAWN.get(row.cells.get("draw", "").lower())
+                if drawn is None:
+                    raise row.error(f"draw is {row.cells['draw']!r}. Write true or false.")
+                yield player, opponent, int(not drawn), 1
+
+
+def read_anchors(source: str) -> dict[str, Rating]:
+    """Any table with name, mu and sigma will do, such as an earlier leaderboard."""
+    path = Path(source).expanduser()
+    anchors: dict[str, Rating] = {}
+    for row in read_table(path, [("name", "mu", "sigma")])[1]:
+        name, rating = row.name("name"), Rating(row.number("mu"), row.number("sigma"))
+        if anchors.setdefault(name, rating) != rating:
+            raise row.error(f"{name!r} already has another rating. Keep one row for it.")
+        if not (abs(rating.mu) <= 500 and 0 <= rating.sigma <= 100):
+            raise row.error("mu must lie within 500 of zero, and sigma from 0 to 100. Use TrueSkill's usual scale.")
+    require(anchors, f"{path} has a header but no ratings. Add a row for each anchor.")
+    return anchors

@@ -1,0 +1,1 @@
+"""What both trainers rely on: the run folder, the league's records, rollout storage and logging."""

@@ -1,0 +1,160 @@
+"""The flags that both trainers share and that are no part of the algorithm."""
+
+import dataclasses
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+from cleanleague import cli
+from cleanleague.errors import UserError, require, warn
+from cleanleague.files import require_format
+from cleanleague.games import load_game
+from cleanleague.networks import check_agent
+
+CONFIG_FILE = "config.json"
+CONFIG_VERSION = 1
+# The saved weights and league only make sense under the values that they were made with.
+FIXED_ON_RESUME = (
+    *("env_id", "agent", "hidden_sizes", "action_repeat", "pretrain", "opponents", "anchors", "seed"),
+    *("num_main_agents", "num_main_exploiters", "num_league_exploiters"),
+)
+
+
+@dataclass
+class RunArgs:
+    env_id: str = "slimevolley"
+    """the game to play"""
+    exp_name: str = ""
+    """the name of this experiment"""
+    seed: int = 1
+    """the seed of every random source"""
+    cuda: bool = True
+    """use the GPU when there is one"""
+    num_threads: int = 1
+    """CPU threads for torch; more help only larger networks"""
+    num_workers: int = 0
+    """processes that step the games; 0 keeps them in the main process"""
+    run_dir: Path | None = None
+    """the run folder (None: runs/<env>__<exp-name>__<seed>__<time>)"""
+    resume: Path | None = None
+    """a run folder to carry on, with its own arguments unless others are given"""
+    pretrain: Path | None = None
+    """a checkpoint that every learner starts from"""
+
+    total_timesteps: int | None = 100_000_000
+    """game ticks lived by learning seats, over all learners; no limit if only --max-minutes is given"""
+    max_minutes: float | None = None
+    """end the run, and its schedules, by the clock"""
+    num_bot_envs: int = 0
+    """games against --bots and --opponents"""
+    num_selfplay_envs: int = 128
+    """seats in self-play games, two to a game"""
+    bots: tuple[str, ...] = ()
+    """the bots in the bot envs; repeat a name to give it more envs (empty: the game's own mix)"""
+    opponents: tuple[Path, ...] = ()
+    """checkpoints as fixed opponents: they join the pool, and take the bot envs along with any --bots"""
+
+    agent: str = "mlp"
+    """the network"""
+    hidden_sizes: tuple[int, ...] = (64, 64)
+    """the widths of the MLP's hidden layers"""
+    action_repeat: int = 3
+    """ticks for which each action is held"""
+    greedy: bool = True
+    """checkpoints play their likeliest action; in training, learners and their snapshots always sample"""
+
+    num_models: int = 20
+    """checkpoints of each main agent to keep in models/, evenly spaced, the last being the final weights"""
+    max_pool_size: int = 100
+    """the most snapshots to keep as opponents"""
+    max_eval_workers: int = 1
+    """processes that rate checkpoints during training; 0 turns rating off"""
+    anchors: str | None = None
+    """a CSV file of name,mu,sigma with the bots' frozen ratings (None: from a round robin of the bots)"""
+    track: bool = False
+    """mirror the run to Weights & Biases (also --prod-mode)"""
+    wandb_project_name: str = "cleanleague"
+    """the W&B project"""
+    wandb_entity: str | None = None
+    """the W&B team or user"""
+    capture_video: bool = False
+    """record up to ten checkpoints against the strongest bot"""
+
+    def check(self) -> None:
+        """Refuse impossible flags before anything is written."""
+        game = load_game(self.env_id)
+        game.check_bots(self.bots)
+        check_agent(self.agent)
+        cli.check_range(self, "seed num_bot_envs num_selfplay_envs num_models max_eval_workers", 0)
+        cli.check_range(self, "total_timesteps num_threads action_repeat max_pool_size hidden_sizes", 1)
+        cli.check_range(self, "max_minutes", 0, exclusive=True)
+        require(self.total_timesteps or self.max_minutes, "The run has no end. Set --total-timesteps or --max-minutes.")
+        require(
+            self.num_bot_envs or self.num_selfplay_envs,
+            "There are no games to learn from. Set --num-bot-envs or --num-selfplay-envs above 0.",
+        )
+        require(self.num_selfplay_envs % 2 == 0, "--num-selfplay-envs counts seats, two to a game. Make it even.")
+        require(self.num_workers == 0, f"Training steps {game.name} in the main process. Use --num-workers 0.")
+        require(not {"/", "\\"} & set(self.exp_name), "--exp-name is part of a folder's name. Leave out the slashes.")
+        if self.bots and not self.num_bot_envs:
+            warn("--bots has no effect on training while --num-bot-envs is 0.")
+
+
+RunArgsT = TypeVar("RunArgsT", bound=RunArgs)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    path = folder / CONFIG_FILE
+    require(path.is_file(), f"{folder} has no {CONFIG_FILE}, so it is not a run. Give --resume a folder under runs/.")
+    try:
+        config: dict[str, Any] = json.loads(path.read_bytes())
+        require_format(path, config["format_version"], CONFIG_VERSION)
+        config["args"] = dict(config["args"])
+    except UserError:
+        raise
+    except (ValueError, KeyError, TypeError) as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it, or start a new run with --pretrain.") from None
+    return config
+
+
+def _restore(defaults: RunArgsT, folder: Path) -> RunArgsT:
+    """The arguments of an earlier run, read by the same parser as a command line."""
+    config = read_config(folder)
+    unknown = sorted(config["args"].keys() - vars(defaults).keys())
+    require(
+        not unknown,
+        f"{folder} was trained with flags that this script lacks, such as {cli.flag(''.join(unknown[:1]))}. "
+        f"Resume it with {config.get('script', 'the script that started it')}.",
+    )
+    flags = {}
+    for name, value in config["args"].items():
+        words = [str(item) for item in (value if isinstance(value, list) else [value])]
+        flags[name] = [words[0].lower()] if isinstance(value, bool) else words
+    return cli.parse_flags(defaults, flags, None)
+
+
+def parse_args(args_class: type[RunArgsT], description: str | None, argv: Sequence[str] | None = None) -> RunArgsT:
+    """A flag's value comes from the command line, else the resumed run, else the game, else the script."""
+    flags = cli.split_flags(args_class, sys.argv[1:] if argv is None else argv)
+    defaults = args_class()
+    if resuming := flags.get("resume") not in (None, [], ["None"]):
+        defaults = _restore(defaults, Path(flags["resume"][0]).expanduser())
+    else:
+        game = load_game((flags.get("env_id") or [defaults.env_id])[0])
+        tuned = {name: value for name, value in game.defaults.items() if hasattr(defaults, name)}
+        defaults = dataclasses.replace(defaults, **tuned)
+        if flags.get("max_minutes") not in (None, ["None"]):
+            defaults.total_timesteps = None
+    args = cli.parse_flags(defaults, flags, description)
+    args.env_id = load_game(args.env_id).name
+    if resuming:
+        for name in FIXED_ON_RESUME:
+            before = getattr(defaults, name, None)
+            require(
+                getattr(args, name, None) == before,
+                f"{cli.flag(name)} cannot change on --resume. Leave it out, or start a new run with --pretrain.",
+            )
+    return args

@@ -1,0 +1,65 @@
+"""What a run shows in the terminal: a live panel, or a line now and then when output goes elsewhere."""
+
+import datetime
+import time
+from collections.abc import Mapping
+
+from rich.console import Console, Group
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.table import Table
+from rich.text import Text
+
+from cleanleague.training.league import MAIN, League
+
+PANEL_SECONDS, LINE_SECONDS = 0.5, 30.0
+
+
+def _clock(seconds: float) -> str:
+    return str(datetime.timedelta(seconds=round(seconds)))
+
+
+class Display:
+    def __init__(self, league: League, ratings: Mapping[str, float]) -> None:
+        """`ratings` is filled in by others as the run goes on."""
+        self._league, self._ratings = league, ratings
+        console = Console()
+        self._live = Live(console=console, auto_refresh=False) if console.is_terminal else None
+        self._shown_at = time.monotonic()
+
+    def show(self, progress: float, seconds: float, final: bool = False) -> None:
+        if not final and time.monotonic() - self._shown_at < (PANEL_SECONDS if self._live else LINE_SECONDS):
+            return
+        self._shown_at = time.monotonic()
+        step = self._league.global_step
+        left = _clock(seconds * (1 - progress) / progress) if progress else "?"
+        status = f"{progress:4.0%}  step {step:,}  {step / max(seconds, 1e-9):,.0f} steps/s  {left} left"
+        if self._live:
+            self._live.start()
+            self._live.update(Group(ProgressBar(1.0, progress, width=72), Text(status), self._table()), refresh=True)
+        else:
+            rating = f"  trueskill {self._ratings[MAIN]:.1f}" if MAIN in self._ratings else ""
+            print(f"{status}  pool {len(self._league.snapshots)}{rating}", flush=True)
+
+    def _table(self) -> Table:
+        league = self._league
+        table = Table("player", box=None)
+        for heading in ("trueskill", "steps", "in pool", "resets", "score vs pool"):
+            table.add_column(heading, justify="right")
+        for learner in league.learners:
+            met = [name for name in league.pool() if league.payoff.record(learner.name, name).games]
+            table.add_row(
+                Text(learner.name, "bold"),
+                f"{self._ratings[learner.name]:.1f}" if learner.name in self._ratings else "-",
+                f"{learner.steps:,}",
+                str(len(league.snapshots_of(learner.name))),
+                str(learner.resets),
+                f"{league.payoff.scores(learner.name, met).mean():.0%}" if met else "-",
+            )
+        for bot in sorted(self._ratings.keys() & league.game.bots.keys(), key=lambda bot: -self._ratings[bot])[:6]:
+            table.add_row(Text(bot), f"{self._ratings[bot]:.1f}", style="dim")
+        return table
+
+    def close(self) -> None:
+        if self._live:
+            self._live.stop()

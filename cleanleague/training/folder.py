@@ -1,0 +1,83 @@
+"""A run's folder: its name, its lock, its config and its resume state."""
+
+import importlib.metadata
+import io
+import json
+import pickle
+import platform
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import filelock
+import torch
+
+import cleanleague
+from cleanleague.cli import plain_values
+from cleanleague.errors import UserError, require
+from cleanleague.files import PARTIAL_SUFFIX, require_format, write_atomically
+from cleanleague.training.args import CONFIG_FILE, CONFIG_VERSION, RunArgs
+
+STATE_FILE = "resume.state"
+STATE_VERSION = 1
+
+
+def _new_folder(args: RunArgs) -> Path:
+    stamp = int(time.time())
+    while True:  # A sweep may start several runs with one name and seed in the same second.
+        path = Path("runs", f"{args.env_id}__{args.exp_name}__{args.seed}__{stamp}")
+        try:
+            path.mkdir(parents=True)
+            return path
+        except FileExistsError:
+            stamp += 1
+
+
+class RunFolder:
+    """Held by one trainer at a time."""
+
+    def __init__(self, args: RunArgs) -> None:
+        self.path = args.resume or args.run_dir or _new_folder(args)
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._lock = filelock.FileLock(self.path / ".lock")
+        try:
+            self._lock.acquire(blocking=False)
+        except filelock.Timeout:
+            raise UserError(f"Another trainer is using {self.path}. Stop it first, or use another folder.") from None
+        if not args.resume and any((self.path / name).exists() for name in (STATE_FILE, "models", "pool")):
+            self.close()
+            raise UserError(f"{self.path} already holds a run. Carry it on with --resume, or use another --run-dir.")
+        for leftover in self.path.glob(f"**/.*{PARTIAL_SUFFIX}"):
+            if leftover.parent.name in (self.path.name, "models", "pool", "opponents"):
+                leftover.unlink()
+
+    def write_config(self, args: RunArgs) -> None:
+        versions = {name: importlib.metadata.version(name) for name in ("torch", "numpy", "numba")}
+        config = {
+            "format_version": CONFIG_VERSION,
+            "script": Path(sys.argv[0]).name,
+            "args": plain_values(args) | {"resume": None},
+            "versions": {"cleanleague": cleanleague.__version__, "python": platform.python_version(), **versions},
+        }
+        write_atomically(self.path / CONFIG_FILE, json.dumps(config, indent=2) + "\n")
+
+    def write_state(self, state: dict[str, Any]) -> None:
+        buffer = io.BytesIO()
+        torch.save({"format_version": STATE_VERSION, **state}, buffer)
+        write_atomically(self.path / STATE_FILE, buffer.getvalue())
+
+    def read_state(self) -> dict[str, Any]:
+        path = self.path / STATE_FILE
+        advice = "Start a new run from one of its models with --pretrain."
+        require(path.is_file(), f"{self.path} has no {STATE_FILE} to resume from. {advice}")
+        try:
+            state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+            version = int(state["format_version"])
+        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, TypeError, ValueError):
+            raise UserError(f"{path} is damaged or was not written by cleanleague. {advice}") from None
+        require_format(path, version, STATE_VERSION)
+        return state
+
+    def close(self) -> None:
+        self._lock.release()

@@ -1,0 +1,215 @@
+"""A league's records: its learners, its frozen pool and their payoffs. The rules are in the scripts."""
+
+import copy
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from cleanleague.arena import Arena
+from cleanleague.checkpoints import SUFFIX, Checkpoint, check_playable, copy_weights, load_checkpoint
+from cleanleague.errors import require, warn
+from cleanleague.games import load_game
+from cleanleague.networks import Network, build_network
+from cleanleague.roster import Roster
+from cleanleague.training.args import RunArgs
+from cleanleague.training.learner import Learner
+from cleanleague.training.payoff import Payoff, Record
+from cleanleague.training.pool import Snapshot, least_needed
+from cleanleague.training.rollout import Rollout
+
+MAIN = "main"  # The first learner's name, and the role of every main agent.
+
+
+class League:
+    """Lives in memory. `write_files` and `remove_old_files` bring a run folder in line with it."""
+
+    def __init__(self, args: RunArgs) -> None:
+        self.args = args
+        self.game = load_game(args.env_id)
+        self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+        torch.manual_seed(args.seed)
+        # Separate streams, so that a change to matchmaking leaves the other random choices as they were.
+        self.rng = np.random.default_rng([args.seed, 0])
+        self._action_rng = np.random.default_rng([args.seed, 1])
+        self.roster = Roster(self.game, self._action_rng, self.device)
+        self.payoff = Payoff()
+        self.learners: list[Learner] = []
+        self.snapshots: list[Snapshot] = []  # Oldest first.
+        self.fixed_opponents: list[str] = []
+        self.global_step = 0
+        self.unwritten: dict[Path, Checkpoint] = {}  # By path within the run folder.
+        self._bot_games: Counter[tuple[str, int]] = Counter()
+        self._pretrained: Checkpoint | None = None
+        if not args.resume:
+            self._read_given_checkpoints()
+
+    def _read_given_checkpoints(self) -> None:
+        args = self.args
+        if args.pretrain:
+            start = self._pretrained = load_checkpoint(args.pretrain, args.agent)
+            check_playable(start, args.pretrain, self.game)
+            sizes = tuple(start.network.get("hidden_sizes", args.hidden_sizes))
+            if sizes != args.hidden_sizes:
+                warn(f"The network comes from --pretrain, so its hidden sizes are {sizes}.")
+                args.hidden_sizes = sizes
+            if start.action_repeat != args.action_repeat:
+                warn(f"{args.pretrain} was trained with --action-repeat {start.action_repeat}, unlike this run.")
+        for number, path in enumerate(args.opponents, start=1):
+            checkpoint = load_checkpoint(path)
+            check_playable(checkpoint, path, self.game)
+            name = f"fixed{number}_{path.stem}"
+            self.roster.add_checkpoint(name, checkpoint)
+            self.fixed_opponents.append(name)
+            self.unwritten[Path("opponents", name + SUFFIX)] = checkpoint
+
+    def add_learner(
+        self,
+        name: str,
+        role: str,
+        make_optimizer: Callable[[Network], torch.optim.Optimizer],
+        num_bot_envs: int,
+        num_selfplay_games: int,
+        batch_size: int,
+    ) -> Learner:
+        if self._pretrained:
+            network = self._pretrained.build(self.game)
+        else:
+            network = build_network(self.game, self.args.agent, {"hidden_sizes": self.args.hidden_sizes})
+            network.initialise()
+        start_weights = copy.deepcopy(network.state_dict())
+        network.to(self.device)
+        self.roster.add(name, network, self.args.action_repeat, greedy=False)
+        num_games = num_bot_envs + num_selfplay_games
+        arena, rollout = Arena(self.roster, num_games), Rollout(self.game, num_games, batch_size)
+        rng = np.random.default_rng([self.args.seed, 2 + len(self.learners)])
+        learner = Learner(
+            name, role, network, make_optimizer(network), arena, rollout, num_bot_envs, rng, start_weights
+        )
+        self.learners.append(learner)
+        return learner
+
+    def names(self, role: str) -> list[str]:
+        return [learner.name for learner in self.learners if learner.role == role]
+
+    def snapshots_of(self, *players: str) -> list[str]:
+        return [snapshot.name for snapshot in self.snapshots if snapshot.player in players]
+
+    def all_snapshots(self) -> list[str]:
+        return [snapshot.name for snapshot in self.snapshots]
+
+    def pool(self) -> list[str]:
+        """Every frozen opponent."""
+        return self.all_snapshots() + self.fixed_opponents
+
+    def bot_env_opponent(self, learner: Learner, game: int) -> str:
+        """The list is dealt round the bot envs. Where it does not come out even, the envs take turns."""
+        opponents = [*self.args.bots, *self.fixed_opponents] or self.game.training_bots
+        turn = self._bot_games[learner.name, game]
+        self._bot_games[learner.name, game] += 1
+        return opponents[(game + turn * learner.num_bot_envs) % len(opponents)]
+
+    def publish_weights(self) -> None:
+        """Have every learner play with its latest weights."""
+        for learner in self.learners:
+            self.roster.refresh(learner.name)
+
+    def checkpoint(self, learner: Learner) -> Checkpoint:
+        network, args = learner.network, self.args
+        learner.require_finite()
+        weights = copy_weights(network)
+        style = (args.action_repeat, args.greedy)
+        return Checkpoint(
+            weights, self.game.name, network.agent, network.config, *style, learner.name, self.global_step
+        )
+
+    def snapshot(self, learner: Learner) -> None:
+        """Add a frozen copy of the learner to the pool."""
+        learner.steps_since_snapshot = 0
+        name = f"{learner.name}_{self.global_step}"
+        if name in self.roster.members:
+            return
+        checkpoint = self.checkpoint(learner)
+        self._seat_snapshot(name, checkpoint)  # Its weights are in place before it is listed.
+        self.unwritten[Path("pool", name + SUFFIX)] = checkpoint
+        self.snapshots.append(Snapshot(name, learner.name, self.global_step))
+        self._prune()
+
+    def reset(self, learner: Learner) -> None:
+        """Back to the starting weights. Unfinished games go too, or they would be booked to the new player."""
+        learner.network.load_state_dict(learner.start_weights)
+        learner.optimizer.state.clear()
+        learner.arena.matches.clear()
+        learner.rollout.clear()
+        learner.resets += 1
+        self.payoff.rows[learner.name].clear()
+
+    def write_files(self, folder: Path) -> None:
+        for path, checkpoint in self.unwritten.items():
+            checkpoint.save(folder / path)
+        self.unwritten.clear()
+
+    def remove_old_files(self, folder: Path) -> None:
+        self._release_pruned()
+        for path in (folder / "pool").glob(f"*{SUFFIX}"):
+            if path.stem not in self.roster.members:
+                path.unlink()
+
+    def state(self) -> dict[str, Any]:
+        listed = {*self.pool(), *self.game.bots, *(learner.name for learner in self.learners)}
+        return {
+            "global_step": self.global_step,
+            "learners": {learner.name: learner.state() for learner in self.learners},
+            "snapshots": [list(snapshot) for snapshot in self.snapshots],
+            "fixed_opponents": self.fixed_opponents,
+            "payoff": {
+                learner: {name: list(record) for name, record in row.items() if name in listed}
+                for learner, row in self.payoff.rows.items()
+                if row
+            },
+            "rngs": [self.rng.bit_generator.state, self._action_rng.bit_generator.state, torch.get_rng_state()],
+        }
+
+    def restore(self, state: dict[str, Any], folder: Path) -> None:
+        names = [learner.name for learner in self.learners]
+        require(
+            names == list(state["learners"]),
+            f"{folder} holds the learners {', '.join(state['learners'])}, but this script made {', '.join(names)}. "
+            "Resume it with the script that started it.",
+        )
+        self.global_step = state["global_step"]
+        for learner in self.learners:
+            learner.restore(state["learners"][learner.name])
+        self.snapshots = [Snapshot(*snapshot) for snapshot in state["snapshots"]]
+        for name in self.all_snapshots():
+            self._seat_snapshot(name, load_checkpoint(folder / "pool" / (name + SUFFIX)))
+        self.fixed_opponents = state["fixed_opponents"]
+        for name in self.fixed_opponents:
+            self.roster.add_checkpoint(name, load_checkpoint(folder / "opponents" / (name + SUFFIX)))
+        for player, row in state["payoff"].items():
+            self.payoff.rows[player] = {name: Record(*record) for name, record in row.items()}
+        self.rng.bit_generator.state, self._action_rng.bit_generator.state, torch_state = state["rngs"]
+        torch.set_rng_state(torch_state)
+        self._prune()
+
+    def _seat_snapshot(self, name: str, checkpoint: Checkpoint) -> None:
+        # It samples as the learner does. A greedy copy would beat the very learner that it was taken from.
+        self.roster.add(name, checkpoint.build(self.game), checkpoint.action_repeat, greedy=False)
+
+    def _prune(self) -> None:
+        while len(self.snapshots) > self.args.max_pool_size:
+            self.snapshots.remove(least_needed(self.snapshots, self.payoff.scores(MAIN, self.all_snapshots())))
+        self._release_pruned()
+
+    def _release_pruned(self) -> None:
+        """A pruned snapshot gets no new games, and is let go when its last one has ended."""
+        needed = {*self.pool(), *self.game.bots}
+        for learner in self.learners:
+            needed.update([learner.name], *(match.players for match in learner.arena.matches.values()))
+        self.roster.keep_only(needed)
+        self.payoff.keep_only(needed)
+        for learner in self.learners:
+            learner.games_started = Counter({name: n for name, n in learner.games_started.items() if name in needed})

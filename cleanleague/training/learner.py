@@ -1,0 +1,82 @@
+"""One network in training, with its own games."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from cleanleague.arena import Arena, Match
+from cleanleague.errors import require
+from cleanleague.games.interface import Result
+from cleanleague.networks import Network
+from cleanleague.training.rollout import Rollout
+
+
+class Episode(NamedTuple):
+    """A finished training game. Outcome and returns are the learner's."""
+
+    match: Match
+    result: Result
+    opponent: str
+    outcome: int
+    returns: list[float]
+
+
+@dataclass(eq=False)
+class Learner:
+    name: str
+    role: str
+    network: Network
+    optimizer: torch.optim.Optimizer
+    arena: Arena
+    rollout: Rollout
+    num_bot_envs: int  # The first games of the arena. The others are self-play games.
+    rng: np.random.Generator
+    start_weights: dict[str, torch.Tensor]
+    steps: int = 0
+    decisions: int = 0
+    steps_since_snapshot: int = 0
+    resets: int = 0
+    games_started: Counter[str] = field(default_factory=Counter)  # By opponent.
+    episodes: list[Episode] = field(default_factory=list)  # Finished since the last update.
+
+    def start_game(self, game: int, opponent: str) -> None:
+        """Seats alternate against each opponent. Against itself, the learner learns from both."""
+        players = (opponent, self.name) if self.games_started[opponent] % 2 else (self.name, opponent)
+        self.games_started[opponent] += 1
+        self.arena.start(game, Match(players, int(self.rng.integers(2**63))))
+        self.rollout.start_game(game, (players[0] == self.name, players[1] == self.name))
+
+    def finish_game(self, result: Result) -> Episode:
+        match = self.arena.finish(result)
+        seat = match.players.index(self.name)
+        outcome = -result.outcome if seat else result.outcome
+        self.episodes.append(Episode(match, result, match.players[1 - seat], outcome, self.rollout.end_game(result)))
+        return self.episodes[-1]
+
+    def require_finite(self) -> None:
+        require(
+            all(weight.isfinite().all() for weight in self.network.parameters()),
+            f"The weights of {self.name} are no longer finite, and were not saved. "
+            "Carry on from the last good state with --resume and a lower --learning-rate.",
+        )
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "network": self.network.state_dict(),
+            "optimizer": self.optimizer.state_dict(),
+            "start_weights": self.start_weights,
+            "rng": self.rng.bit_generator.state,
+            "games_started": dict(self.games_started),
+            "counts": [self.steps, self.decisions, self.steps_since_snapshot, self.resets],
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        self.network.load_state_dict(state["network"])
+        self.optimizer.load_state_dict(state["optimizer"])
+        self.start_weights = state["start_weights"]
+        self.rng.bit_generator.state = state["rng"]
+        self.games_started = Counter(state["games_started"])
+        self.steps, self.decisions, self.steps_since_snapshot, self.resets = state["counts"]

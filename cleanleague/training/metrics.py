@@ -1,0 +1,40 @@
+"""Gathers what learners do between two logged points, and averages it."""
+
+from collections import defaultdict
+from collections.abc import Mapping
+
+from cleanleague.training.league import MAIN, League
+from cleanleague.training.learner import Learner
+
+
+def prefix(player: str) -> str:
+    """The first main agent has the plain metric names, so that its curves overlay published ones."""
+    return "" if player == MAIN else f"{player}/"
+
+
+class Metrics:
+    def __init__(self, league: League) -> None:
+        self._league = league
+        self._samples: defaultdict[str, list[float]] = defaultdict(list)
+
+    def add(self, learner: Learner, values: Mapping[str, float]) -> None:
+        start = prefix(learner.name)
+        for key, value in values.items():
+            self._samples[start + key].append(value)
+        league = self._league
+        lasting = {*league.game.bots, *league.fixed_opponents, *(other.name for other in league.learners)}
+        for episode in learner.episodes:
+            self._samples[f"{start}charts/episodic_return"] += episode.returns
+            self._samples[f"{start}charts/episodic_length"].append(episode.result.ticks)
+            if episode.opponent != learner.name:
+                # Snapshots get a section of their own, or they would bury the bots' curves.
+                section = "win_rate" if episode.opponent in lasting else "pool_win_rate"
+                self._samples[f"{start}{section}/{episode.opponent}"].append(episode.outcome > 0)
+
+    def take(self) -> dict[str, float]:
+        means = {key: sum(values) / len(values) for key, values in self._samples.items()}
+        self._samples.clear()
+        if means:
+            means["charts/pool_size"] = len(self._league.snapshots)
+            means["charts/decisions"] = sum(learner.decisions for learner in self._league.learners)
+        return means

@@ -1,0 +1,44 @@
+"""How each learner has lately fared against each opponent."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+DECAY = 0.99  # Learners change, so a result fades over about a hundred later games of the same pair.
+
+
+class Record(NamedTuple):
+    wins: float = 0.0
+    draws: float = 0.0
+    losses: float = 0.0
+    games: int = 0  # Never decayed.
+    score: float = 0.5  # (wins + draws / 2) / all three
+
+
+_NO_GAMES = Record()
+
+
+class Payoff:
+    def __init__(self) -> None:
+        self.rows: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+
+    def add(self, learner: str, opponent: str, outcome: int) -> None:
+        old = self.record(learner, opponent)
+        wins, draws = DECAY * old.wins + (outcome > 0), DECAY * old.draws + (outcome == 0)
+        losses = DECAY * old.losses + (outcome < 0)
+        score = (wins + draws / 2) / (wins + draws + losses)
+        self.rows[learner][opponent] = Record(wins, draws, losses, old.games + 1, score)
+
+    def record(self, learner: str, opponent: str) -> Record:
+        return self.rows[learner].get(opponent, _NO_GAMES)
+
+    def scores(self, learner: str, opponents: Sequence[str]) -> np.ndarray:
+        """The learner's score against each opponent: a draw is half a win, and it is 0.5 before any game."""
+        row = self.rows[learner]
+        return np.array([row.get(opponent, _NO_GAMES).score for opponent in opponents])
+
+    def keep_only(self, opponents: Collection[str]) -> None:
+        for learner, row in self.rows.items():
+            self.rows[learner] = {name: record for name, record in row.items() if name in opponents}

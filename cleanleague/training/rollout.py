@@ -1,0 +1,151 @@
+"""Storage for one learner's decisions: a flat list, each linked to the same seat's next one."""
+
+from typing import NamedTuple
+
+import numba
+import numpy as np
+
+from cleanleague.games.interface import Game, Ready, Result
+
+# Values of `next_row` other than a row's number.
+ENDED = -1  # The game or round ended, so no value follows.
+UNKNOWN = -2  # Nothing has followed yet, or the row only holds a cut-off's last observation.
+
+_SEAT = np.dtype([("learning", "?"), ("last_row", "i8"), ("episode_return", "f8")], align=True)
+
+
+class Decisions(NamedTuple):
+    obs: np.ndarray
+    mask: np.ndarray
+    actions: np.ndarray
+    logprobs: np.ndarray
+    rewards: np.ndarray  # Earned from this decision to the next.
+    ticks: np.ndarray  # From this decision to the next.
+    next_row: np.ndarray
+
+
+@numba.njit(cache=True)
+def _link(
+    seats: np.ndarray,
+    ready: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    stored: tuple[np.ndarray, np.ndarray, np.ndarray],
+    size: int,
+) -> tuple[np.ndarray, int, int]:
+    """Close each learning seat's previous decision and open its next.
+
+    Returns the ready rows to store, the number of decisions closed, and the ticks that passed before first moves.
+    """
+    games, seat_numbers, ready_rewards, ready_ticks, terminal = ready
+    rewards, ticks, next_row = stored
+    picked = np.empty(len(games), np.int64)
+    count = closed = ticks_before_first_moves = 0
+    for index in range(len(games)):
+        seat = seats[games[index], seat_numbers[index]]
+        if not seat.learning:
+            continue
+        seat.episode_return += ready_rewards[index]
+        if seat.last_row >= 0:
+            rewards[seat.last_row], ticks[seat.last_row] = ready_rewards[index], ready_ticks[index]
+            next_row[seat.last_row] = ENDED if terminal[index] else size + count
+            closed += 1
+        else:
+            ticks_before_first_moves += ready_ticks[index]
+        seat.last_row = size + count
+        next_row[seat.last_row] = UNKNOWN
+        picked[count] = index
+        count += 1
+    return picked[:count], closed, ticks_before_first_moves
+
+
+class Rollout:
+    """Fills up to `batch_size` decisions with known outcomes. All others carry over into the next batch."""
+
+    def __init__(self, game: Game, num_games: int, batch_size: int) -> None:
+        self.batch_size = batch_size
+        self._seats = np.zeros((num_games, 2), _SEAT)
+        capacity = batch_size + 8 * num_games
+        spaces = (game.observation_space, game.mask_space, game.action_space)
+        self._rows = Decisions(
+            *(np.zeros((capacity, *(space.shape or ())), space.dtype) for space in spaces),
+            *(np.zeros(capacity, kind) for kind in (np.float32, np.float32, np.int32, np.int64)),
+        )
+        self.clear()
+
+    def clear(self) -> None:
+        self._seats[:] = (False, -1, 0.0)
+        self._size = self._num_known = self._other_ticks = 0
+
+    @property
+    def full(self) -> bool:
+        return self._num_known >= self.batch_size
+
+    def start_game(self, game: int, learning: tuple[bool, bool]) -> None:
+        for seat in range(2):
+            self._seats[game, seat] = (learning[seat], -1, 0.0)
+
+    def add(self, ready: Ready, actions: np.ndarray, logprobs: np.ndarray) -> None:
+        """Keep the rows of learning seats, and no others."""
+        rows = self._room_for(len(actions))
+        picked, closed, other_ticks = _link(
+            self._seats,
+            (ready.game, ready.seat, ready.reward, ready.ticks, ready.terminal),
+            (rows.rewards, rows.ticks, rows.next_row),
+            self._size,
+        )
+        end = self._size + len(picked)
+        for source, target in zip((ready.obs, ready.mask, actions, logprobs), rows, strict=False):
+            source.take(picked, 0, target[self._size : end], "clip")
+        self._size = end
+        self._num_known += closed
+        self._other_ticks += other_ticks
+
+    def end_game(self, result: Result) -> list[float]:
+        """Give each learning seat's last decision its outcome. Returns those seats' total rewards."""
+        returns = []
+        for seat, last in zip(self._seats[result.game], result.last_steps, strict=True):
+            if not seat["learning"]:
+                continue
+            returns.append(float(seat["episode_return"]) + last.reward)
+            row, seat["last_row"] = int(seat["last_row"]), -1
+            if row < 0:
+                self._other_ticks += last.ticks
+                continue
+            rows = self._room_for(1)
+            rows.rewards[row], rows.ticks[row], rows.next_row[row] = last.reward, last.ticks, ENDED
+            if last.cut_off_obs is not None:
+                rows.obs[self._size], rows.next_row[self._size] = last.cut_off_obs, UNKNOWN
+                rows.next_row[row] = self._size
+                self._size += 1
+            self._num_known += 1
+        return returns
+
+    def decisions(self) -> Decisions:
+        """Every stored row. A row's successor always comes after it."""
+        return Decisions(*(column[: self._size] for column in self._rows))
+
+    def batch_rows(self) -> np.ndarray:
+        """Which of `decisions()` to train on."""
+        return np.flatnonzero(self._rows.next_row[: self._size] != UNKNOWN)[: self.batch_size]
+
+    def drop_batch(self) -> int:
+        """Forget the rows just trained on. Returns the ticks that they stand for."""
+        used = self.batch_rows()
+        ticks, self._other_ticks = int(self._rows.ticks[used].sum()) + self._other_ticks, 0
+        waiting = self._seats["last_row"] >= 0
+        keep = np.arange(self._size) > used[-1]
+        keep[self._seats["last_row"][waiting]] = True
+        new_row = np.cumsum(keep) - 1
+        self._size = int(keep.sum())
+        for column in self._rows:
+            column[: self._size] = column[np.flatnonzero(keep)]
+        links = self._rows.next_row[: self._size]
+        links[links >= 0] = new_row[links[links >= 0]]
+        self._seats["last_row"][waiting] = new_row[self._seats["last_row"][waiting]]
+        self._num_known -= len(used)
+        return ticks
+
+    def _room_for(self, count: int) -> Decisions:
+        capacity = len(self._rows.obs)
+        if self._size + count > capacity:  # Only very short games, all cut off, come to this.
+            self._rows = Decisions(*(np.resize(old, (2 * capacity, *old.shape[1:])) for old in self._rows))
+        return self._rows

@@ -1,0 +1,352 @@
+"""Train a league with PPO: main agents, and exploiters that hunt for their weaknesses (AlphaStar's roles)."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from math import ceil
+from pathlib import Path
+from typing import NamedTuple
+
+import numba
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cleanleague.cli import check_range, run_script
+from cleanleague.errors import require
+from cleanleague.networks import Network
+from cleanleague.training.args import RunArgs, parse_args
+from cleanleague.training.league import MAIN, League
+from cleanleague.training.learner import Learner
+from cleanleague.training.rollout import ENDED, UNKNOWN
+from cleanleague.training.run import Run
+
+MAIN_EXPLOITER, LEAGUE_EXPLOITER = "exploiter", "league"  # With MAIN, the roles. Learners are named after them.
+
+
+@dataclass
+class Args(RunArgs):
+    """These defaults are SlimeVolley's. Another game replaces those that it lists in its own `defaults`."""
+
+    exp_name: str = Path(__file__).stem
+    """the name of this experiment"""
+
+    num_steps: int = 128
+    """an update uses (bot envs + self-play envs) x this many decisions"""
+    num_minibatches: int = 8
+    """minibatches in each pass over those decisions"""
+    update_epochs: int = 2
+    """passes over those decisions"""
+    learning_rate: float = 2e-3
+    """Adam's learning rate at the start"""
+    anneal_lr: bool = True
+    """lower the learning rate to 0 over the run"""
+    gamma: float = 0.995
+    """the discount for each game tick"""
+    gae_lambda: float = 0.95
+    """lambda of generalised advantage estimation, for each decision"""
+    clip_coef: float = 0.2
+    """how far an action's probability ratio may stray from 1 before it is clipped"""
+    ent_coef: float = 0.01
+    """the weight of the entropy bonus"""
+    vf_coef: float = 0.5
+    """the weight of the value loss"""
+    max_grad_norm: float = 0.5
+    """gradients are scaled down to this norm"""
+    target_kl: float | None = None
+    """end an update after the pass in which the policy moves further than this"""
+
+    num_main_agents: int = 1
+    """learners that must beat everyone: main, main2, ..."""
+    num_main_exploiters: int = 1
+    """learners that must beat the live main agents: exploiter1, ..."""
+    num_league_exploiters: int = 1
+    """learners that must beat the whole pool: league1, ..."""
+    main_share: tuple[float, ...] = (1.0,)
+    """scales a main agent's envs and steps; give one value for all of them, or one each"""
+    main_exploiter_share: tuple[float, ...] = (0.25,)
+    """the same for main exploiters"""
+    league_exploiter_share: tuple[float, ...] = (0.25,)
+    """the same for league exploiters"""
+    pfsp_fraction: float = 0.5
+    """the share of a main agent's self-play games against the pool"""
+    verification_fraction: float = 0.15
+    """the share against its exploiters and forgotten selves; the rest are against itself"""
+    phase_steps: int = 2_000_000
+    """a learner is frozen after this many of its own steps if it is winning, and after twice as many if not"""
+    snapshot_score: float = 0.7
+    """winning means a score above this against every one of its targets; a draw is half a win"""
+    league_reset_probability: float = 0.25
+    """how often a league exploiter starts again after a snapshot; main exploiters always do"""
+
+
+# Matchmaking. A score is the learner's against one opponent: (wins + draws / 2) / games.
+
+
+def squared(scores: np.ndarray) -> np.ndarray:
+    """Favours whoever the learner cannot yet beat."""
+    return (1 - scores) ** 2
+
+
+def variance(scores: np.ndarray) -> np.ndarray:
+    """Favours even games, so that a beginner is not crushed."""
+    return scores * (1 - scores)
+
+
+def capped(scores: np.ndarray) -> np.ndarray:
+    """Treats all unbeaten opponents alike."""
+    return np.minimum(0.5, 1 - scores)
+
+
+Weighting = Callable[[np.ndarray], np.ndarray]
+
+
+def pfsp(scores: np.ndarray, weighting: Weighting) -> np.ndarray:
+    """Opponent probabilities for prioritised fictitious self-play."""
+    weights = weighting(scores)
+    # When every weight is 0, nothing tells the opponents apart.
+    return weights / weights.sum() if weights.sum() > 1e-10 else np.full(len(scores), 1 / len(scores))
+
+
+def draw(league: League, learner: Learner, opponents: list[str], weighting: Weighting) -> str:
+    probabilities = pfsp(league.payoff.scores(learner.name, opponents), weighting)
+    return opponents[league.rng.choice(len(opponents), p=probabilities)]
+
+
+def verification_opponent(league: League, learner: Learner) -> str:
+    """A main agent checks that no exploiter has found it out, and then that it has forgotten no one."""
+    exploits = league.snapshots_of(*league.names(MAIN_EXPLOITER))
+    if (league.payoff.scores(learner.name, exploits) < 0.3).any():
+        return draw(league, learner, exploits, squared)
+    past_selves = league.snapshots_of(learner.name)
+    forgotten = [name for name in past_selves if league.payoff.record(learner.name, name).score < 0.7]
+    return draw(league, learner, forgotten, squared) if forgotten else learner.name
+
+
+def choose_opponent(args: Args, league: League, learner: Learner) -> str:
+    """Who the learner meets in its next self-play game."""
+    if learner.role == LEAGUE_EXPLOITER:
+        return draw(league, learner, league.pool(), capped)
+
+    if learner.role == MAIN_EXPLOITER:
+        mains = league.names(MAIN)
+        target = mains[league.rng.integers(len(mains))]
+        stepping_stones = league.snapshots_of(target)
+        if league.payoff.record(learner.name, target).score > 0.1 or not stepping_stones:
+            return target
+        return draw(league, learner, stepping_stones, variance)
+
+    coin = league.rng.random()
+    if coin < args.pfsp_fraction:
+        return draw(league, learner, league.pool(), squared)
+    if coin < args.pfsp_fraction + args.verification_fraction:
+        return verification_opponent(league, learner)
+    return learner.name
+
+
+# Snapshots and resets
+
+
+def snapshot_is_due(args: Args, league: League, learner: Learner) -> bool:
+    if learner.steps_since_snapshot < args.phase_steps:
+        return False
+    targets = league.names(MAIN) if learner.role == MAIN_EXPLOITER else league.all_snapshots()
+    winning = league.payoff.scores(learner.name, targets).min() > args.snapshot_score
+    return bool(winning) or learner.steps_since_snapshot >= 2 * args.phase_steps
+
+
+def end_phase(args: Args, league: League, learner: Learner) -> None:
+    league.snapshot(learner)  # Before any reset, or the pool would get the starting weights.
+    chance = {MAIN: 0.0, MAIN_EXPLOITER: 1.0, LEAGUE_EXPLOITER: args.league_reset_probability}[learner.role]
+    if league.rng.random() < chance:
+        league.reset(learner)
+
+
+# The PPO core, from here to `train_once`, is the same in both trainers.
+
+
+class Batch(NamedTuple):
+    obs: Tensor
+    mask: Tensor
+    actions: Tensor
+    logprobs: Tensor
+    values: Tensor
+    advantages: Tensor
+
+
+def check_ppo_args(args: Args) -> None:
+    check_range(args, "num_steps update_epochs", 1)
+    check_range(args, "num_minibatches", 1, (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
+    check_range(args, "learning_rate clip_coef max_grad_norm target_kl", 0, exclusive=True)
+    check_range(args, "ent_coef vf_coef", 0)
+    check_range(args, "gamma gae_lambda", 0, 1)
+
+
+def make_optimizer(network: Network) -> torch.optim.Optimizer:
+    return torch.optim.Adam(network.parameters(), eps=1e-5, fused=True)  # `train_once` sets the learning rate.
+
+
+def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
+    """Play the learner's games on until it has a batch of decisions whose outcomes are known."""
+    league, arena, rollout = run.league, learner.arena, learner.rollout
+    league.publish_weights()
+    while not rollout.full:
+        run.stop_if_asked()
+        for game in arena.idle_games():
+            if game < learner.num_bot_envs:
+                learner.start_game(game, league.bot_env_opponent(learner, game))
+            else:
+                learner.start_game(game, choose_opponent(args, league, learner))
+
+        ready = arena.games.recv()  # The seats that must act now, whoever sits in them.
+        actions, logprobs = arena.act(ready)
+        rollout.add(ready, actions, logprobs)
+        arena.games.send(actions)
+
+        for result in ready.finished:
+            episode = learner.finish_game(result)
+            if episode.opponent != learner.name:
+                league.payoff.add(learner.name, episode.opponent, episode.outcome)
+
+
+@numba.njit
+def compute_advantages(
+    values: np.ndarray, rewards: np.ndarray, ticks: np.ndarray, next_row: np.ndarray, gamma: float, gae_lambda: float
+) -> np.ndarray:
+    """GAE along each seat's chain of decisions. A row with no outcome yet only lends its value to the one before."""
+    advantages = np.zeros_like(values)
+    for row in range(len(values) - 1, -1, -1):
+        following = next_row[row]
+        if following == ENDED:
+            advantages[row] = rewards[row] - values[row]
+        elif following != UNKNOWN:
+            future = values[following] + gae_lambda * advantages[following]
+            advantages[row] = rewards[row] + gamma ** ticks[row] * future - values[row]
+    return advantages
+
+
+@torch.no_grad()
+def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
+    network, rows = learner.network, learner.rollout.decisions()
+    obs, mask, actions, logprobs = (
+        torch.as_tensor(column, device=network.device) for column in (rows.obs, rows.mask, rows.actions, rows.logprobs)
+    )
+    # The critic runs here, in large batches, rather than at every step of the rollout.
+    values = torch.cat([network.value(chunk) for chunk in obs.split(minibatch_size)])
+    advantages = compute_advantages(
+        values.cpu().numpy(), rows.rewards, rows.ticks, rows.next_row, args.gamma, args.gae_lambda
+    )
+    columns = (obs, mask, actions, logprobs, values, torch.as_tensor(advantages, device=network.device))
+    used = torch.as_tensor(learner.rollout.batch_rows(), device=network.device)
+    return Batch(*(column.index_select(0, used) for column in columns))
+
+
+def ppo_loss(args: Args, network: Network, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    logprobs, entropies, values = network.evaluate(batch.obs, batch.mask, batch.actions)
+    log_ratio = logprobs - batch.logprobs
+    ratio = log_ratio.exp()
+    advantages = (batch.advantages - batch.advantages.mean()) / (batch.advantages.std(correction=0) + 1e-8)
+    clipped_ratio = ratio.clamp(1 - args.clip_coef, 1 + args.clip_coef)
+
+    policy_loss = -torch.min(ratio * advantages, clipped_ratio * advantages).mean()
+    value_loss = 0.5 * F.mse_loss(values, batch.values + batch.advantages)
+    entropy = entropies.mean()
+    loss = policy_loss - args.ent_coef * entropy + args.vf_coef * value_loss
+
+    with torch.no_grad():
+        return loss, {
+            "policy_loss": policy_loss.detach(),
+            "value_loss": value_loss.detach(),
+            "entropy": entropy.detach(),
+            "old_approx_kl": -log_ratio.mean(),
+            "approx_kl": (ratio - 1 - log_ratio).mean(),
+            "clipfrac": (ratio != clipped_ratio).float().mean(),
+        }
+
+
+def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size: int) -> dict[str, float]:
+    """Returns the losses, averaged over the last pass."""
+    parameters = list(learner.network.parameters())
+    for _ in range(args.update_epochs):
+        order = torch.as_tensor(learner.rng.permutation(len(batch.obs)), device=batch.obs.device)
+        seen = []
+        for rows in order.tensor_split(max(1, len(order) // minibatch_size)):
+            run.stop_if_asked()
+            loss, stats = ppo_loss(args, learner.network, Batch(*(column.index_select(0, rows) for column in batch)))
+            learner.optimizer.zero_grad()
+            loss.backward()
+            torch.nn.utils.clip_grad_norm_(parameters, args.max_grad_norm, foreach=True)
+            learner.optimizer.step()
+            seen.append(torch.stack(list(stats.values())))
+        losses = dict(zip(stats, torch.stack(seen).mean(0).tolist(), strict=True))
+        if args.target_kl is not None and losses["approx_kl"] > args.target_kl:
+            break
+    returns = batch.values + batch.advantages
+    losses["explained_variance"] = 1 - float(batch.advantages.var(correction=0) / (returns.var(correction=0) + 1e-8))
+    return {f"losses/{name}": value for name, value in losses.items()}
+
+
+def train_once(args: Args, run: Run, learner: Learner) -> None:
+    minibatch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps // args.num_minibatches
+    learner.optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - run.progress if args.anneal_lr else 1)
+    collect_rollout(args, run, learner)
+    batch = make_batch(args, learner, minibatch_size)
+    run.finish_update(learner, update(args, run, learner, batch, minibatch_size))
+
+
+# The run
+
+
+def roles(args: Args) -> list[tuple[str, int, tuple[float, ...]]]:
+    return [
+        (MAIN, args.num_main_agents, args.main_share),
+        (MAIN_EXPLOITER, args.num_main_exploiters, args.main_exploiter_share),
+        (LEAGUE_EXPLOITER, args.num_league_exploiters, args.league_exploiter_share),
+    ]
+
+
+def check_args(args: Args) -> None:
+    args.check()
+    check_ppo_args(args)
+    check_range(args, "num_main_agents phase_steps", 1)
+    check_range(args, "num_main_exploiters num_league_exploiters", 0)
+    check_range(args, "main_share main_exploiter_share league_exploiter_share", 0, exclusive=True)
+    check_range(args, "pfsp_fraction verification_fraction snapshot_score league_reset_probability", 0, 1)
+    require(
+        args.pfsp_fraction + args.verification_fraction <= 1 + 1e-9,
+        "--pfsp-fraction and --verification-fraction add up to more than 1. Lower one of them.",
+    )
+    for _, count, shares in roles(args):
+        require(len(shares) in (1, count), f"{len(shares)} shares were given for {count} learners. Give 1 or {count}.")
+
+
+def add_learners(args: Args, league: League) -> None:
+    """Each learner has its own games and takes one batch a round, so its batch size sets its share of the steps."""
+    num_envs = args.num_bot_envs + args.num_selfplay_envs
+    for role, count, shares in roles(args):
+        for number, share in enumerate(shares * count if len(shares) == 1 else shares, start=1):
+            name = MAIN if (role, number) == (MAIN, 1) else f"{role}{number}"
+            if role == MAIN:
+                bot_envs, selfplay_games = ceil(share * args.num_bot_envs), ceil(share * args.num_selfplay_envs / 2)
+            else:  # An exploiter never plays itself, so each of its games gives it one seat.
+                bot_envs, selfplay_games = 0, ceil(share * num_envs)
+            batch_size = ceil(share * num_envs * args.num_steps)
+            league.add_learner(name, role, make_optimizer, bot_envs, selfplay_games, batch_size)
+
+
+def main(args: Args) -> Run:
+    check_args(args)
+    league = League(args)
+    add_learners(args, league)
+
+    with Run(league) as run:
+        while run.continues():
+            for learner in league.learners:
+                train_once(args, run, learner)
+                if snapshot_is_due(args, league, learner):
+                    end_phase(args, league, learner)
+    return run
+
+
+if __name__ == "__main__":
+    run_script(lambda: main(parse_args(Args, __doc__)))
