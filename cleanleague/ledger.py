@@ -6,9 +6,10 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from cleanleague.arena import Match
 from cleanleague.errors import UserError
 from cleanleague.files import require_format
-from cleanleague.games.interface import Game
+from cleanleague.games.interface import Game, Result
 
 LEDGER_FILE = "ledger.sqlite"
 FORMAT_VERSION = 1
@@ -41,6 +42,10 @@ class GameRecord(NamedTuple):
     ticks: int
     seed: int
     training_step: int | None = None
+
+    @classmethod
+    def of(cls, match: Match, result: Result, training_step: int | None = None) -> "GameRecord":
+        return cls(*match.players, result.outcome, result.score, result.ticks, match.seed, training_step)
 
 
 class Ledger:

@@ -98,6 +98,6 @@ class Roster:
     ) -> None:
         for number in sorted(self._torch_networks.keys() & set(players.tolist())):
             rows = np.flatnonzero(players == number)
-            inputs = (torch.from_numpy(array[rows]).to(self._device) for array in (obs, mask))
-            chosen, logprob = self._torch_networks[number].act(*inputs, greedy=bool(self._greedy[number]))
+            own_obs, own_mask = (torch.from_numpy(array[rows]).to(self._device) for array in (obs, mask))
+            chosen, logprob = self._torch_networks[number].act(own_obs, own_mask, bool(self._greedy[number]))
             actions[rows], logprobs[rows] = chosen.cpu().numpy(), logprob.cpu().numpy()

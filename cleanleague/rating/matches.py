@@ -58,9 +58,7 @@ def play_matches(
                 on_frame(arena.games.render(0))
             arena.games.send(arena.act(ready)[0])
             for result in ready.finished:
-                match = arena.finish(result)
-                record = GameRecord(*match.players, result.outcome, result.score, result.ticks, match.seed)
-                records[playing[result.game]] = record
+                records[playing[result.game]] = GameRecord.of(arena.finish(result), result)
     return [records[index] for index in range(len(matches))]
 
 

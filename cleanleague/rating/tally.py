@@ -1,8 +1,10 @@
 """Games summed by pair."""
 
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
+from scipy.cluster.hierarchy import DisjointSet
 
 
 class Tally:
@@ -38,7 +40,9 @@ class Tally:
         records = [[self.record(player, opponent) for opponent in players] for player in players]
         return np.array(records, np.int64).reshape(len(players), len(players), 3)
 
-    def among(self, players: Collection[str]) -> "Tally":
-        part = Tally()
-        part._counts = {pair: counts for pair, counts in self._counts.items() if all(p in players for p in pair)}
-        return part
+    def count_groups(self, linked: Collection[str] = ()) -> int:
+        """How many sets of players there are with no game between the sets. `linked` players share one scale."""
+        groups = DisjointSet(name for pair in self._counts for name in pair)
+        for player, opponent in [*self._counts, *itertools.pairwise(name for name in linked if name in groups)]:
+            groups.merge(player, opponent)
+        return int(groups.n_subsets)

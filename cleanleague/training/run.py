@@ -151,8 +151,7 @@ class Run:
         learner.decisions += learner.rollout.batch_size
         self._metrics.add(learner, {**losses, "charts/learning_rate": learner.optimizer.param_groups[0]["lr"]})
         for match, result, *_ in learner.episodes:
-            ending = (result.outcome, result.score, result.ticks)
-            self._games.append(GameRecord(*match.players, *ending, match.seed, self.league.global_step))
+            self._games.append(GameRecord.of(match, result, self.league.global_step))
         learner.episodes.clear()
 
     def continues(self) -> bool:

@@ -14,10 +14,10 @@ from cleanleague.games.interface import Bot
 from cleanleague.games.slimevolley import physics
 from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP, Record
 
-BOTS = {"random": Bot(random=True), "chaser": Bot(random=False), "planner": Bot(random=False)}
-BOTS["baseline"] = Bot(random=False)
+BOTS = {name: Bot(random=name == "random") for name in ("random", "chaser", "planner", "baseline")}
 RANDOM, CHASER, PLANNER, BASELINE = range(len(BOTS))
 BASELINE_INPUTS, BASELINE_UNITS = 8, 7
+PLANNER_FORESIGHT = 0.6  # Seconds. Without this handicap it rates as high as the baseline.
 
 
 @functools.cache
@@ -49,12 +49,12 @@ def walk_to(me: Record, target: float, slack: float) -> int:
 @numba.njit(cache=True)
 def chaser(ball: Record, me: Record) -> int:
     """Runs to just behind where the ball is heading. It knows nothing of walls and never jumps."""
-    return walk_to(me, (ball.seen_x + 0.1 * ball.seen_vx) * me.side + 0.5, 0.3)
+    return walk_to(me, (ball.seen_x + 0.11 * ball.seen_vx) * me.side + 0.5, 0.3)
 
 
 @numba.njit(cache=True)
 def planner(ball: Record, me: Record) -> int:
-    """Works out where the ball will come down, waits behind that spot and jumps into it."""
+    """Works out where the ball will come down, runs behind that spot rather late, and jumps into it."""
     x, vx, vy = ball.seen_x * me.side, ball.seen_vx * me.side, ball.seen_vy
     drop = max(ball.seen_y - 4.0, 0.0)
     seconds = (vy + math.sqrt(vy * vy - 2 * physics.GRAVITY * drop)) / -physics.GRAVITY
@@ -62,7 +62,7 @@ def planner(ball: Record, me: Record) -> int:
     wall = physics.HALF_WIDTH - physics.BALL_RADIUS
     if abs(landing) > wall:
         landing = math.copysign(2 * wall, landing) - landing
-    if landing < 0:
+    if landing < 0 or seconds > PLANNER_FORESIGHT:
         return walk_to(me, physics.HALF_WIDTH / 2, 1.0)
     return walk_to(me, landing + 0.6, 0.3) | (JUMP if seconds < 0.1 else 0)
 

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+DEMO_MINUTES ?= 2
+DEMO_DIR := runs/demo-$(shell date +%Y%m%d-%H%M%S)
+
+.PHONY: install demo test lint
+
+install: $(VENV)/.installed
+
+$(VENV)/.installed: requirements.txt pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("cleanleague needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install -r requirements.txt -e .
+	touch $@
+
+demo: install
+	$(BIN)/python ppo_league.py --max-minutes $(DEMO_MINUTES) --run-dir $(DEMO_DIR)
+	$(BIN)/python trueskill_eval.py --models-dir $(DEMO_DIR)
+
+test: install
+	$(BIN)/python -m pytest
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy

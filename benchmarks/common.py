@@ -1,0 +1,58 @@
+"""What the benchmarks share: running a script, reading its curves and stating a figure."""
+
+import contextlib
+import io
+import os
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+from typing import Any
+
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+ROOT = Path(__file__).resolve().parent.parent
+
+
+def command(script: str, flags: str, *more: str | Path) -> list[str]:
+    return [sys.executable, str(ROOT / script), *shlex.split(flags), *map(str, more)]
+
+
+def run(script: str, flags: str, *more: str | Path) -> str:
+    return subprocess.run(command(script, flags, *more), check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def keep_to_one_core() -> None:
+    """Child processes inherit this. Systems without CPU affinity rely on the thread counts alone."""
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
+    if hasattr(os, "sched_setaffinity"):
+        os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+
+def curve(folder: Path, tag: str) -> list[tuple[int, float]]:
+    events = EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
+    return [(event.step, event.value) for event in events.Scalars(tag)]
+
+
+def steps_per_second(folder: Path, after_step: int = 0) -> float:
+    """From the first logged point after `after_step`, which leaves out compiling and warming up."""
+    points = [(step, step / speed) for step, speed in curve(folder, "charts/SPS") if step > after_step]
+    return (points[-1][0] - points[0][0]) / (points[-1][1] - points[0][1])
+
+
+def original_slimevolley() -> Any:
+    """slimevolleygym's own environment, without the notice that the old gym prints."""
+    with contextlib.redirect_stderr(io.StringIO()):
+        from slimevolleygym.slimevolley import SlimeVolleyEnv
+    return SlimeVolleyEnv()
+
+
+def state(what: str, value: float, unit: str, must: float, aim: float | None = None, at_most: bool = False) -> None:
+    """Print a figure beside its targets, and fail if it misses the one that it must meet."""
+
+    def verdict(target: float) -> str:
+        return f"{target:g}{unit}: {'met' if (value <= target if at_most else value > target) else 'MISSED'}"
+
+    print(f"{what}: {value:.3g}{unit}  (must {verdict(must)}{'' if aim is None else f'; aim {verdict(aim)}'})")
+    if verdict(must).endswith("MISSED"):
+        sys.exit(1)

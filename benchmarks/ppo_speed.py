@@ -1,0 +1,71 @@
+"""ppo_selfplay.py against Stable-Baselines3's PPO on slimevolleygym: one core, the same network and settings."""
+
+import importlib.util
+import statistics
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import gymnasium
+import numpy as np
+import torch
+
+from benchmarks.common import keep_to_one_core, original_slimevolley, run, state, steps_per_second
+
+ENVS, STEPS, MINIBATCHES, EPOCHS = 256, 128, 16, 2
+
+
+class Wrapped(gymnasium.Env[np.ndarray, int]):
+    """slimevolleygym behind today's Gymnasium interface, with the same six actions as ours."""
+
+    def __init__(self) -> None:
+        self.observation_space = gymnasium.spaces.Box(-np.inf, np.inf, (12,), np.float32)
+        self.action_space = gymnasium.spaces.Discrete(6)
+        self.env = original_slimevolley()
+
+    def reset(self, **_: Any) -> tuple[np.ndarray, dict[str, Any]]:
+        return self.env.reset(), {}
+
+    def step(self, action: int) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
+        obs, reward, done, _ = self.env.step(self.env.action_table[action])
+        return obs, reward, done, False, {}
+
+
+def theirs(updates: int) -> float:
+    from stable_baselines3 import PPO
+    from stable_baselines3.common.vec_env import DummyVecEnv
+
+    torch.set_num_threads(1)
+    settings = {"n_steps": STEPS, "batch_size": ENVS * STEPS // MINIBATCHES, "n_epochs": EPOCHS, "device": "cpu"}
+    model = PPO("MlpPolicy", DummyVecEnv([Wrapped] * ENVS), **settings)  # Its default network is ours.
+    model.learn(ENVS * STEPS)
+    started = time.perf_counter()
+    model.learn(updates * ENVS * STEPS, reset_num_timesteps=False)
+    return updates * ENVS * STEPS / (time.perf_counter() - started)
+
+
+def ours(updates: int) -> float:
+    flags = (
+        f"--num-bot-envs {ENVS} --num-selfplay-envs 0 --num-steps {STEPS} --num-minibatches {MINIBATCHES} "
+        f"--update-epochs {EPOCHS} --action-repeat 1 --total-timesteps {updates * ENVS * STEPS} "
+        "--max-eval-workers 0 --no-cuda --run-dir"
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        run("ppo_selfplay.py", flags, folder)
+        return steps_per_second(Path(folder))
+
+
+def main() -> None:
+    if not importlib.util.find_spec("stable_baselines3"):
+        sys.exit("This benchmark needs its peer. Run: pip install -e '.[benchmarks]'")
+    keep_to_one_core()
+    pairs = [(ours(60), theirs(4)) for _ in range(3)]
+    for our_speed, their_speed in pairs:
+        print(f"ours {our_speed:,.0f} steps/s, Stable-Baselines3 {their_speed:,.0f}")
+    state("PPO against Stable-Baselines3", statistics.median(a / b for a, b in pairs), "x", must=6, aim=15)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,160 @@
+"""Finds a tournament's players, game by game, and gives each a name of its own."""
+
+import os
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from cleanleague.checkpoints import SUFFIX, Checkpoint, check_playable, load_checkpoint
+from cleanleague.errors import UserError, require, unknown_name, warn
+from cleanleague.games import load_game
+from cleanleague.games.interface import Game
+from cleanleague.rating.args import EvalArgs
+
+DEFAULT_GAME = "slimevolley"
+Found = dict[Path, Checkpoint]
+
+
+@dataclass(frozen=True)
+class Entrant:
+    name: str
+    checkpoint: Checkpoint | None = None  # None for a bot.
+    run: str = ""
+
+    @property
+    def key(self) -> str:
+        """Who it is in the ledger, whatever its file is called."""
+        return self.checkpoint.key if self.checkpoint else self.name
+
+
+def _load(path: Path, agent: str | None) -> Checkpoint:
+    checkpoint = load_checkpoint(path, agent)
+    try:
+        game = load_game(checkpoint.game)
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
+    check_playable(checkpoint, path, game)
+    return checkpoint
+
+
+def _paths_under(folder: Path) -> list[Path]:
+    """Follows links, since runs are often linked into one folder to compare them."""
+    paths, visited = [], set()
+    for parent, subfolders, files in os.walk(folder, followlinks=True):
+        here = Path(parent)
+        is_copies = here.name == "opponents" and (here.parent / "config.json").exists()  # They are not that run's.
+        if here.resolve() in visited or is_copies:
+            subfolders.clear()
+            continue
+        visited.add(here.resolve())
+        subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
+        paths += [here / name for name in sorted(files) if name.endswith(SUFFIX) and not name.startswith(".")]
+    return paths
+
+
+def _search(folder: Path, agent: str | None) -> Found:
+    found = {}
+    for path in _paths_under(folder):
+        try:
+            found[path] = _load(path, agent)
+        except UserError as error:
+            if path.exists():  # Otherwise a trainer has just pruned it.
+                warn(f"Skipped: {error}")
+    return found
+
+
+def _run_folder(path: Path) -> Path:
+    folder = Path(os.path.abspath(path)).parent  # noqa: PTH100  (A link keeps the name that the user gave it.)
+    return folder.parent if folder.name in ("models", "pool") else folder
+
+
+def _labels(folders: set[Path]) -> dict[Path, str]:
+    """The shortest ending of each path that no other shares."""
+    labels: dict[Path, str] = {}
+    for depth in range(1, max((len(folder.parts) for folder in folders), default=0) + 1):
+        endings = Counter(folder.parts[-depth:] for folder in folders)
+        for folder in folders:
+            if endings[folder.parts[-depth:]] == 1:
+                labels.setdefault(folder, "/".join(folder.parts[-depth:]))
+    return labels
+
+
+def _name_all(found: Found, bots: Collection[str]) -> dict[Path, Entrant]:
+    """A name is the file's stem, after its run's name when there are several runs."""
+    runs = _labels({_run_folder(path) for path in found})
+    names = {path: f"{runs[_run_folder(path)]}/{path.stem}" if len(runs) > 1 else path.stem for path in found}
+    holders = Counter(name for name, _ in {(names[path], found[path].key) for path in found})
+    for path, name in names.items():
+        if holders[name] > 1 or name in bots:
+            names[path] = f"{name}@{found[path].key[:6]}"
+    return {path: Entrant(names[path], checkpoint, runs[_run_folder(path)]) for path, checkpoint in found.items()}
+
+
+def _without_copies(entrants: Iterable[Entrant]) -> list[Entrant]:
+    """Two files with the same contents are one player, whose games would otherwise count twice."""
+    kept: dict[str, Entrant] = {}
+    copies = [
+        f"{entrant.name} = {kept[entrant.key].name}"
+        for entrant in entrants
+        if kept.setdefault(entrant.key, entrant).name != entrant.name
+    ]
+    if copies:
+        more = f", and {len(copies) - 3} more" if len(copies) > 3 else ""
+        print(f"Identical checkpoints are rated once: {', '.join(copies[:3])}{more}.")
+    return list(kept.values())
+
+
+def _select(word: str, named: dict[Path, Entrant], game_bots: Iterable[str]) -> list[Path]:
+    """The files meant by a word of --evals: a path, a leaderboard name or a file's stem."""
+    if Path(word).expanduser() in named:
+        return [Path(word).expanduser()]
+    paths = [path for path, entrant in named.items() if entrant.name == word]
+    paths = paths or [path for path in named if word in (path.stem, path.name)]
+    if not paths:
+        raise unknown_name("bot or checkpoint", word, [*game_bots, *(entrant.name for entrant in named.values())])
+    return paths
+
+
+def find_entrants(args: EvalArgs, anchors: Collection[str]) -> list[tuple[Game, list[Entrant]]]:
+    folder = args.search_folder
+    found = _search(folder, args.agent) if folder else {}
+    for word in args.evals:
+        if word.endswith(SUFFIX) or Path(word).name != word:
+            path = Path(word).expanduser()
+            if path.exists() or not found:
+                found[path] = _load(path, args.agent)
+    by_game: defaultdict[str, Found] = defaultdict(dict)
+    for path, checkpoint in found.items():
+        by_game[checkpoint.game][path] = checkpoint
+
+    if folder and not args.evals:
+        require(found, f"There are no checkpoints under {folder}. Train first, or point --models-dir at your runs.")
+    if args.env_id or not by_game:
+        only = load_game(args.env_id or DEFAULT_GAME).name
+        require(
+            only in by_game or not found,
+            f"None of the checkpoints plays {only}. Leave out --env-id, or choose from: {', '.join(by_game)}.",
+        )
+        by_game = defaultdict(dict, {only: by_game[only]})
+
+    games = [load_game(name) for name in sorted(by_game)]
+    all_bots = list(dict.fromkeys(bot for game in games for bot in game.bots))
+    for bot in args.bots or ():
+        if bot not in all_bots:
+            raise unknown_name("bot", bot, all_bots)
+    named = {path: entrant for game in games for path, entrant in _name_all(by_game[game.name], all_bots).items()}
+    if args.evals:
+        chosen = [path for word in args.evals if word not in all_bots for path in _select(word, named, all_bots)]
+        chosen += [path for path, entrant in named.items() if entrant.name in anchors]
+    else:
+        chosen = sorted(named, key=lambda path: (named[path].run, found[path].player, found[path].global_step))
+
+    fields = []
+    for game in games:
+        everyone = args.bots is None and not args.evals
+        bots = [bot for bot in game.bots if everyone or bot in (*(args.bots or ()), *args.evals, *anchors)]
+        checkpoints = _without_copies(named[path] for path in chosen if path in by_game[game.name])
+        if checkpoints or len(games) == 1:
+            fields.append((game, [*checkpoints, *map(Entrant, bots)]))
+    return fields

@@ -1,0 +1,109 @@
+"""The report's plots, as SVG text."""
+
+import io
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+from matplotlib.ticker import EngFormatter, PercentFormatter
+
+from cleanleague.rating.entrants import Entrant
+from cleanleague.rating.leaderboard import LeaderboardRow
+from cleanleague.rating.tally import Tally
+
+# Orange to blue stays readable with any common kind of colour blindness.
+SCORE_COLOURS = LinearSegmentedColormap.from_list("score", ["#e08a3c", "#f7f5f0", "#4a98d0"])
+LINE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#8c6d31")
+MAX_LEGEND_ENTRIES = 24
+_STYLE: Any = {
+    "svg.fonttype": "none",
+    "svg.hashsalt": "cleanleague",
+    "text.parse_math": False,  # A dollar sign in a name is only a dollar sign.
+    "font.size": 10,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
+def _svg(figure: Figure) -> str:
+    text = io.StringIO()
+    figure.savefig(
+        text, format="svg", bbox_inches="tight", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
+    )
+    return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def _spread(heights: Sequence[float], gap: float) -> list[float]:
+    """Move ascending label positions apart until none overlap."""
+    spread: list[float] = []
+    for height in heights:
+        spread.append(max(height, spread[-1] + gap) if spread else height)
+    return spread
+
+
+@mpl.rc_context(_STYLE)
+def rating_curves(leaderboard: Sequence[LeaderboardRow], entrants: Mapping[str, Entrant]) -> str | None:
+    """Each learner's rating against training steps, with the bots as level lines."""
+    careers: defaultdict[tuple[str, str], list[tuple[int, float, float]]] = defaultdict(list)
+    bots = []
+    for row in leaderboard:
+        entrant = entrants.get(row.name)
+        if entrant and entrant.checkpoint:
+            careers[entrant.run, entrant.checkpoint.player].append((entrant.checkpoint.global_step, row.mu, row.sigma))
+        elif entrant:
+            bots.append((row.mu, row.name))
+    if not careers:
+        return None
+    runs = sorted({run for run, _ in careers})
+    figure = Figure(figsize=(9, 4.4))
+    axes = figure.subplots()
+    in_order = sorted(careers, key=lambda career: (career[0], not career[1].startswith("main"), career[1]))
+    for number, (run, player) in enumerate(in_order):
+        steps, mu, sigma = np.array(sorted(careers[run, player])).T
+        colour = LINE_COLOURS[(runs.index(run) if len(runs) > 1 else number) % len(LINE_COLOURS)]
+        label = f" {run}: {player}" if len(runs) > 1 else f" {player}"  # A leading underscore would hide a label.
+        if player.startswith("main"):
+            axes.plot(steps, mu, "o-" if player == "main" else "s--", color=colour, markersize=3, label=label)
+            axes.fill_between(steps, mu - 2 * sigma, mu + 2 * sigma, color=colour, alpha=0.15, linewidth=0)
+        else:  # An exploiter starts again after a snapshot, so no line joins its points.
+            marker = "^" if player.startswith("league") else "x"
+            axes.errorbar(steps, mu, 2 * sigma, fmt=marker, color=colour, markersize=5, elinewidth=0.6, label=label)
+    bots.sort()
+    for mu_of_bot, _ in bots:
+        axes.axhline(mu_of_bot, color="#8a919a", linestyle=":", linewidth=1, zorder=0)
+    low, high = axes.get_ylim()
+    for height, (_, name) in zip(_spread([mu for mu, _ in bots], (high - low) / 24), bots, strict=True):
+        axes.text(1.01, height, name, transform=axes.get_yaxis_transform(), va="center", color="#5b6470")
+    axes.set(xlabel="training steps", ylabel="skill (mu)")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    if len(careers) <= MAX_LEGEND_ENTRIES:
+        axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2 if len(runs) > 1 else 5, frameon=False)
+    return _svg(figure)
+
+
+@mpl.rc_context(_STYLE)
+def payoff_image(players: Sequence[str], tally: Tally, bots: Sequence[str]) -> str:
+    """The heat map for more players than a table can show. In a very large field, neighbours share a cell."""
+    size = min(len(players), 150)
+    cell = {name: rank * size // len(players) for rank, name in enumerate(players)}
+    points, games = np.zeros((size, size)), np.zeros((size, size))
+    for player, opponent, wins, draws, losses in tally.pairs():
+        for row, column, won in ((cell[player], cell[opponent], wins), (cell[opponent], cell[player], losses)):
+            points[row, column] += won + draws / 2
+            games[row, column] += wins + draws + losses
+    figure = Figure(figsize=(8, 6.6))
+    axes = figure.subplots()
+    edge = len(players) + 0.5
+    scores = np.ma.masked_array(points / np.maximum(games, 1), games == 0)
+    colours = SCORE_COLOURS.with_extremes(bad="#d9dde2")
+    image = axes.imshow(scores, colours, vmin=0, vmax=1, interpolation="none", extent=(0.5, edge, edge, 0.5))
+    ranks = sorted((players.index(bot) + 1, bot) for bot in bots if bot in cell)
+    for height, (_, bot) in zip(_spread([rank for rank, _ in ranks], len(players) / 36), ranks, strict=True):
+        axes.text(1.01, height, bot, transform=axes.get_yaxis_transform(), va="center", color="#5b6470")
+    axes.set(xlabel="opponent's rank", ylabel="player's rank")
+    figure.colorbar(image, format=PercentFormatter(1), shrink=0.6, pad=0.16, label="the player's score")
+    return _svg(figure)

@@ -1,0 +1,57 @@
+"""Writes out a tournament: the CSV files, the report, the video and their mirror in W&B."""
+
+from cleanleague.cli import plain_values
+from cleanleague.errors import warn
+from cleanleague.files import write_atomically
+from cleanleague.rating.args import EvalArgs
+from cleanleague.rating.crossplay import CrossPlay, NashRow
+from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS, leaderboard_rows
+from cleanleague.rating.report import render_report
+from cleanleague.rating.tables import write_table
+from cleanleague.rating.terminal import print_leaderboard
+from cleanleague.rating.tournament import Tournament
+from cleanleague.tracking import WandbMirror
+
+
+def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None = None) -> None:
+    """Without `cross_play`, the last table that league_eval.py made is rebuilt from the ledger."""
+    folder, tally, ratings = tournament.folder, tournament.tally, tournament.ratings()
+    if cross_play is None and len(players := tournament.cross_play_players()) >= 2:
+        cross_play = CrossPlay(tally, players, tournament.entrants)
+    totals = tally.totals()
+    leaderboard = leaderboard_rows({name: ratings[name] for name in totals}, totals)
+    if (groups := tally.count_groups(tournament.anchors)) > 1:
+        warn(f"The players fall into {groups} groups that never met. Ratings compare only within a group.")
+
+    write_table(folder / "leaderboard.csv", LEADERBOARD_COLUMNS, leaderboard)
+    write_table(folder / "payoff.csv", ("player", "opponent", "wins", "draws", "losses"), tally.pairs())
+    if cross_play:
+        write_table(folder / "nash.csv", NashRow._fields, cross_play.nash)
+    else:
+        (folder / "nash.csv").unlink(missing_ok=True)  # It would describe other players than the files beside it.
+    report = render_report(tournament, leaderboard, cross_play)
+    write_atomically(folder / "report.html", report)
+    print_leaderboard(tournament.title, leaderboard, tournament.bots)
+
+    video = None
+    if args.capture_video:
+        order = tournament.entrants if len(args.evals) == 2 else (row.name for row in leaderboard)
+        named = [name for name in order if name in tournament.entrants]
+        if len(args.evals) == 2:  # Bots that only --bots or --anchors brought in come last.
+            named.sort(key=lambda name: name in tournament.bots and name not in args.evals)
+        if len(named) >= 2:
+            video = tournament.film(*named[:2])
+            print(f"Video: {video}")
+        else:
+            warn("There is no video, since imported results cannot be replayed. Name two players with --evals.")
+    if args.track:
+        names = (args.wandb_project_name, args.wandb_entity, f"{tournament.title}__ratings")
+        mirror = WandbMirror(*names, plain_values(args), folder)
+        mirror.log_table("leaderboard", LEADERBOARD_COLUMNS, leaderboard, None)
+        if cross_play:
+            mirror.log_table("nash", NashRow._fields, cross_play.nash, None)
+        mirror.log_media("report", "Html", None, data=report, inject=False)
+        if video:
+            mirror.log_video("videos", video, None)
+        mirror.close()
+    print(f"\nReport: {folder / 'report.html'}", flush=True)

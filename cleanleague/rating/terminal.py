@@ -1,0 +1,38 @@
+"""Tables for the terminal. Names are printed as they are, never read as markup."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from cleanleague.rating.leaderboard import LeaderboardRow
+
+MAX_LEADERBOARD_ROWS = 30
+
+
+def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]], names: int = 1) -> None:
+    """The first `names` columns hold names, and the others numbers."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for index, column in enumerate(columns):
+        table.add_column(column, justify="left" if index < names else "right", overflow="fold", no_wrap=index >= names)
+    for row in rows:
+        table.add_row(*(Text("".join(c if c.isprintable() else "?" for c in str(cell))) for cell in row))
+    console = Console()
+    if not console.is_terminal:
+        console.width = 1000  # A log file has no edge to fold names at.
+    console.print(Text(f"\n{title}", "bold"))
+    console.print(table)
+
+
+def print_leaderboard(title: str, leaderboard: Sequence[LeaderboardRow], bots: Collection[str]) -> None:
+    rows: list[Sequence[object]] = []
+    for rank, row in enumerate(leaderboard, start=1):
+        if rank <= MAX_LEADERBOARD_ROWS or row.name in bots:
+            name = f"{row.name} (bot)" if row.name in bots else row.name
+            ratings = (f"{value:.2f}" for value in (row.trueskill, row.mu, row.sigma))
+            rows.append((rank, name, *ratings, row.games, f"{row.wins}-{row.draws}-{row.losses}"))
+    print_table(f"Leaderboard: {title}", ("#", "name", "trueskill", "mu", "sigma", "games", "W-D-L"), rows, names=2)
+    if len(rows) < len(leaderboard):
+        print(f"The other {len(leaderboard) - len(rows)} players are in leaderboard.csv.")

@@ -1,0 +1,123 @@
+"""Play everyone against everyone: who beats whom, where are the cycles, and which run is better?"""
+
+import itertools
+from collections import defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from cleanleague.cli import check_range, parse_args, run_script
+from cleanleague.errors import warn
+from cleanleague.rating.args import EvalArgs
+from cleanleague.rating.crossplay import Comparison, CrossPlay
+from cleanleague.rating.publish import publish
+from cleanleague.rating.tables import write_table
+from cleanleague.rating.terminal import print_table
+from cleanleague.rating.tournament import Tournament, open_tournaments
+
+MAX_PRINTED_PLAYERS = 8
+
+
+@dataclass
+class Args(EvalArgs):
+    num_games: int = 40
+    """games for each pair, split over the seats"""
+    max_checkpoints: int = 24
+    """the table's cost is the square of its size, so beyond this many each run is thinned evenly; --evals never is"""
+
+
+def share_out(places: int, sizes: list[int]) -> list[int]:
+    """Deal places round the groups, so that none gets more than it can use."""
+    shares = [0] * len(sizes)
+    turns = (group for turn in range(max(sizes, default=0)) for group, size in enumerate(sizes) if turn < size)
+    for group in itertools.islice(turns, places):
+        shares[group] += 1
+    return shares
+
+
+def evenly_spaced(names: list[str], count: int) -> list[str]:
+    """Always includes the last."""
+    return [names[index] for index in np.linspace(len(names) - 1, 0, count).round().astype(int)[::-1]]
+
+
+def choose_checkpoints(args: Args, tournament: Tournament) -> list[str]:
+    """Every run gets an equal share of the table, and its main agents get two thirds of that."""
+    checkpoints = tournament.checkpoints
+    if args.evals or len(checkpoints) <= args.max_checkpoints:
+        return list(checkpoints)
+    runs: defaultdict[str, list[str]] = defaultdict(list)
+    for name in sorted(checkpoints, key=lambda name: checkpoints[name].global_step):
+        runs[tournament.entrants[name].run].append(name)
+    chosen = []
+    places = share_out(max(args.max_checkpoints, len(runs)), [len(names) for names in runs.values()])
+    for names, count in zip(runs.values(), places, strict=True):
+        mains = [name for name in names if checkpoints[name].player.startswith("main")]
+        others = [name for name in names if name not in mains]
+        num_others = min(len(others), max(count // 3, count - len(mains)))
+        chosen += evenly_spaced(mains, count - num_others) + evenly_spaced(others, num_others)
+    print(f"The table has {len(chosen)} of the {len(checkpoints)} checkpoints. --max-checkpoints sets how many.")
+    return chosen
+
+
+def play_round_robin(args: Args, tournament: Tournament, players: list[str]) -> None:
+    pairs = itertools.combinations(players, 2)
+    matches = [match for a, b in pairs for match in tournament.missing_matches(a, b, args.num_games)]
+    print(f"Cross-play of {len(players)} players of {tournament.title}: {len(matches):,} new games.", flush=True)
+    tournament.play(matches)
+
+
+def show_table(tournament: Tournament, table: CrossPlay) -> None:
+    size = len(table.players)
+    pairs = [(a, b) for a, b in itertools.permutations(range(size), 2) if table.counts[a, b].any()]
+    rows = [(table.players[a], table.players[b], int(table.counts[a, b].sum()), *table.score(a, b)) for a, b in pairs]
+    write_table(tournament.folder / "crossplay.csv", ("player", "opponent", "games", "score", "low", "high"), rows)
+    if size > MAX_PRINTED_PLAYERS:
+        print("The table with its confidence intervals is in crossplay.csv and in the report.")
+        return
+    winners_first = [(a, b) for a, b in pairs if (table.score(a, b).value, b) > (table.score(b, a).value, a)]
+    show_comparisons(
+        "Cross-play",
+        ("player", "opponent"),
+        [Comparison(table.players[a], table.players[b], table.score(a, b)) for a, b in winners_first],
+    )
+
+
+def show_comparisons(title: str, columns: tuple[str, str], comparisons: list[Comparison]) -> None:
+    print_table(title, (*columns, "score (95% interval)"), comparisons, names=2)
+
+
+def show_findings(tournament: Tournament, table: CrossPlay) -> None:
+    nash = [(row.name, f"{row.nash_weight:.3f}", f"{row.nash_score:.3f}") for row in table.nash]
+    print_table("Nash averaging", ("name", "weight", "score"), nash[:10])
+    if table.cycles:
+        cycles = [(" > ".join(cycle.players), cycle.weakest) for cycle in table.cycles]
+        print_table("Strongest cycles", ("each beats the next, round the ring", "weakest link (95% interval)"), cycles)
+    else:
+        print("\nCycles: no three players beat each other in a ring.")
+    if table.forgetting:
+        show_comparisons("Forgetting", ("checkpoint", "loses to its earlier self"), table.forgetting)
+    elif tournament.checkpoints:
+        print("\nForgetting: no checkpoint of a main agent clearly loses to an earlier self.")
+    if table.populations:
+        show_comparisons("Run against run", ("this run's best mix", "against that of"), table.populations)
+
+
+def main(args: Args) -> None:
+    check_range(args, "max_checkpoints", 1)
+    for tournament in open_tournaments(args):
+        players = [*choose_checkpoints(args, tournament), *tournament.bots]
+        if len(players) >= 2:
+            play_round_robin(args, tournament, players)
+        players += [name for name in tournament.tally.totals() if name not in tournament.entrants]  # From --results.
+
+        table = CrossPlay(tournament.tally, players, tournament.entrants)
+        if table.unplayed_pairs:
+            warn(f"{table.unplayed_pairs} pairs have no games in --results, and count as even.")
+        tournament.remember_cross_play(players)
+        show_table(tournament, table)
+        show_findings(tournament, table)
+        publish(args, tournament, table)
+
+
+if __name__ == "__main__":
+    run_script(lambda: main(parse_args(Args, __doc__)))

@@ -1,0 +1,20 @@
+import os
+
+import pytest
+import toy_games
+
+from cleanleague.games import GAMES
+
+# Set for the tests' subprocesses too: nothing here may reach W&B.
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
+
+
+@pytest.fixture(autouse=True)
+def sandbox(tmp_path, monkeypatch):
+    """Each test has a folder of its own, and can play the toy games by name."""
+    monkeypatch.chdir(tmp_path)
+    for name in ("WANDB_CACHE_DIR", "WANDB_CONFIG_DIR", "WANDB_DATA_DIR"):
+        monkeypatch.setenv(name, str(tmp_path / "wandb-home"))
+    for game in toy_games.TOYS:
+        monkeypatch.setitem(GAMES, game.name, f"toy_games:{game.__name__}")
+    toy_games.FINISHED.clear()

@@ -1,0 +1,86 @@
+import csv
+import shlex
+import sqlite3
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+import torch
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import ppo_league
+from cleanleague import cli
+from cleanleague.checkpoints import Checkpoint, copy_weights
+from cleanleague.games import load_game
+from cleanleague.networks import MLP
+from cleanleague.training.args import parse_args
+from cleanleague.training.league import League
+
+ROOT = Path(__file__).parent.parent
+TINY = "--num-selfplay-envs 8 --num-steps 16 --num-minibatches 2"
+
+
+def train_args(script, flags):
+    quiet = "" if "--resume" in flags else "--max-eval-workers 0 --no-cuda --run-dir run"
+    return parse_args(script.Args, None, shlex.split(f"{quiet} {flags}"))
+
+
+def train(script, flags):
+    return script.main(train_args(script, flags))
+
+
+def evaluate(script, flags):
+    script.main(cli.parse_args(script.Args, None, shlex.split(flags)))
+
+
+def make_league(flags=""):
+    args = train_args(ppo_league, f"--env-id duel {flags}")
+    league = League(args)
+    ppo_league.add_learners(args, league)
+    return args, league
+
+
+def command(script, flags):
+    return [sys.executable, str(ROOT / script), *shlex.split(flags)]
+
+
+def run_command(script, flags):
+    return subprocess.run(command(script, flags), capture_output=True, text=True, timeout=240)
+
+
+def mark(network, action):
+    """Make a network that always plays one action."""
+    with torch.no_grad():
+        network.actor[-1].weight.zero_()
+        network.actor[-1].bias.copy_(100.0 * (torch.arange(len(network.actor[-1].bias)) == action))
+
+
+def save_player(path, game="duel", action=None, seed=0, greedy=True, player="main", step=0, repeat=1):
+    torch.manual_seed(seed)
+    network = MLP(load_game(game), [8])
+    if action is not None:
+        mark(network, action)
+    checkpoint = Checkpoint(copy_weights(network), game, "mlp", network.config, repeat, greedy, player, step)
+    checkpoint.save(Path(path))
+    return checkpoint
+
+
+def same_weights(first, second):
+    return first.keys() == second.keys() and all(np.array_equal(first[name], second[name]) for name in first)
+
+
+def read_csv(path):
+    with Path(path).open(encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def query(path, sql):
+    with closing(sqlite3.connect(path)) as database:
+        return database.execute(sql).fetchall()
+
+
+def scalars(folder):
+    events = EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
+    return {tag: [(event.step, event.value) for event in events.Scalars(tag)] for tag in events.Tags()["scalars"]}

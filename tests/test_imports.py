@@ -1,0 +1,69 @@
+from pathlib import Path
+
+import pytest
+
+from cleanleague.errors import UserError
+from cleanleague.rating.imports import read_anchors, read_results
+from cleanleague.rating.tally import Tally
+
+CLEAN = "player,opponent,wins,draws,losses\nané,b,2,1,1\n"
+
+
+def results(content):
+    Path("results.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
+    tally = Tally()
+    for result in read_results(Path("results.csv")):
+        tally.add(*result)
+    return list(tally.pairs())
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        CLEAN,
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
+        *(CLEAN.replace(",", separator) for separator in (";", "\t", " , ")),
+        *(CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n,,,,\n", ",\n")),
+        "Our results, week 2\n\n" + CLEAN.replace("player", "Player").replace("2,1,1", "2.0,1,1"),
+        "challenger,defender,wins,draws,losses\nané,b,1,1,0\nb,ané,1,0,1\n",
+        "losses,note,opponent,player,draws,wins\n1,hello,b,ané,1,2\n",
+        "player,opponent,result\nané,b,win\nané,b,win\nb,ané,Draw\nané,b,loss\n",
+        "player;opponent;result\nané;b;1\nb;ané;0\nb;ané;0,5\nané;b;0\n",
+        "player,opponent,outcome\nané,b,1\nb,ané,-1\nb,ané,0\nané,b,-1\n",
+        "player,opponent,winner\nané,b,ané\nb,ané,ané\nb,ané,draw\nané,b,b\n",
+        "winner,loser,draw\nané,b,false\nané,b,\nb,ané,TRUE\nb,ané,0\n",
+    ],
+)
+def test_every_form_gives_the_same_record(content):
+    assert results(content) == [("ané", "b", 2, 1, 1)]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("", "no header"),
+        ("player,opponent,wins,draws,losses\n", "no results"),
+        (CLEAN + "a,b,1.5,0,0", "line 3: wins is '1.5'"),
+        (CLEAN + "a,b,-1,0,0", "line 3: wins is '-1'"),
+        (CLEAN + "a,b,1.000,0,0", "thousands or a fraction"),
+        (CLEAN + "a,b,1,000,0,0", "more cells"),
+        (CLEAN + "a,b,1", "line 3: draws is ''"),
+        (CLEAN + ",b,1,0,0", "player is empty"),
+        (CLEAN + "b,b,1,0,0", "plays itself"),
+        ("player,opponent,result\na,b,1\na,b,0\n", "line 3: .* a loss or a draw"),
+        ("player,opponent,winner\na,b,c\n", "winner is 'c'"),
+        (b"PK\x03\x04...", "workbook"),
+    ],
+)
+def test_what_cannot_be_read_surely_is_refused_with_its_line(content, message):
+    with pytest.raises(UserError, match=message):
+        results(content)
+
+
+def test_anchors():
+    Path("anchors.csv").write_text("Name;Sigma;Mu\ncoacAI;1,23;37,89\n")
+    assert read_anchors("anchors.csv") == {"coacAI": (37.89, 1.23)}
+    for row, message in (("a,1,-1", "sigma from 0"), ("a,nan,1", "plain number"), ("a,1,1\na,2,1", "another rating")):
+        Path("anchors.csv").write_text(f"name,mu,sigma\n{row}\n")
+        with pytest.raises(UserError, match=message):
+            read_anchors("anchors.csv")

@@ -1,0 +1,159 @@
+from collections import Counter
+
+import numpy as np
+import pytest
+from helpers import make_league, train_args
+
+import ppo_league
+import ppo_selfplay
+from cleanleague.training.payoff import Payoff, Record
+from cleanleague.training.pool import Snapshot, least_needed
+
+
+def test_payoffs_decay_and_count_draws_as_half():
+    payoff = Payoff()
+    assert payoff.scores("a", ["b"]).tolist() == [0.5]
+    for outcome in (1, 0, -1):
+        payoff.add("a", "b", outcome)
+    assert payoff.record("a", "b") == pytest.approx((0.9801, 0.99, 1, 3, (0.9801 + 0.495) / 2.9701))
+    assert payoff.record("b", "a").games == 0
+
+
+@pytest.mark.parametrize(
+    ("weighting", "scores", "expected"),
+    [
+        (ppo_league.squared, [0, 0.5, 1], [0.8, 0.2, 0]),
+        (ppo_league.variance, [0.1, 0.5, 1], [9 / 34, 25 / 34, 0]),
+        (ppo_league.capped, [0, 0.5, 0.75], [0.4, 0.4, 0.2]),
+        *(
+            (weighting, [score, score], [0.5, 0.5])
+            for weighting in (ppo_league.squared, ppo_league.variance, ppo_league.capped)
+            for score in (0, 0.5, 1)
+        ),
+    ],
+)
+def test_pfsp_by_hand(weighting, scores, expected):
+    assert ppo_league.pfsp(np.array(scores, float), weighting) == pytest.approx(expected)
+
+
+WON, LOST, DRAWN, NEW = Record(4, 0, 0, 4, 1.0), Record(0, 0, 4, 4, 0.0), Record(0, 4, 0, 4, 0.5), Record()
+
+
+@pytest.mark.parametrize(
+    ("sampling", "records", "weights"),
+    [
+        ("uniform", [WON, LOST], [1, 1]),
+        ("pfsp", [WON, LOST, NEW], [0, 4, 1]),
+        ("pfsp", [WON, WON], [1, 1]),
+        ("pfsp", [LOST, LOST], [1, 1]),
+        ("loss-rate", [WON, LOST, DRAWN, NEW], [0.05, 1.05, 0.05, 0.55]),
+    ],
+)
+def test_self_play_pool_probabilities_by_hand(sampling, records, weights):
+    assert ppo_selfplay.pool_probabilities(sampling, records) == pytest.approx(np.divide(weights, sum(weights)))
+
+
+def league_with(scores, learner, flags=""):
+    args, league = make_league(flags)
+    league.snapshots = [Snapshot(name, name.split("_")[0], 0) for name in scores if "_" in name]
+    league.payoff.rows[learner] = {name: Record(games=1, score=score) for name, score in scores.items()}
+    return args, league, next(other for other in league.learners if other.name == learner)
+
+
+@pytest.mark.parametrize(
+    ("learner", "scores", "expected"),
+    [
+        # Everyone is beaten, so verification falls back on self-play.
+        ("main", {"main_0": 0.8, "league1_0": 0.9}, {"main": 0.5, "main_0": 0.4, "league1_0": 0.1}),
+        ("main", {"main_0": 0.6, "exploiter1_0": 0.2}, {"main": 0.35, "main_0": 0.1, "exploiter1_0": 0.55}),
+        ("main", {"main_0": 0.6, "exploiter1_0": 0.6}, {"main": 0.35, "main_0": 0.4, "exploiter1_0": 0.25}),
+        # A league exploiter's snapshot calls for no verification.
+        ("main", {"main_0": 1.0, "league1_0": 0.0}, {"main": 0.5, "league1_0": 0.5}),
+        ("exploiter1", {"main": 0.11, "main_0": 0.5}, {"main": 1}),
+        (
+            "exploiter1",
+            {"main": 0.1, "main_0": 0.5, "main_1": 0.1, "league1_0": 0.5},
+            {"main_0": 25 / 34, "main_1": 9 / 34},
+        ),
+        (
+            "league1",
+            {"main_0": 0.75, "main_1": 0, "exploiter1_0": 0.5},
+            {"main_0": 0.2, "main_1": 0.4, "exploiter1_0": 0.4},
+        ),
+    ],
+)
+def test_each_role_meets_whom_it_should(learner, scores, expected):
+    setting = league_with(scores, learner)
+    met = Counter(ppo_league.choose_opponent(*setting) for _ in range(6000))
+    assert {name: count / 6000 for name, count in met.items()} == pytest.approx(expected, abs=0.025)
+
+
+def test_an_exploiter_hunts_every_main_agent():
+    setting = league_with({}, "exploiter1", "--num-main-agents 3")
+    assert {ppo_league.choose_opponent(*setting) for _ in range(100)} == {"main", "main2", "main3"}
+
+
+def test_self_play_splits_between_the_latest_self_and_the_pool():
+    _, league, learner = league_with({"main_0": 0.5, "main_1": 1.0}, "main")
+    args = train_args(ppo_selfplay, "--latest-fraction 0.8")
+    met = Counter(ppo_selfplay.choose_opponent(args, league, learner) for _ in range(6000))
+    assert met == pytest.approx({"main": 4800, "main_0": 1200}, abs=120)
+
+
+@pytest.mark.parametrize(
+    ("learner", "scores", "steps", "due"),
+    [
+        ("main", {"main_0": 0.9}, 99, False),
+        ("main", {"main_0": 0.9, "league1_0": 0.71}, 100, True),
+        ("main", {"main_0": 0.9, "league1_0": 0.7}, 199, False),
+        ("main", {"main_0": 0.0}, 200, True),
+        ("exploiter1", {"main": 0.8, "main_0": 0.0}, 100, True),
+        ("exploiter1", {"main": 0.6, "main_0": 1.0}, 100, False),
+        ("exploiter1", {"main": 0.0}, 200, True),
+        ("league1", {"main": 0.0, "main_0": 0.8}, 100, True),
+        ("league1", {"main": 1.0, "main_0": 0.6}, 100, False),
+    ],
+)
+def test_when_a_phase_ends(learner, scores, steps, due):
+    args, league, learner = league_with(scores, learner, "--phase-steps 100")
+    learner.steps_since_snapshot = steps
+    assert ppo_league.snapshot_is_due(args, league, learner) == due
+
+
+def test_who_resets_after_a_snapshot():
+    args, league = make_league()
+    for _ in range(400):
+        for learner in league.learners:
+            ppo_league.end_phase(args, league, learner)
+    assert [learner.resets for learner in league.learners] == [0, 400, pytest.approx(100, abs=30)]
+
+
+@pytest.mark.parametrize(
+    ("record", "opens"),
+    [
+        (Record(6, 10, 4, 20), True),
+        (Record(5, 0, 5, 20), False),
+        (Record(19, 0, 0, 19), False),
+        (Record(0, 20, 0, 20), False),
+    ],
+)
+def test_the_gate_needs_enough_wins_against_every_snapshot(record, opens):
+    _, league, learner = league_with({"main_0": 1, "main_1": 1}, "main")
+    league.payoff.rows["main"] = {"main_0": record, "main_1": Record(20, 0, 0, 20)}
+    args = train_args(ppo_selfplay, "--snapshot-rule gate --gate-win-rate 0.55 --gate-min-games 20")
+    assert ppo_selfplay.snapshot_is_due(args, league, learner) == opens
+
+
+@pytest.mark.parametrize("size", [1, 2, 3, 12])
+def test_pruning_keeps_the_newest_the_oldest_the_hardest_and_a_spread(size):
+    pool = []
+    for step in range(500):
+        pool.append(Snapshot(str(step), "main", step))
+        if len(pool) > size:
+            pool.remove(
+                least_needed(pool, np.array([0 if s.global_step == 37 else 1 - s.global_step / 1e3 for s in pool]))
+            )
+    steps = [snapshot.global_step for snapshot in pool]
+    assert set(steps) >= set([499, 0, 37][:size])
+    assert len(steps) == size
+    assert size < 12 or np.diff(steps).max() < 125

@@ -1,0 +1,76 @@
+"""Every command in the README runs, on a tiny budget, and every flag that the docs name exists."""
+
+import dataclasses
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+from helpers import ROOT, read_csv, run_command
+
+import league_eval
+import ppo_league
+import ppo_selfplay
+import trueskill_eval
+
+README = (ROOT / "README.md").read_text(encoding="utf-8")
+COMMANDS = [
+    line.split("  #")[0].strip()
+    for block in re.findall(r"```bash\n(.*?)```", README, re.S)
+    for line in block.splitlines()
+]
+BUDGETS = {
+    "ppo_league.py": "--total-timesteps 30000 --num-models 2",
+    "ppo_selfplay.py": "--total-timesteps 30000 --num-models 2 --max-eval-workers 0",
+    "trueskill_eval.py": "--max-games 200",
+    "league_eval.py": "--num-games 2",
+}
+# `make test` runs these, or their equals in the Makefile, to get this far.
+SET_UP = (
+    "python3 -m venv .venv",
+    "source .venv/bin/activate",
+    "pip install -r requirements.txt -e .",
+    "python -m pytest",
+)
+
+
+def test_python_commands_and_the_python_example():
+    scripts = set()
+    for line in COMMANDS:
+        if line not in SET_UP and not line.startswith("make "):
+            python, script, *flags = shlex.split(line)
+            result = run_command(script, f"{shlex.join(flags)} {BUDGETS[script]}")
+            assert (python, result.returncode) == ("python", 0), f"{line}\n{result.stderr}"
+            scripts.add(script)
+    assert scripts == set(BUDGETS)
+    names = [row["name"] for row in read_csv("runs/ratings/slimevolley/leaderboard.csv")]
+    assert "baseline" in names
+    assert any("/main_" in name for name in names)
+
+    (example,) = re.findall(r"```python\n(.*?)```", README, re.S)
+    model = next(Path("runs").glob("*/models/main_*"))
+    scope = {}
+    exec(re.sub(r'"runs/[^"]*"', repr(str(model)), example), scope)
+    assert scope["done"]
+
+
+def test_make_demo_ends_with_a_leaderboard_and_a_report():
+    for name in ("Makefile", "requirements.txt", "pyproject.toml", *BUDGETS, "cleanleague"):
+        Path(name).symlink_to(ROOT / name)
+    make = ["make", "--assume-old=install", f"BIN={Path(sys.executable).parent}", "DEMO_MINUTES=0.01"]
+    output = subprocess.run([*make, "demo"], capture_output=True, text=True, check=True).stdout
+    assert "baseline (bot)" in output
+    assert Path(re.search(r"Report: (.*)", output)[1]).is_file()
+    for line in COMMANDS:
+        if line.startswith("make "):
+            subprocess.run([*shlex.split(line), "--dry-run"], capture_output=True, check=True)
+
+
+def test_the_docs_name_only_real_flags():
+    scripts = (ppo_league, ppo_selfplay, trueskill_eval, league_eval)
+    fields = {field.name for script in scripts for field in dataclasses.fields(script.Args)} | {"help", "prod_mode"}
+    for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
+        text = re.sub(r"python -m benchmarks.*", "", page.read_text(encoding="utf-8"))
+        named = {flag.replace("-", "_").removeprefix("no_") for flag in re.findall(r"(?<![\w-])--([a-z][a-z-]+)", text)}
+        assert named <= fields, page

@@ -1,0 +1,112 @@
+import json
+from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import MagicMock
+
+import imageio_ffmpeg
+import pytest
+import wandb
+from helpers import TINY, evaluate, scalars, train
+from wandb.proto.wandb_internal_pb2 import Record
+
+import league_eval
+import ppo_league
+import ppo_selfplay
+from cleanleague.tracking import Tracker, WandbMirror
+
+
+@pytest.fixture(autouse=True)
+def end_wandb():
+    yield
+    wandb.teardown()
+
+
+def offline_records(folder):
+    """Reads W&B's log: after a 7-byte header, LevelDB records in blocks of 32 KiB."""
+    (path,) = Path(folder).glob("wandb/offline-run-*/*.wandb")
+    data, position, pending = path.read_bytes(), 7, b""
+    while position + 7 <= len(data):
+        if -position % 32768 in range(1, 7):
+            position += -position % 32768
+        length, kind = int.from_bytes(data[position + 4 : position + 6], "little"), data[position + 6]
+        pending += data[position + 7 : position + 7 + length]
+        position += 7 + length
+        if kind in (1, 4):
+            yield Record.FromString(pending)
+            pending = b""
+
+
+def history(folder):
+    return [
+        {item.key or ".".join(item.nested_key): json.loads(item.value_json) for item in record.history.item}
+        for record in offline_records(folder)
+        if record.HasField("history")
+    ]
+
+
+def test_a_late_rating_keeps_its_step_in_both_sinks(tmp_path):
+    tracker = Tracker(tmp_path, None, WandbMirror("project", None, "run", {}, tmp_path))
+    tracker.log({"charts/SPS": 7}, 5000)
+    tracker.log({"charts/trueskill": 20}, 1000)
+    tracker.log({"charts/SPS": 8}, 6000)
+    tracker.close()
+    assert scalars(tmp_path) == {"charts/SPS": [(5000, 7), (6000, 8)], "charts/trueskill": [(1000, 20)]}
+    rows = [(row["global_step"], row.get("charts/trueskill")) for row in history(tmp_path)]
+    assert rows == [(5000, None), (1000, 20), (6000, None)]
+    axes = {record.metric.glob_name: record.metric.step_metric for record in offline_records(tmp_path)}
+    assert axes["*"] == "global_step"
+
+
+def test_track_mirrors_curves_leaderboard_and_video():
+    train(ppo_league, f"{TINY} --total-timesteps 9000 --num-models 2 --max-eval-workers 1 --track --capture-video")
+    rows = history("run")
+    for tag in ("charts/trueskill", "losses/value_loss"):
+        mirrored = [(row["global_step"], pytest.approx(row[tag])) for row in rows if tag in row]
+        assert mirrored == scalars("run")[tag]
+    assert [row["leaderboard.nrows"] for row in rows if "leaderboard.nrows" in row][-1] == 4 + 4
+    assert sum("videos.path" in row for row in rows) == 2
+    videos = list(Path("run/videos").iterdir())
+    assert [imageio_ffmpeg.count_frames_and_secs(video)[0] > 100 for video in videos] == [True, True]
+
+
+def test_an_evaluator_records_and_mirrors_a_match():
+    evaluate(league_eval, "--evals random chaser --bots baseline --capture-video --track")
+    assert [path.name for path in Path("ratings/slimevolley/videos").iterdir()] == ["random_vs_chaser.mp4"]
+    keys = {key for row in history("ratings/slimevolley") for key in row}
+    assert {"leaderboard.nrows", "nash.nrows", "report.path", "videos.path"} <= keys
+
+
+@pytest.fixture
+def fake_wandb(monkeypatch, tmp_path):
+    """W&B as it looks to a user who has not set offline mode. Nothing is sent anywhere."""
+    settings = SimpleNamespace(mode="online", api_key=None, identity_token_file=None, base_url="https://wandb.invalid")
+    init = MagicMock()
+    init.return_value.id = "abc"
+    monkeypatch.setattr(wandb, "setup", lambda: SimpleNamespace(settings=settings))
+    monkeypatch.setattr(wandb, "init", init)
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    return init
+
+
+FLAGS = "--env-id duel --total-timesteps 500 --track"
+
+
+def test_track_without_a_login_says_so_logs_offline_and_trains(fake_wandb, capsys):
+    assert train(ppo_selfplay, FLAGS).league.global_step >= 500
+    assert fake_wandb.call_args.kwargs["mode"] == "offline"
+    assert "no login" in capsys.readouterr().err
+
+
+def test_track_with_a_login_goes_online_and_resumes_the_same_run(fake_wandb):
+    Path("netrc").write_text("machine wandb.invalid login user password made-up\n")
+    train(ppo_selfplay, FLAGS)
+    train(ppo_selfplay, "--resume run")
+    options = fake_wandb.call_args.kwargs
+    assert (options.get("mode"), options["id"], options["resume"]) == (None, "abc", "allow")
+
+
+def test_a_wandb_failure_is_told_once_and_training_goes_on(fake_wandb, capsys):
+    fake_wandb.return_value.log.side_effect = RuntimeError("gone")
+    assert train(ppo_selfplay, FLAGS).league.global_step >= 500
+    assert capsys.readouterr().err.count("W&B failed") == 1
+    assert len(scalars("run")["charts/SPS"]) > 2

@@ -1,0 +1,130 @@
+"""Rate checkpoints against the bots and each other, until every rating is sure enough."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+
+from cleanleague.arena import Match
+from cleanleague.cli import check_range, parse_args, run_script
+from cleanleague.rating.args import EvalArgs
+from cleanleague.rating.fit import Rating, match_quality
+from cleanleague.rating.publish import publish
+from cleanleague.rating.tournament import Tournament, open_tournaments
+
+SMALL_FIELD = 12  # Up to this many players, everyone meets everyone.
+LEAST_RIVALS = 4  # Bots alone cannot tell apart the checkpoints that beat them all.
+
+
+@dataclass
+class Args(EvalArgs):
+    highest_sigma: float = 1.4
+    """play until every sigma is under this"""
+    max_games: int = 200_000
+    """stop after this many new games of one game"""
+    max_games_per_player: int = 1_000
+    """give up on a sigma after this many games; it never settles for a player who wins or loses them all"""
+
+
+def opening_matches(args: Args, tournament: Tournament) -> list[Match]:
+    """Everyone meets every bot, which ties all runs to one scale. Pairs that have met get --num-games too."""
+    players = list(tournament.entrants)
+    if len(players) <= SMALL_FIELD:
+        pairs = list(itertools.combinations(players, 2))
+    else:
+        pairs = [(player, bot) for bot in tournament.bots for player in players if player != bot]
+        pairs += [(a, b) for a, b, *_ in tournament.tally.pairs() if tournament.games_between(a, b)]
+    by_pair = [
+        tournament.missing_matches(a, b, args.num_games)
+        for a, b in {frozenset(pair): pair for pair in pairs}.values()
+        if not (a in tournament.anchors and b in tournament.anchors)
+    ]
+    # Two games for each pair in turn, so that a low --max-games is shared out evenly.
+    return [match for start in range(0, args.num_games, 2) for own in by_pair for match in own[start : start + 2]]
+
+
+def unsure_players(args: Args, tournament: Tournament, ratings: dict[str, Rating]) -> list[str]:
+    free = (name for name in ratings if name not in tournament.anchors)
+    return [name for name in free if ratings[name].sigma >= args.highest_sigma]
+
+
+def informative_matches(
+    args: Args, tournament: Tournament, ratings: dict[str, Rating], rng: np.random.Generator
+) -> list[Match]:
+    """One more pairing for each player who needs it, drawn toward even games and new opponents."""
+    players = list(tournament.entrants)
+    index = {name: number for number, name in enumerate(players)}
+    mu, sigma = np.array([ratings[name] for name in players]).T
+    is_checkpoint = np.isin(players, list(tournament.checkpoints))
+    games = np.zeros((len(players), len(players)), np.int64)
+    allowed = ~np.eye(len(players), dtype=bool)
+    for a, b, *record in tournament.tally.pairs():
+        if a in index and b in index:
+            games[index[a], index[b]] = games[index[b], index[a]] = sum(record)
+            allowed[index[a], index[b]] = allowed[index[b], index[a]] = not tournament.is_exhausted(a, b)
+
+    matches = []
+    for player in np.argsort(-sigma, kind="stable"):
+        name, played = players[player], int(games[player].sum())
+        strangers = allowed[player] & is_checkpoint & (games[player] == 0)
+        if name in tournament.anchors:
+            continue
+        if is_checkpoint[player] and np.count_nonzero(games[player, is_checkpoint]) < LEAST_RIVALS and strangers.any():
+            candidates = strangers
+        elif sigma[player] >= args.highest_sigma and played < args.max_games_per_player and allowed[player].any():
+            candidates = allowed[player]
+        else:
+            continue
+        weights = candidates * (match_quality(mu, sigma, player) + 1e-12) / np.sqrt(1 + games[player])
+        opponent = rng.choice(len(players), p=weights / weights.sum())
+        # A sigma that is slow to fall gets longer and longer matches, or the fits would cost more than the games.
+        more = max(args.num_games, played // 20 * 2)
+        rival = players[opponent]
+        matches += tournament.missing_matches(name, rival, tournament.games_between(name, rival) + more)
+        allowed[player, opponent] = allowed[opponent, player] = False  # Once a round is enough.
+        games[player, opponent] = games[opponent, player] = games[player, opponent] + more
+    return matches
+
+
+def play_until_sure(args: Args, tournament: Tournament) -> None:
+    rng = np.random.default_rng(args.seed)
+    tournament.play(opening_matches(args, tournament)[: args.max_games])
+    while tournament.new_games < args.max_games:
+        matches = informative_matches(args, tournament, tournament.ratings(), rng)
+        if not matches:
+            break
+        tournament.play(matches[: args.max_games - tournament.new_games])
+
+
+def verdict(args: Args, tournament: Tournament) -> str:
+    """Says whether the ratings are as sure as was asked, and if not, why."""
+    ratings = tournament.ratings()
+    unsure = sorted(unsure_players(args, tournament, ratings), key=lambda name: -ratings[name].sigma)
+    played = f"Played {tournament.new_games:,} new games."
+    if not unsure:
+        return f"{played} Every sigma is under {args.highest_sigma}."
+    listed = ", ".join(f"{name} ({ratings[name].sigma:.2f})" for name in unsure[:3])
+    listed += f" and {len(unsure) - 3} more" if len(unsure) > 3 else ""
+    totals = tournament.tally.totals()
+    if tournament.new_games >= args.max_games:
+        reason = f"Reached --max-games {args.max_games}. Run it again to go on."
+    elif any(name in tournament.entrants and sum(totals.get(name, ())) >= args.max_games_per_player for name in unsure):
+        reason = f"Reached --max-games-per-player {args.max_games_per_player}. Opponents of like strength would help."
+    else:
+        reason = "No game is left to play that would add evidence."
+    return f"{played} Sigma is not under {args.highest_sigma} for {listed}. {reason}"
+
+
+def main(args: Args) -> None:
+    check_range(args, "highest_sigma", 0, exclusive=True)
+    check_range(args, "max_games max_games_per_player", 1)
+    for tournament in open_tournaments(args):
+        if len(tournament.entrants) >= 2:
+            print(f"Rating {len(tournament.entrants)} players of {tournament.title}.", flush=True)
+            play_until_sure(args, tournament)
+        print(verdict(args, tournament), flush=True)
+        publish(args, tournament)
+
+
+if __name__ == "__main__":
+    run_script(lambda: main(parse_args(Args, __doc__)))
