@@ -35,19 +35,19 @@ class Args(RunArgs):
     """an update uses (bot envs + self-play envs) x this many decisions"""
     num_minibatches: int = 8
     """minibatches in each pass over those decisions"""
-    update_epochs: int = 2
+    update_epochs: int = 1
     """passes over those decisions"""
-    learning_rate: float = 2e-3
+    learning_rate: float = 4e-3
     """Adam's learning rate at the start"""
     anneal_lr: bool = True
     """lower the learning rate to 0 over the run"""
     gamma: float = 0.995
     """the discount for each game tick"""
-    gae_lambda: float = 0.95
+    gae_lambda: float = 0.9
     """lambda of generalised advantage estimation, for each decision"""
     clip_coef: float = 0.2
     """how far an action's probability ratio may stray from 1 before it is clipped"""
-    ent_coef: float = 0.01
+    ent_coef: float = 0.005
     """the weight of the entropy bonus"""
     vf_coef: float = 0.5
     """the weight of the value loss"""

@@ -17,7 +17,7 @@ from benchmarks.common import keep_to_one_core, original_slimevolley, run, state
 ENVS, STEPS, MINIBATCHES, EPOCHS = 256, 128, 16, 2
 
 
-class Wrapped(gymnasium.Env[np.ndarray, int]):
+class Wrapped(gymnasium.Env[np.ndarray, Any]):
     """slimevolleygym behind today's Gymnasium interface, with the same six actions as ours."""
 
     def __init__(self) -> None:

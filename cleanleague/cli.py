@@ -121,6 +121,8 @@ def run_script(script: Callable[[], object]) -> None:
         script()
     except UserError as error:
         sys.exit(f"Error: {error}")
+    except BrokenPipeError:  # The output went to a program such as `head`, which has seen enough.
+        sys.exit(141)
     except (OSError, sqlite3.OperationalError) as error:
         sys.exit(f"Error: {error}. Check that the folder can be written to and that its disk has room.")
     except KeyboardInterrupt:

@@ -111,6 +111,14 @@ def test_each_game_is_rated_apart_and_runs_keep_their_names():
     assert (low["name"], ours["name"][:5], high["name"]) == ("low", "high@", "high")
 
 
+def test_run_names_are_as_short_as_they_can_be():
+    for seed, stamp in ((1, 1800000000), (2, 1800000000), (2, 1800000001)):
+        save_player(f"runs/duel__ppo_league__{seed}__{stamp}/models/main_0.safetensors", seed=seed + stamp)
+    evaluate(league_eval, "--bots --num-games 2")
+    runs = {name.removesuffix("/main_0") for name in board("runs/ratings/duel")}
+    assert runs == {"ppo_league__1", "duel__ppo_league__2__1800000000", "duel__ppo_league__2__1800000001"}
+
+
 def test_with_evals_only_the_named_players_and_anchors_play():
     save_run("runs/a", 3)
     Path("anchors.csv").write_text("name,mu,sigma\nrandom,10,0.5\nmain_2,11,1\n")

@@ -69,7 +69,11 @@ def test_make_demo_ends_with_a_leaderboard_and_a_report():
 
 def test_the_docs_name_only_real_flags():
     scripts = (ppo_league, ppo_selfplay, trueskill_eval, league_eval)
-    fields = {field.name for script in scripts for field in dataclasses.fields(script.Args)} | {"help", "prod_mode"}
+    fields = {field.name for script in scripts for field in dataclasses.fields(script.Args)} | {
+        "help",
+        "prod_mode",
+        "logdir",
+    }
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         text = re.sub(r"python -m benchmarks.*", "", page.read_text(encoding="utf-8"))
         named = {flag.replace("-", "_").removeprefix("no_") for flag in re.findall(r"(?<![\w-])--([a-z][a-z-]+)", text)}

@@ -1,6 +1,7 @@
 """Finds a tournament's players, game by game, and gives each a name of its own."""
 
 import os
+import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass
@@ -70,8 +71,10 @@ def _run_folder(path: Path) -> Path:
 
 
 def _labels(folders: set[Path]) -> dict[Path, str]:
-    """The shortest ending of each path that no other shares."""
-    labels: dict[Path, str] = {}
+    """The shortest ending of each path that no other shares, without the game and time in a run's usual name."""
+    short = {folder: re.sub(r"^[^_]+__(.+__\d+)__\d{10,}$", r"\1", folder.name) for folder in folders}
+    holders = Counter(short.values())
+    labels = {folder: name for folder, name in short.items() if holders[name] == 1}
     for depth in range(1, max((len(folder.parts) for folder in folders), default=0) + 1):
         endings = Counter(folder.parts[-depth:] for folder in folders)
         for folder in folders:

@@ -20,10 +20,8 @@ TOP_ROWS = 20
 
 def render_report(tournament: Tournament, leaderboard: Sequence[LeaderboardRow], cross_play: CrossPlay | None) -> str:
     ranked = [row.name for row in leaderboard]
-    in_table = ranked
-    if len(ranked) > MAX_TABLE_PLAYERS:
-        chosen = set(cross_play.players) if cross_play else set()
-        in_table = [name for name in ranked if name in chosen] if len(chosen) <= MAX_TABLE_PLAYERS else []
+    chosen = set(cross_play.players if cross_play else ranked)
+    in_table = [name for name in ranked if name in chosen] if len(chosen) <= MAX_TABLE_PLAYERS else []
     low = min(row.mu - 2 * row.sigma for row in leaderboard) - 1
     high = max(row.mu + 2 * row.sigma for row in leaderboard) + 1
 

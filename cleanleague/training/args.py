@@ -61,7 +61,7 @@ class RunArgs:
     """the network"""
     hidden_sizes: tuple[int, ...] = (64, 64)
     """the widths of the MLP's hidden layers"""
-    action_repeat: int = 3
+    action_repeat: int = 2
     """ticks for which each action is held"""
     greedy: bool = True
     """checkpoints play their likeliest action; in training, learners and their snapshots always sample"""

@@ -17,7 +17,7 @@ from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP, Recor
 BOTS = {name: Bot(random=name == "random") for name in ("random", "chaser", "planner", "baseline")}
 RANDOM, CHASER, PLANNER, BASELINE = range(len(BOTS))
 BASELINE_INPUTS, BASELINE_UNITS = 8, 7
-PLANNER_FORESIGHT = 0.6  # Seconds. Without this handicap it rates as high as the baseline.
+PLANNER_FORESIGHT = 0.53  # Seconds. Without this handicap it rates as high as the baseline.
 
 
 @functools.cache
