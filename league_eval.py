@@ -11,7 +11,6 @@ from cleanleague.errors import warn
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.crossplay import Comparison, CrossPlay
 from cleanleague.rating.publish import publish
-from cleanleague.rating.tables import write_table
 from cleanleague.rating.terminal import print_table
 from cleanleague.rating.tournament import Tournament, open_tournaments
 
@@ -66,20 +65,12 @@ def play_round_robin(args: Args, tournament: Tournament, players: list[str]) -> 
     tournament.play(matches)
 
 
-def show_table(tournament: Tournament, table: CrossPlay) -> None:
-    size = len(table.players)
-    pairs = [(a, b) for a, b in itertools.permutations(range(size), 2) if table.counts[a, b].any()]
-    rows = [(table.players[a], table.players[b], int(table.counts[a, b].sum()), *table.score(a, b)) for a, b in pairs]
-    write_table(tournament.folder / "crossplay.csv", ("player", "opponent", "games", "score", "low", "high"), rows)
-    if size > MAX_PRINTED_PLAYERS:
+def show_table(table: CrossPlay) -> None:
+    if len(table.players) > MAX_PRINTED_PLAYERS:
         print("The table with its confidence intervals is in crossplay.csv and in the report.")
-        return
-    winners_first = [(a, b) for a, b in pairs if (table.score(a, b).value, b) > (table.score(b, a).value, a)]
-    show_comparisons(
-        "Cross-play",
-        ("player", "opponent"),
-        [Comparison(table.players[a], table.players[b], table.score(a, b)) for a, b in winners_first],
-    )
+    else:
+        winners_first = [row for row in table.comparisons if (row.score.value, row.opponent) > (0.5, row.player)]
+        show_comparisons("Cross-play", ("player", "opponent"), winners_first)
 
 
 def show_comparisons(title: str, columns: tuple[str, str], comparisons: list[Comparison]) -> None:
@@ -114,7 +105,7 @@ def main(args: Args) -> None:
         if table.unplayed_pairs:
             warn(f"{table.unplayed_pairs} pairs have no games in --results, and count as even.")
         tournament.remember_cross_play(players)
-        show_table(tournament, table)
+        show_table(table)
         show_findings(tournament, table)
         publish(args, tournament, table)
 

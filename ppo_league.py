@@ -47,7 +47,7 @@ class Args(RunArgs):
     """lambda of generalised advantage estimation, for each decision"""
     clip_coef: float = 0.2
     """how far an action's probability ratio may stray from 1 before it is clipped"""
-    ent_coef: float = 0.005
+    ent_coef: float = 0.007
     """the weight of the entropy bonus"""
     vf_coef: float = 0.5
     """the weight of the value loss"""
@@ -72,6 +72,8 @@ class Args(RunArgs):
     """the share of a main agent's self-play games against the pool"""
     verification_fraction: float = 0.15
     """the share against its exploiters and forgotten selves; the rest are against itself"""
+    retest_fraction: float = 0.05
+    """the share of draws that ignore the scores; without it, a score that rules an opponent out is never updated"""
     phase_steps: int = 2_000_000
     """a learner is frozen after this many of its own steps if it is winning, and after twice as many if not"""
     snapshot_score: float = 0.7
@@ -108,39 +110,41 @@ def pfsp(scores: np.ndarray, weighting: Weighting) -> np.ndarray:
     return weights / weights.sum() if weights.sum() > 1e-10 else np.full(len(scores), 1 / len(scores))
 
 
-def draw(league: League, learner: Learner, opponents: list[str], weighting: Weighting) -> str:
+def draw(args: Args, league: League, learner: Learner, opponents: list[str], weighting: Weighting) -> str:
     probabilities = pfsp(league.payoff.scores(learner.name, opponents), weighting)
+    probabilities = (1 - args.retest_fraction) * probabilities + args.retest_fraction / len(opponents)
     return opponents[league.rng.choice(len(opponents), p=probabilities)]
 
 
-def verification_opponent(league: League, learner: Learner) -> str:
+def verification_opponent(args: Args, league: League, learner: Learner) -> str:
     """A main agent checks that no exploiter has found it out, and then that it has forgotten no one."""
     exploits = league.snapshots_of(*league.names(MAIN_EXPLOITER))
     if (league.payoff.scores(learner.name, exploits) < 0.3).any():
-        return draw(league, learner, exploits, squared)
+        return draw(args, league, learner, exploits, squared)
     past_selves = league.snapshots_of(learner.name)
     forgotten = [name for name in past_selves if league.payoff.record(learner.name, name).score < 0.7]
-    return draw(league, learner, forgotten, squared) if forgotten else learner.name
+    return draw(args, league, learner, forgotten, squared) if forgotten else learner.name
 
 
 def choose_opponent(args: Args, league: League, learner: Learner) -> str:
     """Who the learner meets in its next self-play game."""
     if learner.role == LEAGUE_EXPLOITER:
-        return draw(league, learner, league.pool(), capped)
+        return draw(args, league, learner, league.pool(), capped)
 
     if learner.role == MAIN_EXPLOITER:
         mains = league.names(MAIN)
         target = mains[league.rng.integers(len(mains))]
         stepping_stones = league.snapshots_of(target)
-        if league.payoff.record(learner.name, target).score > 0.1 or not stepping_stones:
+        in_reach = league.payoff.record(learner.name, target).score > 0.1
+        if in_reach or not stepping_stones or league.rng.random() < args.retest_fraction:
             return target
-        return draw(league, learner, stepping_stones, variance)
+        return draw(args, league, learner, stepping_stones, variance)
 
     coin = league.rng.random()
     if coin < args.pfsp_fraction:
-        return draw(league, learner, league.pool(), squared)
+        return draw(args, league, learner, league.pool(), squared)
     if coin < args.pfsp_fraction + args.verification_fraction:
-        return verification_opponent(league, learner)
+        return verification_opponent(args, league, learner)
     return learner.name
 
 
@@ -311,7 +315,8 @@ def check_args(args: Args) -> None:
     check_range(args, "num_main_agents phase_steps", 1)
     check_range(args, "num_main_exploiters num_league_exploiters", 0)
     check_range(args, "main_share main_exploiter_share league_exploiter_share", 0, exclusive=True)
-    check_range(args, "pfsp_fraction verification_fraction snapshot_score league_reset_probability", 0, 1)
+    check_range(args, "pfsp_fraction verification_fraction retest_fraction", 0, 1)
+    check_range(args, "snapshot_score league_reset_probability", 0, 1)
     require(
         args.pfsp_fraction + args.verification_fraction <= 1 + 1e-9,
         "--pfsp-fraction and --verification-fraction add up to more than 1. Lower one of them.",

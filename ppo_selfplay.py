@@ -44,7 +44,7 @@ class Args(RunArgs):
     """lambda of generalised advantage estimation, for each decision"""
     clip_coef: float = 0.2
     """how far an action's probability ratio may stray from 1 before it is clipped"""
-    ent_coef: float = 0.005
+    ent_coef: float = 0.007
     """the weight of the entropy bonus"""
     vf_coef: float = 0.5
     """the weight of the value loss"""
@@ -57,6 +57,8 @@ class Args(RunArgs):
     """the share of self-play games against the latest self; the rest are against the pool"""
     pool_sampling: Literal["uniform", "pfsp", "loss-rate"] = "pfsp"
     """how opponents are drawn from the pool"""
+    retest_fraction: float = 0.05
+    """the share of draws that ignore the scores; without it, a score that rules an opponent out is never updated"""
     snapshot_rule: Literal["schedule", "gate"] = "schedule"
     """freeze a copy every --snapshot-steps, or once it beats every snapshot in the pool"""
     snapshot_steps: int = 2_000_000
@@ -91,7 +93,10 @@ def choose_opponent(args: Args, league: League, learner: Learner) -> str:
     if league.rng.random() < args.latest_fraction:
         return learner.name
     pool = league.pool()
-    probabilities = pool_probabilities(args.pool_sampling, [league.payoff.record(learner.name, name) for name in pool])
+    if args.snapshot_rule == "gate":  # The gate stays shut until everyone has been met often enough.
+        pool = [name for name in pool if league.payoff.record(learner.name, name).games < args.gate_min_games] or pool
+    sampling = "uniform" if league.rng.random() < args.retest_fraction else args.pool_sampling
+    probabilities = pool_probabilities(sampling, [league.payoff.record(learner.name, name) for name in pool])
     return pool[league.rng.choice(len(pool), p=probabilities)]
 
 
@@ -243,7 +248,7 @@ def train_once(args: Args, run: Run, learner: Learner) -> None:
 def check_args(args: Args) -> None:
     args.check()
     check_ppo_args(args)
-    check_range(args, "latest_fraction gate_win_rate", 0, 1)
+    check_range(args, "latest_fraction retest_fraction gate_win_rate", 0, 1)
     check_range(args, "snapshot_steps gate_min_games", 1)
     require(
         args.snapshot_rule != "gate" or (args.num_selfplay_envs and args.latest_fraction < 1),

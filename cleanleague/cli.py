@@ -52,13 +52,19 @@ def _accept_exponents(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[int] 
 
 def split_flags(args_class: type, argv: Sequence[str]) -> dict[str, list[str]]:
     """The words given for each field, with every spelling of a switch reduced to `true` or `false`."""
-    switches = {name for name, kind in typing.get_type_hints(args_class).items() if kind is bool}
+    kinds = typing.get_type_hints(args_class)
+    switches = {name for name, kind in kinds.items() if kind is bool}
     given: dict[str, list[str]] = {}
     name = ""
     for word in argv:
         if word.startswith("--") or word == "-h":
             spelled, equals, value = word.lstrip("-").partition("=")
             name = "help" if word == "-h" else spelled.replace("-", "_")
+            require(
+                name not in given or "tuple" not in str(kinds.get(name)),
+                f"{flag(name)} is given twice. List all of its values after one {flag(name)}.",
+            )
+            given.pop(name, None)  # The last spelling wins.
             given[name] = [value] if equals else []
         else:
             require(name, f"{word!r} belongs to no flag. Put a flag before it; --help lists them.")
@@ -123,6 +129,10 @@ def run_script(script: Callable[[], object]) -> None:
         sys.exit(f"Error: {error}")
     except BrokenPipeError:  # The output went to a program such as `head`, which has seen enough.
         sys.exit(141)
+    except MemoryError:
+        sys.exit("Error: there is not enough memory. Use fewer envs, fewer --num-steps or fewer players.")
+    except (FileExistsError, NotADirectoryError) as error:
+        sys.exit(f"Error: a file is in the way of the folder {error.filename}. Choose another folder.")
     except (OSError, sqlite3.OperationalError) as error:
         sys.exit(f"Error: {error}. Check that the folder can be written to and that its disk has room.")
     except KeyboardInterrupt:

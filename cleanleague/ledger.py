@@ -1,5 +1,6 @@
 """The SQLite record of games: one row a game, in a run folder or beside a leaderboard."""
 
+import contextlib
 import json
 import sqlite3
 from collections.abc import Iterable
@@ -46,6 +47,15 @@ class GameRecord(NamedTuple):
     @classmethod
     def of(cls, match: Match, result: Result, training_step: int | None = None) -> "GameRecord":
         return cls(*match.players, result.outcome, result.score, result.ticks, match.seed, training_step)
+
+
+def keys_by_name(path: Path) -> dict[str, str]:
+    """The contents that an evaluator's ledger last knew under each name. Empty if there is no such ledger."""
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+            return dict(database.execute("SELECT name, key FROM players ORDER BY rowid"))
+    except sqlite3.DatabaseError:
+        return {}
 
 
 class Ledger:

@@ -37,6 +37,7 @@ class Policy:
         mask = np.ones(mask_space.shape or (), mask_space.dtype) if mask is None else np.asarray(mask, mask_space.dtype)
         require(obs.shape == space.shape, f"predict takes one observation of shape {space.shape}, not {obs.shape}.")
         require(mask.shape == mask_space.shape, f"predict takes a mask of shape {mask_space.shape}, not {mask.shape}.")
+        require(np.isfinite(obs).all(), "The observation holds NaN or infinity, so no action can be chosen.")
         if self._steps % self._checkpoint.action_repeat == 0:
             self._action = self._roster.act(self._players, obs[None], mask[None])[0][0]
         self._steps += 1

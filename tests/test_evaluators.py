@@ -131,6 +131,17 @@ def test_with_evals_only_the_named_players_and_anchors_play():
         evaluate(trueskill_eval, "--anchors anchors.csv")
 
 
+def test_an_earlier_leaderboard_anchors_the_same_contents_and_not_the_same_name():
+    save_run("runs/a", 1)
+    save_run("runs/b", 1, first_seed=7)
+    evaluate(league_eval, "--models-dir runs/a --bots random --num-games 2")
+    earlier = board("runs/a/ratings/slimevolley")["main_0"]["sigma"]
+    anchors = "--anchors runs/a/ratings/slimevolley/leaderboard.csv --bots random"
+    for folder, name, frozen in (("runs/b", "main_0", False), ("runs", "a/main_0", True)):
+        evaluate(league_eval, f"--models-dir {folder} {anchors}")
+        assert (board(f"{folder}/ratings/slimevolley")[name]["sigma"] == earlier) == frozen
+
+
 def test_a_large_field_is_thinned_evenly_and_either_evaluator_rebuilds_the_report():
     save_run("runs/a", 9)
     save_run("runs/b", 2, first_seed=20)
@@ -140,11 +151,13 @@ def test_a_large_field_is_thinned_evenly_and_either_evaluator_rebuilds_the_repor
     assert {row["name"] for row in nash} == {"a/main_0", "a/main_4", "a/main_8", "b/main_0", "b/main_1"}
     assert sum(float(row["nash_weight"]) for row in nash) == pytest.approx(1, abs=1e-5)
     assert len(read_csv(folder / "crossplay.csv")) == 20
-    for name in ("nash.csv", "report.html", "leaderboard.csv", "payoff.csv"):
+    evaluate(league_eval, "--models-dir runs --evals random chaser")
+    for name in ("nash.csv", "crossplay.csv", "report.html", "leaderboard.csv", "payoff.csv"):
         (folder / name).unlink()
     evaluate(trueskill_eval, "--bots --num-games 4")
     report = (folder / "report.html").read_text()
     assert {row["name"] for row in read_csv(folder / "nash.csv")} == {row["name"] for row in nash}
+    assert len(read_csv(folder / "crossplay.csv")) == 20
     for heading in ("Leaderboard", "Rating over training", "Who beats whom", "Nash averaging", "Run against run"):
         assert f"<h2>{heading}</h2>" in report
     assert not re.search(r'(src|href)="(?!data:|#)', report)

@@ -62,6 +62,8 @@ def test_help_shows_the_games_own_defaults(capsys):
         (ppo_selfplay, "--snapshot-rule gate --latest-fraction 1", "gate"),
         (ppo_selfplay, "--pretrain missing.safetensors", "no checkpoint file"),
         (ppo_selfplay, "--anchors missing.csv", "no file"),
+        (ppo_league, "--bots random --bots planner", "given twice"),
+        (trueskill_eval, "--results a.csv ./a.csv", "count twice"),
         (ppo_league, "--num-main-agents 0", "at least 1"),
         (ppo_league, "--main-exploiter-share 1 2", "2 shares were given for 1"),
         (ppo_league, "--pfsp-fraction 0.9", "more than 1"),

@@ -31,6 +31,8 @@ def results(content):
         "player;opponent;result\nané;b;1\nb;ané;0\nb;ané;0,5\nané;b;0\n",
         "player,opponent,outcome\nané,b,1\nb,ané,-1\nb,ané,0\nané,b,-1\n",
         "player,opponent,winner\nané,b,ané\nb,ané,ané\nb,ané,draw\nané,b,b\n",
+        "winner,loser,result\nané,b,win\nané,b,\nb,ané,draw\nb,ané,win\n",
+        "winner,loser,is_draw\nané,b,0\nané,b,0\nb,ané,1\nb,ané,0\n",
         "winner,loser,draw\nané,b,false\nané,b,\nb,ané,TRUE\nb,ané,0\n",
     ],
 )
@@ -52,12 +54,19 @@ def test_every_form_gives_the_same_record(content):
         (CLEAN + "b,b,1,0,0", "plays itself"),
         ("player,opponent,result\na,b,1\na,b,0\n", "line 3: .* a loss or a draw"),
         ("player,opponent,winner\na,b,c\n", "winner is 'c'"),
+        ("winner,loser,result\na,b,0\n", "result is '0'"),
+        (CLEAN + "a\x1b[0m,b,1,0,0", "control character"),
         (b"PK\x03\x04...", "workbook"),
     ],
 )
 def test_what_cannot_be_read_surely_is_refused_with_its_line(content, message):
     with pytest.raises(UserError, match=message):
         results(content)
+
+
+def test_a_full_matrix_is_counted_as_given_with_a_warning(capsys):
+    assert results(CLEAN.replace("ané", "a\xa0z") + "b,a z,1,1,2\n") == [("a z", "b", 4, 2, 2)]
+    assert "mirror image" in capsys.readouterr().err
 
 
 def test_anchors():

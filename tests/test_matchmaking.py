@@ -54,7 +54,7 @@ def test_self_play_pool_probabilities_by_hand(sampling, records, weights):
 
 
 def league_with(scores, learner, flags=""):
-    args, league = make_league(flags)
+    args, league = make_league(f"--retest-fraction 0 {flags}")
     league.snapshots = [Snapshot(name, name.split("_")[0], 0) for name in scores if "_" in name]
     league.payoff.rows[learner] = {name: Record(games=1, score=score) for name, score in scores.items()}
     return args, league, next(other for other in league.learners if other.name == learner)
@@ -88,6 +88,25 @@ def test_each_role_meets_whom_it_should(learner, scores, expected):
     assert {name: count / 6000 for name, count in met.items()} == pytest.approx(expected, abs=0.025)
 
 
+@pytest.mark.parametrize(
+    ("learner", "scores", "ruled_out", "share"),
+    [("exploiter1", {"main": 0.0, "main_0": 0.5}, "main", 0.2), ("league1", {"main_0": 1, "main_1": 0}, "main_0", 0.1)],
+)
+def test_an_opponent_that_its_score_rules_out_is_still_retested(learner, scores, ruled_out, share):
+    setting = league_with(scores, learner, "--retest-fraction 0.2")
+    met = Counter(ppo_league.choose_opponent(*setting) for _ in range(4000))
+    assert met[ruled_out] / 4000 == pytest.approx(share, abs=0.02)
+
+
+def test_one_lucky_win_neither_jams_the_gate_nor_hides_a_snapshot():
+    _, league, learner = league_with({"main_0": 1, "main_1": 1}, "main")
+    league.payoff.rows["main"] = {"main_0": Record(90, 0, 10, 500, 0.9), "main_1": Record(1, 0, 0, 1, 1.0)}
+    for flags, share in (("--snapshot-rule gate", 1), ("--retest-fraction 0.2", 0.1)):
+        args = train_args(ppo_selfplay, f"--latest-fraction 0 {flags}")
+        met = Counter(ppo_selfplay.choose_opponent(args, league, learner) for _ in range(4000))
+        assert met["main_1"] / 4000 == pytest.approx(share, abs=0.02)
+
+
 def test_an_exploiter_hunts_every_main_agent():
     setting = league_with({}, "exploiter1", "--num-main-agents 3")
     assert {ppo_league.choose_opponent(*setting) for _ in range(100)} == {"main", "main2", "main3"}
@@ -95,7 +114,7 @@ def test_an_exploiter_hunts_every_main_agent():
 
 def test_self_play_splits_between_the_latest_self_and_the_pool():
     _, league, learner = league_with({"main_0": 0.5, "main_1": 1.0}, "main")
-    args = train_args(ppo_selfplay, "--latest-fraction 0.8")
+    args = train_args(ppo_selfplay, "--latest-fraction 0.8 --retest-fraction 0")
     met = Counter(ppo_selfplay.choose_opponent(args, league, learner) for _ in range(6000))
     assert met == pytest.approx({"main": 4800, "main_0": 1200}, abs=120)
 

@@ -1,4 +1,6 @@
 import json
+import os
+import re
 import shutil
 import signal
 import subprocess
@@ -99,14 +101,33 @@ def test_max_minutes_drives_the_schedules(monkeypatch):
 
 
 def test_a_non_default_network_plays_by_path_alone():
-    step = train(ppo_selfplay, f"{TINY} --hidden-sizes 20 9 5 --action-repeat 7 --total-timesteps 1").league.global_step
-    shutil.copy(f"run/models/main_{step}.safetensors", "alone.safetensors")
+    league = train(ppo_selfplay, f"{TINY} --hidden-sizes 20 9 5 --action-repeat 7 --total-timesteps 1").league
+    shutil.copy(f"run/models/main_{league.global_step}.safetensors", "alone.safetensors")
     shutil.rmtree("run")
-    checkpoint = load_checkpoint(Path("alone.safetensors"))
-    assert (checkpoint.network, checkpoint.action_repeat) == ({"hidden_sizes": [20, 9, 5]}, 7)
-    assert cleanleague.load_policy("alone.safetensors").predict([0.5] * 12) in (
-        [[0, 0, 0], [1, 0, 0], [1, 0, 1], [0, 0, 1], [0, 1, 1], [0, 1, 0]]
-    )
+    policy, obs = cleanleague.load_policy("alone.safetensors"), torch.randn(70, 12)
+    actions = league.learners[0].network.actor(obs).argmax(0)
+    assert len(set(actions[::7].tolist())) > 1
+    assert [policy.predict(row) for row in obs.numpy()] == [
+        league.game.original_action(actions[n - n % 7]) for n in range(70)
+    ]
+    with pytest.raises(UserError, match="NaN"):
+        policy.predict([float("nan")] * 12)
+
+
+def test_a_limit_given_on_resume_replaces_the_saved_one():
+    train(ppo_league, SHORT)
+    assert train(ppo_league, "--resume run --max-minutes 0.05").league.global_step > 5500
+    args = train_args(ppo_league, "--resume run --total-timesteps 1e9")
+    assert (args.total_timesteps, args.max_minutes) == (10**9, None)
+
+
+def test_the_live_panel_fits_80_columns(monkeypatch, capsys):
+    monkeypatch.setenv("TTY_COMPATIBLE", "1")
+    monkeypatch.setenv("COLUMNS", "80")
+    step = train(ppo_league, SHORT).league.global_step
+    output = capsys.readouterr().out
+    assert re.search(rf"100%  step {step:,}  [\d,]+ steps/s  0:00:00 left", output)
+    assert "exploiter1" in output
 
 
 def test_checkpoints_are_rated_in_the_background_at_their_own_step():
@@ -136,14 +157,16 @@ def test_checkpoints_are_rated_in_the_background_at_their_own_step():
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_resumes_and_leaves_no_process(stop):
     flags = f"{TINY} --run-dir run --total-timesteps 1e9 --num-models 50000 --phase-steps 2000 --no-cuda"
-    with subprocess.Popen(command("ppo_league.py", flags), stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+    with subprocess.Popen(
+        command("ppo_league.py", flags), stdout=subprocess.PIPE, stderr=subprocess.STDOUT, start_new_session=True
+    ) as process:
         try:
             while len(list(Path("run/models").glob("main_*"))) < 2:
                 assert process.poll() is None
                 time.sleep(0.05)
             children = psutil.Process(process.pid).children(recursive=True)
-            process.send_signal(stop)
-            output = process.communicate(timeout=60)[0].decode()
+            (os.killpg if stop == signal.SIGINT else os.kill)(process.pid, stop)  # Ctrl-C reaches the workers too.
+            output = process.communicate(timeout=10)[0].decode()
         finally:
             process.kill()
     assert children
@@ -156,6 +179,8 @@ def test_a_stopped_run_resumes_and_leaves_no_process(stop):
     reached = max(load_checkpoint(path).global_step for path in Path("run/models").glob("main_*"))
     run = train(ppo_league, "--resume run --total-timesteps 1 --max-eval-workers 0")
     assert run.league.global_step >= reached
+    further = run.league.global_step + 1
+    assert train(ppo_league, f"--resume run --total-timesteps {further}").league.global_step >= further
 
 
 def test_nan_weights_stop_the_run_before_they_overwrite_anything():
@@ -183,6 +208,11 @@ def test_resume_never_silently_starts_afresh():
         train(ppo_selfplay, "--resume run")
     with pytest.raises(UserError, match="--hidden-sizes cannot change"):
         train(ppo_league, "--resume run --hidden-sizes 3")
+    with pytest.raises(UserError, match="same folder"):
+        train(ppo_league, "--resume run --run-dir elsewhere")
+    next(Path("run/pool").iterdir()).unlink()
+    with pytest.raises(UserError, match="missing from the run"):
+        train(ppo_league, "--resume run")
     state = Path("run/resume.state")
     torch.save(torch.load(state) | {"format_version": 99}, state)
     with pytest.raises(UserError, match="format version 99"):

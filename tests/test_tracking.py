@@ -70,8 +70,8 @@ def test_track_mirrors_curves_leaderboard_and_video():
 
 
 def test_an_evaluator_records_and_mirrors_a_match():
-    evaluate(league_eval, "--evals random chaser --bots baseline --capture-video --track")
-    assert [path.name for path in Path("ratings/slimevolley/videos").iterdir()] == ["random_vs_chaser.mp4"]
+    evaluate(league_eval, "--evals chaser random --bots baseline --capture-video --track")
+    assert [path.name for path in Path("ratings/slimevolley/videos").iterdir()] == ["chaser_vs_random.mp4"]
     keys = {key for row in history("ratings/slimevolley") for key in row}
     assert {"leaderboard.nrows", "nash.nrows", "report.path", "videos.path"} <= keys
 

@@ -80,6 +80,12 @@ class CrossPlay:
         return wilson_score(*self.counts[player, opponent].tolist())
 
     @functools.cached_property
+    def comparisons(self) -> list[Comparison]:
+        """Every pair that has met, from both sides."""
+        met = np.argwhere(self.counts.any(-1)).tolist()
+        return [Comparison(self.players[a], self.players[b], self.score(a, b)) for a, b in met]
+
+    @functools.cached_property
     def nash(self) -> list[NashRow]:
         weights = max_entropy_nash(self._margins)
         scores = (self._margins @ weights).round(9) + 0.0

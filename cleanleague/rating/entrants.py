@@ -147,8 +147,14 @@ def find_entrants(args: EvalArgs, anchors: Collection[str]) -> list[tuple[Game, 
         if bot not in all_bots:
             raise unknown_name("bot", bot, all_bots)
     named = {path: entrant for game in games for path, entrant in _name_all(by_game[game.name], all_bots).items()}
+    selected = {word: _select(word, named, all_bots) for word in args.evals if word not in all_bots}
+    typed = {  # Players keep the order of --evals, which sets the seats in a video.
+        key: position
+        for position, word in enumerate(args.evals)
+        for key in ([named[path].key for path in selected[word]] if word in selected else [word])
+    }
     if args.evals:
-        chosen = [path for word in args.evals if word not in all_bots for path in _select(word, named, all_bots)]
+        chosen = [path for paths in selected.values() for path in paths]
         chosen += [path for path, entrant in named.items() if entrant.name in anchors]
     else:
         chosen = sorted(named, key=lambda path: (named[path].run, found[path].player, found[path].global_step))
@@ -159,5 +165,6 @@ def find_entrants(args: EvalArgs, anchors: Collection[str]) -> list[tuple[Game, 
         bots = [bot for bot in game.bots if everyone or bot in (*(args.bots or ()), *args.evals, *anchors)]
         checkpoints = _without_copies(named[path] for path in chosen if path in by_game[game.name])
         if checkpoints or len(games) == 1:
-            fields.append((game, [*checkpoints, *map(Entrant, bots)]))
+            entrants = [*checkpoints, *map(Entrant, bots)]
+            fields.append((game, sorted(entrants, key=lambda entrant: typed.get(entrant.key, len(args.evals)))))
     return fields

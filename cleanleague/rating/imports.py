@@ -1,9 +1,9 @@
 """Results and ratings that were made elsewhere."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cleanleague.errors import require
+from cleanleague.errors import require, warn
 from cleanleague.rating.fit import Rating
 from cleanleague.rating.tables import Row, read_table
 
@@ -12,7 +12,6 @@ _COUNTS = {"wins": 1, "draws": 0, "losses": -1}
 _RESULT_FORMS = [
     *((*pair, *_COUNTS) for pair in _PAIRS),
     *((*pair, column) for column in ("result", "outcome", "winner") for pair in _PAIRS),
-    ("winner", "loser", "draw"),
     ("winner", "loser"),
 ]
 _WORDS = {"win": 1, "won": 1, "w": 1, "1-0": 1, "loss": -1, "lost": -1, "lose": -1, "l": -1, "0-1": -1}
@@ -48,12 +47,33 @@ def _named_winner(row: Row, player: str, opponent: str) -> int:
     return 0
 
 
+def _is_marked_drawn(row: Row) -> bool:
+    """Beside a winner and a loser, any column that could say otherwise must be understood."""
+    drawn = False
+    for column, text in row.cells.items():
+        if column in ("result", "outcome") or "draw" in column or column in ("tie", "tied", "is_tie"):
+            meanings = {"": False, **{word: not outcome for word, outcome in _WORDS.items() if outcome >= 0}}
+            meanings |= {} if column in ("result", "outcome") else _DRAWN
+            if text.lower() not in meanings:
+                raise row.error(f"{column} is {text!r}. Write draw for a draw, and otherwise win or nothing.")
+            drawn |= meanings[text.lower()]
+    return drawn
+
+
+def _warn_if_mirrored(path: Path, rows: list[Row], form: Sequence[str]) -> None:
+    records = {(row.name(form[0]), row.name(form[1]), *map(row.count, _COUNTS)) for row in rows}
+    if all((b, a, losses, draws, wins) in records for a, b, wins, draws, losses in records):
+        warn(f"In {path} each row has a mirror image. If those are the same games, they count twice: keep one of each.")
+
+
 def read_results(path: Path) -> Iterator[tuple[str, str, int, int]]:
     """Player, opponent, outcome and count. Every row counts, however alike two rows are."""
     form, lazy_rows = read_table(path, _RESULT_FORMS)
     rows = list(lazy_rows)
     require(rows, f"{path} has a header but no results. Add a row for each pair or each game.")
     zero = _outcome_of_zero(rows, form[2]) if form[-1] in ("result", "outcome") else None
+    if form[-1] == "losses":
+        _warn_if_mirrored(path, rows, form)
     for row in rows:
         player, opponent = row.name(form[0]), row.name(form[1])
         if player == opponent:
@@ -66,10 +86,7 @@ def read_results(path: Path) -> Iterator[tuple[str, str, int, int]]:
             case "winner":
                 yield player, opponent, _named_winner(row, player, opponent), 1
             case _:
-                drawn = _DRAWN.get(row.cells.get("draw", "").lower())
-                if drawn is None:
-                    raise row.error(f"draw is {row.cells['draw']!r}. Write true or false.")
-                yield player, opponent, int(not drawn), 1
+                yield player, opponent, int(not _is_marked_drawn(row)), 1
 
 
 def read_anchors(source: str) -> dict[str, Rating]:

@@ -20,6 +20,8 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
         cross_play = CrossPlay(tally, players, tournament.entrants)
     totals = tally.totals()
     leaderboard = leaderboard_rows({name: ratings[name] for name in totals}, totals)
+    if unrated := tournament.entrants.keys() - totals.keys():
+        warn(f"{len(unrated)} players have no games yet, and are not on the leaderboard.")
     if (groups := tally.count_groups(tournament.anchors)) > 1:
         warn(f"The players fall into {groups} groups that never met. Ratings compare only within a group.")
 
@@ -27,8 +29,12 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
     write_table(folder / "payoff.csv", ("player", "opponent", "wins", "draws", "losses"), tally.pairs())
     if cross_play:
         write_table(folder / "nash.csv", NashRow._fields, cross_play.nash)
-    else:
-        (folder / "nash.csv").unlink(missing_ok=True)  # It would describe other players than the files beside it.
+        columns = ("player", "opponent", "games", "score", "low", "high")
+        rows = [(a, b, sum(tally.record(a, b)), *score) for a, b, score in cross_play.comparisons]
+        write_table(folder / "crossplay.csv", columns, rows)
+    else:  # They would describe other players than the files beside them.
+        (folder / "nash.csv").unlink(missing_ok=True)
+        (folder / "crossplay.csv").unlink(missing_ok=True)
     report = render_report(tournament, leaderboard, cross_play)
     write_atomically(folder / "report.html", report)
     print_leaderboard(tournament.title, leaderboard, tournament.bots)
@@ -37,8 +43,6 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
     if args.capture_video:
         order = tournament.entrants if len(args.evals) == 2 else (row.name for row in leaderboard)
         named = [name for name in order if name in tournament.entrants]
-        if len(args.evals) == 2:  # Bots that only --bots or --anchors brought in come last.
-            named.sort(key=lambda name: name in tournament.bots and name not in args.evals)
         if len(named) >= 2:
             video = tournament.film(*named[:2])
             print(f"Video: {video}")

@@ -28,7 +28,9 @@ class Row:
         return UserError(f"{self.path}, line {self.line}: {problem}")
 
     def name(self, column: str) -> str:
-        text = self.cells[column]
+        text = " ".join(self.cells[column].split())  # Also turns a non-breaking space into a plain one.
+        if any(unicodedata.category(character) == "Cc" for character in text):
+            raise self.error(f"{column} is {text!r}, which holds a control character. Remove it.")
         if not text:
             raise self.error(f"{column} is empty. Name a player there, or delete the row.")
         return text[1:] if text.startswith("'") and _FORMULA.match(text) else text

@@ -15,7 +15,7 @@ from cleanleague.checkpoints import Checkpoint
 from cleanleague.errors import require, warn
 from cleanleague.games import load_game
 from cleanleague.games.interface import Game
-from cleanleague.ledger import LEDGER_FILE, GameRecord, Ledger
+from cleanleague.ledger import LEDGER_FILE, GameRecord, Ledger, keys_by_name
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.entrants import Entrant, find_entrants
 from cleanleague.rating.fit import Rating, fit_ratings
@@ -129,7 +129,7 @@ class Tournament:
         return [self._names[key] for key in keys or () if key in self._names]
 
     def remember_cross_play(self, players: Iterable[str]) -> None:
-        if self._ledger:
+        if self._ledger and not self._args.evals:  # A look at a few players should not replace the full table.
             self._ledger.write_note(
                 "cross_play", [self.entrants[name].key for name in players if name in self.entrants]
             )
@@ -159,16 +159,36 @@ class Tournament:
         self._seatings[self._names[first], self._names[second]] += count
 
 
+def _anchors_by_content(args: EvalArgs, anchors: dict[str, Rating], entrants: list[Entrant]) -> dict[str, Rating]:
+    """Every run has a main_0. The ledger beside an earlier leaderboard knows which one that leaderboard meant."""
+    keys = keys_by_name(Path(args.anchors).expanduser().with_name(LEDGER_FILE)) if args.anchors else {}
+    names, taken = {entrant.key: entrant.name for entrant in entrants}, {entrant.name for entrant in entrants}
+    return {
+        names.get(keys[name], f"{name} (another file)" if name in taken else name) if name in keys else name: rating
+        for name, rating in anchors.items()
+    }
+
+
 def open_tournaments(args: EvalArgs) -> Iterator[Tournament]:
     """One for each game. All input is read and checked before the first is handed out."""
     args.check()
     tune_process(1)
     anchors = read_anchors(args.anchors) if args.anchors else {}
+    paths = [path.resolve() for path in args.results]
+    require(
+        len(set(paths)) == len(paths), "A file is in --results twice, so its games would count twice. Give it once."
+    )
     results = [result for path in args.results for result in read_results(path)]
     fields: list[tuple[Game | None, list[Entrant]]] = [(None, [])]
     if args.search_folder or args.evals or args.bots:
         fields = [*find_entrants(args, anchors)]
     require(len(fields) == 1 or not results, "--results holds one game's results. Say which with --env-id.")
+    for game, _ in fields:
+        require(
+            not game or (args.output_folder / game.name / "payoff.csv").resolve() not in paths,
+            "That payoff.csv sums the games in this ledger, so they would count twice. Leave it out of --results.",
+        )
+    anchors = _anchors_by_content(args, anchors, [entrant for _, entrants in fields for entrant in entrants])
     imported = {name for result in results for name in result[:2] if result[3]}
     for _, entrants in fields:
         require(

@@ -146,11 +146,15 @@ def parse_args(args_class: type[RunArgsT], description: str | None, argv: Sequen
         game = load_game((flags.get("env_id") or [defaults.env_id])[0])
         tuned = {name: value for name, value in game.defaults.items() if hasattr(defaults, name)}
         defaults = dataclasses.replace(defaults, **tuned)
-        if flags.get("max_minutes") not in (None, ["None"]):
-            defaults.total_timesteps = None
+    if any(flags.get(limit) not in (None, ["None"]) for limit in ("total_timesteps", "max_minutes")):
+        defaults.total_timesteps = defaults.max_minutes = None  # Only the limits that were typed apply.
     args = cli.parse_flags(defaults, flags, description)
     args.env_id = load_game(args.env_id).name
     if resuming:
+        require(
+            "run_dir" not in flags or args.run_dir == args.resume,
+            "--resume trains on in the same folder. To branch a run, copy its folder and resume the copy.",
+        )
         for name in FIXED_ON_RESUME:
             before = getattr(defaults, name, None)
             require(

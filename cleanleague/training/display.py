@@ -4,7 +4,7 @@ import datetime
 import time
 from collections.abc import Mapping
 
-from rich.console import Console, Group
+from rich.console import Console
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.table import Table
@@ -36,7 +36,10 @@ class Display:
         status = f"{progress:4.0%}  step {step:,}  {step / max(seconds, 1e-9):,.0f} steps/s  {left} left"
         if self._live:
             self._live.start()
-            self._live.update(Group(ProgressBar(1.0, progress, width=72), Text(status), self._table()), refresh=True)
+            panel = Table.grid()
+            for part in (ProgressBar(1.0, progress, width=64), Text(status), self._table()):
+                panel.add_row(part)
+            self._live.update(panel, refresh=True)
         else:
             rating = f"  trueskill {self._ratings[MAIN]:.1f}" if MAIN in self._ratings else ""
             print(f"{status}  pool {len(self._league.snapshots)}{rating}", flush=True)

@@ -184,9 +184,12 @@ class League:
         for learner in self.learners:
             learner.restore(state["learners"][learner.name])
         self.snapshots = [Snapshot(*snapshot) for snapshot in state["snapshots"]]
+        self.fixed_opponents = state["fixed_opponents"]
+        for subfolder, names in (("pool", self.all_snapshots()), ("opponents", self.fixed_opponents)):
+            for path in (folder / subfolder / (name + SUFFIX) for name in names):
+                require(path.is_file(), f"{path} is missing from the run. Put it back, or start anew with --pretrain.")
         for name in self.all_snapshots():
             self._seat_snapshot(name, load_checkpoint(folder / "pool" / (name + SUFFIX)))
-        self.fixed_opponents = state["fixed_opponents"]
         for name in self.fixed_opponents:
             self.roster.add_checkpoint(name, load_checkpoint(folder / "opponents" / (name + SUFFIX)))
         for player, row in state["payoff"].items():

@@ -12,6 +12,8 @@ from pathlib import Path
 from types import FrameType, TracebackType
 from typing import Any, Self
 
+from numba.core.event import TimingListener, install_listener
+
 from cleanleague.checkpoints import SUFFIX, load_checkpoint
 from cleanleague.cli import plain_values
 from cleanleague.errors import require
@@ -49,7 +51,9 @@ class Run:
 
     @property
     def seconds(self) -> float:
-        return (self._ended_at or time.monotonic()) - self._started_at
+        """Time spent training. Compiling is left out, or a first run would lose the start of its schedules."""
+        compiling = self._compiler.duration if self._compiler.done else 0.0
+        return float((self._ended_at or time.monotonic()) - self._started_at - compiling)
 
     @property
     def progress(self) -> float:
@@ -101,6 +105,7 @@ class Run:
                 self._background.add(name, load_checkpoint(path))
         self._display = stack.enter_context(contextlib.closing(Display(league, self._background.latest)))
 
+        self._compiler = stack.enter_context(install_listener("numba:compiler_lock", TimingListener()))
         self._started_at = time.monotonic() - state.get("seconds", 0.0)
         self._logged_at = self._model_progress = self.progress
         self._logged_seconds = self.seconds
