@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 DEMO_MINUTES ?= 2
 DEMO_DIR := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install demo test lint
+.PHONY: install demo test lint driver
 
 install: $(VENV)/.installed
 
@@ -25,3 +25,7 @@ lint: install
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Only after editing the Java. It needs a JDK, version 17 or later.
+driver: install
+	$(BIN)/python -m cleanleague.games.microrts.build

@@ -10,17 +10,18 @@ from cleanleague.cli import check_range, parse_args, run_script
 from cleanleague.errors import warn
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.crossplay import Comparison, CrossPlay
+from cleanleague.rating.opening import open_tournaments
 from cleanleague.rating.publish import publish
 from cleanleague.rating.terminal import print_table
-from cleanleague.rating.tournament import Tournament, open_tournaments
+from cleanleague.rating.tournament import Tournament
 
 MAX_PRINTED_PLAYERS = 8
 
 
 @dataclass
 class Args(EvalArgs):
-    num_games: int = 40
-    """games for each pair, split over the seats"""
+    num_games: int | None = None
+    """games for each pair, split over the seats (None: 40, or for microRTS 6 on each map)"""
     max_checkpoints: int = 24
     """the table's cost is the square of its size, so beyond this many each run is thinned evenly; --evals never is"""
 
@@ -59,8 +60,8 @@ def choose_checkpoints(args: Args, tournament: Tournament) -> list[str]:
 
 
 def play_round_robin(args: Args, tournament: Tournament, players: list[str]) -> None:
-    pairs = itertools.combinations(players, 2)
-    matches = [match for a, b in pairs for match in tournament.missing_matches(a, b, args.num_games)]
+    pairs, num_games = itertools.combinations(players, 2), args.games_a_pair(tournament.game, usual=40, if_slow=6)
+    matches = [match for a, b in pairs for match in tournament.missing_matches(a, b, num_games)]
     print(f"Cross-play of {len(players)} players of {tournament.title}: {len(matches):,} new games.", flush=True)
     tournament.play(matches)
 

@@ -1,16 +1,19 @@
 """Rate checkpoints against the bots and each other, until every rating is sure enough."""
 
 import itertools
+import random
 from dataclasses import dataclass
 
 import numpy as np
+import trueskill
 
 from cleanleague.arena import Match
 from cleanleague.cli import check_range, parse_args, run_script
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.fit import Rating, match_quality
+from cleanleague.rating.opening import open_tournaments
 from cleanleague.rating.publish import publish
-from cleanleague.rating.tournament import Tournament, open_tournaments
+from cleanleague.rating.tournament import Tournament
 
 SMALL_FIELD = 12  # Up to this many players, everyone meets everyone.
 LEAST_RIVALS = 4  # Bots alone cannot tell apart the checkpoints that beat them all.
@@ -26,21 +29,25 @@ class Args(EvalArgs):
     """give up on a sigma after this many games; it never settles for a player who wins or loses them all"""
 
 
+def games_a_pair(args: Args, tournament: Tournament) -> int:
+    return args.games_a_pair(tournament.game, usual=10, if_slow=2)
+
+
 def opening_matches(args: Args, tournament: Tournament) -> list[Match]:
     """Everyone meets every bot, which ties all runs to one scale. Pairs that have met get --num-games too."""
-    players = list(tournament.entrants)
+    players, num_games = list(tournament.entrants), games_a_pair(args, tournament)
     if len(players) <= SMALL_FIELD:
         pairs = list(itertools.combinations(players, 2))
     else:
         pairs = [(player, bot) for bot in tournament.bots for player in players if player != bot]
         pairs += [(a, b) for a, b, *_ in tournament.tally.pairs() if tournament.games_between(a, b)]
     by_pair = [
-        tournament.missing_matches(a, b, args.num_games)
+        tournament.missing_matches(a, b, num_games)
         for a, b in {frozenset(pair): pair for pair in pairs}.values()
         if not (a in tournament.anchors and b in tournament.anchors)
     ]
     # Two games for each pair in turn, so that a low --max-games is shared out evenly.
-    return [match for start in range(0, args.num_games, 2) for own in by_pair for match in own[start : start + 2]]
+    return [match for start in range(0, num_games, 2) for own in by_pair for match in own[start : start + 2]]
 
 
 def unsure_players(args: Args, tournament: Tournament, ratings: dict[str, Rating]) -> list[str]:
@@ -78,7 +85,7 @@ def informative_matches(
         weights = candidates * (match_quality(mu, sigma, player) + 1e-12) / np.sqrt(1 + games[player])
         opponent = rng.choice(len(players), p=weights / weights.sum())
         # A sigma that is slow to fall gets longer and longer matches, or the fits would cost more than the games.
-        more = max(args.num_games, played // 20 * 2)
+        more = max(games_a_pair(args, tournament), played // 20 * 2)
         rival = players[opponent]
         matches += tournament.missing_matches(name, rival, tournament.games_between(name, rival) + more)
         allowed[player, opponent] = allowed[opponent, player] = False  # Once a round is enough.
@@ -94,6 +101,37 @@ def play_until_sure(args: Args, tournament: Tournament) -> None:
         if not matches:
             break
         tournament.play(matches[: args.max_games - tournament.new_games])
+
+
+def play_published_procedure(args: Args, tournament: Tournament) -> None:
+    """MicroRTS-Py's way, on which its published ratings rest, except that the two games swap seats.
+
+    Each newcomer meets one of the three anchors that suit it best, twice, and is updated game by game.
+    """
+    anchors = {
+        name: trueskill.Rating(*tournament.anchors[name]) for name in tournament.bots if name in tournament.anchors
+    }
+    ratings = {name: trueskill.Rating() for name in tournament.entrants if name not in anchors}
+    # Dice of its own for each newcomer, so that its rating does not depend on who else is rated.
+    dice = {name: random.Random(f"{args.seed} {tournament.entrants[name].key}") for name in ratings}
+    for played in range(0, args.max_games_per_player, 2):
+        pairs = []
+        for name in [name for name in ratings if ratings[name].sigma > args.highest_sigma]:
+            best = sorted(anchors, key=lambda anchor: -trueskill.quality_1vs1(ratings[name], anchors[anchor]))
+            pairs.append((name, dice[name].choice(best[:3])))
+        if not pairs or tournament.new_games >= args.max_games:
+            break
+        seatings = [seats for pair in pairs for seats in (pair, pair[::-1])]
+        matches = [tournament.match(*seats, tournament.games_between(*seats) // 2) for seats in seatings]
+        for seats, outcome in zip(seatings, tournament.outcomes(matches), strict=True):
+            winner, loser = seats[::-1] if outcome < 0 else seats
+            before = anchors | ratings
+            after = trueskill.rate_1vs1(before[winner], before[loser], drawn=outcome == 0)
+            ratings |= {name: rating for name, rating in zip((winner, loser), after, strict=True) if name in ratings}
+        if played % 10 == 8:
+            print(f"After {played + 2} games each, the highest sigma is {max(r.sigma for r in ratings.values()):.2f}.")
+    tournament.given_ratings = {name: Rating(rating.mu, rating.sigma) for name, rating in ratings.items()}
+    tournament.given_ratings |= tournament.anchors
 
 
 def verdict(args: Args, tournament: Tournament) -> str:
@@ -118,10 +156,10 @@ def verdict(args: Args, tournament: Tournament) -> str:
 def main(args: Args) -> None:
     check_range(args, "highest_sigma", 0, exclusive=True)
     check_range(args, "max_games max_games_per_player", 1)
-    for tournament in open_tournaments(args):
+    for tournament in open_tournaments(args, published_procedure=True):
         if len(tournament.entrants) >= 2:
             print(f"Rating {len(tournament.entrants)} players of {tournament.title}.", flush=True)
-            play_until_sure(args, tournament)
+            (play_published_procedure if tournament.purpose else play_until_sure)(args, tournament)
         print(verdict(args, tournament), flush=True)
         publish(args, tournament)
 

@@ -6,9 +6,11 @@ import os
 import shlex
 import subprocess
 import sys
+import time
 from pathlib import Path
 from typing import Any
 
+import psutil
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 ROOT = Path(__file__).resolve().parent.parent
@@ -20,6 +22,26 @@ def command(script: str, flags: str, *more: str | Path) -> list[str]:
 
 def run(script: str, flags: str, *more: str | Path) -> str:
     return subprocess.run(command(script, flags, *more), check=True, stdout=subprocess.PIPE, text=True).stdout
+
+
+def watch_memory(arguments: list[str], folder: str) -> list[float]:
+    """Gigabytes resident in a command's processes, five times a second. A library that two share counts twice."""
+    environment = os.environ | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
+    samples = []
+    with subprocess.Popen(arguments, cwd=folder, env=environment) as process:
+        parent = psutil.Process(process.pid)
+        while process.poll() is None:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                family = [parent, *parent.children(recursive=True)]
+                samples.append(sum(each.memory_info().rss for each in family) / 1e9)
+            time.sleep(0.2)
+    if process.returncode:
+        raise subprocess.CalledProcessError(process.returncode, arguments)
+    return samples
+
+
+def final_model(folder: Path) -> Path:
+    return folder / "models" / f"main_{curve(folder, 'charts/SPS')[-1][0]}.safetensors"
 
 
 def keep_to_one_core() -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 import cleanleague
-from benchmarks.common import curve, original_slimevolley, run, state
+from benchmarks.common import curve, final_model, original_slimevolley, run, state
 from cleanleague.cli import parse_args, run_script
 from cleanleague.games.slimevolley.physics import FENCE_TOP
 
@@ -56,7 +56,7 @@ def main(args: Args) -> None:
         with tempfile.TemporaryDirectory() as name:
             run("ppo_selfplay.py", f"--num-bot-envs 0 --max-minutes {args.minutes} --seed {seed} --run-dir", name)
             steps = curve(Path(name), "charts/SPS")[-1][0]
-            policy = cleanleague.load_policy(Path(name, "models", f"main_{steps}.safetensors"))
+            policy = cleanleague.load_policy(final_model(Path(name)))
         scores, fence_points = play(policy, args.num_games)
         describe(f"seed {seed}, {steps:,} steps", scores, fence_points)
         means.append(scores.mean())

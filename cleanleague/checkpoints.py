@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,9 +17,11 @@ from cleanleague.errors import UserError, require
 from cleanleague.files import require_format, write_atomically
 from cleanleague.games.interface import Game
 from cleanleague.networks import Network, build_network
+from cleanleague.networks.published import read_state_dict
 
 FORMAT_VERSION = 1
 SUFFIX = ".safetensors"
+PUBLISHED_SUFFIX = ".pt"
 _METADATA_KEY = "cleanleague"
 _FIELD_TYPES = {
     "game": str,
@@ -29,7 +31,10 @@ _FIELD_TYPES = {
     "greedy": bool,
     "player": str,
     "global_step": int,
+    "classic": bool,
+    "conditions": dict,
 }
+_OPTIONAL_FIELDS = {"classic": False, "conditions": {}}
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,11 +47,17 @@ class Checkpoint:
     greedy: bool
     player: str
     global_step: int
+    classic: bool = False
+    conditions: dict[str, Any] = field(default_factory=dict)  # The game's, in training.
+
+    @property
+    def partial_obs(self) -> bool:
+        return bool(self.conditions.get("partial_obs"))
 
     @functools.cached_property
     def key(self) -> str:
         """Equal for two checkpoints exactly when they play alike, whatever their names."""
-        style = [self.game, self.agent, self.network, self.action_repeat, self.greedy]
+        style = [self.game, self.agent, self.network, self.action_repeat, self.greedy, self.classic]
         digest = hashlib.sha256(json.dumps(style, sort_keys=True).encode())
         for name in sorted(self.weights):
             digest.update(name.encode() + self.weights[name].tobytes())
@@ -59,7 +70,7 @@ class Checkpoint:
         return network
 
     def save(self, path: Path) -> None:
-        described = {field.name: getattr(self, field.name) for field in fields(self) if field.name != "weights"}
+        described = {name: getattr(self, name) for name in _FIELD_TYPES}
         metadata = {_METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **described})}
         write_atomically(path, safetensors.numpy.save(self.weights, metadata))
 
@@ -71,11 +82,21 @@ def copy_weights(network: Network) -> dict[str, np.ndarray]:
 def load_checkpoint(path: Path, agent: str | None = None) -> Checkpoint:
     """Read a checkpoint. Nothing in the file is run or imported."""
     require(path.is_file(), f"There is no checkpoint file at {path}. Give the path of a {SUFFIX} file.")
+    checkpoint = _read_published(path) if path.suffix.lower() == PUBLISHED_SUFFIX else _read_own(path)
+    require(
+        all(np.isfinite(array).all() for array in checkpoint.weights.values()),
+        f"{path} holds weights that are NaN or infinite. Use an earlier checkpoint.",
+    )
+    require(agent in (None, checkpoint.agent), f"{path} holds a {checkpoint.agent!r} agent, not {agent!r}.")
+    return checkpoint
+
+
+def _read_own(path: Path) -> Checkpoint:
     try:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             require(_METADATA_KEY in metadata, f"{path} was not written by cleanleague. Use a trainer's checkpoint.")
-            described = json.loads(metadata[_METADATA_KEY])
+            described = _OPTIONAL_FIELDS | json.loads(metadata[_METADATA_KEY])
             require_format(path, described["format_version"], FORMAT_VERSION)
             for name, kind in _FIELD_TYPES.items():
                 if not isinstance(described[name], kind) or (name == "action_repeat" and described[name] < 1):
@@ -85,13 +106,14 @@ def load_checkpoint(path: Path, agent: str | None = None) -> Checkpoint:
         raise
     except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"{path} is damaged or is not a checkpoint ({error}). Copy it again or use another.") from None
-    checkpoint = Checkpoint(weights, **{name: described[name] for name in _FIELD_TYPES})
-    require(
-        all(np.isfinite(array).all() for array in weights.values()),
-        f"{path} holds weights that are NaN or infinite. Use an earlier checkpoint.",
-    )
-    require(agent in (None, checkpoint.agent), f"{path} holds a {checkpoint.agent!r} agent, not {agent!r}.")
-    return checkpoint
+    return Checkpoint(weights, **{name: described[name] for name in _FIELD_TYPES})
+
+
+def _read_published(path: Path) -> Checkpoint:
+    """MicroRTS-Py's agents sample their actions, and were trained under what we call classic rules."""
+    agent, config, weights = read_state_dict(path)
+    conditions = {"partial_obs": config["visibility"]}
+    return Checkpoint(weights, "microrts", agent, config, 1, False, path.stem, 0, True, conditions)
 
 
 def check_playable(checkpoint: Checkpoint, path: Path, game: Game) -> None:

@@ -14,12 +14,17 @@ def require(condition: object, message: str) -> None:
         raise UserError(message)
 
 
-def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
-    """The error for a mistyped name, with the nearest right one."""
+def did_you_mean(name: str, known: Iterable[str]) -> str:
     by_lower_case = {choice.lower(): choice for choice in known}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)
-    hint = f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
-    return UserError(f"There is no {kind} called {name!r}.{hint} Choose from: {', '.join(by_lower_case.values())}.")
+    return f" Did you mean {by_lower_case[nearest[0]]!r}?" if nearest else ""
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
+    """The error for a mistyped name, with the nearest right one."""
+    choices = list(dict.fromkeys(known))
+    hint = did_you_mean(name, choices)
+    return UserError(f"There is no {kind} called {name!r}.{hint} Choose from: {', '.join(choices)}.")
 
 
 def warn(message: str) -> None:

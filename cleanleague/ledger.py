@@ -61,27 +61,34 @@ def keys_by_name(path: Path) -> dict[str, str]:
 class Ledger:
     """Reads and writes the games that were played under one game's present settings."""
 
-    def __init__(self, path: Path, game: Game) -> None:
+    def __init__(self, path: Path, game: Game, purpose: str | None = None) -> None:
+        """Games with a `purpose` are kept apart from all others."""
         path.parent.mkdir(parents=True, exist_ok=True)
-        settings = json.dumps({"game": game.name, **game.settings}, sort_keys=True)
         self._db = sqlite3.connect(path, timeout=60)
         try:
             version = self._db.execute("PRAGMA user_version").fetchone()[0]
             require_format(path, version, FORMAT_VERSION)
             if version == 0:
                 self._db.executescript(_SCHEMA)
-            with self._db:
-                self._db.execute("INSERT OR IGNORE INTO settings (json) VALUES (?)", (settings,))
-            self._settings = self._db.execute("SELECT id FROM settings WHERE json = ?", (settings,)).fetchone()[0]
+            self._settings = self._settings_id(game, purpose)
         except (sqlite3.DatabaseError, UserError) as error:
             self._db.close()
             if type(error) is not sqlite3.DatabaseError:
                 raise
             raise UserError(f"{path} is damaged ({error}). Move it away to start a new ledger.") from None
 
-    def add(self, games: Iterable[GameRecord]) -> None:
+    def _settings_id(self, game: Game, purpose: str | None = None) -> int:
+        described = {"game": game.name, **game.settings, **({"purpose": purpose} if purpose else {})}
+        settings = json.dumps(described, sort_keys=True)
         with self._db:
-            rows = ((self._settings, *game) for game in games)
+            self._db.execute("INSERT OR IGNORE INTO settings (json) VALUES (?)", (settings,))
+        return int(self._db.execute("SELECT id FROM settings WHERE json = ?", (settings,)).fetchone()[0])
+
+    def add(self, games: Iterable[GameRecord], played_in: Game | None = None) -> None:
+        """`played_in` is for games under other settings than this ledger was opened with."""
+        settings = self._settings_id(played_in) if played_in else self._settings
+        with self._db:
+            rows = ((settings, *game) for game in games)
             self._db.executemany("INSERT INTO games VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
 
     def name_players(self, names: dict[str, str]) -> None:
@@ -96,6 +103,10 @@ class Ledger:
             "GROUP BY first, second, outcome",
             (self._settings,),
         ).fetchall()
+
+    def outcomes(self) -> dict[Match, int]:
+        rows = self._db.execute("SELECT first, second, seed, outcome FROM games WHERE settings = ?", (self._settings,))
+        return {Match((first, second), seed): outcome for first, second, seed, outcome in rows}
 
     def last_id(self) -> int:
         return int(self._db.execute("SELECT COALESCE(MAX(id), 0) FROM games").fetchone()[0])

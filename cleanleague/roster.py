@@ -10,7 +10,8 @@ import torch
 from cleanleague import kernels
 from cleanleague.checkpoints import Checkpoint
 from cleanleague.games.interface import Game, Seat
-from cleanleague.networks import MAX_LAYERS, MLP, Network
+from cleanleague.networks import MLP, Network
+from cleanleague.networks.base import MAX_LAYERS
 
 # Up to this size an actor stays in the CPU's cache, and compiled code beats a batched call into torch.
 MAX_COMPILED_WEIGHTS = 30_000
@@ -19,7 +20,7 @@ MAX_COMPILED_WEIGHTS = 30_000
 class Member(NamedTuple):
     number: int
     network: Network
-    action_repeat: int
+    seat: Seat
 
 
 class Roster:
@@ -36,7 +37,7 @@ class Roster:
         self._widths = np.zeros((0, MAX_LAYERS + 3), np.int64)
         self._greedy = np.zeros(0, np.bool_)
 
-    def add(self, name: str, network: Network, action_repeat: int, greedy: bool) -> None:
+    def add(self, name: str, network: Network, action_repeat: int, greedy: bool, classic: bool = False) -> None:
         assert name not in self.members, f"Two players are called {name}."
         if not self._free_numbers:
             extra = max(len(self._greedy), 4)
@@ -46,7 +47,7 @@ class Roster:
             self._greedy = np.pad(self._greedy, (0, extra))
         number = self._free_numbers.pop()
         self._greedy[number], self._widths[number] = greedy, 0
-        self.members[name] = Member(number, network, action_repeat)
+        self.members[name] = Member(number, network, Seat(None, action_repeat, classic))
         if type(network) is MLP and sum(a * b for a, b in itertools.pairwise(network.widths)) <= MAX_COMPILED_WEIGHTS:
             self._widths[number, : len(network.widths)] = network.widths
             self.refresh(name)
@@ -54,7 +55,7 @@ class Roster:
             self._torch_networks[number] = network.to(self._device)
 
     def add_checkpoint(self, name: str, checkpoint: Checkpoint) -> None:
-        self.add(name, checkpoint.build(self.game), checkpoint.action_repeat, checkpoint.greedy)
+        self.add(name, checkpoint.build(self.game), checkpoint.action_repeat, checkpoint.greedy, checkpoint.classic)
 
     def refresh(self, name: str) -> None:
         """Let a member play with its network's present weights. Compiled code works on a copy of them."""
@@ -76,7 +77,7 @@ class Roster:
         return -1 if name in self.game.bots else self.members[name].number
 
     def seat(self, name: str) -> Seat:
-        return Seat(bot=name) if name in self.game.bots else Seat(action_repeat=self.members[name].action_repeat)
+        return Seat(bot=name) if name in self.game.bots else self.members[name].seat
 
     def act(self, players: np.ndarray, obs: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """An action and its log-probability for each row, from the player whose number the row has."""

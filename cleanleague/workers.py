@@ -1,5 +1,6 @@
 """Worker processes that never outlive their parent, and the CPU settings that every process wants."""
 
+import contextlib
 import ctypes
 import multiprocessing
 import os
@@ -9,6 +10,7 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, ProcessPoolExecutor
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any, TypeVar
 
 import threadpoolctl
@@ -16,6 +18,15 @@ import torch
 
 T = TypeVar("T")
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+def usable_cores() -> int:
+    """Those that this process may run on, or fewer if a container limits its CPU time."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, max(1, int(quota) // int(period)))
+    return cores
 
 
 def tune_process(num_threads: int) -> None:
@@ -42,6 +53,7 @@ class Workers:
     """Spawned, since a forked child hangs in CUDA or a JVM. With a count of 0, jobs run at once in this process."""
 
     def __init__(self, count: int) -> None:
+        self.count = count
         self._executor = None
         if count:
             context = multiprocessing.get_context("spawn")

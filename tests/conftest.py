@@ -18,3 +18,14 @@ def sandbox(tmp_path, monkeypatch):
     for game in toy_games.TOYS:
         monkeypatch.setitem(GAMES, game.name, f"toy_games:{game.__name__}")
     toy_games.FINISHED.clear()
+
+
+def pytest_addoption(parser):
+    parser.addoption("--published-agents", help="a folder with MicroRTS-Py's gridnet_2021.pt and gridnet_2023.pt")
+
+
+@pytest.fixture
+def published_agents(request):
+    if not (folder := request.config.getoption("--published-agents")):
+        pytest.skip("needs MicroRTS-Py's checkpoints: give their folder in --published-agents")
+    return request.config.invocation_params.dir / folder

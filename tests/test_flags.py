@@ -30,7 +30,7 @@ from cleanleague.errors import UserError
         ("--total_timesteps=100_000_000", "total_timesteps", 10**8),
         ("--total-timesteps 2.5e6 --max-minutes 1", "total_timesteps", 2_500_000),
         ("--target-kl=None", "target_kl", None),
-        ("--pretrain ~/a", "pretrain", Path.home() / "a"),
+        ("--run-dir ~/a", "run_dir", Path.home() / "a"),
         ("--env-id duel", "num_steps", 8),
         ("--env-id duel --num-steps 5", "num_steps", 5),
     ],

@@ -26,6 +26,11 @@ BUDGETS = {
     "trueskill_eval.py": "--max-games 200",
     "league_eval.py": "--num-games 2",
 }
+MICRORTS_BUDGETS = {
+    "ppo_league.py": "--total-timesteps 1 --num-steps 8 --max-eval-workers 0",
+    "ppo_selfplay.py": "--total-timesteps 1 --num-steps 8 --max-eval-workers 0",
+    "trueskill_eval.py": "--max-games 4",
+}
 # `make test` runs these, or their equals in the Makefile, to get this far.
 SET_UP = (
     "python3 -m venv .venv",
@@ -40,16 +45,18 @@ def test_python_commands_and_the_python_example():
     for line in COMMANDS:
         if line not in SET_UP and not line.startswith("make "):
             python, script, *flags = shlex.split(line)
-            result = run_command(script, f"{shlex.join(flags)} {BUDGETS[script]}")
+            budget = (MICRORTS_BUDGETS if "microrts" in flags else BUDGETS)[script]
+            result = run_command(script, f"{shlex.join(flags)} {budget}")
             assert (python, result.returncode) == ("python", 0), f"{line}\n{result.stderr}"
             scripts.add(script)
     assert scripts == set(BUDGETS)
     names = [row["name"] for row in read_csv("runs/ratings/slimevolley/leaderboard.csv")]
     assert "baseline" in names
     assert any("/main_" in name for name in names)
+    assert Path("runs/ratings/microrts/report.html").is_file()
 
     (example,) = re.findall(r"```python\n(.*?)```", README, re.S)
-    model = next(Path("runs").glob("*/models/main_*"))
+    model = next(Path("runs").glob("slimevolley*/models/main_*"))
     scope = {}
     exec(re.sub(r'"runs/[^"]*"', repr(str(model)), example), scope)
     assert scope["done"]
@@ -73,6 +80,7 @@ def test_the_docs_name_only_real_flags():
         "help",
         "prod_mode",
         "logdir",
+        "published_agents",
     }
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         text = re.sub(r"python -m benchmarks.*", "", page.read_text(encoding="utf-8"))

@@ -128,7 +128,7 @@ def test_baseline_weights_are_the_packages():
 
 def test_each_bot_beats_those_listed_before_it():
     for weaker, stronger in itertools.combinations(GAME.bots, 2):
-        records = play_matches(GAME, {}, both_seats(stronger, weaker, 50, seed=0))
+        records = play_matches(GAME, {}, both_seats(GAME, stronger, weaker, 50, seed=0))
         assert np.mean([r.score if r.first == stronger else -r.score for r in records]) > 0.5
 
 

@@ -102,7 +102,7 @@ class Duel(Game):
     def make_batch(self, num_games, watched=False):
         return DuelBatch(self)
 
-    def original_action(self, action):
+    def original_action(self, action, obs):
         return int(action)
 
 

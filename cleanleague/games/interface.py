@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
 from typing import Any, NamedTuple
@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.errors import unknown_name
+from cleanleague.errors import require, unknown_name
 
 
 class Seat(NamedTuple):
@@ -19,6 +19,7 @@ class Seat(NamedTuple):
 
     bot: str | None = None
     action_repeat: int = 1
+    classic: bool = False  # Masks and waiting exactly as in the game's original environment, where ours differ.
 
 
 class LastStep(NamedTuple):
@@ -78,29 +79,100 @@ class GameBatch(ABC):
 @dataclass(frozen=True)
 class Bot:
     random: bool  # Whether it can play one position in two ways.
+    timed: bool = False  # Whether it thinks by the wall clock, so that a busy machine weakens it.
+
+
+@dataclass(frozen=True)
+class GameOptions:
+    """What flags can change about a game. Whatever is left empty takes the game's usual value for a rated game."""
+
+    maps: tuple[str, ...] = ()
+    partial_obs: bool = False
+    reward_weight: tuple[float, ...] = ()
+    max_ticks: int | None = None
+
+
+NO_OPTIONS = GameOptions()
 
 
 class Game(ABC):
     """What the scripts need to know about a game."""
 
     name: str
-    settings: Mapping[str, Any]  # Whatever changes results. Games under other settings are kept apart in a ledger.
-    observation_space: spaces.Box
-    action_space: spaces.Space[Any]
-    mask_space: spaces.Space[Any]
+    agents: tuple[str, ...] = ("mlp",)  # The networks that can play it.
     bots: Mapping[str, Bot]  # Weakest first.
     training_bots: tuple[str, ...]  # The default for --bots in the trainers.
     random: bool  # Whether the same moves can lead to different games.
+    num_starts: int = 1  # A game's seed, modulo this, picks its map.
+    slow: bool = False  # Whether a game takes so long that ratings should use few of them, on every core.
+    has_action_repeat: bool = True
+    has_classic_mode: bool = False
     frames_per_second: int
+    ticks_per_frame: int = 1
     defaults: Mapping[str, Any] = MappingProxyType({})  # Flag defaults that differ from the scripts' own.
+    # Names that --anchors accepts, each with its bots' mu and sigma, and the one that rates a run as it trains.
+    published_anchors: Mapping[str, Mapping[str, tuple[float, float]]] = MappingProxyType({})
+    training_anchors: str | None = None
+
+    def __init__(self, options: GameOptions = NO_OPTIONS) -> None:
+        require(
+            options == NO_OPTIONS,
+            f"{self.name} has no maps, --partial-obs, --reward-weight or --max-ticks. Leave those flags out.",
+        )
+        self.options = options
+
+    @property
+    @abstractmethod
+    def observation_space(self) -> spaces.Box: ...
+
+    @property
+    @abstractmethod
+    def action_space(self) -> spaces.Space[Any]: ...
+
+    @property
+    @abstractmethod
+    def mask_space(self) -> spaces.Space[Any]: ...
+
+    @property
+    @abstractmethod
+    def settings(self) -> Mapping[str, Any]:
+        """Whatever changes results. Games under other settings are kept apart in a ledger."""
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        """The options that a checkpoint notes, so that an evaluator can tell when it is rated under others."""
+        return {}
+
+    @property
+    def own_files(self) -> dict[str, bytes]:
+        """The user's files that the options name. A run keeps copies."""
+        return {}
+
+    @property
+    def tournament_bots(self) -> Sequence[str]:
+        """The default for --bots in the evaluators."""
+        return list(self.bots)
+
+    def prepare(self) -> None:  # noqa: B027  (Most games need nothing.)
+        """Fetch and check whatever the game needs, so that a fault shows before any work starts."""
 
     @abstractmethod
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
         """A `watched` batch returns from `recv` after every frame, also when no seat has to act."""
 
+    def read_original(self, obs: Any, mask: Any) -> tuple[np.ndarray, np.ndarray]:
+        """One observation and mask of the game's original environment, as a row of ours."""
+        space, mask_space = self.observation_space, self.mask_space
+        obs = np.asarray(obs, space.dtype)
+        mask = np.ones(mask_space.shape or (), mask_space.dtype) if mask is None else np.asarray(mask, mask_space.dtype)
+        require(obs.shape == space.shape, f"predict takes one observation of shape {space.shape}, not {obs.shape}.")
+        require(mask.shape == mask_space.shape, f"predict takes a mask of shape {mask_space.shape}, not {mask.shape}.")
+        require(np.isfinite(obs).all(), "The observation holds NaN or infinity, so no action can be chosen.")
+        return obs, mask
+
     @abstractmethod
-    def original_action(self, action: np.ndarray) -> Any:
-        """One of our actions in the form that the game's original environment takes."""
+    def original_action(self, action: np.ndarray, obs: Any) -> Any:
+        """One of our actions in the form that the original environment takes, having shown `obs`."""
 
     def check_bots(self, names: tuple[str, ...]) -> None:
         for name in names:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from cleanleague.cli import check_range
 from cleanleague.errors import require
+from cleanleague.games import load_game
+from cleanleague.games.interface import Game, GameOptions
 from cleanleague.networks import check_agent
 
 
@@ -15,19 +17,25 @@ class EvalArgs:
     evals: tuple[str, ...] = ()
     """play only these checkpoints and bots, along with any in --bots or --anchors"""
     bots: tuple[str, ...] | None = None
-    """the bots that take part; the flag alone means none (None: all of them, unless --evals is given)"""
+    """the bots that take part, or `all`; the flag alone means none (None: the fast ones, unless --evals is given)"""
+    quick: bool = False
+    """leave out the bots that search by the wall clock, even if --bots or --anchors names them"""
     results: tuple[Path, ...] = ()
     """CSV files of games that were played elsewhere"""
     anchors: str | None = None
-    """a CSV file of name,mu,sigma with ratings to hold frozen"""
+    """ratings to hold frozen: a CSV file of name,mu,sigma, or microrts-py-2021 or microrts-py-2023"""
     env_id: str | None = None
     """rate only this game (None: each game that has checkpoints)"""
     agent: str | None = None
     """rate only checkpoints of this network"""
-    num_games: int = 10
-    """games for each pair that meets, split over the seats"""
-    num_workers: int = 0
-    """processes that play the games; 0 keeps them in the main process"""
+    eval_maps: tuple[str, ...] = ()
+    """microRTS: map files or built-in maps, which take turns (empty: basesWorkers16x16A)"""
+    partial_obs: bool = False
+    """microRTS: each side sees only what is near its own units"""
+    num_games: int | None = None
+    """games for each pair that meets, split over the seats (None: 10, or for microRTS 2 on each map)"""
+    num_workers: int | None = None
+    """processes that play the games; 0 keeps them in the main process (None: 0, or for microRTS the cores, up to 8)"""
     output_dir: Path | None = None
     """results go to <output-dir>/<game>/ (None: ratings/, inside --models-dir if there is one)"""
     seed: int = 1
@@ -50,6 +58,12 @@ class EvalArgs:
             require(
                 folder.is_dir(), f"There is no folder at {folder}. Train first, or point --models-dir at your runs."
             )
+
+    def game(self, env_id: str) -> Game:
+        return load_game(env_id, GameOptions(self.eval_maps, self.partial_obs))
+
+    def games_a_pair(self, game: Game | None, usual: int, if_slow: int) -> int:
+        return self.num_games or (if_slow * game.num_starts if game and game.slow else usual)
 
     @property
     def search_folder(self) -> Path | None:

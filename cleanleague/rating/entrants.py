@@ -1,5 +1,6 @@
 """Finds a tournament's players, game by game, and gives each a name of its own."""
 
+import json
 import os
 import re
 from collections import Counter, defaultdict
@@ -7,13 +8,13 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from cleanleague.checkpoints import SUFFIX, Checkpoint, check_playable, load_checkpoint
+from cleanleague.checkpoints import PUBLISHED_SUFFIX, SUFFIX, Checkpoint, check_playable, load_checkpoint
 from cleanleague.errors import UserError, require, unknown_name, warn
-from cleanleague.games import load_game
+from cleanleague.games import GAMES, load_game
 from cleanleague.games.interface import Game
 from cleanleague.rating.args import EvalArgs
 
-DEFAULT_GAME = "slimevolley"
+ALL_BOTS = "all"
 Found = dict[Path, Checkpoint]
 
 
@@ -50,7 +51,11 @@ def _paths_under(folder: Path) -> list[Path]:
             continue
         visited.add(here.resolve())
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        paths += [here / name for name in sorted(files) if name.endswith(SUFFIX) and not name.startswith(".")]
+        paths += [
+            here / name
+            for name in sorted(files)
+            if name.endswith((SUFFIX, PUBLISHED_SUFFIX)) and not name.startswith(".")
+        ]
     return paths
 
 
@@ -119,11 +124,35 @@ def _select(word: str, named: dict[Path, Entrant], game_bots: Iterable[str]) -> 
     return paths
 
 
-def find_entrants(args: EvalArgs, anchors: Collection[str]) -> list[tuple[Game, list[Entrant]]]:
+def _game_with_bots(names: Collection[str]) -> str:
+    """With no checkpoint to say which game is meant: the first of those that know the most of these bots."""
+    return max(GAMES, key=lambda game: len(load_game(game).bots.keys() & set(names)))
+
+
+def _choose_bots(args: EvalArgs, game: Game, anchors: Collection[str]) -> list[str]:
+    wanted = {*(args.bots or ()), *args.evals, *anchors}
+    if args.bots is None and not args.evals and args.anchors not in game.published_anchors:
+        wanted.update(game.tournament_bots)
+    bots = [name for name in game.bots if name in wanted or ALL_BOTS in wanted]
+    return [name for name in bots if not (args.quick and game.bots[name].timed)]
+
+
+def _warn_of_other_conditions(game: Game, entrants: Iterable[Entrant]) -> None:
+    for entrant in entrants:
+        trained = entrant.checkpoint.conditions if entrant.checkpoint else {}
+        if any(trained[name] != value for name, value in game.conditions.items() if name in trained):
+            warn(
+                f"{entrant.name} was trained with {json.dumps(trained)}, and plays here with "
+                f"{json.dumps(game.conditions)}. --eval-maps and --partial-obs set that."
+            )
+            return
+
+
+def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) -> list[tuple[Game, list[Entrant]]]:
     folder = args.search_folder
     found = _search(folder, args.agent) if folder else {}
     for word in args.evals:
-        if word.endswith(SUFFIX) or Path(word).name != word:
+        if word.endswith((SUFFIX, PUBLISHED_SUFFIX)) or Path(word).name != word:
             path = Path(word).expanduser()
             if path.exists() or not found:
                 found[path] = _load(path, args.agent)
@@ -133,18 +162,18 @@ def find_entrants(args: EvalArgs, anchors: Collection[str]) -> list[tuple[Game, 
 
     if folder and not args.evals:
         require(found, f"There are no checkpoints under {folder}. Train first, or point --models-dir at your runs.")
-    if args.env_id or not by_game:
-        only = load_game(args.env_id or DEFAULT_GAME).name
+    if env_id or not by_game:
+        only = load_game(env_id or _game_with_bots([*args.evals, *(args.bots or ())])).name
         require(
             only in by_game or not found,
             f"None of the checkpoints plays {only}. Leave out --env-id, or choose from: {', '.join(by_game)}.",
         )
         by_game = defaultdict(dict, {only: by_game[only]})
 
-    games = [load_game(name) for name in sorted(by_game)]
+    games = [args.game(name) for name in sorted(by_game)]
     all_bots = list(dict.fromkeys(bot for game in games for bot in game.bots))
     for bot in args.bots or ():
-        if bot not in all_bots:
+        if bot not in (*all_bots, ALL_BOTS):
             raise unknown_name("bot", bot, all_bots)
     named = {path: entrant for game in games for path, entrant in _name_all(by_game[game.name], all_bots).items()}
     selected = {word: _select(word, named, all_bots) for word in args.evals if word not in all_bots}
@@ -161,10 +190,11 @@ def find_entrants(args: EvalArgs, anchors: Collection[str]) -> list[tuple[Game, 
 
     fields = []
     for game in games:
-        everyone = args.bots is None and not args.evals
-        bots = [bot for bot in game.bots if everyone or bot in (*(args.bots or ()), *args.evals, *anchors)]
+        bots = _choose_bots(args, game, anchors)
         checkpoints = _without_copies(named[path] for path in chosen if path in by_game[game.name])
         if checkpoints or len(games) == 1:
+            game.prepare()
+            _warn_of_other_conditions(game, checkpoints)
             entrants = [*checkpoints, *map(Entrant, bots)]
             fields.append((game, sorted(entrants, key=lambda entrant: typed.get(entrant.key, len(args.evals)))))
     return fields

@@ -1,9 +1,10 @@
 """Results and ratings that were made elsewhere."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
-from cleanleague.errors import require, warn
+from cleanleague.errors import UserError, did_you_mean, require, warn
+from cleanleague.games.interface import Game
 from cleanleague.rating.fit import Rating
 from cleanleague.rating.tables import Row, read_table
 
@@ -89,9 +90,14 @@ def read_results(path: Path) -> Iterator[tuple[str, str, int, int]]:
                 yield player, opponent, int(not _is_marked_drawn(row)), 1
 
 
-def read_anchors(source: str) -> dict[str, Rating]:
-    """Any table with name, mu and sigma will do, such as an earlier leaderboard."""
+def read_anchors(source: str, games: Iterable[Game] = ()) -> dict[str, Rating]:
+    """One of these games' published tables by name, or any file with name, mu and sigma, such as a leaderboard."""
+    published = {name: table for game in games for name, table in game.published_anchors.items()}
+    if source in published:
+        return {bot: Rating(*rating) for bot, rating in published[source].items()}
     path = Path(source).expanduser()
+    if not path.exists() and (hint := did_you_mean(source, published)):
+        raise UserError(f"There is no file at {source}.{hint}")
     anchors: dict[str, Rating] = {}
     for row in read_table(path, [("name", "mu", "sigma")])[1]:
         name, rating = row.name("name"), Rating(row.number("mu"), row.number("sigma"))

@@ -2,6 +2,8 @@
 
 import contextlib
 import hashlib
+import itertools
+import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
@@ -10,22 +12,49 @@ import torch
 
 from cleanleague.arena import Arena, Match
 from cleanleague.checkpoints import Checkpoint
+from cleanleague.errors import UserError
 from cleanleague.games.interface import Game
 from cleanleague.ledger import GameRecord
 from cleanleague.roster import Roster
 
-GAMES_AT_ONCE = 256
+GAMES_AT_ONCE, SLOW_GAMES_AT_ONCE = 256, 32
+LEAST_CPU_SHARE = 0.8
+TRIES = 3
 
 
-def game_seed(seed: int, players: tuple[str, str], number: int) -> int:
-    """The seed of a pair's n-th game in this seating, so that a later tournament never replays an old game."""
-    digest = hashlib.blake2b(repr((seed, players, number)).encode(), digest_size=8).digest()
-    return int.from_bytes(digest) >> 1
+def nth_match(game: Game, players: tuple[str, str], number: int, seed: int) -> Match:
+    """A pair's n-th game in this seating, so that a later tournament never replays an old one. Maps take turns."""
+
+    def digest(*parts: object) -> int:
+        return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 2
+
+    start = (digest(sorted(players)) + number) % game.num_starts
+    return Match(players, digest(seed, players, number) // game.num_starts * game.num_starts + start)
 
 
-def both_seats(player: str, opponent: str, games_a_seat: int, seed: int) -> list[Match]:
+def both_seats(game: Game, player: str, opponent: str, games_a_seat: int, seed: int) -> list[Match]:
     seatings = ((player, opponent), (opponent, player))
-    return [Match(seats, game_seed(seed, seats, number)) for seats in seatings for number in range(games_a_seat)]
+    return [nth_match(game, seats, number, seed) for seats in seatings for number in range(games_a_seat)]
+
+
+def is_timed(game: Game, match: Match) -> bool:
+    return any(player in game.bots and game.bots[player].timed for player in match.players)
+
+
+def play_fairly(game: Game, checkpoints: Mapping[str, Checkpoint], matches: Sequence[Match]) -> list[GameRecord]:
+    """A bot that thinks by the wall clock is weaker on a busy machine, so its games count only if they had a core."""
+    if not any(is_timed(game, match) for match in matches):
+        return play_matches(game, checkpoints, matches)
+    for _ in range(TRIES):
+        wall, cpu = time.perf_counter(), time.process_time()
+        records = play_matches(game, checkpoints, matches)
+        share = (time.process_time() - cpu) / (time.perf_counter() - wall)
+        if share >= LEAST_CPU_SHARE:
+            return records
+    raise UserError(
+        f"The search bots got only {share:.0%} of a core, which weakens them, so that game was not counted. "
+        "Stop other work, lower --num-workers, or leave them out with --quick. Finished games are saved."
+    )
 
 
 def play_matches(
@@ -43,10 +72,13 @@ def play_matches(
     roster = Roster(game, np.random.default_rng(seed))
     for name, checkpoint in checkpoints.items():
         roster.add_checkpoint(name, checkpoint)
-    arena = Arena(roster, min(len(matches), GAMES_AT_ONCE), watched=on_frame is not None)
+    arena = Arena(
+        roster, min(len(matches), SLOW_GAMES_AT_ONCE if game.slow else GAMES_AT_ONCE), watched=on_frame is not None
+    )
     waiting = list(reversed(range(len(matches))))
     playing: dict[int, int] = {}
     records: dict[int, GameRecord] = {}
+    ticks = itertools.count()
     with contextlib.closing(arena.games), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         while len(records) < len(matches):
@@ -54,7 +86,7 @@ def play_matches(
                 playing[index] = waiting.pop()
                 arena.start(index, matches[playing[index]])
             ready = arena.games.recv()
-            if on_frame:
+            if on_frame and (next(ticks) % game.ticks_per_frame == 0 or ready.finished):
                 on_frame(arena.games.render(0))
             arena.games.send(arena.act(ready)[0])
             for result in ready.finished:

@@ -19,8 +19,9 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
     if cross_play is None and len(players := tournament.cross_play_players()) >= 2:
         cross_play = CrossPlay(tally, players, tournament.entrants)
     totals = tally.totals()
-    leaderboard = leaderboard_rows({name: ratings[name] for name in totals}, totals)
-    if unrated := tournament.entrants.keys() - totals.keys():
+    rated = totals.keys() | (tournament.anchors.keys() & tournament.entrants.keys())
+    leaderboard = leaderboard_rows({name: ratings[name] for name in rated}, totals)
+    if unrated := tournament.entrants.keys() - rated:
         warn(f"{len(unrated)} players have no games yet, and are not on the leaderboard.")
     if (groups := tally.count_groups(tournament.anchors)) > 1:
         warn(f"The players fall into {groups} groups that never met. Ratings compare only within a group.")

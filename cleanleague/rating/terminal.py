@@ -1,15 +1,36 @@
 """Tables for the terminal. Names are printed as they are, never read as markup."""
 
-from collections.abc import Collection, Iterable, Sequence
+import contextlib
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from rich import box
 from rich.console import Console
+from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
 from cleanleague.rating.leaderboard import LeaderboardRow
 
 MAX_LEADERBOARD_ROWS = 30
+LINE_SECONDS = 60.0
+
+
+@contextlib.contextmanager
+def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Gives a function that moves the bar on. Where output is not a terminal, it prints a line now and then."""
+    console, shown_at = Console(stderr=True), time.monotonic()
+    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
+        task = progress.add_task(title, total=total)
+
+        def advance(count: int) -> None:
+            nonlocal shown_at
+            progress.advance(task, count)
+            if not console.is_terminal and time.monotonic() - shown_at > LINE_SECONDS:
+                shown_at = time.monotonic()
+                print(f"{title}: {progress.tasks[0].completed:,.0f} done.", flush=True)
+
+        yield advance
 
 
 def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]], names: int = 1) -> None:

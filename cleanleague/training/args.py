@@ -1,7 +1,9 @@
 """The flags that both trainers share and that are no part of the algorithm."""
 
 import dataclasses
+import hashlib
 import json
+import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,9 +11,11 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cleanleague import cli
+from cleanleague.checkpoints import check_playable, load_checkpoint
 from cleanleague.errors import UserError, require, warn
 from cleanleague.files import require_format
 from cleanleague.games import load_game
+from cleanleague.games.interface import Game, GameOptions
 from cleanleague.networks import check_agent
 
 CONFIG_FILE = "config.json"
@@ -19,8 +23,14 @@ CONFIG_VERSION = 1
 # The saved weights and league only make sense under the values that they were made with.
 FIXED_ON_RESUME = (
     *("env_id", "agent", "hidden_sizes", "action_repeat", "pretrain", "opponents", "anchors", "seed"),
+    *("classic", "partial_obs", "eval_maps"),
     *("num_main_agents", "num_main_exploiters", "num_league_exploiters"),
 )
+
+
+def kept_copy(word: str) -> Path:
+    """Where in its folder a run keeps the map file that was named by `word`."""
+    return Path("maps", hashlib.sha256(os.fsencode(word)).hexdigest()[:8], Path(word).name)
 
 
 @dataclass
@@ -57,10 +67,23 @@ class RunArgs:
     opponents: tuple[Path, ...] = ()
     """checkpoints as fixed opponents: they join the pool, and take the bot envs along with any --bots"""
 
+    train_maps: tuple[str, ...] = ()
+    """microRTS: map files or built-in maps; each game draws one"""
+    eval_maps: tuple[str, ...] = ()
+    """microRTS: the maps for ratings and videos during training (empty: --train-maps)"""
+    partial_obs: bool = False
+    """microRTS: each side sees only what is near its own units"""
+    reward_weight: tuple[float, ...] = ()
+    """microRTS: the pay for a win, a resource, a worker, a building, an attack and a combat unit"""
+    max_ticks: int | None = None
+    """microRTS: cut training games off at this tick"""
+    classic: bool = False
+    """microRTS: MicroRTS-Py's masks and one-tick waits, for an agent that must play in its environment"""
+
     agent: str = "mlp"
-    """the network"""
+    """the network: mlp, or for microRTS gridnet-compact, gridnet or gridnet-large; --pretrain brings its own"""
     hidden_sizes: tuple[int, ...] = (64, 64)
-    """the widths of the MLP's hidden layers"""
+    """the widths of the hidden layers of mlp and gridnet-compact"""
     action_repeat: int = 2
     """ticks for which each action is held"""
     greedy: bool = True
@@ -73,7 +96,7 @@ class RunArgs:
     max_eval_workers: int = 1
     """processes that rate checkpoints during training; 0 turns rating off"""
     anchors: str | None = None
-    """a CSV file of name,mu,sigma with the bots' frozen ratings (None: from a round robin of the bots)"""
+    """the bots' frozen ratings: a CSV file of name,mu,sigma, or a published table (None: the game's own)"""
     track: bool = False
     """mirror the run to Weights & Biases (also --prod-mode)"""
     wandb_project_name: str = "cleanleague"
@@ -83,13 +106,32 @@ class RunArgs:
     capture_video: bool = False
     """record up to ten checkpoints against the strongest bot"""
 
+    def training_game(self) -> Game:
+        maps = self._kept_copies(self.train_maps)
+        return load_game(self.env_id, GameOptions(maps, self.partial_obs, self.reward_weight, self.max_ticks))
+
+    def rating_game(self) -> Game:
+        return load_game(
+            self.env_id, GameOptions(self._kept_copies(self.eval_maps or self.train_maps), self.partial_obs)
+        )
+
+    def _kept_copies(self, maps: tuple[str, ...]) -> tuple[str, ...]:
+        """A resumed run plays its own copies, since the originals may have moved or changed."""
+        copies = {word: self.resume / kept_copy(word) for word in maps if self.resume}
+        return tuple(str(copies[word]) if word in copies and copies[word].is_file() else word for word in maps)
+
     def check(self) -> None:
         """Refuse impossible flags before anything is written."""
-        game = load_game(self.env_id)
+        game = self.training_game()
         game.check_bots(self.bots)
-        check_agent(self.agent)
+        check_agent(self.agent, game)
+        require(game.has_classic_mode or not self.classic, f"{game.name} has no classic mode. Leave out --classic.")
+        require(
+            game.has_action_repeat or self.action_repeat == 1,
+            f"An action in {game.name} lasts as long as the rules say. Leave out --action-repeat.",
+        )
         cli.check_range(self, "seed num_bot_envs num_selfplay_envs num_models max_eval_workers", 0)
-        cli.check_range(self, "total_timesteps num_threads action_repeat max_pool_size hidden_sizes", 1)
+        cli.check_range(self, "total_timesteps num_threads action_repeat max_pool_size hidden_sizes max_ticks", 1)
         cli.check_range(self, "max_minutes", 0, exclusive=True)
         require(self.total_timesteps or self.max_minutes, "The run has no end. Set --total-timesteps or --max-minutes.")
         require(
@@ -101,6 +143,8 @@ class RunArgs:
         require(not {"/", "\\"} & set(self.exp_name), "--exp-name is part of a folder's name. Leave out the slashes.")
         if self.bots and not self.num_bot_envs:
             warn("--bots has no effect on training while --num-bot-envs is 0.")
+        for each in (game, self.rating_game()):
+            each.prepare()
 
 
 RunArgsT = TypeVar("RunArgsT", bound=RunArgs)
@@ -146,11 +190,17 @@ def parse_args(args_class: type[RunArgsT], description: str | None, argv: Sequen
         game = load_game((flags.get("env_id") or [defaults.env_id])[0])
         tuned = {name: value for name, value in game.defaults.items() if hasattr(defaults, name)}
         defaults = dataclasses.replace(defaults, **tuned)
+        if flags.get("pretrain") not in (None, [], ["None"]):
+            path = Path(flags["pretrain"][0]).expanduser()
+            check_playable(start := load_checkpoint(path), path, game)
+            defaults.agent, defaults.classic = start.agent, start.classic
     if any(flags.get(limit) not in (None, ["None"]) for limit in ("total_timesteps", "max_minutes")):
         defaults.total_timesteps = defaults.max_minutes = None  # Only the limits that were typed apply.
     args = cli.parse_flags(defaults, flags, description)
     args.env_id = load_game(args.env_id).name
     if resuming:
+        if args.train_maps != defaults.train_maps and not args.eval_maps:  # Its ratings stay on one scale.
+            args.eval_maps = defaults.eval_maps = defaults.train_maps
         require(
             "run_dir" not in flags or args.run_dir == args.resume,
             "--resume trains on in the same folder. To branch a run, copy its folder and resume the copy.",

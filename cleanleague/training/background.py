@@ -1,6 +1,7 @@
 """Rates checkpoints against the bots, and films them, in other processes while training goes on."""
 
 import itertools
+import math
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import BrokenExecutor, Future
@@ -12,7 +13,6 @@ import numpy as np
 from cleanleague.arena import Match
 from cleanleague.checkpoints import SUFFIX, Checkpoint, load_checkpoint
 from cleanleague.errors import warn
-from cleanleague.games import load_game
 from cleanleague.games.interface import Game
 from cleanleague.ledger import GameRecord
 from cleanleague.rating.fit import Rating, fit_ratings
@@ -26,60 +26,58 @@ from cleanleague.training.league import MAIN
 from cleanleague.training.metrics import prefix
 from cleanleague.workers import Workers
 
-GAMES_A_SEAT = 50
+GAMES_A_SEAT, SLOW_GAMES_A_SEAT = 50, 3
 MAX_VIDEOS = 10
 
 
 def _games_a_seat(game: Game, *players_are_random: bool) -> int:
-    """Repeats of a game without chance are one game, not more evidence."""
-    return GAMES_A_SEAT if game.random or any(players_are_random) else 1
+    """The same number on each map. Repeats of a game without chance are one game, not more evidence."""
+    wanted = (SLOW_GAMES_A_SEAT if game.slow else GAMES_A_SEAT) if game.random or any(players_are_random) else 1
+    return math.ceil(wanted / game.num_starts) * game.num_starts
 
 
-def rate_bots(env_id: str) -> dict[str, Rating]:
+def rate_bots(game: Game) -> dict[str, Rating]:
     """The seed is fixed, so that every run has the same scale."""
-    game = load_game(env_id)
     matches = []
-    for a, b in itertools.combinations(game.bots, 2):
-        matches += both_seats(a, b, _games_a_seat(game, game.bots[a].random, game.bots[b].random), seed=0)
+    for a, b in itertools.combinations(game.tournament_bots, 2):
+        matches += both_seats(game, a, b, _games_a_seat(game, game.bots[a].random, game.bots[b].random), seed=0)
     tally = Tally()
     for record in play_matches(game, {}, matches) if matches else ():
         tally.add(record.first, record.second, record.outcome)
-    return fit_ratings(tally, game.bots)
+    return fit_ratings(tally, game.tournament_bots)
 
 
-def play_bots(env_id: str, path: Path, bots: list[str], seed: int) -> list[GameRecord]:
-    game, checkpoint = load_game(env_id), load_checkpoint(path)
-    matches = []
+def play_bots(game: Game, path: Path, bots: list[str], seed: int) -> list[GameRecord]:
+    checkpoint, matches = load_checkpoint(path), []
     for bot in bots:
         games_a_seat = _games_a_seat(game, game.bots[bot].random, not checkpoint.greedy)
-        matches += both_seats(checkpoint.key, bot, games_a_seat, seed)
+        matches += both_seats(game, checkpoint.key, bot, games_a_seat, seed)
     return play_matches(game, {checkpoint.key: checkpoint}, matches)
 
 
-def film(env_id: str, path: Path, seed: int, video: Path) -> Path:
-    game = load_game(env_id)
-    match = Match((path.stem, list(game.bots)[-1]), seed)
+def film(game: Game, path: Path, seed: int, video: Path) -> Path:
+    match = Match((path.stem, game.tournament_bots[-1]), seed)
     return record_video(game, {path.stem: load_checkpoint(path)}, match, video)
 
 
 class Background:
-    def __init__(self, args: RunArgs, folder: Path, tracker: Tracker, games: list[GameRecord]) -> None:
-        """Rating games are appended to `games`."""
-        self._args, self._folder, self._tracker, self._games = args, folder, tracker, games
-        self._bots = list(load_game(args.env_id).bots)
+    def __init__(self, args: RunArgs, game: Game, folder: Path, tracker: Tracker) -> None:
+        self._args, self._game, self._folder, self._tracker = args, game, folder, tracker
+        self._bots = list(game.tournament_bots)
         self._workers = Workers(max(args.max_eval_workers, args.capture_video))
         self._jobs: deque[tuple[Future[Any], Callable[[Any], None]]] = deque()
         self._broken = False
+        self.games: list[GameRecord] = []  # Rating games that are not yet in the ledger.
         self.anchors: dict[str, Rating] = {}
         self.rated: dict[str, list[float]] = {}  # By model: mu, sigma, wins, draws and losses.
         self.latest: dict[str, float] = {}  # The trueskill of each bot, and of each learner's last rated model.
 
     def start(self, anchors: dict[str, Rating]) -> None:
         if anchors:
-            self._bots = [bot for bot in self._bots if bot in anchors]
+            self._bots = [bot for bot in self._game.bots if bot in anchors]
             self._take_anchors(anchors)
         elif self._args.max_eval_workers:
-            self._submit(self._take_anchors, rate_bots, self._args.env_id)
+            self._submit(self._take_anchors, rate_bots, self._game)
 
     def add(self, name: str, checkpoint: Checkpoint, progress: tuple[float, float] | None = None) -> None:
         """Queue a model of the run. `progress` is the part of the run since the model before it."""
@@ -88,22 +86,22 @@ class Background:
             self.latest[checkpoint.player] = Rating(*self.rated[name][:2]).trueskill
         elif args.max_eval_workers:
             player = checkpoint.player
-            job = (play_bots, args.env_id, path, self._bots, args.seed)
+            job = (play_bots, self._game, path, self._bots, args.seed)
             self._submit(lambda games: self._take_rating(name, player, step, games), *job)
         video_due = progress and int(progress[0] * MAX_VIDEOS) < int(progress[1] * MAX_VIDEOS)
         if args.capture_video and checkpoint.player == MAIN and video_due:
             video = self._folder / "videos" / f"{name}.mp4"
-            self._submit(lambda path: self._take_video(path, step), film, args.env_id, path, args.seed + step, video)
+            self._submit(lambda path: self._take_video(path, step), film, self._game, path, args.seed + step, video)
 
-    def collect(self) -> bool:
-        """Log finished jobs in the order they were queued, without waiting. Returns whether any are left."""
+    def collect(self) -> int:
+        """Log finished jobs in the order they were queued, without waiting. Returns how many are left."""
         while self._jobs and self._jobs[0][0].done():
             future, take = self._jobs.popleft()
             if error := future.exception():
                 self._report(error)
             else:
                 take(future.result())
-        return bool(self._jobs)
+        return len(self._jobs)
 
     def close(self) -> None:
         self._workers.close()
@@ -139,7 +137,7 @@ class Background:
             values[f"eval/{bot}/win_rate"] = tally.record(name, bot)[0] / len(scores[bot])
             values[f"eval/{bot}/score"] = float(np.mean(scores[bot]))
         self._tracker.log({prefix(player) + key: value for key, value in values.items()}, step)
-        self._games += games
+        self.games += games
         self.rated[name] = [*rating, *tally.totals()[name]]
         self.latest[player] = rating.trueskill
         if self._tracker.mirror:

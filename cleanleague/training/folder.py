@@ -17,7 +17,8 @@ import cleanleague
 from cleanleague.cli import plain_values
 from cleanleague.errors import UserError, require
 from cleanleague.files import PARTIAL_SUFFIX, require_format, write_atomically
-from cleanleague.training.args import CONFIG_FILE, CONFIG_VERSION, RunArgs
+from cleanleague.games.interface import Game
+from cleanleague.training.args import CONFIG_FILE, CONFIG_VERSION, RunArgs, kept_copy
 
 STATE_FILE = "resume.state"
 STATE_VERSION = 1
@@ -61,6 +62,11 @@ class RunFolder:
             "versions": {"cleanleague": cleanleague.__version__, "python": platform.python_version(), **versions},
         }
         write_atomically(self.path / CONFIG_FILE, json.dumps(config, indent=2) + "\n")
+
+    def keep_maps(self, game: Game) -> None:
+        for word, content in game.own_files.items():
+            if not Path(word).is_relative_to(self.path / "maps"):
+                write_atomically(self.path / kept_copy(word), content)
 
     def write_state(self, state: dict[str, Any]) -> None:
         buffer = io.BytesIO()

@@ -12,8 +12,7 @@ import torch
 from cleanleague.arena import Arena
 from cleanleague.checkpoints import SUFFIX, Checkpoint, check_playable, copy_weights, load_checkpoint
 from cleanleague.errors import require, warn
-from cleanleague.games import load_game
-from cleanleague.networks import Network, build_network
+from cleanleague.networks import AGENTS, Network
 from cleanleague.roster import Roster
 from cleanleague.training.args import RunArgs
 from cleanleague.training.learner import Learner
@@ -29,7 +28,7 @@ class League:
 
     def __init__(self, args: RunArgs) -> None:
         self.args = args
-        self.game = load_game(args.env_id)
+        self.game = args.training_game()
         self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
         torch.manual_seed(args.seed)
         # Separate streams, so that a change to matchmaking leaves the other random choices as they were.
@@ -46,6 +45,8 @@ class League:
         self._pretrained: Checkpoint | None = None
         if not args.resume:
             self._read_given_checkpoints()
+        elif saved := next((args.resume / "pool").glob(f"*{SUFFIX}"), None):
+            self._pretrained = load_checkpoint(saved)  # Only for its shape, which may have come from --pretrain.
 
     def _read_given_checkpoints(self) -> None:
         args = self.args
@@ -78,11 +79,11 @@ class League:
         if self._pretrained:
             network = self._pretrained.build(self.game)
         else:
-            network = build_network(self.game, self.args.agent, {"hidden_sizes": self.args.hidden_sizes})
+            network = AGENTS[self.args.agent].for_training(self.game, self.args.hidden_sizes)
             network.initialise()
         start_weights = copy.deepcopy(network.state_dict())
         network.to(self.device)
-        self.roster.add(name, network, self.args.action_repeat, greedy=False)
+        self.roster.add(name, network, self.args.action_repeat, greedy=False, classic=self.args.classic)
         num_games = num_bot_envs + num_selfplay_games
         arena, rollout = Arena(self.roster, num_games), Rollout(self.game, num_games, batch_size)
         rng = np.random.default_rng([self.args.seed, 2 + len(self.learners)])
@@ -120,11 +121,9 @@ class League:
     def checkpoint(self, learner: Learner) -> Checkpoint:
         network, args = learner.network, self.args
         learner.require_finite()
-        weights = copy_weights(network)
-        style = (args.action_repeat, args.greedy)
-        return Checkpoint(
-            weights, self.game.name, network.agent, network.config, *style, learner.name, self.global_step
-        )
+        style = (network.agent, network.config, args.action_repeat, args.greedy)
+        origin = (learner.name, self.global_step, args.classic, self.game.conditions)
+        return Checkpoint(copy_weights(network), self.game.name, *style, *origin)
 
     def snapshot(self, learner: Learner) -> None:
         """Add a frozen copy of the learner to the pool."""
@@ -200,7 +199,7 @@ class League:
 
     def _seat_snapshot(self, name: str, checkpoint: Checkpoint) -> None:
         # It samples as the learner does. A greedy copy would beat the very learner that it was taken from.
-        self.roster.add(name, checkpoint.build(self.game), checkpoint.action_repeat, greedy=False)
+        self.roster.add(name, checkpoint.build(self.game), checkpoint.action_repeat, False, checkpoint.classic)
 
     def _prune(self) -> None:
         while len(self.snapshots) > self.args.max_pool_size:

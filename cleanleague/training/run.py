@@ -17,6 +17,7 @@ from numba.core.event import TimingListener, install_listener
 from cleanleague.checkpoints import SUFFIX, load_checkpoint
 from cleanleague.cli import plain_values
 from cleanleague.errors import require
+from cleanleague.games import load_game
 from cleanleague.ledger import LEDGER_FILE, GameRecord, Ledger
 from cleanleague.rating.fit import Rating
 from cleanleague.rating.imports import read_anchors
@@ -31,6 +32,7 @@ from cleanleague.workers import tune_process
 
 SAVE_SECONDS = 30.0
 LOG_SECONDS = 30.0
+PATIENCE_SECONDS = 5.0
 LOGGED_POINTS = 300  # Updates can come fifty times a second, and each logged point costs a few milliseconds.
 
 
@@ -73,6 +75,7 @@ class Run:
         tune_process(args.num_threads)
         for learner in league.learners:
             stack.callback(learner.arena.games.close)
+        self._rating_game = args.rating_game()
         anchors = self._given_anchors()
         self._folder = stack.enter_context(contextlib.closing(RunFolder(args)))
         self.path = self._folder.path
@@ -86,6 +89,8 @@ class Run:
             for learner in league.learners:  # Matchmaking needs someone in the pool from the first game.
                 if learner.role == MAIN:
                     league.snapshot(learner)
+        for game in (league.game, self._rating_game):
+            self._folder.keep_maps(game)
         self._folder.write_config(args)
         print(f"{'Resuming' if state else 'Training'} on {league.device} in {self.path}", flush=True)
 
@@ -96,7 +101,7 @@ class Run:
             self._wandb_id = mirror.run_id
         self._tracker = Tracker(self.path, league.global_step if state else None, mirror)
         stack.callback(self._tracker.close)
-        self._background = Background(args, self.path, self._tracker, self._games)
+        self._background = Background(args, self._rating_game, self.path, self._tracker)
         stack.callback(self._background.close)
         self._background.rated = state.get("rated", {})
         self._background.start(anchors)
@@ -114,11 +119,13 @@ class Run:
         self._save()
 
     def _given_anchors(self) -> dict[str, Rating]:
-        if not self.args.anchors or self.args.resume:
+        game = self._rating_game
+        source = self.args.anchors or game.training_anchors
+        if not source or self.args.resume:
             return {}
-        bots = self.league.game.bots
-        anchors = {name: rating for name, rating in read_anchors(self.args.anchors).items() if name in bots}
-        require(anchors, f"{self.args.anchors} rates none of this game's bots. Name some of: {', '.join(bots)}.")
+        bots = [name for name, bot in game.bots.items() if not bot.timed]  # Training leaves no core to think on.
+        anchors = {name: rating for name, rating in read_anchors(source, [game]).items() if name in bots}
+        require(anchors, f"{source} rates none of the bots that play during training: {', '.join(bots)}.")
         return anchors
 
     def _restore(self, state: dict[str, Any]) -> None:
@@ -201,7 +208,9 @@ class Run:
             learner.require_finite()
         self.league.write_files(self.path)
         self._ledger.add(self._games)
+        self._ledger.add(self._background.games, self._rating_game)
         self._games.clear()
+        self._background.games.clear()
         self._tracker.flush()
         self._saved_seconds = self.seconds
         self._folder.write_state(
@@ -217,6 +226,20 @@ class Run:
         )
         self.league.remove_old_files(self.path)
 
+    def _wait_for_background(self) -> None:
+        tell_at = time.monotonic() + PATIENCE_SECONDS
+        while (left := self._background.collect()) and not self._signal:
+            if time.monotonic() > tell_at:
+                print(f"The models are saved. Waiting for {left} ratings or videos; Ctrl-C skips them.", flush=True)
+                tell_at = time.monotonic() + LOG_SECONDS
+            time.sleep(0.05)
+
+    def _evaluator_flags(self) -> str:
+        args, words = self.args, ["--models-dir", str(self.path)]
+        if self._rating_game.settings != load_game(args.env_id).settings:
+            words += ["--eval-maps", *self._rating_game.options.maps, *["--partial-obs"] * args.partial_obs]
+        return shlex.join(words)
+
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
@@ -228,12 +251,11 @@ class Run:
             for learner in self.league.learners:
                 learner.arena.matches.clear()
             self._write_models(self.league.learners, self.progress)
-            while self._background.collect() and not self._signal:
-                time.sleep(0.05)
+            self._wait_for_background()
             self._save()
             self._display.show(self.progress, self.seconds, final=True)
         folder = shlex.quote(str(self.path))
         if self._signal:
             print(f"Stopped and saved. To carry on: python {shlex.quote(sys.argv[0])} --resume {folder}", flush=True)
             raise SystemExit(128 + self._signal)
-        print(f"Done. To rate the checkpoints: python trueskill_eval.py --models-dir {folder}", flush=True)
+        print(f"Done. To rate the checkpoints: python trueskill_eval.py {self._evaluator_flags()}", flush=True)

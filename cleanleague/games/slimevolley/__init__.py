@@ -1,6 +1,6 @@
 """SlimeVolley: two slimes, five lives each, 3,000 ticks. A point pays 1 or -1 and ends a round."""
 
-from types import MappingProxyType
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -13,7 +13,6 @@ from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP
 
 class SlimeVolley(Game):
     name = "slimevolley"
-    settings = MappingProxyType({"rules": 1})  # Raise it when the physics or a bot's play changes.
     observation_space = spaces.Box(-np.inf, np.inf, (OBS_SIZE,), np.float32)
     action_space = spaces.Discrete(len(BUTTONS))
     mask_space = spaces.MultiBinary(len(BUTTONS))
@@ -22,8 +21,12 @@ class SlimeVolley(Game):
     random = True
     frames_per_second = 50
 
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"rules": 1}  # Raise it when the physics or a bot's play changes.
+
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
         return SlimeVolleyBatch(num_games, watched)
 
-    def original_action(self, action: np.ndarray) -> list[int]:
+    def original_action(self, action: np.ndarray, obs: Any = None) -> list[int]:
         return [int(BUTTONS[int(action)] & button > 0) for button in (FORWARD, BACKWARD, JUMP)]

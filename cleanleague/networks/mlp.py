@@ -1,10 +1,7 @@
-"""The networks. They live here because every script must rebuild them from a checkpoint."""
-
-from __future__ import annotations
+"""CleanRL's MLP, with a faster tanh for CPUs."""
 
 import itertools
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,37 +11,8 @@ from gymnasium import spaces
 from torch import Tensor, nn
 
 from cleanleague import kernels
-from cleanleague.errors import require, unknown_name
 from cleanleague.games.interface import Game
-
-MAX_LAYERS = 16
-MAX_PARAMETERS = 100_000_000
-
-
-class Network(nn.Module, ABC):
-    """An actor and a critic. `type(self)(game, **self.config)` builds another of the same shape."""
-
-    agent: str
-    config: dict[str, Any]
-
-    @abstractmethod
-    def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
-        """Actions and their log-probabilities."""
-
-    @abstractmethod
-    def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Log-probabilities of the given actions, entropies and values."""
-
-    @abstractmethod
-    def value(self, obs: Tensor) -> Tensor: ...
-
-    @abstractmethod
-    def initialise(self) -> None:
-        """Draw the weights that training starts from."""
-
-    @property
-    def device(self) -> torch.device:
-        return next(self.parameters()).device
+from cleanleague.networks.base import Network, check_hidden_sizes
 
 
 class _TanhLayer(torch.autograd.Function):
@@ -96,12 +64,7 @@ class MLP(Network):
         assert isinstance(game.action_space, spaces.Discrete)
         trunk = [math.prod(game.observation_space.shape), *hidden_sizes]
         self.widths = [*trunk, int(game.action_space.n)]
-        require(
-            len(hidden_sizes) <= MAX_LAYERS
-            and all(isinstance(size, int) and size > 0 for size in hidden_sizes)
-            and 2 * sum(a * b for a, b in itertools.pairwise(self.widths)) <= MAX_PARAMETERS,
-            f"--hidden-sizes takes up to {MAX_LAYERS} positive widths that make at most {MAX_PARAMETERS:,} weights.",
-        )
+        check_hidden_sizes(hidden_sizes, trunk[0], self.widths[-1])
         self.config = {"hidden_sizes": list(hidden_sizes)}
         self.actor = _TanhStack(self.widths)
         self.critic = _TanhStack([*trunk, 1])
@@ -145,16 +108,3 @@ class MLP(Network):
         for weight, bias in hidden:
             parts += [bias, weight.T.ravel(), np.zeros(-weight.shape[1] % 4 * len(bias), np.float32)]
         return np.concatenate([*parts, np.column_stack([last_weight, last_bias]).ravel()])
-
-
-AGENTS: dict[str, type[Network]] = {MLP.agent: MLP}
-
-
-def check_agent(agent: str) -> None:
-    if agent not in AGENTS:
-        raise unknown_name("agent", agent, AGENTS)
-
-
-def build_network(game: Game, agent: str, config: dict[str, Any]) -> Network:
-    check_agent(agent)
-    return AGENTS[agent](game, **config)

@@ -1,0 +1,127 @@
+"""microRTS on its own Java engine. Nothing is fetched or started until a map or a game is needed."""
+
+import functools
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from cleanleague.errors import require
+from cleanleague.games.interface import NO_OPTIONS, Game, GameBatch, GameOptions
+from cleanleague.games.microrts import layout, planes
+from cleanleague.games.microrts.bots import BOTS, PUBLISHED_ANCHORS, TRAINING_MIX
+from cleanleague.games.microrts.engine import engine_folder
+from cleanleague.games.microrts.maps import Map, load_map, short_name
+
+USUAL_MAP = "maps/16x16/basesWorkers16x16A.xml"
+REWARD_WEIGHT = (10.0, 1.0, 1.0, 0.2, 1.0, 4.0)
+RATED_TICKS = 5000
+
+
+class MicroRTS(Game):
+    name = "microrts"
+    agents = ("gridnet-compact", "gridnet", "gridnet-large")
+    bots = BOTS
+    training_bots = TRAINING_MIX
+    published_anchors = PUBLISHED_ANCHORS
+    training_anchors = "microrts-py-2021"
+    random = False
+    slow = True
+    has_action_repeat, has_classic_mode = False, True
+    frames_per_second, ticks_per_frame = 30, 3
+    defaults = MappingProxyType(
+        {
+            "agent": "gridnet-compact",
+            "hidden_sizes": (128, 128),
+            "action_repeat": 1,
+            "greedy": False,
+            "train_maps": (USUAL_MAP,),
+            "reward_weight": REWARD_WEIGHT,
+            "max_ticks": 2000,
+            "num_bot_envs": 24,
+            "num_selfplay_envs": 0,
+            "num_steps": 128,
+            "num_minibatches": 6,
+            "update_epochs": 2,
+            "learning_rate": 2.5e-3,
+            "gamma": 0.997,
+            "gae_lambda": 0.9,
+            "ent_coef": 0.005,
+            "snapshot_steps": 1_000_000,
+        }
+    )
+
+    def __init__(self, options: GameOptions = NO_OPTIONS) -> None:
+        self.options = options
+        self.map_words = options.maps or (USUAL_MAP,)
+        self.num_starts = len(self.map_words)
+        self.max_ticks = options.max_ticks or RATED_TICKS
+        self.reward_weight = options.reward_weight or REWARD_WEIGHT
+        require(
+            len(self.reward_weight) == len(REWARD_WEIGHT),
+            "--reward-weight takes six numbers: for a win, a resource, a worker, a building, an attack, a combat unit.",
+        )
+
+    @functools.cached_property
+    def maps(self) -> list[Map]:
+        return [load_map(word) for word in self.map_words]
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        # Raise `rules` when the driver or a bot's play changes.
+        maps = [each.key for each in self.maps]
+        return {"rules": 1, "maps": maps, "partial_obs": self.options.partial_obs, "max_ticks": self.max_ticks}
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        return {"maps": [short_name(word) for word in self.map_words], "partial_obs": self.options.partial_obs}
+
+    @property
+    def own_files(self) -> dict[str, bytes]:
+        return {word: each.source for word, each in zip(self.map_words, self.maps, strict=True) if each.source}
+
+    @property
+    def tournament_bots(self) -> list[str]:
+        """Under full observation two of the PO rushes equal the plain ones, and would only be copies."""
+        copies = () if self.options.partial_obs else ("POWorkerRush", "POLightRush")
+        return [name for name, bot in self.bots.items() if not bot.timed and name not in copies]
+
+    @functools.cached_property
+    def observation_space(self) -> spaces.Box:
+        size = max(layout.observation_size(len(each.walls), each.max_units) for each in self.maps)
+        return spaces.Box(0, 255, (size,), np.uint8)
+
+    @functools.cached_property
+    def mask_space(self) -> spaces.Box:
+        return spaces.Box(0, 255, (max(each.max_units for each in self.maps), layout.MASK_BYTES), np.uint8)
+
+    @functools.cached_property
+    def action_space(self) -> spaces.Space[Any]:
+        return spaces.MultiDiscrete(np.tile(layout.PART_SIZES, (self.mask_space.shape[0], 1)), "uint8")
+
+    def prepare(self) -> None:
+        _ = self.maps  # Reading them checks them.
+        engine_folder()
+
+    def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
+        from cleanleague.games.microrts.batch import MicroRTSBatch
+
+        return MicroRTSBatch(self, num_games, watched)
+
+    def read_original(self, obs: Any, mask: Any) -> tuple[np.ndarray, np.ndarray]:
+        obs, mask = np.asarray(obs), np.asarray(() if mask is None else mask)
+        if obs.ndim != 1:
+            return planes.from_planes(obs, mask, self.options.partial_obs)
+        require(
+            obs.dtype == mask.dtype == np.uint8 and mask.shape[1:] == (layout.MASK_BYTES,),
+            "predict takes MicroRTS-Py's planes and mask, or the obs and mask of one row of our own batch.",
+        )
+        return obs, mask
+
+    def original_action(self, action: np.ndarray, obs: Any) -> np.ndarray:
+        if np.ndim(obs) == 1:
+            return action
+        by_cell = np.zeros((*np.shape(obs)[:2], len(layout.PART_SIZES)), np.int64)
+        by_cell[planes.occupied(np.asarray(obs))] = action
+        return by_cell.ravel()

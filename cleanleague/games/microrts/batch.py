@@ -1,0 +1,105 @@
+"""A batch of microRTS games: the Python end of Driver.java."""
+
+import functools
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import jpype
+import jpype.nio
+import numpy as np
+
+from cleanleague.errors import UserError, warn
+from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
+from cleanleague.games.microrts.bots import BOTS, CLASS_NAMES
+from cleanleague.games.microrts.jvm import DEFAULT_HEAP_MB, HEAP_SETTING, java_class
+
+if TYPE_CHECKING:
+    from cleanleague.games.microrts import MicroRTS
+
+# Python hears Ctrl-C only between calls, so a game with no decision in sight still comes back this often.
+MAX_TICKS_A_CALL = 50
+
+
+@functools.cache
+def _warn_of_failure(bot: str, kind: str) -> None:
+    warn(f"{bot} threw {kind} during a game. It gives no orders on such ticks, so it may play below its strength.")
+
+
+def _call(method: Callable[..., None], *arguments: Any) -> None:
+    try:
+        method(*arguments)
+    except java_class("java.lang.OutOfMemoryError"):
+        raise UserError(f"Java ran out of memory. Raise {HEAP_SETTING}, which is {DEFAULT_HEAP_MB} if unset.") from None
+
+
+class MicroRTSBatch(GameBatch):
+    def __init__(self, game: "MicroRTS", num_games: int, watched: bool) -> None:
+        driver_class, board_class = java_class("cleanleague.Driver"), java_class("cleanleague.Board")
+        self._boards = [
+            board_class(m.width, m.height, *m.flips, list(m.walls), m.stocks, jpype.JInt[:, :](m.units))
+            for m in game.maps
+        ]
+        num_rows = 2 * num_games + 1  # The last is for `look`.
+        spaces = (game.observation_space, game.mask_space, game.action_space)
+        self._obs, self._mask, self._actions = (np.zeros((num_rows, *(s.shape or ())), np.uint8) for s in spaces)
+        self._ready, self._finished = np.zeros(1 + 4 * num_rows), np.zeros(1 + 8 * num_games)
+        shared = (self._obs, self._mask, self._actions, self._ready, self._finished)
+        buffers = (jpype.nio.convertToDirectBuffer(array.reshape(-1).view(np.uint8)) for array in shared)
+        self._driver = driver_class(num_games, game.options.partial_obs, game.max_ticks, game.reward_weight, *buffers)
+        self._seats: dict[int, tuple[Seat, Seat]] = {}
+        self._ticks_a_call = 1 if watched else MAX_TICKS_A_CALL
+
+    def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
+        self._seats[game] = seats
+        if any(seat.bot and BOTS[seat.bot].timed for seat in seats):
+            self._ticks_a_call = 1
+        bots = [CLASS_NAMES[seat.bot] if seat.bot else "" for seat in seats]
+        board = self._boards[seed % len(self._boards)]
+        _call(self._driver.start, game, board, bots, [seat.classic for seat in seats], seed)
+
+    def recv(self) -> Ready:
+        _call(self._driver.advance, self._ticks_a_call)
+        count, num_finished = int(self._ready[0]), int(self._finished[0])
+        game, seat, reward, ticks = self._ready[1 : 1 + 4 * count].reshape(count, 4).T
+        finished = [self._result(*row) for row in self._finished[1 : 1 + 8 * num_finished].reshape(-1, 8).tolist()]
+        return Ready(
+            game.astype(np.int32),
+            seat.astype(np.int32),
+            self._obs[:count],
+            self._mask[:count],
+            reward.astype(np.float32),
+            ticks.astype(np.int32),
+            np.zeros(count, np.bool_),
+            finished,
+        )
+
+    def send(self, actions: np.ndarray) -> None:
+        if len(actions) != self._ready[0]:
+            raise ValueError(f"{self._ready[0]:.0f} seats are waiting, but {len(actions)} actions came.")
+        self._actions[: len(actions)] = actions
+        try:
+            self._driver.takeActions()
+        except java_class("java.lang.IllegalArgumentException") as error:
+            raise ValueError(str(error.getMessage())) from None
+
+    def look(self, game: int, seat: int, see_all: bool = False) -> np.ndarray:
+        """A seat's observation at this tick, whether or not it has to act."""
+        self._driver.look(game, seat, see_all)
+        return self._obs[-1].copy()
+
+    def render(self, game: int) -> np.ndarray:
+        from cleanleague.games.microrts.picture import draw_board
+
+        return draw_board(self.look(game, 0, see_all=True))
+
+    def close(self) -> None:
+        self._driver = None
+
+    def _result(self, number: float, outcome: float, ticks: float, cut_off: float, *last: float) -> Result:
+        game, steps = int(number), []
+        for index, seat in enumerate(self._seats[game]):
+            if seat.bot and (failure := self._driver.failure(game, index)):
+                _warn_of_failure(seat.bot, str(failure).partition(":")[0])
+            final_obs = self.look(game, index) if cut_off and not seat.bot else None
+            steps.append(LastStep(last[2 * index], int(last[2 * index + 1]), final_obs))
+        return Result(game, int(outcome), outcome, int(ticks), (steps[0], steps[1]))

@@ -1,0 +1,112 @@
+package cleanleague;
+
+import java.nio.ByteBuffer;
+import java.util.ArrayList;
+import java.util.Comparator;
+import java.util.HashMap;
+import java.util.List;
+import java.util.Map;
+import rts.GameState;
+import rts.PlayerAction;
+import rts.ResourceUsage;
+import rts.UnitAction;
+import rts.units.Unit;
+import rts.units.UnitType;
+
+/** A seat that the caller plays: which of its units must choose, their orders, and what those earn. */
+final class Side {
+    // Naps end on multiples of this, so that sleepers wake together and share one decision.
+    private static final int NAP_TICKS = 10;
+    // Places in the reward weights.
+    static final int WIN = 0, RESOURCE = 1, WORKER = 2, BUILDING = 3, ATTACK = 4, COMBAT_UNIT = 5;
+
+    private record Nap(int until, int kinds) {}
+
+    final List<Choice> choices = new ArrayList<>();
+    /** Where each choice's unit stands in the row that was last written. */
+    int[] slots = {};
+    double reward;
+    int ticks;
+    private final int seat;
+    private final Turn turn;
+    private final boolean classic;
+    private final double[] weights;
+    private Map<Unit, Nap> naps = new HashMap<>();
+    private PlayerAction orders = new PlayerAction();
+
+    Side(int seat, Turn turn, boolean classic, double[] weights) {
+        this.seat = seat;
+        this.turn = turn;
+        this.classic = classic;
+        this.weights = weights;
+    }
+
+    /** Find the units that must choose on this tick. Leaves `choices` empty if none has anything but waiting. */
+    void survey(GameState state) {
+        choices.clear();
+        Map<Unit, Nap> stillAsleep = new HashMap<>();
+        ResourceUsage reserved = null;
+        boolean anyRealChoice = false;
+        for (Unit unit : state.getUnits()) {
+            if (unit.getPlayer() != seat || state.getActionAssignment(unit) != null) {
+                continue;
+            }
+            Choice choice = new Choice(unit, unit.getUnitActions(state, 1));
+            if (!classic && choice.options().size() > 1) {
+                ResourceUsage taken = reserved = reserved == null ? state.getResourceUsage() : reserved;
+                choice.options().removeIf(option -> !taken.consistentWith(option.resourceUsage(unit, state.pgs), state));
+            }
+            Nap nap = naps.get(unit);
+            if (nap != null && state.getTime() < nap.until && (choice.kinds() & ~nap.kinds) == 0) {
+                stillAsleep.put(unit, new Nap(nap.until, choice.kinds()));
+            } else if (classic || choice.options().size() > 1) {
+                choices.add(choice);
+                anyRealChoice |= choice.options().size() > 1;
+            }
+        }
+        naps = stillAsleep;
+        if (!anyRealChoice) {
+            choices.clear();
+        }
+        choices.sort(Comparator.comparingInt(choice -> turn.cell(choice.unit())));
+    }
+
+    /**
+     * Units choose at once, so two may want one cell or the last of the stock. The first in reading order gets
+     * it, and the other chooses again on the next tick. A waiting unit needs no order: it simply stays idle.
+     */
+    void takeActions(GameState state, ByteBuffer actions, int start) {
+        ResourceUsage reserved = state.getResourceUsage();
+        for (int index = 0; index < choices.size(); index++) {
+            Choice choice = choices.get(index);
+            UnitAction order = choice.read(turn, actions, start + slots[index] * Choice.ACTION_BYTES);
+            ResourceUsage needs = order.resourceUsage(choice.unit(), state.pgs);
+            if (order.getType() == UnitAction.TYPE_NONE) {
+                if (!classic) {
+                    naps.put(choice.unit(), new Nap((state.getTime() / NAP_TICKS + 1) * NAP_TICKS, choice.kinds()));
+                }
+            } else if (reserved.consistentWith(needs, state)) {
+                reserved.merge(needs);
+                orders.addUnitAction(choice.unit(), order);
+                reward += shaping(order);
+            }
+        }
+        choices.clear();
+    }
+
+    PlayerAction handOverOrders() {
+        PlayerAction given = orders;
+        orders = new PlayerAction();
+        return given;
+    }
+
+    private double shaping(UnitAction order) {
+        UnitType product = order.getUnitType();
+        return switch (order.getType()) {
+            case UnitAction.TYPE_HARVEST, UnitAction.TYPE_RETURN -> weights[RESOURCE];
+            case UnitAction.TYPE_ATTACK_LOCATION -> weights[ATTACK];
+            case UnitAction.TYPE_PRODUCE -> weights[product.canHarvest ? WORKER : product.canMove ? COMBAT_UNIT : BUILDING];
+            default -> 0;
+        };
+    }
+}

@@ -1,0 +1,57 @@
+"""What every network offers to the scripts."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from cleanleague.errors import require
+from cleanleague.games.interface import Game
+
+MAX_LAYERS = 16
+MAX_PARAMETERS = 100_000_000
+
+
+class Network(nn.Module, ABC):
+    """An actor and a critic. `type(self)(game, **self.config)` builds another of the same shape."""
+
+    agent: str
+    config: dict[str, Any]
+    plays_original = True  # Whether the game's original environment shows all that it needs.
+
+    @classmethod
+    def for_training(cls, game: Game, hidden_sizes: Sequence[int]) -> Self:
+        """The network of this kind that suits a new run."""
+        return cls(game, hidden_sizes)
+
+    @abstractmethod
+    def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
+        """Actions and their log-probabilities."""
+
+    @abstractmethod
+    def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Log-probabilities of the given actions, entropies and values."""
+
+    @abstractmethod
+    def value(self, obs: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def initialise(self) -> None:
+        """Draw the weights that training starts from."""
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+
+def check_hidden_sizes(hidden_sizes: Sequence[int], num_inputs: int, num_outputs: int) -> None:
+    """A file from a stranger may ask for any size, so this comes before anything is allocated."""
+    require(
+        len(hidden_sizes) <= MAX_LAYERS
+        and all(isinstance(size, int) and size > 0 for size in hidden_sizes)
+        and 2 * sum(a * b for a, b in zip([num_inputs, *hidden_sizes], [*hidden_sizes, num_outputs], strict=True))
+        <= MAX_PARAMETERS,
+        f"--hidden-sizes takes up to {MAX_LAYERS} positive widths that make at most {MAX_PARAMETERS:,} weights.",
+    )

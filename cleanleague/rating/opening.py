@@ -1,0 +1,89 @@
+"""From an evaluator's flags to its tournaments."""
+
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from cleanleague.errors import require, warn
+from cleanleague.games import GAMES, load_game
+from cleanleague.games.interface import Game
+from cleanleague.ledger import LEDGER_FILE, keys_by_name
+from cleanleague.rating.args import EvalArgs
+from cleanleague.rating.entrants import Entrant, find_entrants
+from cleanleague.rating.fit import Rating
+from cleanleague.rating.imports import read_anchors, read_results
+from cleanleague.rating.tournament import Tournament
+from cleanleague.workers import Workers, tune_process, usable_cores
+
+MAX_DEFAULT_WORKERS = 8  # Each holds torch and an engine, about 0.6 GB.
+
+
+def _count_workers(args: EvalArgs, fields: list[tuple[Game | None, list[Entrant]]]) -> int:
+    cores = usable_cores()
+    if args.num_workers is None:
+        return min(cores, MAX_DEFAULT_WORKERS) if cores > 1 and any(game and game.slow for game, _ in fields) else 0
+    timed = any(game.bots[e.name].timed for game, entrants in fields for e in entrants if game and not e.checkpoint)
+    if timed and args.num_workers > cores:
+        warn(f"The search bots need a core each, so there will be {cores} workers, not {args.num_workers}.")
+        return cores
+    return args.num_workers
+
+
+def _anchors_by_content(args: EvalArgs, anchors: dict[str, Rating], entrants: list[Entrant]) -> dict[str, Rating]:
+    """Every run has a main_0. The ledger beside an earlier leaderboard knows which one that leaderboard meant."""
+    keys = keys_by_name(Path(args.anchors).expanduser().with_name(LEDGER_FILE)) if args.anchors else {}
+    names, taken = {entrant.key: entrant.name for entrant in entrants}, {entrant.name for entrant in entrants}
+    return {
+        names.get(keys[name], f"{name} (another file)" if name in taken else name) if name in keys else name: rating
+        for name, rating in anchors.items()
+    }
+
+
+def open_tournaments(args: EvalArgs, published_procedure: bool = False) -> Iterator[Tournament]:
+    """One for each game. All input is read and checked before the first is handed out.
+
+    With `published_procedure`, a tournament on a published table of anchors keeps its games apart from all others.
+    """
+    args.check()
+    tune_process(1)
+    games = [load_game(name) for name in GAMES] if args.anchors else []
+    anchors = read_anchors(args.anchors, games) if args.anchors else {}
+    anchored_game = next((game.name for game in games if args.anchors in game.published_anchors), None)
+    purpose = "published procedure" if published_procedure and anchored_game else None
+    require(not (purpose and args.results), f"--anchors {args.anchors} plays its own games. Leave out --results.")
+    if args.quick:
+        timed = {name for game in games for name, bot in game.bots.items() if bot.timed}
+        anchors = {name: rating for name, rating in anchors.items() if name not in timed}
+    paths = [path.resolve() for path in args.results]
+    require(
+        len(set(paths)) == len(paths), "A file is in --results twice, so its games would count twice. Give it once."
+    )
+    results = [result for path in args.results for result in read_results(path)]
+    fields: list[tuple[Game | None, list[Entrant]]] = [(None, [])]
+    if args.search_folder or args.evals or args.bots:
+        fields = [*find_entrants(args, anchors, args.env_id or anchored_game)]
+    require(len(fields) == 1 or not results, "--results holds one game's results. Say which with --env-id.")
+    for game, _ in fields:
+        require(
+            not game or (args.output_folder / game.name / "payoff.csv").resolve() not in paths,
+            "That payoff.csv sums the games in this ledger, so they would count twice. Leave it out of --results.",
+        )
+    anchors = _anchors_by_content(args, anchors, [entrant for _, entrants in fields for entrant in entrants])
+    imported = {name for result in results for name in result[:2] if result[3]}
+    for _, entrants in fields:
+        require(
+            len(entrants) >= 2 or imported,
+            "A tournament needs two different players, or results with games. Add more with --evals or --bots.",
+        )
+    if strangers := anchors.keys() - imported - {entrant.name for _, entrants in fields for entrant in entrants}:
+        listed = ", ".join(sorted(strangers)[:5])
+        require(len(strangers) < len(anchors), f"No player is named in {args.anchors} ({listed}). Check the names.")
+        warn(f"{len(strangers)} of the anchors are not among the players: {listed}.")
+
+    with contextlib.closing(Workers(_count_workers(args, fields))) as workers:
+        for game, entrants in fields:
+            tournament = Tournament(args, game, entrants, anchors, workers, purpose)
+            for result in results:
+                tournament.tally.add(*result)
+            with tournament.opened():
+                yield tournament
