@@ -119,7 +119,7 @@ def play_published_procedure(args: Args, tournament: Tournament) -> None:
         for name in [name for name in ratings if ratings[name].sigma > args.highest_sigma]:
             best = sorted(anchors, key=lambda anchor: -trueskill.quality_1vs1(ratings[name], anchors[anchor]))
             pairs.append((name, dice[name].choice(best[:3])))
-        if not pairs or tournament.new_games >= args.max_games:
+        if not (pairs := pairs[: max(0, args.max_games - tournament.new_games + 1) // 2]):
             break
         seatings = [seats for pair in pairs for seats in (pair, pair[::-1])]
         matches = [tournament.match(*seats, tournament.games_between(*seats) // 2) for seats in seatings]

@@ -6,13 +6,14 @@ from pathlib import Path
 
 from benchmarks import microrts_dense
 from benchmarks.common import final_model, keep_to_one_core, run, state, steps_per_second
+from benchmarks.microrts_strength import BOTS_ONLY
 from cleanleague.checkpoints import load_checkpoint
 from cleanleague.cli import parse_args, run_script
 from cleanleague.games import load_game
 from cleanleague.networks.gridnet import GridNet
 from cleanleague.workers import tune_process
 
-DEFAULTS = "--env-id microrts --num-bot-envs 24 --num-selfplay-envs 0 --max-eval-workers 0 --no-cuda --no-classic"
+DEFAULTS = f"{BOTS_ONLY} --no-classic"
 SAME = (
     f"{DEFAULTS} --agent gridnet --num-steps 256 --update-epochs 4 --num-minibatches 4 --learning-rate 2.5e-4 "
     "--gamma 0.99 --gae-lambda 0.95 --clip-coef 0.1 --ent-coef 0.01"

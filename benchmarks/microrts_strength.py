@@ -12,6 +12,8 @@ from cleanleague.cli import parse_args, run_script
 from cleanleague.games import load_game
 from cleanleague.rating.matches import both_seats, play_matches
 
+BOTS_ONLY = "--env-id microrts --num-bot-envs 24 --num-selfplay-envs 0 --max-eval-workers 0 --no-cuda"
+
 
 @dataclass
 class Args:
@@ -38,7 +40,7 @@ def main(args: Args) -> None:
     keep_to_one_core()
     with tempfile.TemporaryDirectory() as name:
         folder = (args.run_dir or Path(name)).absolute()
-        flags = f"--env-id microrts --max-minutes {args.minutes} --seed {args.seed} --max-eval-workers 0 --no-cuda"
+        flags = f"{BOTS_ONLY} --max-minutes {args.minutes} --seed {args.seed}"
         gigabytes = watch_memory(command("ppo_selfplay.py", f"{flags} --run-dir", folder), name)
         ticks = curve(folder, "charts/SPS")[-1][0]
         rates = win_rates(final_model(folder), ("workerRushAI", "lightRushAI", "mayari", "coacAI"), games_a_seat=50)

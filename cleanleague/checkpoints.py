@@ -13,7 +13,7 @@ import numpy as np
 import safetensors.numpy
 import torch
 
-from cleanleague.errors import UserError, require
+from cleanleague.errors import UserError, require, warn
 from cleanleague.files import require_format, write_atomically
 from cleanleague.games.interface import Game
 from cleanleague.networks import Network, build_network
@@ -57,7 +57,7 @@ class Checkpoint:
     @functools.cached_property
     def key(self) -> str:
         """Equal for two checkpoints exactly when they play alike, whatever their names."""
-        style = [self.game, self.agent, self.network, self.action_repeat, self.greedy, self.classic]
+        style = [self.game, self.agent, self.network, self.action_repeat, self.greedy, *["classic"] * self.classic]
         digest = hashlib.sha256(json.dumps(style, sort_keys=True).encode())
         for name in sorted(self.weights):
             digest.update(name.encode() + self.weights[name].tobytes())
@@ -126,3 +126,10 @@ def check_playable(checkpoint: Checkpoint, path: Path, game: Game) -> None:
     except (UserError, RuntimeError, TypeError) as error:
         reason = " ".join(str(error).split())[:200]
         raise UserError(f"{path} describes a network that cannot be built. Use another checkpoint. {reason}") from None
+
+
+def warn_of_other_conditions(checkpoint: Checkpoint, name: object, game: Game) -> bool:
+    """Returns whether there was anything to warn of."""
+    if differences := game.differences(checkpoint.conditions):
+        warn(f"{name} was trained {' and '.join(differences)}. The map flags and --partial-obs set how it plays here.")
+    return bool(differences)

@@ -1,13 +1,16 @@
+import dataclasses
 import re
 import shutil
 from pathlib import Path
 
+import numpy as np
 import pytest
 import toy_games
 from helpers import evaluate, query, read_csv, save_player
 
 import league_eval
 import trueskill_eval
+from cleanleague.checkpoints import Checkpoint
 from cleanleague.errors import UserError
 from cleanleague.games.slimevolley import SlimeVolley
 
@@ -196,3 +199,10 @@ def test_a_damaged_or_newer_ledger_is_left_alone():
     with pytest.raises(UserError, match="damaged"):
         evaluate(league_eval, "--env-id duel --evals high low")
     assert Path("ratings/duel/ledger.sqlite").read_text() == "not a database, but someone's file"
+
+
+def test_a_checkpoints_key_never_changes_since_ledgers_hold_it():
+    weights = {"w": np.arange(3, dtype=np.float32)}
+    checkpoint = Checkpoint(weights, "duel", "mlp", {"hidden_sizes": [8]}, 2, True, "main", 0)
+    assert checkpoint.key == "f77f64dd2ea16b36b1b47b45b58860cd"
+    assert dataclasses.replace(checkpoint, classic=True).key != checkpoint.key

@@ -2,10 +2,13 @@
 
 import io
 import shutil
+import subprocess
+import sys
 import zipfile
 
 import numpy as np
 import pytest
+from helpers import ROOT
 from microrts_helpers import (
     CALLER,
     CLASSIC,
@@ -51,13 +54,34 @@ def test_building_again_gives_the_same_jar():
 @pytest.mark.parametrize("bot", BOTS)
 @pytest.mark.parametrize("seat", [0, 1])
 def test_every_bot_gives_orders_from_either_seat(bot, seat):
-    batch = begin(microrts(max_ticks=3), ("passiveAI", bot) if seat else (bot, "passiveAI"))
+    ticks = 45 if bot.startswith("random") else 3  # Dice may well say wait at first.
+    batch = begin(microrts(max_ticks=ticks), ("passiveAI", bot) if seat else (bot, "passiveAI"), seed=1)
     result, _ = play_out(batch)
     units = layout.units_of(batch.look(0, seat))
     busy = units[units[:, layout.OWNER] == layout.MINE, layout.ACTION].any()
-    assert (result.ticks, result.outcome) == (3, 0)
-    assert busy == (bot != "passiveAI") or bot.startswith("random")
+    assert (result.ticks, result.outcome) == (ticks, 0)
+    assert busy == (bot != "passiveAI")
     assert batch._driver.failure(0, seat) is None
+
+
+def test_under_fog_the_default_bots_find_and_beat_a_hidden_enemy():
+    game = microrts(partial_obs=True)
+    rushes = {*game.training_bots, *game.tournament_bots} - {"passiveAI", "randomAI", "randomBiasedAI"}
+    assert (len(rushes), game.training_anchors) == (4, None)
+    assert [play_out(begin(game, (bot, "passiveAI")))[0].outcome for bot in rushes] == [1] * 4
+
+
+def test_a_bot_that_never_answers_ends_the_process_with_its_name():
+    code = (
+        f"import sys; sys.path[:0] = {[str(ROOT), str(ROOT / 'tests')]}\n"
+        "from microrts_helpers import *\n"
+        "from cleanleague.games.microrts.jvm import java_class\n"
+        "java_class('java.lang.System').setProperty('cleanleague.botSeconds', '2')\n"
+        "play_out(begin(microrts(partial_obs=True), ('mayari', 'randomBiasedAI')))"
+    )
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=120)
+    assert result.returncode == 1
+    assert "mayariBot.mayari has not answered for 2 s" in result.stderr
 
 
 def test_there_are_18_bots_and_the_published_mix():

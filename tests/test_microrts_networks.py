@@ -129,6 +129,35 @@ def test_facts_stay_within_their_tables(fog):
         assert (np.diff([*starts, len(found)]) > 3).all()
 
 
+def test_each_kind_of_fact_stays_in_its_own_block():
+    """Of some kinds a unit or a board has exactly one, so a neighbour that spills over shows as a second."""
+    _, obs, mask = positions()
+    found, starts = facts.unit_facts(obs.numpy(), *_find_acting(mask.numpy()))
+    rows, _, legal = _find_acting(mask.numpy())
+    edges = [getattr(facts, name) for name in ("LEGAL", "MY_STOCK", "MY_HEALTH", "MY_PLACE", "OTHER", "BUSY")]
+    for bag, row, flags in zip(np.split(found, starts[1:]), rows, legal.T, strict=True):
+        others = len(layout.units_of(obs[row].numpy())) - 1
+        assert np.histogram(bag + 0.5, edges)[0].tolist() == [flags.sum(), 1, 1, 1, others]
+        headings, distances, ranks = np.histogram(bag + 0.5, [facts.HEADING, facts.DISTANCE, facts.RANK, facts.WALL])[0]
+        assert (headings, ranks) == (distances, 1)
+    found, starts = facts.board_facts(obs.numpy())
+    edges = [getattr(facts, name) for name in ("STOCK", "CLOCK", "LEFT", "COUNT", "PLACE", "STATE")]
+    for bag, row in zip(np.split(found, starts[1:]), obs.numpy(), strict=True):
+        assert np.histogram(bag + 0.5, edges)[0].tolist() == [3, 1, 1, 14, len(layout.units_of(row))]
+
+
+def test_predict_refuses_arrays_that_do_not_belong_together():
+    save_agent("agent.safetensors", "gridnet")
+    predict = cleanleague.load_policy("agent.safetensors").predict
+    ready = begin(microrts(partial_obs=True), (CLASSIC, "passiveAI")).recv()
+    obs, mask = ready.obs[0], ready.mask[0]
+    for pair in ((obs, np.roll(mask, 100, 0)), (obs[:280], mask), (obs, mask & np.eye(10, dtype=np.uint8)[0] * 63)):
+        with pytest.raises(UserError, match="one row of our own batch"):
+            predict(*pair)
+    with pytest.raises(UserError, match="units inside walls"):
+        predict(planes.to_planes(ready.obs, False, True)[0], planes.to_cells(obs, layout.flags_of(mask)))
+
+
 @pytest.mark.parametrize("hidden", ["stock", "clock", "wall", "direction", "time left"])
 def test_the_default_agent_sees_what_the_stock_planes_hide(hidden):
     game = microrts()
@@ -212,7 +241,7 @@ def test_other_pt_files_are_refused_and_run_nothing(content, message):
 
 
 @pytest.mark.parametrize("name", ["gridnet_2021.pt", "gridnet_2023.pt"])
-def test_the_published_agents_beat_a_rush_from_both_seats(name, published_agents):
+def test_the_published_agents_beat_coac_from_both_seats(name, published_agents):
     game, checkpoint = microrts(), load_checkpoint(published_agents / name)
-    records = play_matches(game, {"agent": checkpoint}, both_seats(game, "agent", "lightRushAI", 4, seed=0))
-    assert sum(record.outcome for record in records[:4]) > 0 > sum(record.outcome for record in records[4:])
+    records = play_matches(game, {"agent": checkpoint}, both_seats(game, "agent", "coacAI", 10, seed=0))
+    assert sum(record.outcome for record in records[:10]) > 0 > sum(record.outcome for record in records[10:])

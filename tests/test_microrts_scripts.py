@@ -12,7 +12,7 @@ import imageio_ffmpeg
 import pytest
 import torch
 import trueskill
-from helpers import command, evaluate, query, read_csv, same_weights, scalars, train
+from helpers import command, evaluate, query, read_csv, same_weights, save_player, scalars, train
 from microrts_helpers import fresh_network, microrts, save_agent, write_map
 
 import league_eval
@@ -33,9 +33,9 @@ LEDGER = "ratings/microrts/ledger.sqlite"
 
 def test_a_league_trains_on_the_users_map_is_rated_and_filmed_and_resumes_without_the_file(capsys):
     write_map("my maps/duel.xml", *DUEL)
-    flags = "--train-maps 'my maps/duel.xml' --partial-obs --max-ticks 300 --phase-steps 200 --num-models 1"
+    flags = "--train-maps 'my maps/duel.xml' --max-ticks 300 --phase-steps 200 --num-models 1"
     train(ppo_league, f"{SMALL} {flags} --total-timesteps 5000 --max-eval-workers 1 --capture-video")
-    assert "--eval-maps 'my maps/duel.xml' --partial-obs" in capsys.readouterr().out
+    assert "--eval-maps 'my maps/duel.xml'" in capsys.readouterr().out
     logged = scalars("run")
     assert {"charts/trueskill", "eval/coacAI/win_rate", "win_rate/coacAI", "exploiter1/losses/entropy"} <= logged.keys()
     anchors = {row["name"]: float(row["mu"]) for row in read_csv("run/anchors.csv")}
@@ -48,12 +48,27 @@ def test_a_league_trains_on_the_users_map_is_rated_and_filmed_and_resumes_withou
         (5000, True),
     }
 
-    shutil.rmtree("my maps")
+    write_map("my maps/duel.xml", "B.b")
     shutil.move("run", "moved")
     for steps in (7000, 9000):
         run = train(ppo_league, f"--resume moved --total-timesteps {steps} --max-eval-workers 0 --no-capture-video")
         assert run.league.global_step >= steps
         assert run.league.game.maps[0].width == 6
+        assert ("duel.xml has changed" in capsys.readouterr().err) == (steps == 7000)
+        shutil.rmtree("my maps", ignore_errors=True)
+
+
+def test_fog_has_its_own_bots_and_warns_of_what_cannot_see(capsys):
+    torch.save(fresh_network(microrts(), "gridnet-large").state_dict(), "agent.pt")
+    flags = "--partial-obs --train-maps basesWorkers8x8Obstacle --max-ticks 50 --total-timesteps 300"
+    train(ppo_selfplay, f"{SMALL} {flags} --pretrain agent.pt --opponents agent.pt --bots coacAI")
+    out, err = capsys.readouterr()
+    assert "--eval-maps basesWorkers8x8Obstacle --partial-obs" in out
+    for warning in ("no planes for terrain or visibility", "trained without --partial-obs", "see an enemy: coacAI"):
+        assert warning in err
+    save_agent("runs/ours.safetensors"), save_player("runs/slime.safetensors", "slimevolley")
+    assert {bot for bot in field("--partial-obs")[0] if not bot.startswith(("PO", "random"))} == {"passiveAI"}
+    assert set(MicroRTS.bots) - field("--partial-obs --bots all")[0] == {"mayari"}
 
 
 def test_one_seed_gives_the_same_weights():
@@ -86,6 +101,7 @@ def test_pretrain_takes_the_network_and_the_classic_rules_of_a_pt_file():
         ("--env-id microrts --max-ticks 0", "--max-ticks is 0"),
         ("--env-id microrts --anchors microrts-py-2022", "Did you mean 'microrts-py-202"),
         ("--partial-obs", "slimevolley has no maps"),
+        ("--env-id microrts --partial-obs --bots mayari", "loop for ever"),
         ("--classic", "no classic mode"),
     ],
 )
@@ -116,7 +132,7 @@ def test_both_evaluators_rate_our_agents_and_pt_files_beside_the_bots(capsys):
     torch.save(fresh_network(microrts(), "gridnet").state_dict(), "models/theirs.pt")
     flags = "--models-dir models --output-dir ratings --eval-maps a.xml b.xml --bots workerRushAI lightRushAI"
     evaluate(trueskill_eval, f"{flags} --highest-sigma 5 --num-workers 2")
-    assert "ours was trained with" in capsys.readouterr().err
+    assert "ours was trained on other maps" in capsys.readouterr().err
     names = [row["name"] for row in read_csv("ratings/microrts/leaderboard.csv")]
     assert sorted(names) == ["lightRushAI", "ours", "theirs", "workerRushAI"]
     evaluate(league_eval, f"{flags} --num-games 8 --num-workers 0")
@@ -163,9 +179,10 @@ def test_a_game_in_which_a_search_bot_was_starved_does_not_count(monkeypatch, sh
             matches.play_fairly(microrts(), {}, [Match(("droplet", "coacAI"), 0)])
 
 
-def test_the_published_procedure_replays_game_by_game_in_the_trueskill_package():
+def test_the_published_procedure_replays_game_by_game_in_the_trueskill_package(capsys):
     flags = "--evals POHeavyRush --anchors microrts-py-2021 --quick --eval-maps basesWorkers8x8A --num-workers 0"
     evaluate(trueskill_eval, flags)
+    assert "do not compare with published ones" in capsys.readouterr().err
     table = MicroRTS.published_anchors["microrts-py-2021"]
     anchors = {name: trueskill.Rating(*rating) for name, rating in table.items() if not MicroRTS.bots[name].timed}
     games, rating = query(LEDGER, "SELECT first, second, outcome FROM games ORDER BY id"), trueskill.Rating()
@@ -186,3 +203,16 @@ def test_the_published_procedure_replays_game_by_game_in_the_trueskill_package()
     assert query(LEDGER, "SELECT COUNT(*) FROM games") == [(len(games),)]
     evaluate(trueskill_eval, f"--evals POHeavyRush {games[0][1]} --eval-maps basesWorkers8x8A --num-workers 0")
     assert read_csv("ratings/microrts/leaderboard.csv")[0]["games"] == "2", "And they count nowhere else."
+
+
+def test_a_newcomers_published_games_do_not_depend_on_who_else_is_rated():
+    keys = []
+    for seed in range(2):
+        save_agent(f"{seed}.safetensors", seed=seed)
+        keys.append(load_checkpoint(Path(f"{seed}.safetensors")).key)
+    flags = "--anchors microrts-py-2021 --quick --eval-maps basesWorkers8x8A --max-games-per-player 2 --num-workers 0"
+    evaluate(trueskill_eval, f"{flags} --evals 1.safetensors --output-dir alone")
+    evaluate(trueskill_eval, f"{flags} --evals 0.safetensors 1.safetensors --output-dir both")
+    own = f"SELECT first, second, outcome, ticks FROM games WHERE '{keys[1]}' IN (first, second)"
+    assert len(query("alone/microrts/ledger.sqlite", own)) == 2
+    assert query("alone/microrts/ledger.sqlite", own) == query("both/microrts/ledger.sqlite", own)

@@ -105,6 +105,7 @@ class Game(ABC):
     random: bool  # Whether the same moves can lead to different games.
     num_starts: int = 1  # A game's seed, modulo this, picks its map.
     slow: bool = False  # Whether a game takes so long that ratings should use few of them, on every core.
+    has_options: bool = False
     has_action_repeat: bool = True
     has_classic_mode: bool = False
     frames_per_second: int
@@ -116,8 +117,8 @@ class Game(ABC):
 
     def __init__(self, options: GameOptions = NO_OPTIONS) -> None:
         require(
-            options == NO_OPTIONS,
-            f"{self.name} has no maps, --partial-obs, --reward-weight or --max-ticks. Leave those flags out.",
+            self.has_options or options == NO_OPTIONS,
+            f"{self.name} has no maps, fog or other options. Leave out the flags marked microRTS, or change --env-id.",
         )
         self.options = options
 
@@ -141,6 +142,15 @@ class Game(ABC):
     @property
     def conditions(self) -> dict[str, Any]:
         """The options that a checkpoint notes, so that an evaluator can tell when it is rated under others."""
+        return {}
+
+    def differences(self, conditions: Mapping[str, Any]) -> list[str]:
+        """In words, how a checkpoint's `conditions` differ from this game's."""
+        return []
+
+    @property
+    def barred_bots(self) -> Mapping[str, str]:
+        """Those that cannot play under the present options, each with the reason."""
         return {}
 
     @property
@@ -174,7 +184,8 @@ class Game(ABC):
     def original_action(self, action: np.ndarray, obs: Any) -> Any:
         """One of our actions in the form that the original environment takes, having shown `obs`."""
 
-    def check_bots(self, names: tuple[str, ...]) -> None:
+    def check_bots(self, names: Sequence[str]) -> None:
         for name in names:
             if name not in self.bots:
                 raise unknown_name(f"{self.name} bot", name, self.bots)
+            require(name not in self.barred_bots, f"{name} {self.barred_bots.get(name)}. Leave it out.")

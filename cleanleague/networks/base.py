@@ -26,6 +26,10 @@ class Network(nn.Module, ABC):
         """The network of this kind that suits a new run."""
         return cls(game, hidden_sizes)
 
+    def blind_to(self, game: Game) -> list[str]:
+        """What this game shows that the network has no inputs for."""
+        return []
+
     @abstractmethod
     def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
         """Actions and their log-probabilities."""

@@ -20,6 +20,11 @@ PUBLISHED_SIDE = 16
 CELLS_AT_ONCE = 32_768  # On a CPU, a larger piece of the batch no longer fits in the cache.
 
 
+def _planes_needed(game: Game) -> dict[str, bool]:
+    assert isinstance(game, MicroRTS)
+    return {"terrain": any(1 in each.walls for each in game.maps), "visibility": game.options.partial_obs}
+
+
 class GridNet(OrderNetwork):
     agent = "gridnet"
     channels: tuple[int, ...] = (32, 64)
@@ -45,9 +50,11 @@ class GridNet(OrderNetwork):
 
     @classmethod
     def for_training(cls, game: Game, hidden_sizes: Sequence[int]) -> Self:
-        assert isinstance(game, MicroRTS)
-        terrain = cls.published_with_terrain or any(1 in each.walls for each in game.maps)
-        return cls(game, terrain, game.options.partial_obs)
+        needed = _planes_needed(game)
+        return cls(game, cls.published_with_terrain or needed["terrain"], needed["visibility"])
+
+    def blind_to(self, game: Game) -> list[str]:
+        return [planes for planes, needed in _planes_needed(game).items() if needed and not self.config[planes]]
 
     def initialise(self) -> None:
         for layer in self.modules():
@@ -89,7 +96,7 @@ class GridNet(OrderNetwork):
         return logits[self.tensor(np.concatenate(units).argsort())], values
 
     def _first_convolution(self, obs: np.ndarray) -> Tensor:
-        """Most cells are empty, and convolution is linear: take an empty map's result and add what the others change."""
+        """Most cells are empty, and convolution is linear: add what the others change to an empty map's result."""
         first, (height, width) = self.encoder[1], layout.cells_of(obs[0]).shape
         assert isinstance(first, nn.Conv2d)
         empty, changes, places = changes_from_empty(obs, **self.config)

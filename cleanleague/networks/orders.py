@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 
 from cleanleague.games.microrts import layout
-from cleanleague.games.microrts.layout import ATTACK, HARVEST, MOVE, NUM_FLAGS, PART_SIZES, PRODUCE, RETURN
+from cleanleague.games.microrts.layout import NUM_FLAGS, PART_SIZES, TYPE_THAT_USES
 from cleanleague.networks.base import Network
 
 FIRST_FLAGS = np.cumsum((0, *PART_SIZES[:-1]))
-TYPE_THAT_USES = (MOVE, HARVEST, RETURN, PRODUCE, PRODUCE, ATTACK)  # For each part after the type itself.
 
 
 class Acting(NamedTuple):

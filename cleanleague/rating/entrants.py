@@ -1,6 +1,5 @@
 """Finds a tournament's players, game by game, and gives each a name of its own."""
 
-import json
 import os
 import re
 from collections import Counter, defaultdict
@@ -8,7 +7,14 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from cleanleague.checkpoints import PUBLISHED_SUFFIX, SUFFIX, Checkpoint, check_playable, load_checkpoint
+from cleanleague.checkpoints import (
+    PUBLISHED_SUFFIX,
+    SUFFIX,
+    Checkpoint,
+    check_playable,
+    load_checkpoint,
+    warn_of_other_conditions,
+)
 from cleanleague.errors import UserError, require, unknown_name, warn
 from cleanleague.games import GAMES, load_game
 from cleanleague.games.interface import Game
@@ -133,19 +139,10 @@ def _choose_bots(args: EvalArgs, game: Game, anchors: Collection[str]) -> list[s
     wanted = {*(args.bots or ()), *args.evals, *anchors}
     if args.bots is None and not args.evals and args.anchors not in game.published_anchors:
         wanted.update(game.tournament_bots)
-    bots = [name for name in game.bots if name in wanted or ALL_BOTS in wanted]
-    return [name for name in bots if not (args.quick and game.bots[name].timed)]
-
-
-def _warn_of_other_conditions(game: Game, entrants: Iterable[Entrant]) -> None:
-    for entrant in entrants:
-        trained = entrant.checkpoint.conditions if entrant.checkpoint else {}
-        if any(trained[name] != value for name, value in game.conditions.items() if name in trained):
-            warn(
-                f"{entrant.name} was trained with {json.dumps(trained)}, and plays here with "
-                f"{json.dumps(game.conditions)}. --eval-maps and --partial-obs set that."
-            )
-            return
+    if ALL_BOTS in wanted:
+        wanted.update(game.bots.keys() - game.barred_bots.keys())
+    too_slow = {name for name, bot in game.bots.items() if bot.timed and args.quick and name not in args.evals}
+    return [name for name in game.bots if name in wanted - too_slow]
 
 
 def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) -> list[tuple[Game, list[Entrant]]]:
@@ -170,7 +167,10 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
         )
         by_game = defaultdict(dict, {only: by_game[only]})
 
-    games = [args.game(name) for name in sorted(by_game)]
+    names = sorted(by_game)
+    if args.eval_maps or args.partial_obs:  # Those flags say which of several games is meant.
+        names = [name for name in names if load_game(name).has_options] or names
+    games = [args.game(name) for name in names]
     all_bots = list(dict.fromkeys(bot for game in games for bot in game.bots))
     for bot in args.bots or ():
         if bot not in (*all_bots, ALL_BOTS):
@@ -194,7 +194,10 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
         checkpoints = _without_copies(named[path] for path in chosen if path in by_game[game.name])
         if checkpoints or len(games) == 1:
             game.prepare()
-            _warn_of_other_conditions(game, checkpoints)
+            game.check_bots(bots)
+            for entrant in checkpoints:
+                if entrant.checkpoint and warn_of_other_conditions(entrant.checkpoint, entrant.name, game):
+                    break  # One example says enough.
             entrants = [*checkpoints, *map(Entrant, bots)]
             fields.append((game, sorted(entrants, key=lambda entrant: typed.get(entrant.key, len(args.evals)))))
     return fields

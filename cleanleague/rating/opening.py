@@ -51,9 +51,12 @@ def open_tournaments(args: EvalArgs, published_procedure: bool = False) -> Itera
     anchored_game = next((game.name for game in games if args.anchors in game.published_anchors), None)
     purpose = "published procedure" if published_procedure and anchored_game else None
     require(not (purpose and args.results), f"--anchors {args.anchors} plays its own games. Leave out --results.")
+    require(
+        not purpose or args.num_games in (None, 2), f"--anchors {args.anchors} plays in twos. Leave out --num-games."
+    )
     if args.quick:
         timed = {name for game in games for name, bot in game.bots.items() if bot.timed}
-        anchors = {name: rating for name, rating in anchors.items() if name not in timed}
+        anchors = {name: rating for name, rating in anchors.items() if name not in timed or name in args.evals}
     paths = [path.resolve() for path in args.results]
     require(
         len(set(paths)) == len(paths), "A file is in --results twice, so its games would count twice. Give it once."
@@ -83,6 +86,9 @@ def open_tournaments(args: EvalArgs, published_procedure: bool = False) -> Itera
     with contextlib.closing(Workers(_count_workers(args, fields))) as workers:
         for game, entrants in fields:
             tournament = Tournament(args, game, entrants, anchors, workers, purpose)
+            if anchored_game and game and (args.quick or game.settings != load_game(game.name).settings):
+                tournament.caveat = "With --quick, other maps or fog, these ratings do not compare with published ones."
+                warn(tournament.caveat)
             for result in results:
                 tournament.tally.add(*result)
             with tournament.opened():

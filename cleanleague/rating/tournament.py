@@ -4,13 +4,14 @@ import contextlib
 import math
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Future
 from pathlib import Path
 
 import filelock
 
 from cleanleague.arena import Match
 from cleanleague.checkpoints import Checkpoint
+from cleanleague.errors import UserError
 from cleanleague.games import load_game
 from cleanleague.games.interface import Game
 from cleanleague.ledger import LEDGER_FILE, GameRecord, Ledger
@@ -45,6 +46,7 @@ class Tournament:
         self.tally = Tally()
         self.new_games = 0
         self.purpose = purpose
+        self.caveat = ""  # For the report.
         self.given_ratings: dict[str, Rating] = {}  # When set, they stand in for the fit.
         self._args, self._workers = args, workers
         self._known: dict[Match, int] = {}
@@ -123,7 +125,12 @@ class Tournament:
                 job = jobs.popleft()
                 pending.append(self._workers.submit(play_fairly, self.game, self._checkpoints_in(job), job))
                 while len(pending) > (2 * self._workers.count if jobs else 0):
-                    advance(self._book(pending.popleft().result()))
+                    try:
+                        advance(self._book(pending.popleft().result()))
+                    except BrokenExecutor:
+                        raise UserError(
+                            "A worker process died. Finished games are saved: run it again to go on."
+                        ) from None
 
     def film(self, player: str, opponent: str) -> Path:
         """Record a game that is no part of the ratings."""
@@ -144,8 +151,13 @@ class Tournament:
             )
 
     def _jobs(self, matches: Sequence[Match]) -> list[Sequence[Match]]:
-        """A game with a search bot is a job of its own: it is long, and may have to be played again."""
+        """A game with a search bot is a job of its own: it is long, and may have to be played again.
+
+        So is every game with a purpose, since the players in one job share their dice.
+        """
         assert self.game
+        if self.purpose:
+            return [[match] for match in matches]
         timed = [[match] for match in matches if is_timed(self.game, match)]
         fast = [match for match in matches if not is_timed(self.game, match)]
         size = SLOW_GAMES_A_JOB if self.game.slow else GAMES_A_JOB

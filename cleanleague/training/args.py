@@ -1,6 +1,7 @@
 """The flags that both trainers share and that are no part of the algorithm."""
 
 import dataclasses
+import filecmp
 import hashlib
 import json
 import os
@@ -16,7 +17,8 @@ from cleanleague.errors import UserError, require, warn
 from cleanleague.files import require_format
 from cleanleague.games import load_game
 from cleanleague.games.interface import Game, GameOptions
-from cleanleague.networks import check_agent
+from cleanleague.networks import AGENTS, check_agent
+from cleanleague.networks.gridnet import GridNet
 
 CONFIG_FILE = "config.json"
 CONFIG_VERSION = 1
@@ -143,6 +145,10 @@ class RunArgs:
         require(not {"/", "\\"} & set(self.exp_name), "--exp-name is part of a folder's name. Leave out the slashes.")
         if self.bots and not self.num_bot_envs:
             warn("--bots has no effect on training while --num-bot-envs is 0.")
+        words = (*self.train_maps, *self.eval_maps)
+        for word, copy in dict(zip(words, self._kept_copies(words), strict=True)).items():
+            if (path := Path(word).expanduser()).is_file() and not filecmp.cmp(path, Path(copy).expanduser(), False):
+                warn(f"{word} has changed. The run plays its own copy, {copy}; give the new map a new name.")
         for each in (game, self.rating_game()):
             each.prepare()
 
@@ -198,6 +204,8 @@ def parse_args(args_class: type[RunArgsT], description: str | None, argv: Sequen
         defaults.total_timesteps = defaults.max_minutes = None  # Only the limits that were typed apply.
     args = cli.parse_flags(defaults, flags, description)
     args.env_id = load_game(args.env_id).name
+    if "hidden_sizes" in flags and issubclass(AGENTS.get(args.agent, object), GridNet):
+        warn(f"--hidden-sizes has no effect on {args.agent}, whose layers are the published ones.")
     if resuming:
         if args.train_maps != defaults.train_maps and not args.eval_maps:  # Its ratings stay on one scale.
             args.eval_maps = defaults.eval_maps = defaults.train_maps

@@ -10,7 +10,14 @@ import numpy as np
 import torch
 
 from cleanleague.arena import Arena
-from cleanleague.checkpoints import SUFFIX, Checkpoint, check_playable, copy_weights, load_checkpoint
+from cleanleague.checkpoints import (
+    SUFFIX,
+    Checkpoint,
+    check_playable,
+    copy_weights,
+    load_checkpoint,
+    warn_of_other_conditions,
+)
 from cleanleague.errors import require, warn
 from cleanleague.networks import AGENTS, Network
 from cleanleague.roster import Roster
@@ -53,6 +60,8 @@ class League:
         if args.pretrain:
             start = self._pretrained = load_checkpoint(args.pretrain, args.agent)
             check_playable(start, args.pretrain, self.game)
+            if missing := start.build(self.game).blind_to(self.game):
+                warn(f"The network comes from --pretrain, and has no planes for {' or '.join(missing)}.")
             sizes = tuple(start.network.get("hidden_sizes", args.hidden_sizes))
             if sizes != args.hidden_sizes:
                 warn(f"The network comes from --pretrain, so its hidden sizes are {sizes}.")
@@ -62,6 +71,7 @@ class League:
         for number, path in enumerate(args.opponents, start=1):
             checkpoint = load_checkpoint(path)
             check_playable(checkpoint, path, self.game)
+            warn_of_other_conditions(checkpoint, path, self.game)
             name = f"fixed{number}_{path.stem}"
             self.roster.add_checkpoint(name, checkpoint)
             self.fixed_opponents.append(name)

@@ -1,16 +1,17 @@
 """microRTS on its own Java engine. Nothing is fetched or started until a map or a game is needed."""
 
 import functools
+from collections.abc import Mapping, Sequence
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.errors import require
+from cleanleague.errors import require, warn
 from cleanleague.games.interface import NO_OPTIONS, Game, GameBatch, GameOptions
 from cleanleague.games.microrts import layout, planes
-from cleanleague.games.microrts.bots import BOTS, PUBLISHED_ANCHORS, TRAINING_MIX
+from cleanleague.games.microrts.bots import BOTS, FOG_BOTS, FOG_MIX, PUBLISHED_ANCHORS, TRAINING_MIX
 from cleanleague.games.microrts.engine import engine_folder
 from cleanleague.games.microrts.maps import Map, load_map, short_name
 
@@ -25,10 +26,10 @@ class MicroRTS(Game):
     bots = BOTS
     training_bots = TRAINING_MIX
     published_anchors = PUBLISHED_ANCHORS
-    training_anchors = "microrts-py-2021"
+    training_anchors: str | None = "microrts-py-2021"
     random = False
     slow = True
-    has_action_repeat, has_classic_mode = False, True
+    has_options, has_action_repeat, has_classic_mode = True, False, True
     frames_per_second, ticks_per_frame = 30, 3
     defaults = MappingProxyType(
         {
@@ -40,7 +41,7 @@ class MicroRTS(Game):
             "reward_weight": REWARD_WEIGHT,
             "max_ticks": 2000,
             "num_bot_envs": 24,
-            "num_selfplay_envs": 0,
+            "num_selfplay_envs": 8,
             "num_steps": 128,
             "num_minibatches": 6,
             "update_epochs": 2,
@@ -53,7 +54,9 @@ class MicroRTS(Game):
     )
 
     def __init__(self, options: GameOptions = NO_OPTIONS) -> None:
-        self.options = options
+        super().__init__(options)
+        if options.partial_obs:  # The published ratings were earned in full view.
+            self.training_bots, self.training_anchors = FOG_MIX, None
         self.map_words = options.maps or (USUAL_MAP,)
         self.num_starts = len(self.map_words)
         self.max_ticks = options.max_ticks or RATED_TICKS
@@ -75,7 +78,25 @@ class MicroRTS(Game):
 
     @property
     def conditions(self) -> dict[str, Any]:
-        return {"maps": [short_name(word) for word in self.map_words], "partial_obs": self.options.partial_obs}
+        names, keys = [short_name(word) for word in self.map_words], sorted({each.key for each in self.maps})
+        return {"maps": names, "map_keys": keys, "partial_obs": self.options.partial_obs}
+
+    def differences(self, conditions: Mapping[str, Any]) -> list[str]:
+        here, found = self.conditions, []
+        if conditions.get("map_keys", here["map_keys"]) != here["map_keys"]:
+            found.append(f"on other maps or another version of them ({conditions.get('maps')})")
+        if conditions.get("partial_obs", here["partial_obs"]) != here["partial_obs"]:
+            found.append(f"{'without' if here['partial_obs'] else 'with'} --partial-obs")
+        return found
+
+    @property
+    def barred_bots(self) -> dict[str, str]:
+        return {"mayari": "can loop for ever under --partial-obs"} if self.options.partial_obs else {}
+
+    def check_bots(self, names: Sequence[str]) -> None:
+        super().check_bots(names)
+        if self.options.partial_obs and (blind := sorted(set(names) - set(FOG_BOTS))):
+            warn(f"Not written for --partial-obs, and may stand still until they see an enemy: {', '.join(blind)}.")
 
     @property
     def own_files(self) -> dict[str, bytes]:
@@ -83,8 +104,9 @@ class MicroRTS(Game):
 
     @property
     def tournament_bots(self) -> list[str]:
-        """Under full observation two of the PO rushes equal the plain ones, and would only be copies."""
-        copies = () if self.options.partial_obs else ("POWorkerRush", "POLightRush")
+        if self.options.partial_obs:
+            return list(FOG_BOTS)
+        copies = ("POWorkerRush", "POLightRush")  # In full view they equal the plain rushes.
         return [name for name, bot in self.bots.items() if not bot.timed and name not in copies]
 
     @functools.cached_property
@@ -114,7 +136,7 @@ class MicroRTS(Game):
         if obs.ndim != 1:
             return planes.from_planes(obs, mask, self.options.partial_obs)
         require(
-            obs.dtype == mask.dtype == np.uint8 and mask.shape[1:] == (layout.MASK_BYTES,),
+            layout.is_row(obs, mask),
             "predict takes MicroRTS-Py's planes and mask, or the obs and mask of one row of our own batch.",
         )
         return obs, mask

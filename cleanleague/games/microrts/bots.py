@@ -33,6 +33,10 @@ TRAINING_MIX = tuple(
     bot for other in 2 * ("workerRushAI", "lightRushAI", "randomBiasedAI") for bot in ("coacAI", other, *2 * ["coacAI"])
 )
 
+# The other bots expect to see the enemy. Under fog they stand still until they do, and mayari can loop for ever.
+FOG_BOTS = ("passiveAI", "randomAI", "randomBiasedAI", "PORangedRush", "POHeavyRush", "POLightRush", "POWorkerRush")
+FOG_MIX = ("POLightRush", "POWorkerRush", "POHeavyRush", "PORangedRush", "POLightRush", "randomBiasedAI")
+
 # Mu and sigma from MicroRTS-Py's leaderboards (Farama Foundation, MIT licence) of November 2021 and December 2023.
 _PUBLISHED = {
     "coacAI": ((37.89, 1.23), (37.01, 1.21)),

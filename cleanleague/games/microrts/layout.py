@@ -27,6 +27,7 @@ REACH, SPAN = 3, 7  # A target is (dy + REACH) * SPAN + dx + REACH.
 # An action is MicroRTS-Py's: its type, a direction for each of move, harvest, return and produce, the product,
 # and the target. A mask has a flag for each value of each part, packed eight to a byte, lowest bit first.
 PART_SIZES = (6, 4, 4, 4, 4, 7, 49)
+TYPE_THAT_USES = (MOVE, HARVEST, RETURN, PRODUCE, PRODUCE, ATTACK)  # For each part after the type itself.
 NUM_FLAGS = sum(PART_SIZES)
 MASK_BYTES = 10
 
@@ -53,3 +54,20 @@ def units_of(obs: np.ndarray) -> np.ndarray:
 def flags_of(mask: np.ndarray) -> np.ndarray:
     """The last axis, from bytes to flags."""
     return np.unpackbits(mask, axis=-1, count=NUM_FLAGS, bitorder="little")
+
+
+def is_row(obs: np.ndarray, mask: np.ndarray) -> bool:
+    """Compiled code checks no bounds, so a row that did not come from the driver is checked here."""
+    if not (obs.dtype == mask.dtype == np.uint8 and obs.size >= HEADER_BYTES and mask.shape[1:] == (MASK_BYTES,)):
+        return False
+    width, height, *_, low, high = obs[:HEADER_BYTES].tolist()
+    if width * height == 0 or obs.size < observation_size(width * height, low + 256 * high):
+        return False
+    units, acting = units_of(np.ascontiguousarray(obs)), np.flatnonzero(mask[:, 0])
+    limits = [width, height, ENEMY + 1, len(UNIT_TYPES), 256, 256, ATTACK + 1, SPAN * SPAN, len(UNIT_TYPES), 256]
+    if (units >= limits).any() or (acting >= len(units)).any() or (units[acting, OWNER] != MINE).any():
+        return False
+    flags = np.split(flags_of(mask[acting]), np.cumsum(PART_SIZES[:-1]), 1)
+    has_parts = all((flags[part].any(1) >= flags[0][:, kind]).all() for part, kind in enumerate(TYPE_THAT_USES, 1))
+    only_piles_are_unowned = np.array_equal(units[:, OWNER] == NOBODY, units[:, TYPE] == RESOURCE)
+    return has_parts and bool(flags[0].any(1).all()) and only_piles_are_unowned

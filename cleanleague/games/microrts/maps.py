@@ -75,21 +75,22 @@ def load_map(word: str) -> Map:
     path = Path(word).expanduser()
     if path.is_file():
         return dataclasses.replace(read_map(path), source=path.read_bytes())
+    require(not path.is_dir(), f"{word} is a folder. List the map files in it.")
     built_in = sorted(engine_folder().glob("maps/**/*.xml"))
     for file in built_in:
         if not path.is_absolute() and file.as_posix().endswith(f"/{path.as_posix().removesuffix('.xml')}.xml"):
-            return read_map(file)
+            return read_map(file, "Choose another")
     hint = did_you_mean(short_name(word), [short_name(file.name) for file in built_in])
     raise UserError(f"{word!r} is neither a file nor a built-in map.{hint} Those are in {engine_folder() / 'maps'}.")
 
 
-def read_map(path: Path) -> Map:
+def read_map(path: Path, advice: str = "Mend it, or choose another") -> Map:
     try:
         require(path.stat().st_size <= MAX_FILE_BYTES, f"it is larger than {MAX_FILE_BYTES >> 20} MB")
         return _read_root(ElementTree.fromstring(_text_of(path.read_bytes()), forbid_dtd=True))
     except (ValueError, ElementTree.ParseError) as error:
         reason = "it has a DOCTYPE, which no map needs" if "DTD" in type(error).__name__ else error
-        raise UserError(f"{path} cannot be played as a map: {reason}. Mend it, or choose another.") from None
+        raise UserError(f"{path} cannot be played as a map: {reason}. {advice}.") from None
 
 
 def _text_of(content: bytes) -> str:

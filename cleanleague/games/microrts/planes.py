@@ -39,7 +39,7 @@ def changes_from_empty(obs: np.ndarray, terrain: bool, visibility: bool) -> tupl
         empty[-1] = 1
     shown, count = WALL * terrain | HIDDEN * visibility, 0
     for row in range(len(obs)):
-        count += len(layout.units_of(obs[row])) + np.count_nonzero(layout.cells_of(obs[row]) & shown)
+        count += len(layout.units_of(obs[row])) + int(np.count_nonzero(layout.cells_of(obs[row]) & shown))
     changes, places, end = np.zeros((count, len(empty)), np.float32), np.empty((3, count), np.int64), 0
     for row in range(len(obs)):
         for (y, x), bits in np.ndenumerate(layout.cells_of(obs[row])):
@@ -84,6 +84,7 @@ def from_planes(planes: np.ndarray, flags: np.ndarray, fog: bool) -> tuple[np.nd
     counts = f"{STOCK_PLANES + 2 * fog} or {STOCK_PLANES + 2 + 2 * fog}"
     require(fits, f"predict takes one observation of [height, width, {counts} planes], not {planes.shape}.")
     height, width, num_planes = planes.shape
+    require(max(height, width) <= 255, f"A map may have up to 255 cells a side, not {height} x {width}.")
     require(
         flags.size == height * width * layout.NUM_FLAGS,
         f"predict needs the environment's mask, with {layout.NUM_FLAGS} flags for each of {height * width} cells.",
@@ -96,6 +97,10 @@ def from_planes(planes: np.ndarray, flags: np.ndarray, fog: bool) -> tuple[np.nd
     values = [group.argmax(2) for group in np.split(planes[..., :STOCK_PLANES], GROUPS[1:], axis=2)]
     ys, xs = np.nonzero(occupied(planes))
     hit_points, resources, owners, types, actions = (group[ys, xs] for group in values)
+    require(
+        not (cells[ys, xs] & WALL).any(),
+        "Planes 27 and 28 put units inside walls. If they show visibility, use an agent trained with --partial-obs.",
+    )
     units = np.zeros((len(ys), layout.UNIT_BYTES), np.uint8)
     units[:, [X, Y, HIT_POINTS, RESOURCES, TYPE, ACTION]] = np.c_[xs, ys, hit_points, resources, types - 1, actions]
     units[:, OWNER] = np.where(types - 1 == layout.RESOURCE, layout.NOBODY, owners)
@@ -103,4 +108,6 @@ def from_planes(planes: np.ndarray, flags: np.ndarray, fog: bool) -> tuple[np.nd
     header[[layout.WIDTH, layout.HEIGHT]] = width, height
     header[[layout.NUM_UNITS_HIGH, layout.NUM_UNITS_LOW]] = divmod(len(units), 256)
     mask = np.packbits(flags.reshape(height, width, -1)[ys, xs] > 0, axis=1, bitorder="little")
-    return np.concatenate([header, cells.ravel(), units.ravel()]), mask
+    obs = np.concatenate([header, cells.ravel(), units.ravel()])
+    require(layout.is_row(obs, mask), "The mask does not fit the observation. Give both from the same env and step.")
+    return obs, mask

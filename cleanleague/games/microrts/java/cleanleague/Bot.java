@@ -37,6 +37,7 @@ final class Bot {
         for (Field shared : SHARED_DICE) {
             shared.set(null, dice);
         }
+        Watchdog.watch(player.getClass().getName());
         try {
             PlayerAction orders = player.getAction(seat, view);
             return orders == null ? new PlayerAction() : orders;
@@ -45,6 +46,8 @@ final class Bot {
         } catch (Exception | Error error) { // The engine reports a bad search position with a bare Error.
             failure = error.toString();
             return new PlayerAction();
+        } finally {
+            Watchdog.watch(null);
         }
     }
 
