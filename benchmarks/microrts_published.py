@@ -25,7 +25,7 @@ def main(args: Args) -> None:
     require(args.agents, "This benchmark needs MicroRTS-Py's checkpoints, which we do not ship. Name them in --agents.")
     tune_process(1)
     for agent in args.agents:
-        state(f"{agent.name} against coacAI", win_rates(agent, ("coacAI",), games_a_seat=25)["coacAI"], "%", must=50)
+        state(f"{agent.name} against coacAI", win_rates(agent, ("coacAI",), games_a_seat=100)["coacAI"], "%", must=50)
     with tempfile.TemporaryDirectory() as name:
         folder = args.output_dir or Path(name)
         for anchors in PUBLISHED_ANCHORS:

@@ -241,7 +241,9 @@ def test_other_pt_files_are_refused_and_run_nothing(content, message):
 
 
 @pytest.mark.parametrize("name", ["gridnet_2021.pt", "gridnet_2023.pt"])
-def test_the_published_agents_beat_coac_from_both_seats(name, published_agents):
+def test_the_published_agents_beat_coac_over_both_seats(name, published_agents):
     game, checkpoint = microrts(), load_checkpoint(published_agents / name)
-    records = play_matches(game, {"agent": checkpoint}, both_seats(game, "agent", "coacAI", 10, seed=0))
-    assert sum(record.outcome for record in records[:10]) > 0 > sum(record.outcome for record in records[10:])
+    records = play_matches(game, {"agent": checkpoint}, both_seats(game, "agent", "coacAI", 25, seed=0))
+    wins = [sum(record.outcome == won for record in own) for won, own in ((1, records[:25]), (-1, records[25:]))]
+    assert sum(wins) > 25
+    assert min(wins) >= 3, "Unless seat 1's view is turned, they win nothing there."

@@ -50,6 +50,7 @@ class MicroRTS(Game):
             "gae_lambda": 0.9,
             "ent_coef": 0.005,
             "snapshot_steps": 1_000_000,
+            "max_pool_size": 25,  # Each snapshot holds 3 MB.
         }
     )
 
