@@ -143,6 +143,11 @@ def test_both_evaluators_rate_our_agents_and_pt_files_beside_the_bots(capsys):
     assert "Played on a, b." in Path("ratings/microrts/report.html").read_text()
 
 
+def test_repeats_of_mayaris_games_count_once():
+    evaluate(league_eval, "--evals mayari lightRushAI --eval-maps basesWorkers8x8A --num-games 10 --num-workers 0")
+    assert query(LEDGER, "SELECT COUNT(*) FROM games") == [(2,)]
+
+
 def field(flags):
     for tournament in opening.open_tournaments(
         cli.parse_args(trueskill_eval.Args, None, f"--models-dir runs {flags}".split())

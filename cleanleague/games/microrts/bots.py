@@ -5,6 +5,7 @@ from cleanleague.games.interface import Bot
 _FIXED, _RANDOM, _SEARCH = Bot(random=False), Bot(random=True), Bot(random=True, timed=True)
 
 # Weakest first, roughly. coacAI and rojo cannot be seeded, but nearly always repeat a game, so repeats count once.
+# So do mayari's: it has dice, but against several bots every seed gives the same game.
 _TABLE = {
     "passiveAI": ("ai.PassiveAI", _FIXED),
     "randomAI": ("ai.RandomBiasedSingleUnitAI", _RANDOM),
@@ -22,7 +23,7 @@ _TABLE = {
     "POWorkerRush": ("ai.abstraction.partialobservability.POWorkerRush", _FIXED),
     "workerRushAI": ("ai.abstraction.WorkerRush", _FIXED),
     "droplet": ("GNS.Droplet", _SEARCH),
-    "mayari": ("mayariBot.mayari", _RANDOM),
+    "mayari": ("mayariBot.mayari", _FIXED),
     "coacAI": ("ai.coac.CoacAI", _FIXED),
 }
 CLASS_NAMES = {name: class_name for name, (class_name, _) in _TABLE.items()}
