@@ -18,6 +18,7 @@ from cleanleague.files import require_format, write_atomically
 from cleanleague.games.interface import Game
 from cleanleague.networks import Network, build_network
 from cleanleague.networks.published import read_state_dict
+from cleanleague.user_code import is_user_code
 
 FORMAT_VERSION = 1
 SUFFIX = ".safetensors"
@@ -79,15 +80,25 @@ def copy_weights(network: Network) -> dict[str, np.ndarray]:
     return {name: tensor.cpu().numpy().copy() for name, tensor in network.state_dict().items()}
 
 
-def load_checkpoint(path: Path, agent: str | None = None) -> Checkpoint:
-    """Read a checkpoint. Nothing in the file is run or imported."""
+def load_checkpoint(path: Path, agent: str | None = None, or_built_in: bool = False) -> Checkpoint:
+    """Read a checkpoint. Nothing in the file is run or imported.
+
+    `agent` is the network that it must hold, unless `or_built_in` admits ours too. A user's network is refused
+    unless it is named here, since building it would import its module.
+    """
     require(path.is_file(), f"There is no checkpoint file at {path}. Give the path of a {SUFFIX} file.")
     checkpoint = _read_published(path) if path.suffix.lower() == PUBLISHED_SUFFIX else _read_own(path)
     require(
         all(np.isfinite(array).all() for array in checkpoint.weights.values()),
         f"{path} holds weights that are NaN or infinite. Use an earlier checkpoint.",
     )
-    require(agent in (None, checkpoint.agent), f"{path} holds a {checkpoint.agent!r} agent, not {agent!r}.")
+    if is_user_code(checkpoint.agent):
+        require(
+            agent == checkpoint.agent,
+            f"{path} needs the network {checkpoint.agent!r}. If you trust that code, name it with --agent.",
+        )
+    elif not or_built_in:
+        require(agent in (None, checkpoint.agent), f"{path} holds a {checkpoint.agent!r} agent, not {agent!r}.")
     return checkpoint
 
 
@@ -131,5 +142,6 @@ def check_playable(checkpoint: Checkpoint, path: Path, game: Game) -> None:
 def warn_of_other_conditions(checkpoint: Checkpoint, name: object, game: Game) -> bool:
     """Returns whether there was anything to warn of."""
     if differences := game.differences(checkpoint.conditions):
-        warn(f"{name} was trained {' and '.join(differences)}. The map flags and --partial-obs set how it plays here.")
+        advice = "The map flags and --partial-obs set how it plays here." if game.has_options else "It may play badly."
+        warn(f"{name} was trained {' and '.join(differences)}. {advice}")
     return bool(differences)

@@ -7,10 +7,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from cleanleague.checkpoints import check_playable, load_checkpoint
-from cleanleague.errors import require
+from cleanleague.checkpoints import Checkpoint, check_playable, load_checkpoint
+from cleanleague.errors import UserError, require
 from cleanleague.games import load_game
-from cleanleague.games.interface import GameOptions
+from cleanleague.games.interface import Game, GameOptions
+from cleanleague.user_code import is_user_code
+
+
+def _game_of(checkpoint: Checkpoint, path: Path) -> Game:
+    if not is_user_code(checkpoint.game):
+        return load_game(checkpoint.game, GameOptions(partial_obs=checkpoint.partial_obs))
+    from cleanleague.games.zoo.codec import Codec
+    from cleanleague.games.zoo.outline import ZooOutline
+
+    try:
+        return ZooOutline(checkpoint.game, Codec(**checkpoint.conditions["spaces"]))
+    except (ValueError, LookupError, TypeError, AssertionError, RecursionError):
+        raise UserError(f"{path} does not describe its game's spaces. Use another checkpoint.") from None
 
 
 class Policy:
@@ -19,7 +32,7 @@ class Policy:
     def __init__(self, path: str | os.PathLike[str], agent: str | None = None) -> None:
         file = Path(path).expanduser()
         self._checkpoint = load_checkpoint(file, agent)
-        self._game = load_game(self._checkpoint.game, GameOptions(partial_obs=self._checkpoint.partial_obs))
+        self._game = _game_of(self._checkpoint, file)
         check_playable(self._checkpoint, file, self._game)
         self._network = self._checkpoint.build(self._game)
         # Dice of its own, seeded from torch, so that torch.manual_seed makes a sampling player repeatable.

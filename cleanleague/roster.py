@@ -48,7 +48,11 @@ class Roster:
         number = self._free_numbers.pop()
         self._greedy[number], self._widths[number] = greedy, 0
         self.members[name] = Member(number, network, Seat(None, action_repeat, classic))
-        if type(network) is MLP and sum(a * b for a, b in itertools.pairwise(network.widths)) <= MAX_COMPILED_WEIGHTS:
+        if (
+            type(network) is MLP
+            and network.one_part
+            and sum(a * b for a, b in itertools.pairwise(network.widths)) <= MAX_COMPILED_WEIGHTS
+        ):
             self._widths[number, : len(network.widths)] = network.widths
             self.refresh(name)
         else:

@@ -4,14 +4,32 @@ import pkgutil
 
 from cleanleague.errors import unknown_name
 from cleanleague.games.interface import NO_OPTIONS, Game, GameOptions
+from cleanleague.user_code import is_user_code
 
-GAMES = {"slimevolley": "cleanleague.games.slimevolley:SlimeVolley", "microrts": "cleanleague.games.microrts:MicroRTS"}
+GAMES = {
+    "slimevolley": "cleanleague.games.slimevolley:SlimeVolley",
+    "microrts": "cleanleague.games.microrts:MicroRTS",
+    "tictactoe": "cleanleague.games.boards:TicTacToe",
+    "connect4": "cleanleague.games.boards:ConnectFour",
+}
 ALIASES = {"SlimeVolley-v0": "slimevolley"}
 
 
 def load_game(env_id: str, options: GameOptions = NO_OPTIONS) -> Game:
+    """An `env_id` of the form module:factory imports that module, so it must come from the user, not from a file."""
+    if is_user_code(env_id):
+        from cleanleague.games.zoo import load_zoo_game
+
+        own = load_zoo_game(env_id)
+        own.check_options(options)
+        return own
     name = ALIASES.get(env_id, env_id)
     if name not in GAMES:
         raise unknown_name("game", env_id, [*GAMES, *ALIASES])
     game: Game = pkgutil.resolve_name(GAMES[name])(options)
     return game
+
+
+def folder_name(game: str) -> str:
+    """Not every file system takes a colon."""
+    return game.replace(":", "-")

@@ -116,11 +116,14 @@ class Game(ABC):
     training_anchors: str | None = None
 
     def __init__(self, options: GameOptions = NO_OPTIONS) -> None:
+        self.check_options(options)
+        self.options = options
+
+    def check_options(self, options: GameOptions) -> None:
         require(
             self.has_options or options == NO_OPTIONS,
             f"{self.name} has no maps, fog or other options. Leave out the flags marked microRTS, or change --env-id.",
         )
-        self.options = options
 
     @property
     @abstractmethod
@@ -163,7 +166,7 @@ class Game(ABC):
         """The default for --bots in the evaluators."""
         return list(self.bots)
 
-    def prepare(self) -> None:  # noqa: B027  (Most games need nothing.)
+    def prepare(self, video: bool = False) -> None:  # noqa: B027  (Most games need nothing.)
         """Fetch and check whatever the game needs, so that a fault shows before any work starts."""
 
     @abstractmethod

@@ -1,20 +1,28 @@
 """The networks by name. They live in the package because every script must rebuild them from a checkpoint."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from cleanleague.errors import require, unknown_name
 from cleanleague.games.interface import Game
 from cleanleague.networks.base import Network
+from cleanleague.networks.cnn import CNN
 from cleanleague.networks.compact import CompactGridNet
 from cleanleague.networks.gridnet import GridNet, LargeGridNet
 from cleanleague.networks.mlp import MLP
+from cleanleague.networks.supplied import SuppliedNetwork
+from cleanleague.user_code import is_user_code
 
-__all__ = ["AGENTS", "MLP", "Network", "build_network", "check_agent"]
+__all__ = ["AGENTS", "MLP", "Network", "build_network", "check_agent", "new_network"]
 
-AGENTS: dict[str, type[Network]] = {kind.agent: kind for kind in (MLP, CompactGridNet, GridNet, LargeGridNet)}
+AGENTS: dict[str, type[Network]] = {kind.agent: kind for kind in (MLP, CNN, CompactGridNet, GridNet, LargeGridNet)}
 
 
 def check_agent(agent: str, game: Game | None = None) -> None:
+    if is_user_code(agent):
+        if game:
+            require(MLP.agent in game.agents, f"--agent {agent} cannot play {game.name}, whose actions are not flat.")
+        return
     if agent not in AGENTS:
         raise unknown_name("agent", agent, AGENTS)
     if game:
@@ -25,4 +33,11 @@ def check_agent(agent: str, game: Game | None = None) -> None:
 
 def build_network(game: Game, agent: str, config: dict[str, Any]) -> Network:
     check_agent(agent, game)
-    return AGENTS[agent](game, **config)
+    return SuppliedNetwork(game, agent) if is_user_code(agent) else AGENTS[agent](game, **config)
+
+
+def new_network(game: Game, agent: str, hidden_sizes: Sequence[int]) -> Network:
+    """With the weights that training starts from."""
+    network = SuppliedNetwork(game, agent) if is_user_code(agent) else AGENTS[agent].for_training(game, hidden_sizes)
+    network.initialise()
+    return network

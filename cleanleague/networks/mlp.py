@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from gymnasium import spaces
 from torch import Tensor, nn
 
 from cleanleague import kernels
 from cleanleague.games.interface import Game
-from cleanleague.networks.base import Network, check_hidden_sizes
+from cleanleague.networks.base import check_hidden_sizes
+from cleanleague.networks.flat import FlatNetwork
 
 
 class _TanhLayer(torch.autograd.Function):
@@ -34,7 +34,7 @@ class _TanhLayer(torch.autograd.Function):
 
 
 class _TanhStack(nn.ModuleList):
-    """Tanh layers and a linear one. Samples are columns: a softmax over a few actions is then ten times faster."""
+    """Tanh layers and a linear one. Samples are columns."""
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__(nn.Linear(inputs, outputs) for inputs, outputs in itertools.pairwise(widths))
@@ -54,16 +54,15 @@ class _TanhStack(nn.ModuleList):
         return torch.addmm(last.bias[:, None], last.weight, units)
 
 
-class MLP(Network):
+class MLP(FlatNetwork):
     """CleanRL's network: a separate actor and critic of tanh layers."""
 
     agent = "mlp"
 
     def __init__(self, game: Game, hidden_sizes: Sequence[int]) -> None:
-        super().__init__()
-        assert isinstance(game.action_space, spaces.Discrete)
+        super().__init__(game)
         trunk = [math.prod(game.observation_space.shape), *hidden_sizes]
-        self.widths = [*trunk, int(game.action_space.n)]
+        self.widths = [*trunk, sum(self.part_sizes)]
         check_hidden_sizes(hidden_sizes, trunk[0], self.widths[-1])
         self.config = {"hidden_sizes": list(hidden_sizes)}
         self.actor = _TanhStack(self.widths)
@@ -75,21 +74,9 @@ class MLP(Network):
                 nn.init.orthogonal_(layer.weight, last_gain if layer is stack[-1] else math.sqrt(2))
                 nn.init.zeros_(layer.bias)
 
-    def log_probabilities(self, obs: Tensor, mask: Tensor) -> Tensor:
-        """A row for each action and a column for each sample. An empty mask allows everything."""
-        logits = self.actor(obs)
-        legal = mask.T.to(logits.dtype, memory_format=torch.contiguous_format)
-        return torch.add(logits, legal - legal.amax(0), alpha=1e9).log_softmax(0)
-
-    def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
-        logprobs = self.log_probabilities(obs, mask)
-        actions = logprobs.argmax(0) if greedy else torch.multinomial(logprobs.exp().T, 1)[:, 0]
-        return actions, logprobs.gather(0, actions[None])[0]
-
-    def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        logprobs = self.log_probabilities(obs, mask)
-        entropy = -(logprobs.exp() * logprobs).sum(0)
-        return logprobs.gather(0, actions[None]).squeeze(0), entropy, self.value(obs)
+    def logits(self, obs: Tensor) -> Tensor:
+        logits: Tensor = self.actor(obs)
+        return logits
 
     def value(self, obs: Tensor) -> Tensor:
         values: Tensor = self.critic(obs).squeeze(0)

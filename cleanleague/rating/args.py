@@ -25,9 +25,9 @@ class EvalArgs:
     anchors: str | None = None
     """ratings to hold frozen: a CSV file of name,mu,sigma, or microrts-py-2021 or microrts-py-2023"""
     env_id: str | None = None
-    """rate only this game (None: each game that has checkpoints)"""
+    """rate only this game; your own must be named here (None: each built-in game that has checkpoints)"""
     agent: str | None = None
-    """rate only checkpoints of this network"""
+    """rate only checkpoints of this built-in network, or also those of your own module:Class"""
     eval_maps: tuple[str, ...] = ()
     """microRTS: map files or built-in maps, which take turns (empty: basesWorkers16x16A)"""
     partial_obs: bool = False

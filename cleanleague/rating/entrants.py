@@ -19,6 +19,7 @@ from cleanleague.errors import UserError, require, unknown_name, warn
 from cleanleague.games import GAMES, load_game
 from cleanleague.games.interface import Game
 from cleanleague.rating.args import EvalArgs
+from cleanleague.user_code import is_user_code
 
 ALL_BOTS = "all"
 Found = dict[Path, Checkpoint]
@@ -36,8 +37,10 @@ class Entrant:
         return self.checkpoint.key if self.checkpoint else self.name
 
 
-def _load(path: Path, agent: str | None) -> Checkpoint:
-    checkpoint = load_checkpoint(path, agent)
+def _load(path: Path, args: EvalArgs) -> Checkpoint:
+    checkpoint = load_checkpoint(path, args.agent, or_built_in=is_user_code(args.agent or ""))
+    if is_user_code(checkpoint.game) and checkpoint.game != args.env_id:
+        raise UserError(f"{path} plays {checkpoint.game!r}. If you trust that code, name it with --env-id.")
     try:
         game = load_game(checkpoint.game)
     except UserError as error:
@@ -65,14 +68,22 @@ def _paths_under(folder: Path) -> list[Path]:
     return paths
 
 
-def _search(folder: Path, agent: str | None) -> Found:
-    found = {}
+def _search(folder: Path, args: EvalArgs) -> Found:
+    found, reasons = {}, defaultdict[str, list[str]](list)
     for path in _paths_under(folder):
         try:
-            found[path] = _load(path, agent)
+            found[path] = _load(path, args)
         except UserError as error:
             if path.exists():  # Otherwise a trainer has just pruned it.
-                warn(f"Skipped: {error}")
+                reasons[str(error).replace(str(path), "")].append(str(error))
+    messages = [
+        first + (f" The same goes for {len(rest)} more." if len(rest) > 2 else "") for first, *rest in reasons.values()
+    ]
+    messages += [message for _, *rest in reasons.values() if len(rest) <= 2 for message in rest]
+    if messages and not found and not args.evals:
+        raise UserError(f"There are no checkpoints under {folder} that can be rated. {messages[0]}")
+    for message in messages:
+        warn(f"Skipped: {message}")
     return found
 
 
@@ -83,7 +94,7 @@ def _run_folder(path: Path) -> Path:
 
 def _labels(folders: set[Path]) -> dict[Path, str]:
     """The shortest ending of each path that no other shares, without the game and time in a run's usual name."""
-    short = {folder: re.sub(r"^[^_]+__(.+__\d+)__\d{10,}$", r"\1", folder.name) for folder in folders}
+    short = {folder: re.sub(r"^.+?__(.+__\d+)__\d{10,}$", r"\1", folder.name) for folder in folders}
     holders = Counter(short.values())
     labels = {folder: name for folder, name in short.items() if holders[name] == 1}
     for depth in range(1, max((len(folder.parts) for folder in folders), default=0) + 1):
@@ -147,12 +158,12 @@ def _choose_bots(args: EvalArgs, game: Game, anchors: Collection[str]) -> list[s
 
 def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) -> list[tuple[Game, list[Entrant]]]:
     folder = args.search_folder
-    found = _search(folder, args.agent) if folder else {}
+    found = _search(folder, args) if folder else {}
     for word in args.evals:
         if word.endswith((SUFFIX, PUBLISHED_SUFFIX)) or Path(word).name != word:
             path = Path(word).expanduser()
             if path.exists() or not found:
-                found[path] = _load(path, args.agent)
+                found[path] = _load(path, args)
     by_game: defaultdict[str, Found] = defaultdict(dict)
     for path, checkpoint in found.items():
         by_game[checkpoint.game][path] = checkpoint
@@ -193,7 +204,7 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
         bots = _choose_bots(args, game, anchors)
         checkpoints = _without_copies(named[path] for path in chosen if path in by_game[game.name])
         if checkpoints or len(games) == 1:
-            game.prepare()
+            game.prepare(args.capture_video)
             game.check_bots(bots)
             for entrant in checkpoints:
                 if entrant.checkpoint and warn_of_other_conditions(entrant.checkpoint, entrant.name, game):

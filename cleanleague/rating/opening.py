@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cleanleague.errors import require, warn
-from cleanleague.games import GAMES, load_game
+from cleanleague.games import GAMES, folder_name, load_game
 from cleanleague.games.interface import Game
 from cleanleague.ledger import LEDGER_FILE, keys_by_name
 from cleanleague.rating.args import EvalArgs
@@ -68,7 +68,7 @@ def open_tournaments(args: EvalArgs, published_procedure: bool = False) -> Itera
     require(len(fields) == 1 or not results, "--results holds one game's results. Say which with --env-id.")
     for game, _ in fields:
         require(
-            not game or (args.output_folder / game.name / "payoff.csv").resolve() not in paths,
+            not game or (args.output_folder / folder_name(game.name) / "payoff.csv").resolve() not in paths,
             "That payoff.csv sums the games in this ledger, so they would count twice. Leave it out of --results.",
         )
     anchors = _anchors_by_content(args, anchors, [entrant for _, entrants in fields for entrant in entrants])

@@ -12,7 +12,7 @@ import filelock
 from cleanleague.arena import Match
 from cleanleague.checkpoints import Checkpoint
 from cleanleague.errors import UserError
-from cleanleague.games import load_game
+from cleanleague.games import folder_name, load_game
 from cleanleague.games.interface import Game
 from cleanleague.ledger import LEDGER_FILE, GameRecord, Ledger
 from cleanleague.rating.args import EvalArgs
@@ -41,7 +41,7 @@ class Tournament:
         """A tournament with a `purpose` starts with no games, and counts only those that `outcomes` is asked for."""
         self.game, self.anchors = game, anchors
         self.title = game.name if game else load_game(args.env_id).name if args.env_id else "results"
-        self.folder = args.output_folder / self.title
+        self.folder = args.output_folder / folder_name(self.title)
         self.entrants = {entrant.name: entrant for entrant in entrants}
         self.tally = Tally()
         self.new_games = 0

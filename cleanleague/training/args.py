@@ -38,7 +38,7 @@ def kept_copy(word: str) -> Path:
 @dataclass
 class RunArgs:
     env_id: str = "slimevolley"
-    """the game to play"""
+    """slimevolley, microrts, tictactoe, connect4, or module:factory for a PettingZoo game"""
     exp_name: str = ""
     """the name of this experiment"""
     seed: int = 1
@@ -83,9 +83,9 @@ class RunArgs:
     """microRTS: MicroRTS-Py's masks and one-tick waits, for an agent that must play in its environment"""
 
     agent: str = "mlp"
-    """the network: mlp, or for microRTS gridnet-compact, gridnet or gridnet-large; --pretrain brings its own"""
+    """mlp, cnn or module:Class; for microRTS gridnet-compact, gridnet or gridnet-large; --pretrain brings its own"""
     hidden_sizes: tuple[int, ...] = (64, 64)
-    """the widths of the hidden layers of mlp and gridnet-compact"""
+    """the widths of the hidden layers of mlp, cnn and gridnet-compact"""
     action_repeat: int = 2
     """ticks for which each action is held"""
     greedy: bool = True
@@ -150,7 +150,7 @@ class RunArgs:
             if (path := Path(word).expanduser()).is_file() and not filecmp.cmp(path, Path(copy).expanduser(), False):
                 warn(f"{word} has changed. The run plays its own copy, {copy}; give the new map a new name.")
         for each in (game, self.rating_game()):
-            each.prepare()
+            each.prepare(self.capture_video)
 
 
 RunArgsT = TypeVar("RunArgsT", bound=RunArgs)
@@ -197,15 +197,15 @@ def parse_args(args_class: type[RunArgsT], description: str | None, argv: Sequen
         tuned = {name: value for name, value in game.defaults.items() if hasattr(defaults, name)}
         defaults = dataclasses.replace(defaults, **tuned)
         if flags.get("pretrain") not in (None, [], ["None"]):
-            path = Path(flags["pretrain"][0]).expanduser()
-            check_playable(start := load_checkpoint(path), path, game)
+            path, named = Path(flags["pretrain"][0]).expanduser(), next(iter(flags.get("agent", ())), None)
+            check_playable(start := load_checkpoint(path, named, or_built_in=True), path, game)
             defaults.agent, defaults.classic = start.agent, start.classic
     if any(flags.get(limit) not in (None, ["None"]) for limit in ("total_timesteps", "max_minutes")):
         defaults.total_timesteps = defaults.max_minutes = None  # Only the limits that were typed apply.
     args = cli.parse_flags(defaults, flags, description)
     args.env_id = load_game(args.env_id).name
-    if "hidden_sizes" in flags and issubclass(AGENTS.get(args.agent, object), GridNet):
-        warn(f"--hidden-sizes has no effect on {args.agent}, whose layers are the published ones.")
+    if "hidden_sizes" in flags and issubclass(AGENTS.get(args.agent, GridNet), GridNet):
+        warn(f"--hidden-sizes has no effect on {args.agent}, whose layers are fixed.")
     if resuming:
         if args.train_maps != defaults.train_maps and not args.eval_maps:  # Its ratings stay on one scale.
             args.eval_maps = defaults.eval_maps = defaults.train_maps

@@ -47,17 +47,17 @@ def rate_bots(game: Game) -> dict[str, Rating]:
     return fit_ratings(tally, game.tournament_bots)
 
 
-def play_bots(game: Game, path: Path, bots: list[str], seed: int) -> list[GameRecord]:
-    checkpoint, matches = load_checkpoint(path), []
+def play_bots(game: Game, path: Path, agent: str, bots: list[str], seed: int) -> list[GameRecord]:
+    checkpoint, matches = load_checkpoint(path, agent), []
     for bot in bots:
         games_a_seat = _games_a_seat(game, game.bots[bot].random, not checkpoint.greedy)
         matches += both_seats(game, checkpoint.key, bot, games_a_seat, seed)
     return play_matches(game, {checkpoint.key: checkpoint}, matches)
 
 
-def film(game: Game, path: Path, seed: int, video: Path) -> Path:
+def film(game: Game, path: Path, agent: str, seed: int, video: Path) -> Path:
     match = Match((path.stem, game.tournament_bots[-1]), seed)
-    return record_video(game, {path.stem: load_checkpoint(path)}, match, video)
+    return record_video(game, {path.stem: load_checkpoint(path, agent)}, match, video)
 
 
 class Background:
@@ -86,12 +86,14 @@ class Background:
             self.latest[checkpoint.player] = Rating(*self.rated[name][:2]).trueskill
         elif args.max_eval_workers:
             player = checkpoint.player
-            job = (play_bots, self._game, path, self._bots, args.seed)
+            job = (play_bots, self._game, path, args.agent, self._bots, args.seed)
             self._submit(lambda games: self._take_rating(name, player, step, games), *job)
         video_due = progress and int(progress[0] * MAX_VIDEOS) < int(progress[1] * MAX_VIDEOS)
         if args.capture_video and checkpoint.player == MAIN and video_due:
             video = self._folder / "videos" / f"{name}.mp4"
-            self._submit(lambda path: self._take_video(path, step), film, self._game, path, args.seed + step, video)
+            self._submit(
+                lambda path: self._take_video(path, step), film, self._game, path, args.agent, args.seed + step, video
+            )
 
     def collect(self) -> int:
         """Log finished jobs in the order they were queued, without waiting. Returns how many are left."""

@@ -17,6 +17,7 @@ import cleanleague
 from cleanleague.cli import plain_values
 from cleanleague.errors import UserError, require
 from cleanleague.files import PARTIAL_SUFFIX, require_format, write_atomically
+from cleanleague.games import folder_name
 from cleanleague.games.interface import Game
 from cleanleague.training.args import CONFIG_FILE, CONFIG_VERSION, RunArgs, kept_copy
 
@@ -27,7 +28,7 @@ STATE_VERSION = 1
 def _new_folder(args: RunArgs) -> Path:
     stamp = int(time.time())
     while True:  # A sweep may start several runs with one name and seed in the same second.
-        path = Path("runs", f"{args.env_id}__{args.exp_name}__{args.seed}__{stamp}")
+        path = Path("runs", f"{folder_name(args.env_id)}__{args.exp_name}__{args.seed}__{stamp}")
         try:
             path.mkdir(parents=True)
             return path

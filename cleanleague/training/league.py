@@ -19,7 +19,7 @@ from cleanleague.checkpoints import (
     warn_of_other_conditions,
 )
 from cleanleague.errors import require, warn
-from cleanleague.networks import AGENTS, Network
+from cleanleague.networks import Network, new_network
 from cleanleague.roster import Roster
 from cleanleague.training.args import RunArgs
 from cleanleague.training.learner import Learner
@@ -53,7 +53,9 @@ class League:
         if not args.resume:
             self._read_given_checkpoints()
         elif saved := next((args.resume / "pool").glob(f"*{SUFFIX}"), None):
-            self._pretrained = load_checkpoint(saved)  # Only for its shape, which may have come from --pretrain.
+            self._pretrained = load_checkpoint(
+                saved, args.agent
+            )  # Only for its shape, which may have come from --pretrain.
 
     def _read_given_checkpoints(self) -> None:
         args = self.args
@@ -69,7 +71,7 @@ class League:
             if start.action_repeat != args.action_repeat:
                 warn(f"{args.pretrain} was trained with --action-repeat {start.action_repeat}, unlike this run.")
         for number, path in enumerate(args.opponents, start=1):
-            checkpoint = load_checkpoint(path)
+            checkpoint = load_checkpoint(path, args.agent, or_built_in=True)
             check_playable(checkpoint, path, self.game)
             warn_of_other_conditions(checkpoint, path, self.game)
             name = f"fixed{number}_{path.stem}"
@@ -89,8 +91,7 @@ class League:
         if self._pretrained:
             network = self._pretrained.build(self.game)
         else:
-            network = AGENTS[self.args.agent].for_training(self.game, self.args.hidden_sizes)
-            network.initialise()
+            network = new_network(self.game, self.args.agent, self.args.hidden_sizes)
         start_weights = copy.deepcopy(network.state_dict())
         network.to(self.device)
         self.roster.add(name, network, self.args.action_repeat, greedy=False, classic=self.args.classic)
@@ -198,9 +199,10 @@ class League:
             for path in (folder / subfolder / (name + SUFFIX) for name in names):
                 require(path.is_file(), f"{path} is missing from the run. Put it back, or start anew with --pretrain.")
         for name in self.all_snapshots():
-            self._seat_snapshot(name, load_checkpoint(folder / "pool" / (name + SUFFIX)))
+            self._seat_snapshot(name, load_checkpoint(folder / "pool" / (name + SUFFIX), self.args.agent))
         for name in self.fixed_opponents:
-            self.roster.add_checkpoint(name, load_checkpoint(folder / "opponents" / (name + SUFFIX)))
+            path = folder / "opponents" / (name + SUFFIX)
+            self.roster.add_checkpoint(name, load_checkpoint(path, self.args.agent, or_built_in=True))
         for player, row in state["payoff"].items():
             self.payoff.rows[player] = {name: Record(*record) for name, record in row.items()}
         self.rng.bit_generator.state, self._action_rng.bit_generator.state, torch_state = state["rngs"]

@@ -28,6 +28,7 @@ from cleanleague.training.folder import RunFolder
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
 from cleanleague.training.metrics import Metrics
+from cleanleague.user_code import is_user_code
 from cleanleague.workers import tune_process
 
 SAVE_SECONDS = 30.0
@@ -107,7 +108,7 @@ class Run:
         self._background.start(anchors)
         for name in self._models:
             if (path := self._model_path(name)).exists():  # The user may have cleared some out.
-                self._background.add(name, load_checkpoint(path))
+                self._background.add(name, load_checkpoint(path, args.agent))
         self._display = stack.enter_context(contextlib.closing(Display(league, self._background.latest)))
 
         self._compiler = stack.enter_context(install_listener("numba:compiler_lock", TimingListener()))
@@ -236,6 +237,8 @@ class Run:
 
     def _evaluator_flags(self) -> str:
         args, words = self.args, ["--models-dir", str(self.path)]
+        for flag, name in (("--env-id", args.env_id), ("--agent", args.agent)):
+            words += [flag, name] if is_user_code(name) else []
         if self._rating_game.settings != load_game(args.env_id).settings:
             words += ["--eval-maps", *self._rating_game.options.maps, *["--partial-obs"] * args.partial_obs]
         return shlex.join(words)

@@ -123,7 +123,7 @@ class MicroRTS(Game):
     def action_space(self) -> spaces.Space[Any]:
         return spaces.MultiDiscrete(np.tile(layout.PART_SIZES, (self.mask_space.shape[0], 1)), "uint8")
 
-    def prepare(self) -> None:
+    def prepare(self, video: bool = False) -> None:
         _ = self.maps  # Reading them checks them.
         engine_folder()
 

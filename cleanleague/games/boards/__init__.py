@@ -1,0 +1,76 @@
+"""Tic-tac-toe and Connect Four, with PettingZoo's observations and actions. A tick is a move, and a win pays 1."""
+
+import functools
+from collections.abc import Mapping
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from cleanleague.games.boards.batch import BoardBatch
+from cleanleague.games.boards.rules import BLOCK_WIN, RANDOM, Rules
+from cleanleague.games.interface import Bot, Game, GameBatch
+
+_DEFAULTS = {"action_repeat": 1, "num_selfplay_envs": 512, "num_steps": 16, "gamma": 0.99, "gae_lambda": 0.8}
+
+
+class BoardGame(Game):
+    rules: Rules
+    depths: Mapping[str, int]  # Of each bot's search, in moves by either side.
+    agents = ("mlp", "cnn")
+    training_bots = ("block_win",)
+    random = False
+    has_action_repeat = False
+    frames_per_second = 2
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"rules": 1}  # Raise it when a bot's play changes.
+
+    @functools.cached_property
+    def observation_space(self) -> spaces.Box:
+        return spaces.Box(0, 1, (self.rules.height, self.rules.width, 2), np.int8)
+
+    @functools.cached_property
+    def action_space(self) -> spaces.Space[Any]:
+        return spaces.Discrete(self.rules.num_actions)
+
+    @functools.cached_property
+    def mask_space(self) -> spaces.Space[Any]:
+        return spaces.MultiBinary(self.rules.num_actions)
+
+    def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
+        return BoardBatch(self.rules, self.depths, num_games, watched)
+
+    def read_original(self, obs: Any, mask: Any) -> tuple[np.ndarray, np.ndarray]:
+        if isinstance(obs, Mapping):
+            obs, mask = obs.get("observation"), obs.get("action_mask") if mask is None else mask
+        board, given = super().read_original(obs, mask)
+        free = board.sum(2) == 0
+        return board, given * (free[0] if self.rules.gravity else free.ravel())
+
+    def original_action(self, action: np.ndarray, obs: Any = None) -> int:
+        return int(action)
+
+
+class TicTacToe(BoardGame):
+    name = "tictactoe"
+    rules = Rules(height=3, width=3, in_a_row=3, gravity=False, num_actions=9)
+    depths = MappingProxyType({"random": RANDOM, "block_win": BLOCK_WIN, "perfect": 9})
+    bots = MappingProxyType(dict.fromkeys(depths, Bot(random=True)))
+    defaults = MappingProxyType(
+        _DEFAULTS
+        | {"total_timesteps": 20_000_000, "snapshot_steps": 500_000, "phase_steps": 500_000, "ent_coef": 0.15}
+        | {"update_epochs": 2}
+    )
+
+
+class ConnectFour(BoardGame):
+    name = "connect4"
+    rules = Rules(height=6, width=7, in_a_row=4, gravity=True, num_actions=7)
+    depths = MappingProxyType({"random": RANDOM, "block_win": BLOCK_WIN, "search4": 4, "search6": 6})
+    bots = MappingProxyType(dict.fromkeys(depths, Bot(random=True)))
+    defaults = MappingProxyType(
+        _DEFAULTS | {"hidden_sizes": (128, 128), "num_bot_envs": 128, "learning_rate": 2e-3, "ent_coef": 0.03}
+    )

@@ -1,0 +1,125 @@
+"""Many board games behind the ready-batch interface, with their bots, in one compiled call."""
+
+from collections.abc import Mapping
+
+import numba
+import numpy as np
+from PIL import Image, ImageDraw
+
+from cleanleague.games.boards.rules import Rules, bit_at, bot_action, has_line, move_bit
+from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
+
+CALLER = -2  # In place of a bot's depth.
+CELL_PIXELS = 64
+BOARD = np.dtype(
+    [
+        *[(name, "i8", (2,)) for name in ("marks", "depths", "acted_at")],
+        *[(name, "i8") for name in ("moves", "running", "over", "outcome")],
+        ("dice", "u8"),
+    ],
+    align=True,
+)
+Record = np.void
+
+
+@numba.njit(cache=True)
+def _roll(board: Record) -> float:
+    """SplitMix64, so that each game has dice of its own."""
+    board["dice"] += np.uint64(0x9E3779B97F4A7C15)
+    mixed = (board["dice"] ^ board["dice"] >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
+    return float((mixed ^ mixed >> np.uint64(31)) >> np.uint64(11)) / 2.0**53
+
+
+@numba.njit(cache=True)
+def _play(rules: Rules, board: Record, action: int) -> None:
+    seat, marks = board["moves"] % 2, board["marks"]
+    bit = move_bit(rules, marks[0] | marks[1], action) if 0 <= action < rules.num_actions else 0
+    if not bit:
+        raise ValueError("An action is outside its mask.")
+    marks[seat] |= bit
+    board["acted_at"][seat] = board["moves"]
+    board["moves"] += 1
+    board["outcome"] = has_line(rules, marks[seat]) * (1 - 2 * seat)
+    board["over"] = board["outcome"] != 0 or board["moves"] == rules.height * rules.width
+
+
+@numba.njit(cache=True)
+def _play_all(shape: tuple[int, ...], boards: np.ndarray, games: np.ndarray, actions: np.ndarray) -> None:
+    rules = Rules(shape[0], shape[1], shape[2], shape[3] != 0, shape[4])
+    for row, game in enumerate(games):
+        _play(rules, boards[game], actions[row])
+
+
+@numba.njit(cache=True)
+def _advance(
+    shape: tuple[int, ...], boards: np.ndarray, watched: bool, obs: np.ndarray, mask: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Returns [(game, seat, ticks), row], and for each finished game its number, outcome, moves and last ticks."""
+    rules = Rules(shape[0], shape[1], shape[2], shape[3] != 0, shape[4])
+    ready, finished = np.empty((3, len(boards)), np.int32), np.empty((len(boards), 5), np.int64)
+    count = num_finished = 0
+    for game in range(len(boards)):
+        board = boards[game]
+        if not board["running"]:
+            continue
+        marks, seat, bot_moved = board["marks"], board["moves"] % 2, False
+        while not board["over"] and board["depths"][seat] != CALLER and not (watched and bot_moved):
+            _play(rules, board, bot_action(rules, marks[seat], marks[1 - seat], board["depths"][seat], _roll(board)))
+            seat, bot_moved = 1 - seat, True
+        if board["over"]:
+            board["running"], report = 0, finished[num_finished]
+            report[0], report[1], report[2] = game, board["outcome"], board["moves"]
+            report[3], report[4] = board["moves"] - board["acted_at"][0], board["moves"] - board["acted_at"][1]
+            num_finished += 1
+        elif board["depths"][seat] == CALLER:
+            for row in range(rules.height):
+                for column in range(rules.width):
+                    bit = bit_at(rules, row, column)
+                    obs[count, row, column, 0] = marks[seat] & bit != 0
+                    obs[count, row, column, 1] = marks[1 - seat] & bit != 0
+            for action in range(rules.num_actions):
+                mask[count, action] = move_bit(rules, marks[0] | marks[1], action) != 0
+            ready[0, count], ready[1, count], ready[2, count] = game, seat, board["moves"] - board["acted_at"][seat]
+            count += 1
+    return ready[:, :count].copy(), finished[:num_finished]
+
+
+class BoardBatch(GameBatch):
+    def __init__(self, rules: Rules, depths: Mapping[str, int], num_games: int, watched: bool) -> None:
+        self._rules, self._watched = rules, watched
+        self._shape = tuple(map(int, rules))  # numba is slow to recognise a named tuple as an argument.
+        self._depths: dict[str | None, int] = {None: CALLER, **dict(depths.items())}
+        self._boards = np.zeros(num_games, BOARD)
+        self._words = self._boards.view(np.int64).reshape(num_games, -1)
+        self._obs = np.zeros((num_games, rules.height, rules.width, 2), np.int8)
+        self._mask = np.zeros((num_games, rules.num_actions), np.int8)
+        self._no_rewards, self._no_rounds = np.zeros(num_games, np.float32), np.zeros(num_games, np.bool_)
+        self._waiting = np.zeros(0, np.int32)
+
+    def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
+        self._words[game] = (0, 0, self._depths[seats[0].bot], self._depths[seats[1].bot], 0, 0, 0, 1, 0, 0, seed)
+
+    def recv(self) -> Ready:
+        (games, seats, ticks), ended = _advance(self._shape, self._boards, self._watched, self._obs, self._mask)
+        finished = [
+            Result(game, outcome, outcome, moves, (LastStep(outcome, first), LastStep(-outcome, second)))
+            for game, outcome, moves, first, second in ended.tolist()
+        ]
+        self._waiting, count = games, len(games)
+        rewards, rounds = self._no_rewards[:count], self._no_rounds[:count]
+        return Ready(games, seats, self._obs[:count], self._mask[:count], rewards, ticks, rounds, finished)
+
+    def send(self, actions: np.ndarray) -> None:
+        if len(actions) != len(self._waiting):
+            raise ValueError(f"{len(self._waiting)} seats are waiting, but {len(actions)} actions came.")
+        _play_all(self._shape, self._boards, self._waiting, actions)
+
+    def render(self, game: int) -> np.ndarray:
+        rules, marks = self._rules, self._boards[game]["marks"]
+        image = Image.new("RGB", (rules.width * CELL_PIXELS, rules.height * CELL_PIXELS), "#4a4f57")
+        for row, column in np.ndindex(rules.height, rules.width):
+            bit, x, y = bit_at(rules, row, column), column * CELL_PIXELS, row * CELL_PIXELS
+            colour = "#2f6fd0" if marks[0] & bit else "#d9482f" if marks[1] & bit else "#f4f1e8"
+            ImageDraw.Draw(image).ellipse((x + 5, y + 5, x + CELL_PIXELS - 6, y + CELL_PIXELS - 6), colour)
+        return np.asarray(image)

@@ -1,0 +1,111 @@
+"""Many PettingZoo environments behind the ready-batch interface, stepped one after another."""
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cleanleague.errors import UserError, require
+from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
+from cleanleague.games.zoo.table import Table
+
+if TYPE_CHECKING:
+    from cleanleague.games.zoo import ZooGame
+
+MAX_TICKS = 1_000_000
+MAX_TICKS_A_CALL = 100
+
+
+class Sitting:
+    """One game at a table: its bots, and what each of the caller's seats has been told so far."""
+
+    def __init__(self, game: "ZooGame", table: Table, seats: tuple[Seat, Seat], seed: int) -> None:
+        self.table, self._game, self._seats = table, game, seats
+        self._bots = {index: game.new_bot(seat.bot) for index, seat in enumerate(seats) if seat.bot}
+        self.dice = np.random.default_rng(seed)
+        self._told = [(0.0, 0), (0.0, 0)]
+        table.reset(seed)
+
+    def caller_seats(self) -> list[int]:
+        return [seat for seat in self.table.waiting if seat not in self._bots]
+
+    def step(self, actions: dict[int, Any]) -> None:
+        """Adds the waiting bots' actions to the caller's `actions`, and plays them all."""
+        codec = self._game.codec
+        for seat, (obs, given) in self.table.waiting.items():
+            if seat in self._bots:
+                mask = codec.mask(obs, given)
+                action = self._bots[seat](obs, mask, self.dice)
+                legal = codec.ours(action, mask)
+                if legal is None:
+                    raise UserError(f"The bot {self._seats[seat].bot} chose {action!r}, which is not legal. Mend it.")
+                actions[seat] = codec.action(legal)
+        self.table.step(actions)
+        require(self.table.ticks < MAX_TICKS, f"A game has not ended after {MAX_TICKS:,} steps. Give it a time limit.")
+
+    def news(self, seat: int) -> tuple[float, int]:
+        """The reward and ticks since this was last asked."""
+        now, before = (self.table.returns[seat], self.table.ticks), self._told[seat]
+        require(math.isfinite(now[0]), "The game paid a reward that is NaN or infinite. Mend its step().")
+        self._told[seat] = now
+        return now[0] - before[0], now[1] - before[1]
+
+    def result(self, index: int) -> Result:
+        table, observation = self.table, self._game.codec.observation
+        first, second = (
+            LastStep(*self.news(seat), observation(table.cut_off[seat]) if seat in table.cut_off else None)
+            for seat in range(2)
+        )
+        return Result(index, *self._game.judge(table), table.ticks, (first, second))
+
+
+class ZooBatch(GameBatch):
+    def __init__(self, game: "ZooGame", num_games: int, watched: bool) -> None:
+        self._game, self._watched = game, watched
+        self._tables = [Table(game.make_env(watched)) for _ in range(num_games)]
+        self._sittings: dict[int, Sitting] = {}
+        self._rows: list[tuple[int, int]] = []
+        self._obs = np.zeros((2 * num_games, *game.observation_space.shape), np.float32)
+        self._mask = np.zeros((2 * num_games, *game.codec.mask_space.shape), np.int8)
+
+    def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
+        self._sittings[game] = Sitting(self._game, self._tables[game], seats, seed)
+
+    def recv(self) -> Ready:
+        codec, finished, self._rows = self._game.codec, [], []
+        news: list[tuple[float, int]] = []
+        for game, sitting in sorted(self._sittings.items()):
+            for _ in range(1 if self._watched else MAX_TICKS_A_CALL):
+                if not sitting.table.waiting or sitting.caller_seats():
+                    break
+                sitting.step({})
+            if not sitting.table.waiting:
+                finished.append(self._sittings.pop(game).result(game))
+            for seat in sitting.caller_seats():
+                obs, given = sitting.table.waiting[seat]
+                self._obs[len(news)], self._mask[len(news)] = codec.observation(obs), codec.mask(obs, given)
+                self._rows.append((game, seat))
+                news.append(sitting.news(seat))
+        count = len(news)
+        games, seats = np.array(self._rows, np.int32).reshape(count, 2).T.copy()
+        rewards, ticks = np.array(news).reshape(count, 2).T
+        rows = (self._obs[:count], self._mask[:count], rewards.astype(np.float32), ticks.astype(np.int32))
+        return Ready(games, seats, *rows, np.zeros(count, np.bool_), finished)
+
+    def send(self, actions: np.ndarray) -> None:
+        by_game: dict[int, dict[int, Any]] = {}
+        for (game, seat), action in zip(self._rows, actions, strict=True):
+            by_game.setdefault(game, {})[seat] = self._game.codec.action(action)
+        for game, own in by_game.items():
+            self._sittings[game].step(own)
+
+    def render(self, game: int) -> np.ndarray:
+        frame = np.asarray(self._tables[game].env.render())
+        require(
+            frame.ndim == 3 and frame.shape[2] == 3, "The game's render() gives no RGB picture, so there is no video."
+        )
+        return frame.astype(np.uint8)
+
+    def close(self) -> None:
+        for table in self._tables:
+            table.env.close()

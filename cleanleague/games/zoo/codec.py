@@ -1,0 +1,128 @@
+"""Between a PettingZoo game's spaces and our arrays. It needs only the spaces, so a checkpoint can carry them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from cleanleague.errors import UserError, require
+
+MASK_KEY, OBS_KEY = "action_mask", "observation"
+MAX_NUMBERS = 1_000_000  # In one observation or mask.
+LARGEST_BOUND = 1e6  # A larger one stands for "no bound".
+
+
+def describe(space: spaces.Space[Any]) -> Any:
+    """A space as JSON. Of a Box's bounds, only the scale that they imply is kept."""
+    if isinstance(space, spaces.Box):
+        bound = np.maximum(np.abs(space.low.astype(float)), np.abs(space.high.astype(float)))
+        scale = np.where((bound > 1) & (bound <= LARGEST_BOUND), bound, 1.0)
+        return ["box", list(space.shape), (scale if np.unique(scale).size > 1 else scale.max(initial=1)).tolist()]
+    if isinstance(space, spaces.MultiBinary):
+        return ["binary", list(space.shape)]
+    if isinstance(space, spaces.Discrete):
+        return ["choices", int(space.n), int(space.start)]
+    if isinstance(space, spaces.MultiDiscrete):
+        return ["choices", space.nvec.tolist(), space.start.tolist()]
+    if isinstance(space, spaces.Dict):
+        return ["parts", [[key, describe(part)] for key, part in space.items()]]
+    if isinstance(space, spaces.Tuple):
+        return ["parts", [[index, describe(part)] for index, part in enumerate(space)]]
+    raise UserError(f"its {type(space).__name__} space has no fixed size. Use Box, Discrete or their like")
+
+
+def _shape(described: Any) -> tuple[int, ...]:
+    kind, first = described[:2]
+    if kind == "parts":
+        shapes = [_shape(part) for _, part in first]
+        return shapes[0] if len(shapes) == 1 else (sum(int(np.prod(shape, dtype=object)) for shape in shapes),)
+    return (int(np.sum(first)),) if kind == "choices" else tuple(map(int, first))
+
+
+def _encode(described: Any, value: Any) -> np.ndarray:
+    kind, first = described[:2]
+    if kind == "parts":
+        return np.concatenate([_encode(part, value[key]) for key, part in first])
+    value = np.asarray(value)
+    if kind == "choices":
+        sizes, picks = np.ravel(first), np.ravel(value - described[2]).astype(np.int64)
+        if picks.shape != sizes.shape or (picks < 0).any() or (picks >= sizes).any():
+            raise ValueError(f"{value} is outside its space")
+        one_hot = np.zeros(sizes.sum(), np.float32)
+        one_hot[sizes.cumsum() - sizes + picks] = 1
+        return one_hot
+    if list(value.shape) != first:
+        raise ValueError(f"its shape is {value.shape}, not {tuple(first)}")
+    return np.ravel(value / described[2] if kind == "box" else value).astype(np.float32)
+
+
+class Codec:
+    def __init__(self, observation: Any, action: Any) -> None:
+        """Both are spaces as `describe` gives them."""
+        self.description = {"observation": observation, "action": action}
+        self._keys = [key for key, _ in observation[1] if key != MASK_KEY] if observation[0] == "parts" else []
+        self._observation = ["parts", [p for p in observation[1] if p[0] != MASK_KEY]] if self._keys else observation
+        require(action[0] != "box", "its actions are continuous. Give it Discrete, MultiDiscrete or MultiBinary ones")
+        require(action[0] != "parts", "its actions are a Dict or Tuple. Make them one MultiDiscrete")
+        shape, self._binary = _shape(self._observation), action[0] == "binary"
+        sizes = [np.prod(shape, dtype=object), np.prod(_shape(action), dtype=object)]
+        require(0 < min(sizes) <= max(sizes) <= MAX_NUMBERS, f"its spaces must hold 1 to {MAX_NUMBERS:,} numbers")
+        self._sizes = np.full(action[1], 2) if self._binary else np.array(action[1])
+        self._start = 0 if self._binary else np.array(action[2])
+        # Two or three axes make a board, with its planes last. Anything else is a vector.
+        shape = shape if len(shape) == 3 else (*shape, 1) if len(shape) == 2 else (int(sizes[0]),)
+        self.observation_space = spaces.Box(-np.inf, np.inf, shape, np.float32)
+        self.mask_space = spaces.MultiBinary(int(self._sizes.sum()))
+        self.action_space: spaces.Space[Any] = (
+            spaces.MultiDiscrete(self._sizes.ravel()) if self._sizes.ndim else spaces.Discrete(int(self._sizes))
+        )
+
+    def observation(self, obs: Any) -> np.ndarray:
+        if self._keys == [OBS_KEY] and not (isinstance(obs, Mapping) and OBS_KEY in obs):
+            obs = {OBS_KEY: obs}
+        try:
+            row = _encode(self._observation, obs).reshape(self.observation_space.shape)
+        except (ValueError, LookupError, TypeError) as error:
+            raise UserError(f"An observation does not fit the game's observation space: {error!r}.") from None
+        require(np.isfinite(row).all(), "An observation holds NaN or infinity, so no action can be chosen.")
+        return row
+
+    def mask(self, obs: Any, given: Any) -> np.ndarray:
+        """A flag for each value of each part. `given` is the mask from info, if there is one."""
+        if given is None and isinstance(obs, Mapping):
+            given = obs.get(MASK_KEY)
+        size = self.mask_space.shape[0]
+        if given is None:
+            return np.ones(size, np.int8)
+        flags = (
+            np.concatenate([np.ravel(part) for part in given]) if isinstance(given, tuple | list) else np.ravel(given)
+        )
+        if self._binary and 2 * len(flags) == size:
+            require(np.isin(flags, (0, 1, 2)).all(), "A MultiBinary mask holds 0 (must be off), 1 (on) or 2 (free).")
+            flags = np.stack([flags != 1, flags != 0], 1).ravel()
+        require(len(flags) == size, f"An action mask has {len(flags)} flags, and the action space needs {size}.")
+        return (flags != 0).astype(np.int8)
+
+    def action(self, action: np.ndarray) -> Any:
+        original = np.reshape(action, self._sizes.shape) + self._start
+        return original.astype(np.int8 if self._binary else np.int64) if self._sizes.ndim else int(original)
+
+    def ours(self, original: Any, mask: np.ndarray) -> np.ndarray | None:
+        """An action in the game's own form as one of ours, or None if it is not legal."""
+        sizes, action = self._sizes.ravel(), np.asarray(original)
+        if action.shape != self._sizes.shape or action.dtype.kind not in "iub":
+            return None
+        picks = np.ravel(action - self._start)
+        in_range = ((picks >= 0) & (picks < sizes)).all()
+        return (
+            picks
+            if in_range and all(p[n] or not p.any() for p, n in zip(self._split(mask), picks, strict=True))
+            else None
+        )
+
+    def random_action(self, mask: np.ndarray, rng: np.random.Generator) -> Any:
+        return self.action(np.array([(part + rng.random(len(part))).argmax() for part in self._split(mask)]))
+
+    def _split(self, mask: np.ndarray) -> list[np.ndarray]:
+        return np.split(mask, self._sizes.ravel().cumsum()[:-1]) if self._sizes.ndim else [mask]

@@ -1,0 +1,58 @@
+"""A policy with a logit for each value of each part of an action: one part if Discrete, several if MultiDiscrete."""
+
+from abc import abstractmethod
+
+import torch
+from gymnasium import spaces
+from torch import Tensor
+
+from cleanleague.games.interface import Game
+from cleanleague.networks.base import Network
+
+
+class FlatNetwork(Network):
+    """Logits have a column for each sample: a softmax over a few actions is then ten times faster."""
+
+    def __init__(self, game: Game) -> None:
+        super().__init__()
+        space = game.action_space
+        assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+        self.one_part = isinstance(space, spaces.Discrete)
+        self.part_sizes: list[int] = [int(space.n)] if isinstance(space, spaces.Discrete) else space.nvec.tolist()
+
+    @abstractmethod
+    def logits(self, obs: Tensor) -> Tensor:
+        """[flag, sample]"""
+
+    def logits_and_values(self, obs: Tensor) -> tuple[Tensor, Tensor]:
+        return self.logits(obs), self.value(obs)
+
+    def log_probabilities(self, obs: Tensor, mask: Tensor) -> Tensor:
+        """[flag, sample]"""
+        return torch.cat(self._parts(self.logits(obs), mask))
+
+    def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
+        parts = self._parts(self.logits(obs), mask)
+        picks = [part.argmax(0) if greedy else torch.multinomial(part.exp().T, 1)[:, 0] for part in parts]
+        return picks[0] if self.one_part else torch.stack(picks, 1), self._total(parts, picks)
+
+    def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        logits, values = self.logits_and_values(obs)
+        parts = self._parts(logits, mask)
+        logprobs = parts[0] if self.one_part else torch.cat(parts)
+        entropy = -(logprobs.exp() * logprobs).sum(0)
+        return self._total(parts, [actions] if self.one_part else list(actions.T)), entropy, values
+
+    def _parts(self, logits: Tensor, mask: Tensor) -> list[Tensor]:
+        """A part with an empty mask allows everything."""
+        legal = mask.T.to(logits.dtype, memory_format=torch.contiguous_format)
+        pairs = (
+            [(logits, legal)]
+            if self.one_part
+            else zip(logits.split(self.part_sizes), legal.split(self.part_sizes), strict=True)
+        )
+        return [torch.add(own, flags - flags.amax(0), alpha=1e9).log_softmax(0) for own, flags in pairs]
+
+    def _total(self, parts: list[Tensor], picks: list[Tensor]) -> Tensor:
+        first, *rest = (part.gather(0, pick[None]).squeeze(0) for part, pick in zip(parts, picks, strict=True))
+        return sum(rest, first)
