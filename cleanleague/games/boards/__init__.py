@@ -61,8 +61,8 @@ class TicTacToe(BoardGame):
     bots = MappingProxyType(dict.fromkeys(depths, Bot(random=True)))
     defaults = MappingProxyType(
         _DEFAULTS
-        | {"total_timesteps": 20_000_000, "snapshot_steps": 500_000, "phase_steps": 500_000, "ent_coef": 0.15}
-        | {"update_epochs": 2}
+        | {"total_timesteps": 20_000_000, "snapshot_steps": 500_000, "phase_steps": 500_000, "ent_coef": 0.3}
+        | {"update_epochs": 2, "num_minibatches": 16}
     )
 
 
