@@ -210,7 +210,9 @@ def test_the_published_procedure_replays_game_by_game_in_the_trueskill_package(c
     assert read_csv("ratings/microrts/leaderboard.csv")[0]["games"] == "2", "And they count nowhere else."
 
 
-def test_a_newcomers_published_games_do_not_depend_on_who_else_is_rated():
+def test_a_newcomers_published_games_do_not_depend_on_who_else_is_rated(monkeypatch):
+    for bot in ("rojo", "coacAI"):  # They do not always repeat a game.
+        monkeypatch.delitem(MicroRTS.published_anchors["microrts-py-2021"], bot)
     keys = []
     for seed in range(2):
         save_agent(f"{seed}.safetensors", seed=seed)

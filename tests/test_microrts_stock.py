@@ -50,11 +50,12 @@ class Stock:
         return np.array(answer.reward), bool(answer.done[0])
 
 
+# Only bots that always repeat a game will do, and coacAI does not.
 @pytest.mark.parametrize(
     ("map_path", "bot", "seat", "fog", "rewards_met"),
     [
-        ("maps/16x16/basesWorkers16x16A.xml", "coacAI", 0, False, {0, 1, 2, 3}),
-        ("maps/16x16/basesWorkers16x16A.xml", "coacAI", 1, False, {0, 1, 2}),
+        ("maps/16x16/basesWorkers16x16A.xml", "POHeavyRush", 0, False, {0, 1, 2, 3}),
+        ("maps/16x16/basesWorkers16x16A.xml", "PORangedRush", 1, False, {0, 1, 2}),
         ("maps/16x16/basesWorkers16x16A.xml", "lightRushAI", 1, False, {0, 1, 2}),
         ("maps/16x16/basesWorkers16x16A.xml", "POWorkerRush", 0, True, {0, 1, 2}),
         ("maps/8x8/basesWorkers8x8Obstacle.xml", "workerRushAI", 0, False, {0, 2}),

@@ -4,7 +4,7 @@ from cleanleague.games.interface import Bot
 
 _FIXED, _RANDOM, _SEARCH = Bot(random=False), Bot(random=True), Bot(random=True, timed=True)
 
-# Weakest first, roughly. coacAI and rojo cannot be seeded, but nearly always repeat a game, so repeats count once.
+# Weakest first, roughly. coacAI and rojo cannot be seeded, but usually repeat a game, so repeats count once.
 # So do mayari's: it has dice, but against several bots every seed gives the same game.
 _TABLE = {
     "passiveAI": ("ai.PassiveAI", _FIXED),
