@@ -53,8 +53,15 @@ class Ready(NamedTuple):
     finished: list[Result]
 
 
+class Failure(NamedTuple):
+    """A game that will have no result. Its place is idle, and fit to be started again."""
+
+    game: int
+    report: str  # The traceback or other cause. Empty if it only went down with another game.
+
+
 class GameBatch(ABC):
-    """Many games at once. Each is idle until `start`, and again once `recv` has reported its result."""
+    """Many games at once. Each is idle until `start`, and again once it has a result or has failed."""
 
     @abstractmethod
     def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
@@ -71,6 +78,10 @@ class GameBatch(ABC):
     @abstractmethod
     def render(self, game: int) -> np.ndarray:
         """An RGB picture of one game, drawn without a display."""
+
+    def take_failures(self) -> list[Failure]:
+        """The games dropped since this was last asked. A batch that raises instead is rebuilt, and loses them all."""
+        return []
 
     def close(self) -> None:  # noqa: B027  (Most games hold nothing to release.)
         """Release whatever the games hold."""
@@ -90,6 +101,7 @@ class GameOptions:
     partial_obs: bool = False
     reward_weight: tuple[float, ...] = ()
     max_ticks: int | None = None
+    server: str | None = None
 
 
 NO_OPTIONS = GameOptions()
@@ -105,6 +117,10 @@ class Game(ABC):
     random: bool  # Whether the same moves can lead to different games.
     num_starts: int = 1  # A game's seed, modulo this, picks its map.
     slow: bool = False  # Whether a game takes so long that ratings should use few of them, on every core.
+    games_a_job: int = 512  # A tournament hands its games to workers in jobs of this many,
+    games_at_once: int = 256  # of which this many run side by side.
+    repeatable: bool = True  # Whether a seed and the same moves always give the same game.
+    has_server: bool = False
     has_options: bool = False
     has_action_repeat: bool = True
     has_classic_mode: bool = False
@@ -120,8 +136,9 @@ class Game(ABC):
         self.options = options
 
     def check_options(self, options: GameOptions) -> None:
+        require(self.has_server or not options.server, f"{self.name} has no server. Leave out --showdown-server.")
         require(
-            self.has_options or options == NO_OPTIONS,
+            self.has_options or options == GameOptions(server=options.server),
             f"{self.name} has no maps, fog or other options. Leave out the flags marked microRTS, or change --env-id.",
         )
 
@@ -165,6 +182,14 @@ class Game(ABC):
     def tournament_bots(self) -> Sequence[str]:
         """The default for --bots in the evaluators."""
         return list(self.bots)
+
+    def training_workers(self, cores: int) -> int:
+        """The default for --num-workers in the trainers. Compiled games cost less than a message to a worker."""
+        return 0
+
+    def tournament_workers(self, cores: int) -> int:
+        """The same for the evaluators."""
+        return cores if self.slow and cores > 1 else 0
 
     def prepare(self, video: bool = False) -> None:  # noqa: B027  (Most games need nothing.)
         """Fetch and check whatever the game needs, so that a fault shows before any work starts."""

@@ -32,6 +32,8 @@ class EvalArgs:
     """microRTS: map files or built-in maps, which take turns (empty: basesWorkers16x16A)"""
     partial_obs: bool = False
     """microRTS: each side sees only what is near its own units"""
+    showdown_server: str | None = None
+    """Showdown: a running server, as host:port or a ws:// address (None: start one on loopback)"""
     num_games: int | None = None
     """games for each pair that meets, split over the seats (None: 10, or for microRTS 2 on each map)"""
     num_workers: int | None = None
@@ -60,7 +62,7 @@ class EvalArgs:
             )
 
     def game(self, env_id: str) -> Game:
-        return load_game(env_id, GameOptions(self.eval_maps, self.partial_obs))
+        return load_game(env_id, GameOptions(self.eval_maps, self.partial_obs, server=self.showdown_server))
 
     def games_a_pair(self, game: Game | None, usual: int, if_slow: int) -> int:
         return self.num_games or (if_slow * game.num_starts if game and game.slow else usual)

@@ -38,7 +38,7 @@ def kept_copy(word: str) -> Path:
 @dataclass
 class RunArgs:
     env_id: str = "slimevolley"
-    """slimevolley, microrts, tictactoe, connect4, or module:factory for a PettingZoo game"""
+    """slimevolley, microrts, tictactoe, connect4, showdown, or module:factory for a PettingZoo game"""
     exp_name: str = ""
     """the name of this experiment"""
     seed: int = 1
@@ -81,6 +81,8 @@ class RunArgs:
     """microRTS: cut training games off at this tick"""
     classic: bool = False
     """microRTS: MicroRTS-Py's masks and one-tick waits, for an agent that must play in its environment"""
+    showdown_server: str | None = None
+    """Showdown: a running server, as host:port or a ws:// address (None: start one on loopback)"""
 
     agent: str = "mlp"
     """mlp, cnn or module:Class; for microRTS gridnet-compact, gridnet or gridnet-large; --pretrain brings its own"""
@@ -110,12 +112,12 @@ class RunArgs:
 
     def training_game(self) -> Game:
         maps = self._kept_copies(self.train_maps)
-        return load_game(self.env_id, GameOptions(maps, self.partial_obs, self.reward_weight, self.max_ticks))
+        options = GameOptions(maps, self.partial_obs, self.reward_weight, self.max_ticks, self.showdown_server)
+        return load_game(self.env_id, options)
 
     def rating_game(self) -> Game:
-        return load_game(
-            self.env_id, GameOptions(self._kept_copies(self.eval_maps or self.train_maps), self.partial_obs)
-        )
+        maps = self._kept_copies(self.eval_maps or self.train_maps)
+        return load_game(self.env_id, GameOptions(maps, self.partial_obs, server=self.showdown_server))
 
     def _kept_copies(self, maps: tuple[str, ...]) -> tuple[str, ...]:
         """A resumed run plays its own copies, since the originals may have moved or changed."""
