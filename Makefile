@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 DEMO_MINUTES ?= 2
 DEMO_DIR := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install demo test lint driver
+.PHONY: install showdown demo test lint driver
 
 install: $(VENV)/.installed
 
@@ -18,7 +18,11 @@ demo: install
 	$(BIN)/python ppo_league.py --max-minutes $(DEMO_MINUTES) --run-dir $(DEMO_DIR)
 	$(BIN)/python trueskill_eval.py --models-dir $(DEMO_DIR)
 
-test: install
+showdown: install
+	$(BIN)/python -m cleanleague.games.showdown.install
+
+# Without Node.js, the Showdown tests are skipped.
+test: install $(if $(shell command -v npm),showdown)
 	$(BIN)/python -m pytest
 
 lint: install

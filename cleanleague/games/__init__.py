@@ -11,6 +11,7 @@ GAMES = {
     "microrts": "cleanleague.games.microrts:MicroRTS",
     "tictactoe": "cleanleague.games.boards:TicTacToe",
     "connect4": "cleanleague.games.boards:ConnectFour",
+    "showdown": "cleanleague.games.showdown:Showdown",
 }
 ALIASES = {"SlimeVolley-v0": "slimevolley"}
 
