@@ -60,10 +60,10 @@ def choose_checkpoints(args: Args, tournament: Tournament) -> list[str]:
 
 
 def play_round_robin(args: Args, tournament: Tournament, players: list[str]) -> None:
-    pairs, num_games = itertools.combinations(players, 2), args.games_a_pair(tournament.game, usual=40, if_slow=6)
-    matches = [match for a, b in pairs for match in tournament.missing_matches(a, b, num_games)]
-    print(f"Cross-play of {len(players)} players of {tournament.title}: {len(matches):,} new games.", flush=True)
-    tournament.play(matches)
+    pairs, num_games = list(itertools.combinations(players, 2)), args.games_a_pair(tournament.game, usual=40, if_slow=6)
+    count = sum(tournament.count_missing(a, b, num_games) for a, b in pairs)
+    print(f"Cross-play of {len(players)} players of {tournament.title}: {count:,} new games.", flush=True)
+    tournament.play_pairs(pairs, num_games)
 
 
 def show_table(table: CrossPlay) -> None:

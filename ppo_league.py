@@ -18,7 +18,7 @@ from cleanleague.networks import Network
 from cleanleague.training.args import RunArgs, parse_args
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
-from cleanleague.training.rollout import ENDED, UNKNOWN
+from cleanleague.training.rollout import ENDED, UNKNOWN, shuffle_chunks
 from cleanleague.training.run import Run
 
 MAIN_EXPLOITER, LEAGUE_EXPLOITER = "exploiter", "league"  # With MAIN, the roles. Learners are named after them.
@@ -176,6 +176,9 @@ class Batch(NamedTuple):
     logprobs: Tensor
     values: Tensor
     advantages: Tensor
+    # For --recurrent. Rows lie in chunks of one seat's decisions; without it, every chunk is one row.
+    memory: Tensor = torch.empty(0)  # The state before each decision.
+    positions: Tensor = torch.empty(0)  # Each row's place in its chunk.
 
 
 def check_ppo_args(args: Args) -> None:
@@ -196,7 +199,7 @@ def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
     league.publish_weights()
     while not rollout.full:
         run.stop_if_asked()
-        for game in arena.idle_games():
+        for game in arena.idle_games():  # The last game here has finished, or has failed and been dropped.
             if game < learner.num_bot_envs:
                 learner.start_game(game, league.bot_env_opponent(learner, game))
             else:
@@ -232,21 +235,22 @@ def compute_advantages(
 @torch.no_grad()
 def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
     network, rows = learner.network, learner.rollout.decisions()
-    obs, mask, actions, logprobs = (
-        torch.as_tensor(column, device=network.device) for column in (rows.obs, rows.mask, rows.actions, rows.logprobs)
-    )
+    stored = (rows.obs, rows.mask, rows.actions, rows.logprobs, rows.memory)
+    obs, mask, actions, logprobs, memory = (torch.as_tensor(column, device=network.device) for column in stored)
     # The critic runs here, in large batches, rather than at every step of the rollout.
-    values = torch.cat([network.value(chunk) for chunk in obs.split(minibatch_size)])
+    parts = zip(obs.split(minibatch_size), memory.split(minibatch_size), strict=True)
+    values = torch.cat([network.value(network.recall(*part)[0]) for part in parts])
     advantages = compute_advantages(
         values.cpu().numpy(), rows.rewards, rows.ticks, rows.next_row, args.gamma, args.gae_lambda
     )
-    columns = (obs, mask, actions, logprobs, values, torch.as_tensor(advantages, device=network.device))
-    used = torch.as_tensor(learner.rollout.batch_rows(), device=network.device)
-    return Batch(*(column.index_select(0, used) for column in columns))
+    columns = (obs, mask, actions, logprobs, values, torch.as_tensor(advantages, device=network.device), memory)
+    used, positions = map(torch.as_tensor, learner.rollout.chunks(args.chunk_length if args.recurrent else 1))
+    return Batch._make([*(column.index_select(0, used.to(network.device)) for column in columns), positions])
 
 
 def ppo_loss(args: Args, network: Network, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
-    logprobs, entropies, values = network.evaluate(batch.obs, batch.mask, batch.actions)
+    inputs = network.recall(batch.obs, batch.memory, batch.positions)[0] if args.recurrent else batch.obs
+    logprobs, entropies, values = network.evaluate(inputs, batch.mask, batch.actions)
     log_ratio = logprobs - batch.logprobs
     ratio = log_ratio.exp()
     advantages = (batch.advantages - batch.advantages.mean()) / (batch.advantages.std(correction=0) + 1e-8)
@@ -272,11 +276,11 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
     """Returns the losses, averaged over the last pass."""
     parameters = list(learner.network.parameters())
     for _ in range(args.update_epochs):
-        order = torch.as_tensor(learner.rng.permutation(len(batch.obs)), device=batch.obs.device)
         seen = []
-        for rows in order.tensor_split(max(1, len(order) // minibatch_size)):
+        for rows in shuffle_chunks(batch.positions.numpy(), max(1, len(batch.obs) // minibatch_size), learner.rng):
             run.stop_if_asked()
-            loss, stats = ppo_loss(args, learner.network, Batch(*(column.index_select(0, rows) for column in batch)))
+            minibatch = Batch(*(column.index_select(0, torch.as_tensor(rows).to(column.device)) for column in batch))
+            loss, stats = ppo_loss(args, learner.network, minibatch)
             learner.optimizer.zero_grad()
             loss.backward()
             torch.nn.utils.clip_grad_norm_(parameters, args.max_grad_norm, foreach=True)

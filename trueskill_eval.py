@@ -33,21 +33,16 @@ def games_a_pair(args: Args, tournament: Tournament) -> int:
     return args.games_a_pair(tournament.game, usual=10, if_slow=2)
 
 
-def opening_matches(args: Args, tournament: Tournament) -> list[Match]:
+def opening_pairs(tournament: Tournament) -> list[tuple[str, str]]:
     """Everyone meets every bot, which ties all runs to one scale. Pairs that have met get --num-games too."""
-    players, num_games = list(tournament.entrants), games_a_pair(args, tournament)
+    players = list(tournament.entrants)
     if len(players) <= SMALL_FIELD:
         pairs = list(itertools.combinations(players, 2))
     else:
         pairs = [(player, bot) for bot in tournament.bots for player in players if player != bot]
         pairs += [(a, b) for a, b, *_ in tournament.tally.pairs() if tournament.games_between(a, b)]
-    by_pair = [
-        tournament.missing_matches(a, b, num_games)
-        for a, b in {frozenset(pair): pair for pair in pairs}.values()
-        if not (a in tournament.anchors and b in tournament.anchors)
-    ]
-    # Two games for each pair in turn, so that a low --max-games is shared out evenly.
-    return [match for start in range(0, num_games, 2) for own in by_pair for match in own[start : start + 2]]
+    once_each = {frozenset(pair): pair for pair in pairs}.values()
+    return [(a, b) for a, b in once_each if not (a in tournament.anchors and b in tournament.anchors)]
 
 
 def unsure_players(args: Args, tournament: Tournament, ratings: dict[str, Rating]) -> list[str]:
@@ -95,7 +90,7 @@ def informative_matches(
 
 def play_until_sure(args: Args, tournament: Tournament) -> None:
     rng = np.random.default_rng(args.seed)
-    tournament.play(opening_matches(args, tournament)[: args.max_games])
+    tournament.play_pairs(opening_pairs(tournament), games_a_pair(args, tournament), args.max_games)
     while tournament.new_games < args.max_games:
         matches = informative_matches(args, tournament, tournament.ratings(), rng)
         if not matches:

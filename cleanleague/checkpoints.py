@@ -127,13 +127,13 @@ def _read_published(path: Path) -> Checkpoint:
     return Checkpoint(weights, "microrts", agent, config, 1, False, path.stem, 0, True, conditions)
 
 
-def check_playable(checkpoint: Checkpoint, path: Path, game: Game) -> None:
+def check_playable(checkpoint: Checkpoint, path: Path, game: Game) -> Network:
     require(
         checkpoint.game == game.name,
         f"{path} plays {checkpoint.game}, not {game.name}. Choose another checkpoint or another --env-id.",
     )
     try:
-        checkpoint.build(game)
+        return checkpoint.build(game)
     except (UserError, RuntimeError, TypeError) as error:
         reason = " ".join(str(error).split())[:200]
         raise UserError(f"{path} describes a network that cannot be built. Use another checkpoint. {reason}") from None

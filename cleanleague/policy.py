@@ -33,15 +33,15 @@ class Policy:
         file = Path(path).expanduser()
         self._checkpoint = load_checkpoint(file, agent)
         self._game = _game_of(self._checkpoint, file)
-        check_playable(self._checkpoint, file, self._game)
-        self._network = self._checkpoint.build(self._game)
+        self._network = check_playable(self._checkpoint, file, self._game)
         # Dice of its own, seeded from torch, so that torch.manual_seed makes a sampling player repeatable.
         self._dice = np.random.default_rng(int(torch.randint(2**62, ())))
         self._action = np.zeros(())
-        self._steps = 0
+        self.reset()
 
     def reset(self) -> None:
         self._steps = 0
+        self._memory = torch.zeros(1, self._network.memory_size)
 
     def predict(self, obs: Any, mask: Any = None) -> Any:
         row, row_mask = self._game.read_original(obs, mask)
@@ -53,9 +53,8 @@ class Policy:
         if self._steps % self._checkpoint.action_repeat == 0:
             with torch.inference_mode(), torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(int(self._dice.integers(2**62)))
-                chosen = self._network.act(
-                    torch.tensor(row[None]), torch.tensor(row_mask[None]), self._checkpoint.greedy
-                )
+                inputs, self._memory = self._network.recall(torch.tensor(row[None]), self._memory)
+                chosen = self._network.act(inputs, torch.tensor(row_mask[None]), self._checkpoint.greedy)
             self._action = chosen[0][0].numpy()
         self._steps += 1
         return self._game.original_action(self._action, obs)

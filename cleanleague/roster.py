@@ -26,8 +26,13 @@ class Member(NamedTuple):
 class Roster:
     """Small MLPs all act in one compiled call. Any other network runs once, on all of its rows."""
 
-    def __init__(self, game: Game, rng: np.random.Generator, device: torch.device | str = "cpu") -> None:
+    def __init__(
+        self, game: Game, rng: np.random.Generator, device: torch.device | str = "cpu", max_rows: int | None = None
+    ) -> None:
+        """No forward pass takes more than `max_rows`."""
         self.game = game
+        self.memory_size = 0  # The widest state that any member has needed.
+        self._max_rows = max_rows
         self.members: dict[str, Member] = {}
         self._rng = rng
         self._device = device
@@ -46,6 +51,7 @@ class Roster:
             self._widths = np.pad(self._widths, ((0, extra), (0, 0)))
             self._greedy = np.pad(self._greedy, (0, extra))
         number = self._free_numbers.pop()
+        self.memory_size = max(self.memory_size, network.memory_size)
         self._greedy[number], self._widths[number] = greedy, 0
         self.members[name] = Member(number, network, Seat(None, action_repeat, classic))
         if (
@@ -83,8 +89,13 @@ class Roster:
     def seat(self, name: str) -> Seat:
         return Seat(bot=name) if name in self.game.bots else self.members[name].seat
 
-    def act(self, players: np.ndarray, obs: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """An action and its log-probability for each row, from the player whose number the row has."""
+    def act(
+        self, players: np.ndarray, obs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """An action and its log-probability for each row, from the player whose number the row has.
+
+        Recurrent players move their rows of `memory` on, in place.
+        """
         space = self.game.action_space
         actions = np.empty((len(players), *(space.shape or ())), space.dtype)
         logprobs = np.empty(len(players), np.float32)
@@ -93,16 +104,22 @@ class Roster:
             kernels.act_with_mlps(
                 self._weights, self._widths, self._greedy, players, flat_obs, mask, dice, actions, logprobs
             )
-        if self._torch_networks:
-            self._act_with_torch(players, obs, mask, actions, logprobs)
+        for number in sorted(self._torch_networks.keys() & set(players.tolist())) if self._torch_networks else ():
+            own = np.flatnonzero(players == number)
+            size = self._max_rows or len(own)
+            for rows in (own[start : start + size] for start in range(0, len(own), size)):
+                actions[rows], logprobs[rows] = self._act_with_torch(number, rows, obs, mask, memory)
         return actions, logprobs
 
     @torch.inference_mode()
     def _act_with_torch(
-        self, players: np.ndarray, obs: np.ndarray, mask: np.ndarray, actions: np.ndarray, logprobs: np.ndarray
-    ) -> None:
-        for number in sorted(self._torch_networks.keys() & set(players.tolist())):
-            rows = np.flatnonzero(players == number)
-            own_obs, own_mask = (torch.from_numpy(array[rows]).to(self._device) for array in (obs, mask))
-            chosen, logprob = self._torch_networks[number].act(own_obs, own_mask, bool(self._greedy[number]))
-            actions[rows], logprobs[rows] = chosen.cpu().numpy(), logprob.cpu().numpy()
+        self, number: int, rows: np.ndarray, obs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        network = self._torch_networks[number]
+        inputs, own_mask = (torch.from_numpy(array[rows]).to(self._device) for array in (obs, mask))
+        if width := network.memory_size:
+            assert memory is not None
+            inputs, state = network.recall(inputs, torch.from_numpy(memory[rows, :width]).to(self._device))
+            memory[rows, :width] = state.cpu().numpy()
+        chosen, logprob = network.act(inputs, own_mask, bool(self._greedy[number]))
+        return chosen.cpu().numpy(), logprob.cpu().numpy()

@@ -1,22 +1,24 @@
-"""Worker processes that never outlive their parent, and the CPU settings that every process wants."""
+"""A pool of processes for jobs, and the CPU settings that every process wants."""
 
+import atexit
 import contextlib
 import ctypes
-import multiprocessing
 import os
 import platform
-import signal
+import queue
 import threading
-from collections.abc import Callable
-from concurrent.futures import Future, ProcessPoolExecutor
-from multiprocessing.connection import Connection
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any, TypeVar
 
 import threadpoolctl
 import torch
 
+from cleanleague.processes import DEFAULT_TIMEOUT, Child, WorkerLost
+
 T = TypeVar("T")
+Job = tuple[Callable[..., Any], tuple[Any, ...]]
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -39,44 +41,66 @@ def tune_process(num_threads: int) -> None:
         libc.mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
-def _start_worker(lifeline: Connection) -> None:
-    def exit_when_cut() -> None:
-        lifeline.poll(None)
-        os._exit(0)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent deals with it.
-    threading.Thread(target=exit_when_cut, daemon=True).start()
+@contextlib.contextmanager
+def _run_jobs() -> Iterator[Callable[[Job], Any]]:
     tune_process(1)
+    yield lambda job: job[0](*job[1])
 
 
 class Workers:
-    """Spawned, since a forked child hangs in CUDA or a JVM. With a count of 0, jobs run at once in this process."""
+    """A job whose process dies or hangs ends in `WorkerLost`, and the next job gets a new process.
 
-    def __init__(self, count: int) -> None:
-        self.count = count
-        self._executor = None
-        if count:
-            context = multiprocessing.get_context("spawn")
-            self._far_end, self._lifeline = context.Pipe(duplex=False)
-            self._executor = ProcessPoolExecutor(count, context, _start_worker, (self._far_end,))
+    With a count of 0, jobs run at once in this process.
+    """
+
+    def __init__(self, count: int, timeout: float = DEFAULT_TIMEOUT) -> None:
+        self.count, self._timeout = count, timeout
+        self._jobs: queue.SimpleQueue[tuple[Future[Any], Job] | None] = queue.SimpleQueue()
+        self._threads = [threading.Thread(target=self._tend_one_process, daemon=True) for _ in range(count)]
+        self._children: set[Child] = set()
+        self._closed, self._lock = False, threading.Lock()
+        for thread in self._threads:
+            thread.start()
+        atexit.register(self.close)  # Or Python would wait for the workers of a pool that was left open.
 
     def submit(self, job: Callable[..., T], *arguments: Any) -> Future[T]:
-        if self._executor is None:
-            future: Future[T] = Future()
+        future: Future[T] = Future()
+        if self.count:
+            self._jobs.put((future, (job, arguments)))
+        else:
             future.set_result(job(*arguments))
-            return future
-        if not hasattr(signal, "pthread_sigmask"):
-            return self._executor.submit(job, *arguments)
-        # A worker inherits the mask, so Ctrl-C cannot catch it while it is still importing.
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
-        try:
-            return self._executor.submit(job, *arguments)
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        return future
 
     def close(self) -> None:
         """End the workers now, whatever they are doing."""
-        if self._executor:
-            self._lifeline.close()
-            self._executor.shutdown(cancel_futures=True)
-            self._far_end.close()
+        atexit.unregister(self.close)
+        with self._lock:
+            self._closed = True
+            for child in self._children:
+                child.process.kill()
+        for _ in self._threads:
+            self._jobs.put(None)
+        for thread in self._threads:
+            thread.join()
+
+    def _tend_one_process(self) -> None:
+        child = None
+        while item := self._jobs.get():
+            future, job = item
+            try:
+                with self._lock:
+                    if self._closed:
+                        future.cancel()
+                        continue
+                    child = child or Child(_run_jobs, (), self._timeout)
+                    self._children.add(child)
+                child.ask(job)
+                future.set_result(child.answer())
+            except Exception as error:
+                if child and isinstance(error, WorkerLost):
+                    with self._lock:
+                        self._children.remove(child)
+                    child = None
+                future.set_exception(error)
+        if child:
+            child.close()

@@ -4,6 +4,7 @@ import pytest
 import toy_games
 
 from cleanleague.games import GAMES
+from cleanleague.stepping.failures import Failures
 
 # Set for the tests' subprocesses too: nothing here may reach W&B.
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
@@ -18,6 +19,13 @@ def sandbox(tmp_path, monkeypatch):
     for game in toy_games.TOYS:
         monkeypatch.setitem(GAMES, game.name, f"toy_games:{game.__name__}")
     toy_games.FINISHED.clear()
+
+
+@pytest.fixture(autouse=True)
+def no_game_fails_unseen(request, monkeypatch):
+    """The product plays on past a game that raises, which would hide the toy games' own assertions."""
+    if not request.node.get_closest_marker("failing_games"):
+        monkeypatch.setattr(Failures, "show", lambda _, report: report and pytest.fail(report))
 
 
 def pytest_addoption(parser):

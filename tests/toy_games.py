@@ -138,4 +138,15 @@ class Lottery(Duel):
         return (1 if table.length == 5 else -1) * (1 if table.seats[0].bot == "high" else -1)
 
 
-TOYS = (Duel, Costly, Masked, Fixed, Lottery)
+class Brittle(Duel):
+    """One game in twenty raises, and takes its whole batch with it."""
+
+    name = "brittle"
+
+    def outcome(self, table):
+        if table.seed % 20 == 0:
+            raise KeyError("a fault in the engine")
+        return super().outcome(table)
+
+
+TOYS = (Duel, Costly, Masked, Fixed, Lottery, Brittle)

@@ -1,5 +1,10 @@
 """PettingZoo games that can be worked by hand."""
 
+import ctypes
+import os
+import time
+from pathlib import Path
+
 import numpy as np
 from gymnasium import spaces
 from pettingzoo import AECEnv, ParallelEnv
@@ -124,3 +129,64 @@ class Liar(Script):
 
 def needs_a_size(size):
     return Script()
+
+
+class Fragile(Script):
+    """Goes wrong at its third step in one game of `one_in`, and stays broken. A file `always` makes that every game."""
+
+    one_in, broken = 5, False
+
+    def reset(self, seed=None, options=None):
+        assert not self.broken, "A broken game was used again."
+        self.doomed = (seed > 100 and seed % self.one_in == 0) or Path("always").exists()
+        super().reset(seed)
+
+    def step(self, action):
+        if self.doomed and self.now == 2:
+            self.broken = True
+            self.go_wrong()
+        return super().step(action)
+
+    def go_wrong(self):
+        raise ZeroDivisionError("the game's own fault")
+
+
+class Dying(Fragile):
+    one_in = 40
+
+    def go_wrong(self):
+        os._exit(3)
+
+
+class Hanging(Fragile):
+    one_in = 1
+
+    def go_wrong(self):
+        """Once, and without ever letting another thread run."""
+        try:
+            Path("hanging").touch(exist_ok=False)
+        except FileExistsError:
+            self.broken = False
+        while self.broken:
+            self.get_stuck()
+
+    def get_stuck(self):
+        ctypes.PyDLL(None).sleep(600)
+
+
+class DyingOnce(Hanging):
+    def get_stuck(self):
+        os._exit(3)
+
+
+class Gated(Script):
+    """A game with an odd seed does not answer until a file `open` exists."""
+
+    def reset(self, seed=None, options=None):
+        self.slow = seed > 100 and seed % 2
+        super().reset(seed)
+
+    def step(self, action):
+        while self.slow and not Path("open").exists():
+            time.sleep(0.01)
+        return super().step(action)

@@ -10,6 +10,7 @@ from cleanleague.networks.cnn import CNN
 from cleanleague.networks.compact import CompactGridNet
 from cleanleague.networks.gridnet import GridNet, LargeGridNet
 from cleanleague.networks.mlp import MLP
+from cleanleague.networks.recurrent import RecurrentGridNet, RecurrentNetwork
 from cleanleague.networks.supplied import SuppliedNetwork
 from cleanleague.user_code import is_user_code
 
@@ -18,26 +19,45 @@ __all__ = ["AGENTS", "MLP", "Network", "build_network", "check_agent", "new_netw
 AGENTS: dict[str, type[Network]] = {kind.agent: kind for kind in (MLP, CNN, CompactGridNet, GridNet, LargeGridNet)}
 
 
-def check_agent(agent: str, game: Game | None = None) -> None:
+def check_agent(agent: str, game: Game | None = None, recurrent: bool = False) -> None:
     if is_user_code(agent):
         if game:
             require(MLP.agent in game.agents, f"--agent {agent} cannot play {game.name}, whose actions are not flat.")
         return
     if agent not in AGENTS:
         raise unknown_name("agent", agent, AGENTS)
+    require(
+        not (recurrent and AGENTS[agent].fixed_layers),
+        f"--agent {agent} has fixed layers and no place for a memory. Use {CompactGridNet.agent} with --recurrent.",
+    )
     if game:
         require(
             agent in game.agents, f"--agent {agent} cannot play {game.name}. Choose from: {', '.join(game.agents)}."
         )
 
 
+def _recurrent(game: Game, agent: str, hidden_sizes: Sequence[int]) -> Network:
+    check_agent(agent, game, recurrent=True)
+    require(hidden_sizes, "--recurrent takes its width from --hidden-sizes. Give at least one.")
+    if agent == CompactGridNet.agent:
+        return RecurrentGridNet(game, hidden_sizes)
+    return RecurrentNetwork(game, agent, hidden_sizes)
+
+
 def build_network(game: Game, agent: str, config: dict[str, Any]) -> Network:
     check_agent(agent, game)
+    if config.get("recurrent"):
+        return _recurrent(game, agent, config.get("hidden_sizes", ()))
     return SuppliedNetwork(game, agent) if is_user_code(agent) else AGENTS[agent](game, **config)
 
 
-def new_network(game: Game, agent: str, hidden_sizes: Sequence[int]) -> Network:
+def new_network(game: Game, agent: str, hidden_sizes: Sequence[int], recurrent: bool = False) -> Network:
     """With the weights that training starts from."""
-    network = SuppliedNetwork(game, agent) if is_user_code(agent) else AGENTS[agent].for_training(game, hidden_sizes)
+    if recurrent:
+        network = _recurrent(game, agent, hidden_sizes)
+    else:
+        network = (
+            SuppliedNetwork(game, agent) if is_user_code(agent) else AGENTS[agent].for_training(game, hidden_sizes)
+        )
     network.initialise()
     return network

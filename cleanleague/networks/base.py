@@ -15,11 +15,13 @@ MAX_PARAMETERS = 100_000_000
 
 
 class Network(nn.Module, ABC):
-    """An actor and a critic. `type(self)(game, **self.config)` builds another of the same shape."""
+    """An actor and a critic. `build_network(game, self.agent, self.config)` builds another of the same shape."""
 
     agent: str
     config: dict[str, Any]
     plays_original = True  # Whether the game's original environment shows all that it needs.
+    fixed_layers = False  # Whether it ignores --hidden-sizes.
+    memory_size = 0  # The width of each seat's state.
 
     @classmethod
     def for_training(cls, game: Game, hidden_sizes: Sequence[int]) -> Self:
@@ -29,6 +31,14 @@ class Network(nn.Module, ABC):
     def blind_to(self, game: Game) -> list[str]:
         """What this game shows that the network has no inputs for."""
         return []
+
+    def recall(self, obs: Tensor, memory: Tensor, positions: Tensor | None = None) -> tuple[Any, Tensor]:
+        """What `act`, `evaluate` and `value` take in place of `obs`, and the state after each row.
+
+        `memory` is the state before each row. With `positions`, rows lie in chunks of one seat's decisions, and only
+        the state of each chunk's first row is read.
+        """
+        return obs, memory
 
     @abstractmethod
     def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:

@@ -41,12 +41,10 @@ class CNN(FlatNetwork):
                 )
                 nn.init.zeros_(layer.bias)
 
+    def features(self, obs: Tensor) -> Tensor:
+        features: Tensor = self.trunk(obs.float().permute(0, 3, 1, 2))
+        return features
+
     def logits_and_values(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        features = self.trunk(obs.float().permute(0, 3, 1, 2))
+        features = self.features(obs)
         return self.actor(features).T.contiguous(), self.critic(features)[:, 0]
-
-    def logits(self, obs: Tensor) -> Tensor:
-        return self.logits_and_values(obs)[0]
-
-    def value(self, obs: Tensor) -> Tensor:
-        return self.logits_and_values(obs)[1]

@@ -111,11 +111,11 @@ class CompactGridNet(OrderNetwork):
         board = [self.tensor(array) for array in board_facts(rows)]
         return self._logits(rows, acting, *board), self._values(*board)
 
-    def _logits(self, obs: np.ndarray, acting: Acting, *board: Tensor) -> Tensor:
-        plans = self.plan(self.board(*board)).index_select(0, self.tensor(acting.rows))
+    def _logits(self, obs: np.ndarray, acting: Acting, *board: Tensor, recalled: Tensor | float = 0) -> Tensor:
+        plans = self.plan(self.board(*board) + recalled).index_select(0, self.tensor(acting.rows))
         logits: Tensor = self.actor(self.surroundings(*map(self.tensor, unit_facts(obs, *acting))) + plans)
         return logits
 
-    def _values(self, *board: Tensor) -> Tensor:
-        values: Tensor = self.critic(self.critic_board(*board))[:, 0] * VALUE_SCALE
+    def _values(self, *board: Tensor, recalled: Tensor | float = 0) -> Tensor:
+        values: Tensor = self.critic(self.critic_board(*board) + recalled)[:, 0] * VALUE_SCALE
         return values

@@ -1,7 +1,5 @@
 """A policy with a logit for each value of each part of an action: one part if Discrete, several if MultiDiscrete."""
 
-from abc import abstractmethod
-
 import torch
 from gymnasium import spaces
 from torch import Tensor
@@ -20,9 +18,14 @@ class FlatNetwork(Network):
         self.one_part = isinstance(space, spaces.Discrete)
         self.part_sizes: list[int] = [int(space.n)] if isinstance(space, spaces.Discrete) else space.nvec.tolist()
 
-    @abstractmethod
+    # A subclass gives either `logits_and_values`, or both `logits` and `value`.
+
     def logits(self, obs: Tensor) -> Tensor:
         """[flag, sample]"""
+        return self.logits_and_values(obs)[0]
+
+    def value(self, obs: Tensor) -> Tensor:
+        return self.logits_and_values(obs)[1]
 
     def logits_and_values(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         return self.logits(obs), self.value(obs)

@@ -27,6 +27,7 @@ def _planes_needed(game: Game) -> dict[str, bool]:
 
 class GridNet(OrderNetwork):
     agent = "gridnet"
+    fixed_layers = True
     channels: tuple[int, ...] = (32, 64)
     published_with_terrain = True
     ends_with_relu = True

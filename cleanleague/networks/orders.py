@@ -67,16 +67,19 @@ class OrderNetwork(Network):
     def logits(self, obs: np.ndarray, acting: Acting) -> Tensor:
         """[unit, flag]"""
 
+    def acting_logits(self, obs: Tensor, acting: Acting) -> Tensor:
+        return self.logits(obs.cpu().numpy(), acting)
+
     def logits_and_values(self, obs: Tensor, acting: Acting) -> tuple[Tensor, Tensor]:
-        return self.logits(obs.cpu().numpy(), acting), self.value(obs)
+        return self.acting_logits(obs, acting), self.value(obs)
 
     def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
         acting = Acting(*_find_acting(mask.cpu().numpy()))
-        logits = self.logits(obs.cpu().numpy(), acting).detach().cpu().numpy()
+        logits = self.acting_logits(obs, acting).detach().cpu().numpy()
         orders, logprobs = _choose(logits, acting.legal, torch.rand(len(logits), len(PART_SIZES)).numpy(), greedy)
         actions = np.zeros((*mask.shape[:2], len(PART_SIZES)), np.uint8)
         actions[acting.rows, acting.slots] = orders
-        totals = np.bincount(acting.rows, logprobs, len(obs)).astype(np.float32)
+        totals = np.bincount(acting.rows, logprobs, len(mask)).astype(np.float32)
         return torch.from_numpy(actions), torch.from_numpy(totals)
 
     def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
@@ -93,7 +96,7 @@ class OrderNetwork(Network):
         for part, kind in enumerate(TYPE_THAT_USES, start=1):
             logprob = logprob + chosen[part] * (orders[0] == kind)
             entropy = entropy + spreads[part] * type_probabilities[kind]
-        totals = values.new_zeros(2, len(obs)).index_add(1, rows, torch.stack([logprob, entropy]))
+        totals = values.new_zeros(2, len(mask)).index_add(1, rows, torch.stack([logprob, entropy]))
         return totals[0], totals[1], values
 
     def tensor(self, array: np.ndarray) -> Tensor:

@@ -42,9 +42,3 @@ class SuppliedNetwork(FlatNetwork):
     def logits_and_values(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         logits, values = self.module(obs.float())
         return logits.T.contiguous(), values.reshape(-1)
-
-    def logits(self, obs: Tensor) -> Tensor:
-        return self.logits_and_values(obs)[0]
-
-    def value(self, obs: Tensor) -> Tensor:
-        return self.logits_and_values(obs)[1]

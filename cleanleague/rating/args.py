@@ -8,6 +8,7 @@ from cleanleague.errors import require
 from cleanleague.games import load_game
 from cleanleague.games.interface import Game, GameOptions
 from cleanleague.networks import check_agent
+from cleanleague.processes import DEFAULT_TIMEOUT
 
 
 @dataclass
@@ -37,7 +38,9 @@ class EvalArgs:
     num_games: int | None = None
     """games for each pair that meets, split over the seats (None: 10, or for microRTS 2 on each map)"""
     num_workers: int | None = None
-    """processes that play the games; 0 keeps them in the main process (None: 0, or for microRTS the cores, up to 8)"""
+    """processes that play the games; 0 keeps them in the main process (None: to suit the game and the cores)"""
+    worker_timeout: float = DEFAULT_TIMEOUT
+    """seconds without progress after which a worker is replaced"""
     output_dir: Path | None = None
     """results go to <output-dir>/<game>/ (None: ratings/, inside --models-dir if there is one)"""
     seed: int = 1
@@ -54,6 +57,7 @@ class EvalArgs:
     def check(self) -> None:
         check_range(self, "num_games", 1)
         check_range(self, "num_workers seed", 0)
+        check_range(self, "worker_timeout", 0, exclusive=True)
         if self.agent:
             check_agent(self.agent)
         if folder := self.search_folder:

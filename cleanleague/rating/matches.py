@@ -12,24 +12,30 @@ import torch
 
 from cleanleague.arena import Arena, Match
 from cleanleague.checkpoints import Checkpoint
-from cleanleague.errors import UserError
+from cleanleague.errors import UserError, require
 from cleanleague.games.interface import Game
 from cleanleague.ledger import GameRecord
 from cleanleague.roster import Roster
+from cleanleague.stepping.failures import Failures
 
-GAMES_AT_ONCE, SLOW_GAMES_AT_ONCE = 256, 32
 LEAST_CPU_SHARE = 0.8
 TRIES = 3
 
 
+def _digest(*parts: object) -> int:
+    return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 2
+
+
 def nth_match(game: Game, players: tuple[str, str], number: int, seed: int) -> Match:
     """A pair's n-th game in this seating, so that a later tournament never replays an old one. Maps take turns."""
+    start = (_digest(sorted(players)) + number) % game.num_starts
+    return Match(players, _digest(seed, players, number) // game.num_starts * game.num_starts + start)
 
-    def digest(*parts: object) -> int:
-        return int.from_bytes(hashlib.blake2b(repr(parts).encode(), digest_size=8).digest()) >> 2
 
-    start = (digest(sorted(players)) + number) % game.num_starts
-    return Match(players, digest(seed, players, number) // game.num_starts * game.num_starts + start)
+def substitute(game: Game, match: Match) -> Match:
+    """For a match that failed: the same seats and map, and another seed."""
+    starts = game.num_starts
+    return Match(match.players, _digest(match.seed) // starts * starts + match.seed % starts)
 
 
 def both_seats(game: Game, player: str, opponent: str, games_a_seat: int, seed: int) -> list[Match]:
@@ -41,13 +47,15 @@ def is_timed(game: Game, match: Match) -> bool:
     return any(player in game.bots and game.bots[player].timed for player in match.players)
 
 
-def play_fairly(game: Game, checkpoints: Mapping[str, Checkpoint], matches: Sequence[Match]) -> list[GameRecord]:
+def play_fairly(
+    game: Game, checkpoints: Mapping[str, Checkpoint], matches: Sequence[Match], failures: Failures | None = None
+) -> list[GameRecord]:
     """A bot that thinks by the wall clock is weaker on a busy machine, so its games count only if they had a core."""
     if not any(is_timed(game, match) for match in matches):
-        return play_matches(game, checkpoints, matches)
+        return play_matches(game, checkpoints, matches, None, failures)
     for _ in range(TRIES):
         wall, cpu = time.perf_counter(), time.process_time()
-        records = play_matches(game, checkpoints, matches)
+        records = play_matches(game, checkpoints, matches, None, failures)
         share = (time.process_time() - cpu) / (time.perf_counter() - wall)
         if share >= LEAST_CPU_SHARE:
             return records
@@ -62,31 +70,40 @@ def play_matches(
     checkpoints: Mapping[str, Checkpoint],
     matches: Sequence[Match],
     on_frame: Callable[[np.ndarray], object] | None = None,
+    failures: Failures | None = None,
 ) -> list[GameRecord]:
     """Every match is played out: keeping only the first to finish would favour short games.
 
     A player is a bot's name or a key of `checkpoints`. The results, in the order of `matches`, depend on
-    nothing else, so any process can play them.
+    nothing else, so any process can play them. A game that fails is played again with another seed.
     """
     seed = matches[0].seed
     roster = Roster(game, np.random.default_rng(seed))
     for name, checkpoint in checkpoints.items():
         roster.add_checkpoint(name, checkpoint)
-    arena = Arena(
-        roster, min(len(matches), SLOW_GAMES_AT_ONCE if game.slow else GAMES_AT_ONCE), watched=on_frame is not None
-    )
+    arena = Arena(roster, min(len(matches), game.games_at_once), on_frame is not None, failures=failures)
+    tries = list(matches)
     waiting = list(reversed(range(len(matches))))
     playing: dict[int, int] = {}
     records: dict[int, GameRecord] = {}
     ticks = itertools.count()
+
+    def play_again(index: int) -> None:
+        require(not on_frame, "The game that was being filmed failed, so there is no video. Try another --seed.")
+        tries[playing[index]] = substitute(game, tries[playing[index]])
+        waiting.append(playing[index])
+
+    arena.on_drop = play_again
     with contextlib.closing(arena.games), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         while len(records) < len(matches):
-            for index in arena.idle_games()[: len(waiting)] if waiting else ():
+            idle = arena.idle_games()
+            for index in idle[: len(waiting)]:
                 playing[index] = waiting.pop()
-                arena.start(index, matches[playing[index]])
+                arena.start(index, tries[playing[index]])
             ready = arena.games.recv()
             if on_frame and (next(ticks) % game.ticks_per_frame == 0 or ready.finished):
+                arena.idle_games()  # A game that has failed cannot be drawn.
                 on_frame(arena.games.render(0))
             arena.games.send(arena.act(ready)[0])
             for result in ready.finished:

@@ -21,7 +21,7 @@ MAX_DEFAULT_WORKERS = 8  # Each holds torch and an engine, about 0.6 GB.
 def _count_workers(args: EvalArgs, fields: list[tuple[Game | None, list[Entrant]]]) -> int:
     cores = usable_cores()
     if args.num_workers is None:
-        return min(cores, MAX_DEFAULT_WORKERS) if cores > 1 and any(game and game.slow for game, _ in fields) else 0
+        return min(MAX_DEFAULT_WORKERS, max(game.tournament_workers(cores) if game else 0 for game, _ in fields))
     timed = any(game.bots[e.name].timed for game, entrants in fields for e in entrants if game and not e.checkpoint)
     if timed and args.num_workers > cores:
         warn(f"The search bots need a core each, so there will be {cores} workers, not {args.num_workers}.")
@@ -83,7 +83,7 @@ def open_tournaments(args: EvalArgs, published_procedure: bool = False) -> Itera
         require(len(strangers) < len(anchors), f"No player is named in {args.anchors} ({listed}). Check the names.")
         warn(f"{len(strangers)} of the anchors are not among the players: {listed}.")
 
-    with contextlib.closing(Workers(_count_workers(args, fields))) as workers:
+    with contextlib.closing(Workers(_count_workers(args, fields), args.worker_timeout)) as workers:
         for game, entrants in fields:
             tournament = Tournament(args, game, entrants, anchors, workers, purpose)
             if anchored_game and game and (args.quick or game.settings != load_game(game.name).settings):

@@ -23,6 +23,8 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
     leaderboard = leaderboard_rows({name: ratings[name] for name in rated}, totals)
     if unrated := tournament.entrants.keys() - rated:
         warn(f"{len(unrated)} players have no games yet, and are not on the leaderboard.")
+    if dropped := tournament.failures.dropped:
+        warn(f"{dropped:,} games were dropped unfinished. None counts, and others were played in their place.")
     if (groups := tally.count_groups(tournament.anchors)) > 1:
         warn(f"The players fall into {groups} groups that never met. Ratings compare only within a group.")
 

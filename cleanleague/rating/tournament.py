@@ -1,29 +1,28 @@
 """One game's players and the games among them, kept in step with the ledger."""
 
 import contextlib
+import itertools
 import math
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import BrokenExecutor, Future
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 
 import filelock
 
 from cleanleague.arena import Match
 from cleanleague.checkpoints import Checkpoint
-from cleanleague.errors import UserError
 from cleanleague.games import folder_name, load_game
 from cleanleague.games.interface import Game
 from cleanleague.ledger import LEDGER_FILE, GameRecord, Ledger
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.fit import Rating, fit_ratings
-from cleanleague.rating.matches import is_timed, nth_match, play_fairly, record_video
+from cleanleague.rating.jobs import play_jobs, split_into_jobs
+from cleanleague.rating.matches import nth_match, record_video
 from cleanleague.rating.tally import Tally
 from cleanleague.rating.terminal import progress_bar
+from cleanleague.stepping.failures import Failures
 from cleanleague.workers import Workers
-
-GAMES_A_JOB, SLOW_GAMES_A_JOB = 512, 32
 
 
 class Tournament:
@@ -45,6 +44,7 @@ class Tournament:
         self.entrants = {entrant.name: entrant for entrant in entrants}
         self.tally = Tally()
         self.new_games = 0
+        self.failures = Failures()
         self.purpose = purpose
         self.caveat = ""  # For the report.
         self.given_ratings: dict[str, Rating] = {}  # When set, they stand in for the fit.
@@ -95,15 +95,31 @@ class Tournament:
     def is_exhausted(self, player: str, opponent: str) -> bool:
         return self.games_between(player, opponent) >= self._different_games(player, opponent)
 
+    def count_missing(self, player: str, opponent: str, total: int) -> int:
+        wanted = int(min(total, self._different_games(player, opponent)))
+        return max(0, wanted - self.games_between(player, opponent))
+
     def missing_matches(self, player: str, opponent: str, total: int) -> list[Match]:
         """The matches that bring a pair to `total` games, with the seats as even as they can be."""
-        counts = {seating: self._seatings[seating] for seating in ((player, opponent), (opponent, player))}
-        matches = []
-        for _ in range(int(min(total, self._different_games(player, opponent))) - sum(counts.values())):
-            first, second = min(counts, key=counts.__getitem__)
-            matches.append(self.match(first, second, counts[first, second]))
-            counts[first, second] += 1
-        return matches
+        return list(itertools.islice(self._next_matches(player, opponent), self.count_missing(player, opponent, total)))
+
+    def play_pairs(self, pairs: Iterable[tuple[str, str]], total: int, limit: int | None = None) -> None:
+        """Bring each pair to `total` games, two for each in turn, so that a `limit` or a Ctrl-C leaves them even.
+
+        Matches are made as they are needed, since a list of millions would fill the memory.
+        """
+        counts = {pair: self.count_missing(*pair, total) for pair in pairs}
+
+        def in_turn() -> Iterator[Match]:
+            turns = deque((self._next_matches(*pair), count) for pair, count in counts.items() if count)
+            while turns:
+                matches, left = turns.popleft()
+                yield from itertools.islice(matches, min(2, left))
+                if left > 2:
+                    turns.append((matches, left - 2))
+
+        count = sum(counts.values()) if limit is None else min(limit, sum(counts.values()))
+        self.play(itertools.islice(in_turn(), count), count)
 
     def match(self, first: str, second: str, number: int) -> Match:
         assert self.game
@@ -117,20 +133,17 @@ class Tournament:
         self.play([match for match in matches if match not in self._known])
         return [self._known[match] for match in matches]
 
-    def play(self, matches: Sequence[Match]) -> None:
+    def play(self, matches: Iterable[Match], count: int | None = None) -> None:
         """Each job is booked as it ends, so an interrupted tournament carries on where it stopped."""
-        jobs, pending = deque(self._jobs(matches)), deque[Future[list[GameRecord]]]()
-        with progress_bar(f"Playing {len(matches):,} games", len(matches)) as advance:
-            while jobs:
-                job = jobs.popleft()
-                pending.append(self._workers.submit(play_fairly, self.game, self._checkpoints_in(job), job))
-                while len(pending) > (2 * self._workers.count if jobs else 0):
-                    try:
-                        advance(self._book(pending.popleft().result()))
-                    except BrokenExecutor:
-                        raise UserError(
-                            "A worker process died. Finished games are saved: run it again to go on."
-                        ) from None
+        if not (count := len(matches) if isinstance(matches, Sized) else count):
+            return
+        assert self.game
+        # The players in one job share their dice, and a game with a purpose must depend on nothing but itself.
+        jobs = split_into_jobs(self.game, matches, singly=bool(self.purpose))
+        with progress_bar(f"Playing {count:,} games", count) as advance:
+            for asked, records in play_jobs(self.game, jobs, self._checkpoints_in, self._workers, self.failures):
+                self._book(asked, records)
+                advance(len(records))
 
     def film(self, player: str, opponent: str) -> Path:
         """Record a game that is no part of the ratings."""
@@ -150,18 +163,12 @@ class Tournament:
                 "cross_play", [self.entrants[name].key for name in players if name in self.entrants]
             )
 
-    def _jobs(self, matches: Sequence[Match]) -> list[Sequence[Match]]:
-        """A game with a search bot is a job of its own: it is long, and may have to be played again.
-
-        So is every game with a purpose, since the players in one job share their dice.
-        """
-        assert self.game
-        if self.purpose:
-            return [[match] for match in matches]
-        timed = [[match] for match in matches if is_timed(self.game, match)]
-        fast = [match for match in matches if not is_timed(self.game, match)]
-        size = SLOW_GAMES_A_JOB if self.game.slow else GAMES_A_JOB
-        return [*(fast[start : start + size] for start in range(0, len(fast), size)), *timed]
+    def _next_matches(self, player: str, opponent: str) -> Iterator[Match]:
+        counts = {seating: self._seatings[seating] for seating in ((player, opponent), (opponent, player))}
+        while True:
+            first, second = min(counts, key=counts.__getitem__)
+            yield self.match(first, second, counts[first, second])
+            counts[first, second] += 1
 
     def _different_games(self, *players: str) -> float:
         """Without chance in the game or in a player, each seating on each map is one game, however often played."""
@@ -176,15 +183,14 @@ class Tournament:
         entrants = (self.entrants[self._names[key]] for match in matches for key in match.players)
         return {entrant.key: entrant.checkpoint for entrant in entrants if entrant.checkpoint}
 
-    def _book(self, records: list[GameRecord]) -> int:
+    def _book(self, matches: Sequence[Match], records: list[GameRecord]) -> None:
         assert self._ledger
         self._ledger.add(records)
-        for record in records:
+        for match, record in zip(matches, records, strict=True):
             self._count(record.first, record.second, record.outcome, 1)
             if self.purpose:
-                self._known[Match((record.first, record.second), record.seed)] = record.outcome
+                self._known[match] = record.outcome
         self.new_games += len(records)
-        return len(records)
 
     def _count(self, first: str, second: str, outcome: int, count: int) -> None:
         self.tally.add(self._names[first], self._names[second], outcome, count)

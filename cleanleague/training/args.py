@@ -18,14 +18,14 @@ from cleanleague.files import require_format
 from cleanleague.games import load_game
 from cleanleague.games.interface import Game, GameOptions
 from cleanleague.networks import AGENTS, check_agent
-from cleanleague.networks.gridnet import GridNet
+from cleanleague.processes import DEFAULT_TIMEOUT
 
 CONFIG_FILE = "config.json"
 CONFIG_VERSION = 1
 # The saved weights and league only make sense under the values that they were made with.
 FIXED_ON_RESUME = (
     *("env_id", "agent", "hidden_sizes", "action_repeat", "pretrain", "opponents", "anchors", "seed"),
-    *("classic", "partial_obs", "eval_maps"),
+    *("classic", "partial_obs", "eval_maps", "recurrent"),
     *("num_main_agents", "num_main_exploiters", "num_league_exploiters"),
 )
 
@@ -47,8 +47,14 @@ class RunArgs:
     """use the GPU when there is one"""
     num_threads: int = 1
     """CPU threads for torch; more help only larger networks"""
-    num_workers: int = 0
-    """processes that step the games; 0 keeps them in the main process"""
+    num_workers: int | None = None
+    """processes that step the games; 0 keeps them in the main process (None: to suit the game and the cores)"""
+    lock_step: bool = False
+    """wait for every worker at each step, which makes a run with workers repeatable"""
+    inference_batch_size: int | None = None
+    """the most seats in one forward pass during play (None: all that are ready)"""
+    worker_timeout: float = DEFAULT_TIMEOUT
+    """seconds without progress after which a worker is replaced"""
     run_dir: Path | None = None
     """the run folder (None: runs/<env>__<exp-name>__<seed>__<time>)"""
     resume: Path | None = None
@@ -88,6 +94,10 @@ class RunArgs:
     """mlp, cnn or module:Class; for microRTS gridnet-compact, gridnet or gridnet-large; --pretrain brings its own"""
     hidden_sizes: tuple[int, ...] = (64, 64)
     """the widths of the hidden layers of mlp, cnn and gridnet-compact"""
+    recurrent: bool = False
+    """give the agent a memory of the game so far: a GRU as wide as its last hidden layer"""
+    chunk_length: int = 32
+    """with --recurrent, gradients flow back through this many decisions"""
     action_repeat: int = 2
     """ticks for which each action is held"""
     greedy: bool = True
@@ -128,22 +138,23 @@ class RunArgs:
         """Refuse impossible flags before anything is written."""
         game = self.training_game()
         game.check_bots(self.bots)
-        check_agent(self.agent, game)
+        check_agent(self.agent, game, self.recurrent)
         require(game.has_classic_mode or not self.classic, f"{game.name} has no classic mode. Leave out --classic.")
         require(
             game.has_action_repeat or self.action_repeat == 1,
             f"An action in {game.name} lasts as long as the rules say. Leave out --action-repeat.",
         )
-        cli.check_range(self, "seed num_bot_envs num_selfplay_envs num_models max_eval_workers", 0)
+        cli.check_range(self, "seed num_bot_envs num_selfplay_envs num_models max_eval_workers num_workers", 0)
+        cli.check_range(self, "inference_batch_size chunk_length", 1)
         cli.check_range(self, "total_timesteps num_threads action_repeat max_pool_size hidden_sizes max_ticks", 1)
-        cli.check_range(self, "max_minutes", 0, exclusive=True)
+        cli.check_range(self, "max_minutes worker_timeout", 0, exclusive=True)
         require(self.total_timesteps or self.max_minutes, "The run has no end. Set --total-timesteps or --max-minutes.")
         require(
             self.num_bot_envs or self.num_selfplay_envs,
             "There are no games to learn from. Set --num-bot-envs or --num-selfplay-envs above 0.",
         )
         require(self.num_selfplay_envs % 2 == 0, "--num-selfplay-envs counts seats, two to a game. Make it even.")
-        require(self.num_workers == 0, f"Training steps {game.name} in the main process. Use --num-workers 0.")
+        require(game.repeatable or not self.lock_step, f"{game.name} takes no seeds. Leave out --lock-step.")
         require(not {"/", "\\"} & set(self.exp_name), "--exp-name is part of a folder's name. Leave out the slashes.")
         if self.bots and not self.num_bot_envs:
             warn("--bots has no effect on training while --num-bot-envs is 0.")
@@ -202,11 +213,13 @@ def parse_args(args_class: type[RunArgsT], description: str | None, argv: Sequen
             path, named = Path(flags["pretrain"][0]).expanduser(), next(iter(flags.get("agent", ())), None)
             check_playable(start := load_checkpoint(path, named, or_built_in=True), path, game)
             defaults.agent, defaults.classic = start.agent, start.classic
+            defaults.recurrent = bool(start.network.get("recurrent"))
     if any(flags.get(limit) not in (None, ["None"]) for limit in ("total_timesteps", "max_minutes")):
         defaults.total_timesteps = defaults.max_minutes = None  # Only the limits that were typed apply.
     args = cli.parse_flags(defaults, flags, description)
     args.env_id = load_game(args.env_id).name
-    if "hidden_sizes" in flags and issubclass(AGENTS.get(args.agent, GridNet), GridNet):
+    sized = args.recurrent or (args.agent in AGENTS and not AGENTS[args.agent].fixed_layers)
+    if "hidden_sizes" in flags and not sized:
         warn(f"--hidden-sizes has no effect on {args.agent}, whose layers are fixed.")
     if resuming:
         if args.train_maps != defaults.train_maps and not args.eval_maps:  # Its ratings stay on one scale.

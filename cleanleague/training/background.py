@@ -4,7 +4,7 @@ import itertools
 import math
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import BrokenExecutor, Future
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS, leaderboard_rows
 from cleanleague.rating.matches import both_seats, play_matches, record_video
 from cleanleague.rating.tables import write_table
 from cleanleague.rating.tally import Tally
+from cleanleague.stepping.failures import Failures
 from cleanleague.tracking import Tracker
 from cleanleague.training.args import RunArgs
 from cleanleague.training.league import MAIN
@@ -28,6 +29,7 @@ from cleanleague.workers import Workers
 
 GAMES_A_SEAT, SLOW_GAMES_A_SEAT = 50, 3
 MAX_VIDEOS = 10
+_failures = Failures()  # One for all of a worker's jobs, so that it shows one traceback.
 
 
 def _games_a_seat(game: Game, *players_are_random: bool) -> int:
@@ -42,7 +44,7 @@ def rate_bots(game: Game) -> dict[str, Rating]:
     for a, b in itertools.combinations(game.tournament_bots, 2):
         matches += both_seats(game, a, b, _games_a_seat(game, game.bots[a].random, game.bots[b].random), seed=0)
     tally = Tally()
-    for record in play_matches(game, {}, matches) if matches else ():
+    for record in play_matches(game, {}, matches, failures=_failures) if matches else ():
         tally.add(record.first, record.second, record.outcome)
     return fit_ratings(tally, game.tournament_bots)
 
@@ -52,7 +54,7 @@ def play_bots(game: Game, path: Path, agent: str, bots: list[str], seed: int) ->
     for bot in bots:
         games_a_seat = _games_a_seat(game, game.bots[bot].random, not checkpoint.greedy)
         matches += both_seats(game, checkpoint.key, bot, games_a_seat, seed)
-    return play_matches(game, {checkpoint.key: checkpoint}, matches)
+    return play_matches(game, {checkpoint.key: checkpoint}, matches, failures=_failures)
 
 
 def film(game: Game, path: Path, agent: str, seed: int, video: Path) -> Path:
@@ -64,9 +66,9 @@ class Background:
     def __init__(self, args: RunArgs, game: Game, folder: Path, tracker: Tracker) -> None:
         self._args, self._game, self._folder, self._tracker = args, game, folder, tracker
         self._bots = list(game.tournament_bots)
-        self._workers = Workers(max(args.max_eval_workers, args.capture_video))
+        self._workers = Workers(max(args.max_eval_workers, args.capture_video), args.worker_timeout)
         self._jobs: deque[tuple[Future[Any], Callable[[Any], None]]] = deque()
-        self._broken = False
+        self._last_error = ""
         self.games: list[GameRecord] = []  # Rating games that are not yet in the ledger.
         self.anchors: dict[str, Rating] = {}
         self.rated: dict[str, list[float]] = {}  # By model: mu, sigma, wins, draws and losses.
@@ -109,15 +111,12 @@ class Background:
         self._workers.close()
 
     def _submit(self, take: Callable[[Any], None], job: Callable[..., Any], *arguments: Any) -> None:
-        try:
-            self._jobs.append((self._workers.submit(job, *arguments), take))
-        except BrokenExecutor as error:
-            self._report(error)
+        self._jobs.append((self._workers.submit(job, *arguments), take))
 
     def _report(self, error: BaseException) -> None:
-        if not self._broken:
+        if repr(error) != self._last_error:
             warn(f"A background job failed, and training goes on. --resume rates what is left. {error!r}")
-        self._broken = isinstance(error, BrokenExecutor)
+        self._last_error = repr(error)
 
     def _take_anchors(self, anchors: dict[str, Rating]) -> None:
         self.anchors = anchors

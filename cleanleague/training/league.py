@@ -21,11 +21,14 @@ from cleanleague.checkpoints import (
 from cleanleague.errors import require, warn
 from cleanleague.networks import Network, new_network
 from cleanleague.roster import Roster
+from cleanleague.stepping.failures import Failures
+from cleanleague.stepping.spread import GameWorkers
 from cleanleague.training.args import RunArgs
 from cleanleague.training.learner import Learner
 from cleanleague.training.payoff import Payoff, Record
 from cleanleague.training.pool import Snapshot, least_needed
 from cleanleague.training.rollout import Rollout
+from cleanleague.workers import usable_cores
 
 MAIN = "main"  # The first learner's name, and the role of every main agent.
 
@@ -41,7 +44,11 @@ class League:
         # Separate streams, so that a change to matchmaking leaves the other random choices as they were.
         self.rng = np.random.default_rng([args.seed, 0])
         self._action_rng = np.random.default_rng([args.seed, 1])
-        self.roster = Roster(self.game, self._action_rng, self.device)
+        self.roster = Roster(self.game, self._action_rng, self.device, args.inference_batch_size)
+        self.failures = Failures()
+        self.num_workers = self.game.training_workers(usable_cores()) if args.num_workers is None else args.num_workers
+        limits = (args.inference_batch_size, args.worker_timeout)
+        self._workers = GameWorkers(self.game, self.num_workers, args.lock_step, *limits)
         self.payoff = Payoff()
         self.learners: list[Learner] = []
         self.snapshots: list[Snapshot] = []  # Oldest first.
@@ -49,20 +56,23 @@ class League:
         self.global_step = 0
         self.unwritten: dict[Path, Checkpoint] = {}  # By path within the run folder.
         self._bot_games: Counter[tuple[str, int]] = Counter()
-        self._pretrained: Checkpoint | None = None
+        self._model: Checkpoint | None = None  # What every learner is built from, if not from the flags.
         if not args.resume:
             self._read_given_checkpoints()
         elif saved := next((args.resume / "pool").glob(f"*{SUFFIX}"), None):
-            self._pretrained = load_checkpoint(
-                saved, args.agent
-            )  # Only for its shape, which may have come from --pretrain.
+            self._model = load_checkpoint(saved, args.agent)  # Its shape may have come from --pretrain.
 
     def _read_given_checkpoints(self) -> None:
         args = self.args
         if args.pretrain:
-            start = self._pretrained = load_checkpoint(args.pretrain, args.agent)
-            check_playable(start, args.pretrain, self.game)
-            if missing := start.build(self.game).blind_to(self.game):
+            start = self._model = load_checkpoint(args.pretrain, args.agent)
+            network = check_playable(start, args.pretrain, self.game)
+            require(
+                bool(network.memory_size) == args.recurrent,
+                f"The network comes from --pretrain, and has {'a' if network.memory_size else 'no'} memory. "
+                "Leave out --recurrent and --no-recurrent.",
+            )
+            if missing := network.blind_to(self.game):
                 warn(f"The network comes from --pretrain, and has no planes for {' or '.join(missing)}.")
             sizes = tuple(start.network.get("hidden_sizes", args.hidden_sizes))
             if sizes != args.hidden_sizes:
@@ -88,15 +98,17 @@ class League:
         num_selfplay_games: int,
         batch_size: int,
     ) -> Learner:
-        if self._pretrained:
-            network = self._pretrained.build(self.game)
+        if self._model:
+            network = self._model.build(self.game)
         else:
-            network = new_network(self.game, self.args.agent, self.args.hidden_sizes)
+            network = new_network(self.game, self.args.agent, self.args.hidden_sizes, self.args.recurrent)
         start_weights = copy.deepcopy(network.state_dict())
         network.to(self.device)
         self.roster.add(name, network, self.args.action_repeat, greedy=False, classic=self.args.classic)
         num_games = num_bot_envs + num_selfplay_games
-        arena, rollout = Arena(self.roster, num_games), Rollout(self.game, num_games, batch_size)
+        games = self._workers.make_batch(num_games) if self.num_workers else None
+        arena = Arena(self.roster, num_games, games=games, failures=self.failures)
+        rollout = Rollout(self.game, num_games, batch_size, arena.memory, network.memory_size)
         rng = np.random.default_rng([self.args.seed, 2 + len(self.learners)])
         learner = Learner(
             name, role, network, make_optimizer(network), arena, rollout, num_bot_envs, rng, start_weights
@@ -175,6 +187,7 @@ class League:
             "learners": {learner.name: learner.state() for learner in self.learners},
             "snapshots": [list(snapshot) for snapshot in self.snapshots],
             "fixed_opponents": self.fixed_opponents,
+            "dropped_games": self.failures.dropped,
             "payoff": {
                 learner: {name: list(record) for name, record in row.items() if name in listed}
                 for learner, row in self.payoff.rows.items()
@@ -191,6 +204,7 @@ class League:
             "Resume it with the script that started it.",
         )
         self.global_step = state["global_step"]
+        self.failures.dropped = state.get("dropped_games", 0)
         for learner in self.learners:
             learner.restore(state["learners"][learner.name])
         self.snapshots = [Snapshot(*snapshot) for snapshot in state["snapshots"]]

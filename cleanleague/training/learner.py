@@ -42,6 +42,9 @@ class Learner:
     games_started: Counter[str] = field(default_factory=Counter)  # By opponent.
     episodes: list[Episode] = field(default_factory=list)  # Finished since the last update.
 
+    def __post_init__(self) -> None:
+        self.arena.on_drop = self.rollout.drop_game
+
     def start_game(self, game: int, opponent: str) -> None:
         """Seats alternate against each opponent. Against itself, the learner learns from both."""
         players = (opponent, self.name) if self.games_started[opponent] % 2 else (self.name, opponent)

@@ -36,5 +36,6 @@ class Metrics:
         self._samples.clear()
         if means:
             means["charts/pool_size"] = len(self._league.snapshots)
+            means["charts/dropped_games"] = self._league.failures.dropped
             means["charts/decisions"] = sum(learner.decisions for learner in self._league.learners)
         return means

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
+from cleanleague.arena import SeatMemory
 from cleanleague.games.interface import Game, Ready, Result
 
 # Values of `next_row` other than a row's number.
@@ -22,6 +23,7 @@ class Decisions(NamedTuple):
     rewards: np.ndarray  # Earned from this decision to the next.
     ticks: np.ndarray  # From this decision to the next.
     next_row: np.ndarray
+    memory: np.ndarray  # A recurrent network's state before this decision. Otherwise it has no columns.
 
 
 @numba.njit(cache=True)
@@ -57,18 +59,44 @@ def _link(
     return picked[:count], closed, ticks_before_first_moves
 
 
+@numba.njit(cache=True)
+def _chunks(used: np.ndarray, next_row: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
+    left = np.zeros(len(next_row), np.bool_)
+    left[used] = True
+    rows, positions, count = np.empty_like(used), np.empty_like(used), 0
+    for row in used:
+        for position in range(length):
+            if row < 0 or not left[row]:
+                break
+            rows[count], positions[count], left[row] = row, position, False
+            row, count = next_row[row], count + 1
+    return rows, positions
+
+
+def shuffle_chunks(positions: np.ndarray, num_minibatches: int, rng: np.random.Generator) -> list[np.ndarray]:
+    """The rows of each minibatch, in whole chunks. `positions` gives each row's place in its chunk."""
+    starts = np.flatnonzero(positions == 0)
+    if len(starts) == len(positions):
+        return np.array_split(rng.permutation(len(starts)), num_minibatches)
+    chunks = np.split(np.arange(len(positions)), starts[1:])
+    shares = np.array_split(rng.permutation(len(chunks)), min(num_minibatches, len(chunks)))
+    return [np.concatenate([chunks[number] for number in share]) for share in shares]
+
+
 class Rollout:
     """Fills up to `batch_size` decisions with known outcomes. All others carry over into the next batch."""
 
-    def __init__(self, game: Game, num_games: int, batch_size: int) -> None:
+    def __init__(
+        self, game: Game, num_games: int, batch_size: int, memory: SeatMemory | None = None, memory_size: int = 0
+    ) -> None:
         self.batch_size = batch_size
+        self._memory, self._memory_size = memory if memory_size else None, memory_size
         self._seats = np.zeros((num_games, 2), _SEAT)
         capacity = batch_size + 8 * num_games
         spaces = (game.observation_space, game.mask_space, game.action_space)
-        self._rows = Decisions(
-            *(np.zeros((capacity, *(space.shape or ())), space.dtype) for space in spaces),
-            *(np.zeros(capacity, kind) for kind in (np.float32, np.float32, np.int32, np.int64)),
-        )
+        columns = [np.zeros((capacity, *(space.shape or ())), space.dtype) for space in spaces]
+        columns += [np.zeros(capacity, kind) for kind in (np.float32, np.float32, np.int32, np.int64)]
+        self._rows = Decisions._make([*columns, np.zeros((capacity, memory_size), np.float32)])
         self.clear()
 
     def clear(self) -> None:
@@ -95,6 +123,8 @@ class Rollout:
         end = self._size + len(picked)
         for source, target in zip((ready.obs, ready.mask, actions, logprobs), rows, strict=False):
             source.take(picked, 0, target[self._size : end], "clip")
+        if self._memory:
+            rows.memory[self._size : end] = self._memory.before[picked, : self._memory_size]
         self._size = end
         self._num_known += closed
         self._other_ticks += other_ticks
@@ -102,7 +132,7 @@ class Rollout:
     def end_game(self, result: Result) -> list[float]:
         """Give each learning seat's last decision its outcome. Returns those seats' total rewards."""
         returns = []
-        for seat, last in zip(self._seats[result.game], result.last_steps, strict=True):
+        for index, (seat, last) in enumerate(zip(self._seats[result.game], result.last_steps, strict=True)):
             if not seat["learning"]:
                 continue
             returns.append(float(seat["episode_return"]) + last.reward)
@@ -114,10 +144,16 @@ class Rollout:
             rows.rewards[row], rows.ticks[row], rows.next_row[row] = last.reward, last.ticks, ENDED
             if last.cut_off_obs is not None:
                 rows.obs[self._size], rows.next_row[self._size] = last.cut_off_obs, UNKNOWN
+                if self._memory:
+                    rows.memory[self._size] = self._memory.states[result.game, index, : self._memory_size]
                 rows.next_row[row] = self._size
                 self._size += 1
             self._num_known += 1
         return returns
+
+    def drop_game(self, game: int) -> None:
+        """Its last decisions never learn their outcome, so they only lend their values to those before."""
+        self.start_game(game, (False, False))
 
     def decisions(self) -> Decisions:
         """Every stored row. A row's successor always comes after it."""
@@ -126,6 +162,10 @@ class Rollout:
     def batch_rows(self) -> np.ndarray:
         """Which of `decisions()` to train on."""
         return np.flatnonzero(self._rows.next_row[: self._size] != UNKNOWN)[: self.batch_size]
+
+    def chunks(self, length: int) -> tuple[np.ndarray, np.ndarray]:
+        """`batch_rows` in runs of up to `length` decisions of one seat, and each row's place in its run."""
+        return _chunks(self.batch_rows(), self._rows.next_row, length)
 
     def drop_batch(self) -> int:
         """Forget the rows just trained on. Returns the ticks that they stand for."""

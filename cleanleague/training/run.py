@@ -16,11 +16,12 @@ from numba.core.event import TimingListener, install_listener
 
 from cleanleague.checkpoints import SUFFIX, load_checkpoint
 from cleanleague.cli import plain_values
-from cleanleague.errors import require
+from cleanleague.errors import require, warn
 from cleanleague.games import load_game
 from cleanleague.ledger import LEDGER_FILE, GameRecord, Ledger
 from cleanleague.rating.fit import Rating
 from cleanleague.rating.imports import read_anchors
+from cleanleague.stepping.failures import GamesFailing
 from cleanleague.tracking import Tracker, WandbMirror
 from cleanleague.training.background import Background
 from cleanleague.training.display import Display
@@ -93,7 +94,8 @@ class Run:
         for game in (league.game, self._rating_game):
             self._folder.keep_maps(game)
         self._folder.write_config(args)
-        print(f"{'Resuming' if state else 'Training'} on {league.device} in {self.path}", flush=True)
+        workers = f" with --num-workers {league.num_workers}" if league.num_workers else ""
+        print(f"{'Resuming' if state else 'Training'} on {league.device}{workers} in {self.path}", flush=True)
 
         self._wandb_id, mirror = state.get("wandb_id"), None
         if args.track:
@@ -247,18 +249,24 @@ class Run:
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
         with self._stack:
-            if error is not None and not isinstance(error, _Stopped):
+            if error is not None and not isinstance(error, _Stopped | GamesFailing):
                 return  # The last saved state stands, since this one may be half changed.
             self._ended_at = time.monotonic()
             self._log()
             for learner in self.league.learners:
                 learner.arena.matches.clear()
             self._write_models(self.league.learners, self.progress)
-            self._wait_for_background()
+            if not error:
+                self._wait_for_background()
+            self._background.collect()
             self._save()
             self._display.show(self.progress, self.seconds, final=True)
-        folder = shlex.quote(str(self.path))
+        if dropped := self.league.failures.dropped:
+            warn(f"{dropped:,} games were dropped unfinished in this run. None counts as a result.")
+        resume = f"To carry on: python {shlex.quote(sys.argv[0])} --resume {shlex.quote(str(self.path))}"
+        if isinstance(error, GamesFailing):
+            raise GamesFailing(f"{error}\nThe run is saved. {resume}") from None
         if self._signal:
-            print(f"Stopped and saved. To carry on: python {shlex.quote(sys.argv[0])} --resume {folder}", flush=True)
+            print(f"Stopped and saved. {resume}", flush=True)
             raise SystemExit(128 + self._signal)
         print(f"Done. To rate the checkpoints: python trueskill_eval.py {self._evaluator_flags()}", flush=True)

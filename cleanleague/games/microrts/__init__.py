@@ -28,7 +28,7 @@ class MicroRTS(Game):
     published_anchors = PUBLISHED_ANCHORS
     training_anchors: str | None = "microrts-py-2021"
     random = False
-    slow = True
+    slow, games_a_job, games_at_once = True, 32, 32
     has_options, has_action_repeat, has_classic_mode = True, False, True
     frames_per_second, ticks_per_frame = 30, 3
     defaults = MappingProxyType(

@@ -11,18 +11,19 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pettingzoo
 
 from cleanleague.errors import UserError, require
-from cleanleague.games.interface import Bot, GameBatch, Seat
-from cleanleague.games.zoo.batch import Sitting, ZooBatch
+from cleanleague.games.interface import GameBatch, Seat
+from cleanleague.games.zoo.batch import ZooBatch
 from cleanleague.games.zoo.codec import Codec, describe
 from cleanleague.games.zoo.outline import ZooOutline
 from cleanleague.games.zoo.table import Table
+from cleanleague.games.zoo.trials import Findings, Trials
 from cleanleague.user_code import import_named
 
-PROBES, PROBE_TICKS = 4, 200
+LEAST_STEP_SECONDS = 2e-4  # A faster game gains little from workers, and keeps its repeatable runs.
+MAX_DEFAULT_WORKERS = 32
 _LEARNER_NAMES = re.compile(r"all|(main|exploiter|league|fixed)\d*(_.*)?")
 _DEFAULTS = {
     **{"action_repeat": 1, "greedy": False, "num_selfplay_envs": 64, "num_steps": 32, "num_minibatches": 4},
@@ -34,7 +35,9 @@ _DEFAULTS = {
 class ZooGame(ZooOutline):
     """Beside the factory, the module may define `BOTS` and `winner`."""
 
-    def __init__(self, name: str) -> None:
+    games_a_job, games_at_once = 64, 16
+
+    def __init__(self, name: str, findings: Findings | None = None) -> None:
         for variable in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # Many games draw with pygame.
             os.environ.setdefault(variable, "dummy")
         os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
@@ -49,16 +52,28 @@ class ZooGame(ZooOutline):
             raise UserError(f"{name} cannot be played: {error}.") from None
         self.frames_per_second = int(getattr(env, "metadata", {}).get("render_fps") or 4)
         self.defaults = {**_DEFAULTS, "agent": self.agents[0]}
-        self._probe(Table(env))
         env.close()
+        self._findings = findings or Trials(self).run(list(dict.fromkeys(["random", *self._bots])))
+        self.random, self.bots = self._findings.random, self._findings.bots
+        self.training_bots = tuple(self._bots) or ("random",)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return load_zoo_game, (self.name,)
+        return _in_worker, (self.name, self._findings)
 
     @property
     def settings(self) -> dict[str, Any]:
         """An edit to the rules or a bot must not mix with the games played before it."""
         return {"source": hashlib.sha256(self._source).hexdigest()[:16], "pettingzoo": pettingzoo.__version__}
+
+    def training_workers(self, cores: int) -> int:
+        """Games that mostly wait get more workers than there are cores."""
+        if self._findings.step_seconds < LEAST_STEP_SECONDS:
+            return 0
+        count = min(MAX_DEFAULT_WORKERS, int(cores / max(self._findings.cpu_share, 1e-3)))
+        return count if count > 1 else 0
+
+    def tournament_workers(self, cores: int) -> int:
+        return self.training_workers(cores)
 
     def prepare(self, video: bool = False) -> None:
         if video:
@@ -101,29 +116,6 @@ class ZooGame(ZooOutline):
         outcome = 0 if winner is None else 1 - 2 * table.agents.index(winner)
         return outcome, outcome
 
-    def _probe(self, table: Table) -> None:
-        """Find out by trial what has chance in it, since repeats of a game without any must count only once."""
-
-        def trace(bot: str, env_seed: int, bot_seed: int, moves_seed: int) -> list[Any]:
-            seat = moves_seed % 2
-            sitting = Sitting(self, table, (Seat(), Seat(bot)) if seat else (Seat(bot), Seat()), env_seed)
-            sitting.dice, moves = np.random.default_rng(bot_seed), np.random.default_rng(moves_seed)
-            seen: list[Any] = []
-            while table.waiting and table.ticks < PROBE_TICKS:
-                seen += [self.codec.observation(obs).tobytes() for obs, _ in table.waiting.values()]
-                masks = {own: self.codec.mask(*table.waiting[own]) for own in sitting.caller_seats()}
-                actions = {own: self.codec.random_action(mask, moves) for own, mask in masks.items()}
-                sitting.step(actions)
-                seen += [*table.returns, repr(actions)]
-            return [*seen, None if table.waiting else self.judge(table)]
-
-        self.random = any(trace("random", 2 * n, n, n) != trace("random", 2 * n + 1, n, n) for n in range(PROBES))
-        self.bots = {
-            name: Bot(random=any(trace(name, n, 2 * n, n) != trace(name, n, 2 * n + 1, n) for n in range(PROBES)))
-            for name in dict.fromkeys(["random", *self._bots])
-        }
-        self.training_bots = tuple(self._bots) or ("random",)
-
 
 def _codec_for(env: Any) -> Codec:
     is_zoo = isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv)
@@ -150,3 +142,13 @@ def _read_bots(module: Any) -> dict[str, Any]:
 @functools.cache
 def load_zoo_game(name: str) -> ZooGame:
     return ZooGame(name)
+
+
+_unpickled: dict[str, ZooGame] = {}
+
+
+def _in_worker(name: str, findings: Findings) -> ZooGame:
+    """The parent has played the trial games already."""
+    if name not in _unpickled:
+        _unpickled[name] = ZooGame(name, findings)
+    return _unpickled[name]

@@ -1,12 +1,14 @@
 """Many PettingZoo environments behind the ready-batch interface, stepped one after another."""
 
 import math
+import traceback
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cleanleague.errors import UserError, require
-from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
+from cleanleague.games import pulse
+from cleanleague.games.interface import Failure, GameBatch, LastStep, Ready, Result, Seat
 from cleanleague.games.zoo.table import Table
 
 if TYPE_CHECKING:
@@ -41,6 +43,7 @@ class Sitting:
                     raise UserError(f"The bot {self._seats[seat].bot} chose {action!r}, which is not legal. Mend it.")
                 actions[seat] = codec.action(legal)
         self.table.step(actions)
+        pulse.beat()
         require(self.table.ticks < MAX_TICKS, f"A game has not ended after {MAX_TICKS:,} steps. Give it a time limit.")
 
     def news(self, seat: int) -> tuple[float, int]:
@@ -62,25 +65,37 @@ class Sitting:
 class ZooBatch(GameBatch):
     def __init__(self, game: "ZooGame", num_games: int, watched: bool) -> None:
         self._game, self._watched = game, watched
-        self._tables = [Table(game.make_env(watched)) for _ in range(num_games)]
+        self._tables: dict[int, Table] = {}
+        self._failures: list[Failure] = []
         self._sittings: dict[int, Sitting] = {}
         self._rows: list[tuple[int, int]] = []
         self._obs = np.zeros((2 * num_games, *game.observation_space.shape), np.float32)
         self._mask = np.zeros((2 * num_games, *game.codec.mask_space.shape), np.int8)
 
     def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
-        self._sittings[game] = Sitting(self._game, self._tables[game], seats, seed)
+        try:
+            if game not in self._tables:
+                self._tables[game] = Table(self._game.make_env(self._watched))
+            self._sittings[game] = Sitting(self._game, self._tables[game], seats, seed)
+        except Exception as error:
+            self._drop(game, error)
+        pulse.beat()
 
     def recv(self) -> Ready:
         codec, finished, self._rows = self._game.codec, [], []
         news: list[tuple[float, int]] = []
         for game, sitting in sorted(self._sittings.items()):
-            for _ in range(1 if self._watched else MAX_TICKS_A_CALL):
-                if not sitting.table.waiting or sitting.caller_seats():
-                    break
-                sitting.step({})
-            if not sitting.table.waiting:
-                finished.append(self._sittings.pop(game).result(game))
+            try:
+                for _ in range(1 if self._watched else MAX_TICKS_A_CALL):
+                    if not sitting.table.waiting or sitting.caller_seats():
+                        break
+                    sitting.step({})
+                if not sitting.table.waiting:
+                    finished.append(sitting.result(game))
+                    del self._sittings[game]
+            except Exception as error:
+                self._drop(game, error)
+                continue
             for seat in sitting.caller_seats():
                 obs, given = sitting.table.waiting[seat]
                 self._obs[len(news)], self._mask[len(news)] = codec.observation(obs), codec.mask(obs, given)
@@ -97,7 +112,14 @@ class ZooBatch(GameBatch):
         for (game, seat), action in zip(self._rows, actions, strict=True):
             by_game.setdefault(game, {})[seat] = self._game.codec.action(action)
         for game, own in by_game.items():
-            self._sittings[game].step(own)
+            try:
+                self._sittings[game].step(own)
+            except Exception as error:
+                self._drop(game, error)
+
+    def take_failures(self) -> list[Failure]:
+        failures, self._failures = self._failures, []
+        return failures
 
     def render(self, game: int) -> np.ndarray:
         frame = np.asarray(self._tables[game].env.render())
@@ -107,5 +129,14 @@ class ZooBatch(GameBatch):
         return frame.astype(np.uint8)
 
     def close(self) -> None:
-        for table in self._tables:
-            table.env.close()
+        for table in self._tables.values():
+            table.discard()
+
+    def _drop(self, game: int, error: Exception) -> None:
+        """Its environment may be in any state, so the next game here gets a new one."""
+        if isinstance(error, UserError | MemoryError):
+            raise error
+        self._failures.append(Failure(game, traceback.format_exc()))
+        self._sittings.pop(game, None)
+        if table := self._tables.pop(game, None):
+            table.discard()

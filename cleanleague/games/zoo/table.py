@@ -1,5 +1,6 @@
 """One PettingZoo environment, turn-based or parallel, as seats that wait for actions."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -42,6 +43,10 @@ class Table:
         for seat, agent in enumerate(self.agents):  # Not every game takes its finished agents off the list.
             if ended.get(agent) or cut_off.get(agent):
                 self.waiting.pop(seat, None)
+
+    def discard(self) -> None:
+        with contextlib.suppress(Exception):  # It may be broken.
+            self.env.close()
 
     def _list_waiting(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
         self.waiting = {

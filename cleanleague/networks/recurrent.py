@@ -1,0 +1,145 @@
+"""Networks with a GRU. Their heads read both the present observation and the state, so memory only adds."""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from cleanleague.errors import require
+from cleanleague.games.interface import Game
+from cleanleague.networks.base import check_hidden_sizes
+from cleanleague.networks.cnn import CNN
+from cleanleague.networks.compact import CompactGridNet, FactTable
+from cleanleague.networks.facts import BOARD_FACTS, board_facts
+from cleanleague.networks.flat import FlatNetwork
+from cleanleague.networks.orders import Acting
+from cleanleague.networks.supplied import SuppliedNetwork
+from cleanleague.user_code import is_user_code
+
+
+class Memory(nn.Module):
+    def __init__(self, num_features: int, width: int) -> None:
+        super().__init__()
+        check_hidden_sizes([3 * width], num_features, width)
+        self.gru = nn.GRU(num_features, width)
+
+    def initialise(self) -> None:
+        for name, weight in self.gru.named_parameters():
+            for gate in weight.detach().chunk(3):
+                (nn.init.zeros_ if "bias" in name else nn.init.orthogonal_)(gate)
+        update_gate = self.gru.get_parameter("bias_hh_l0").detach().chunk(3)[1]
+        # Units start out keeping their state for 2 to 50 steps, so that a distant cause can be found at all.
+        update_gate.copy_(torch.linspace(0, 4, len(update_gate)))
+
+    def forward(self, features: Tensor, before: Tensor, positions: Tensor | None) -> Tensor:
+        """The state after each row. `positions` stays on the CPU, since it sets the shapes."""
+        after: Tensor
+        if positions is None:
+            after = self.gru(features[None], before[None].contiguous())[0][0]
+            return after
+        firsts = (positions == 0).nonzero()[:, 0]
+        places = (positions * len(firsts) + (positions == 0).cumsum(0) - 1).to(features.device, non_blocking=True)
+        padded = features.new_zeros((int(positions.max()) + 1) * len(firsts), features.shape[1])
+        padded = padded.index_copy(0, places, features).unflatten(0, (-1, len(firsts)))
+        after = self.gru(padded, before.index_select(0, firsts.to(features.device, non_blocking=True))[None])[0]
+        return after.flatten(0, 1).index_select(0, places)
+
+
+def _tanh_layers(widths: Sequence[int]) -> list[nn.Module]:
+    return [layer for pair in itertools.pairwise(widths) for layer in (nn.Linear(*pair), nn.Tanh())]
+
+
+class RecurrentNetwork(FlatNetwork):
+    """The hidden layers of mlp or cnn, or the user's own features, then a GRU, then an actor and a critic."""
+
+    def __init__(self, game: Game, agent: str, hidden_sizes: Sequence[int]) -> None:
+        super().__init__(game)
+        self.agent, self.config = agent, {"hidden_sizes": list(hidden_sizes), "recurrent": True}
+        shape = game.observation_space.shape
+        check_hidden_sizes(hidden_sizes, math.prod(shape), sum(self.part_sizes))
+        self.encoder: Any
+        if is_user_code(agent):
+            self.encoder = SuppliedNetwork(game, agent).module
+            has_features = callable(getattr(self.encoder, "features", None))
+            require(
+                has_features, f"For --recurrent, give {agent} a method features(obs) whose output the GRU can read."
+            )
+        elif agent == CNN.agent:
+            self.encoder = CNN(game, hidden_sizes).trunk
+        else:
+            self.encoder = nn.Sequential(nn.Flatten(), *_tanh_layers([math.prod(shape), *hidden_sizes]))
+        with torch.no_grad():
+            num_features = self._features(torch.zeros(2, *shape)).shape[1]
+        width = self.memory_size = hidden_sizes[-1]
+        self.memory = Memory(num_features, width)
+        self.actor, self.critic = (
+            nn.Sequential(*_tanh_layers([num_features + width, width]), nn.Linear(width, outputs))
+            for outputs in (sum(self.part_sizes), 1)
+        )
+
+    def initialise(self) -> None:
+        gains = {self.actor[-1]: 0.01, self.critic[-1]: 1.0}
+        for part in (self.actor, self.critic, *[self.encoder] * (not is_user_code(self.agent))):
+            for layer in part.modules():
+                if isinstance(layer, nn.Conv2d | nn.Linear) and layer.bias is not None:
+                    nn.init.orthogonal_(layer.weight, gains.get(layer, math.sqrt(2)))
+                    nn.init.zeros_(layer.bias)
+        self.memory.initialise()
+
+    def recall(self, obs: Tensor, memory: Tensor, positions: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        features = self._features(obs.float())
+        after = self.memory(features, memory, positions)
+        return torch.cat([features, after], 1), after
+
+    def logits(self, obs: Tensor) -> Tensor:
+        logits: Tensor = self.actor(obs).T.contiguous()
+        return logits
+
+    def value(self, obs: Tensor) -> Tensor:
+        values: Tensor = self.critic(obs)[:, 0]
+        return values
+
+    def _features(self, obs: Tensor) -> Tensor:
+        if is_user_code(self.agent):
+            return torch.flatten(self.encoder.features(obs), 1)
+        features: Tensor = self.encoder(obs.permute(0, 3, 1, 2) if self.agent == CNN.agent else obs)
+        return features
+
+
+class _Recalled(NamedTuple):
+    obs: Tensor
+    board: list[Tensor]
+    state: Tensor
+
+
+class RecurrentGridNet(CompactGridNet):
+    """The state follows the whole board, and adds to the plan that all units share and to the critic."""
+
+    def __init__(self, game: Game, hidden_sizes: Sequence[int]) -> None:
+        super().__init__(game, hidden_sizes)
+        self.config["recurrent"] = True
+        width, self.memory_size = hidden_sizes[0], hidden_sizes[-1]
+        self.memory_board, self.memory_norm = FactTable(BOARD_FACTS, width), nn.LayerNorm(width)
+        self.memory = Memory(width, self.memory_size)
+        self.to_plan, self.to_critic = nn.Linear(self.memory_size, width), nn.Linear(self.memory_size, width)
+
+    def initialise(self) -> None:
+        super().initialise()
+        self.memory.initialise()
+
+    def recall(self, obs: Tensor, memory: Tensor, positions: Tensor | None = None) -> tuple[_Recalled, Tensor]:
+        board = [self.tensor(array) for array in board_facts(obs.cpu().numpy())]
+        after = self.memory(self.memory_norm(self.memory_board(*board)).relu(), memory, positions)
+        return _Recalled(obs, board, after), after
+
+    def acting_logits(self, obs: Any, acting: Acting) -> Tensor:
+        return self._logits(obs.obs.cpu().numpy(), acting, *obs.board, recalled=self.to_plan(obs.state))
+
+    def value(self, obs: Any) -> Tensor:
+        return self._values(*obs.board, recalled=self.to_critic(obs.state))
+
+    def logits_and_values(self, obs: Any, acting: Acting) -> tuple[Tensor, Tensor]:
+        return self.acting_logits(obs, acting), self.value(obs)

@@ -1,0 +1,87 @@
+"""A batch of games in this process that is built again when it raises."""
+
+import contextlib
+import traceback
+
+import numpy as np
+
+from cleanleague.errors import UserError
+from cleanleague.games import pulse
+from cleanleague.games.interface import Failure, Game, GameBatch, Ready, Result, Seat
+
+
+def empty_rows(game: Game, count: int) -> list[np.ndarray]:
+    """The arrays of a `Ready`."""
+    obs, mask = (np.zeros((count, *(s.shape or ())), s.dtype) for s in (game.observation_space, game.mask_space))
+    games, seats, ticks = np.zeros((3, count), np.int32)
+    return [games, seats, obs, mask, np.zeros(count, np.float32), ticks, np.zeros(count, np.bool_)]
+
+
+def ready_of(columns: list[np.ndarray], finished: list[Result]) -> Ready:
+    return Ready._make([*columns, finished])
+
+
+class GuardedBatch(GameBatch):
+    """A `UserError` passes through: it says what to mend, and another try would only meet it again."""
+
+    def __init__(self, game: Game, num_games: int, watched: bool = False) -> None:
+        self._game, self._shape = game, (num_games, watched)
+        self._batch: GameBatch | None = None
+        self._running: set[int] = set()
+        self._failures: list[Failure] = []
+
+    def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
+        self._running.add(game)
+        try:
+            self._batch = self._batch or self._game.make_batch(*self._shape)
+            self._batch.start(game, seats, seed)
+        except Exception as error:
+            self._give_up(error)
+
+    def recv(self) -> Ready:
+        pulse.beat()
+        if self._batch:
+            try:
+                ready = self._batch.recv()
+                self._running.difference_update([result.game for result in ready.finished])
+                return ready
+            except Exception as error:
+                self._give_up(error)
+        return ready_of(empty_rows(self._game, 0), [])
+
+    def send(self, actions: np.ndarray) -> None:
+        if self._batch:
+            try:
+                self._batch.send(actions)
+            except Exception as error:
+                self._give_up(error)
+
+    def take_failures(self) -> list[Failure]:
+        self._collect_failures()
+        failures, self._failures = self._failures, []
+        return failures
+
+    def render(self, game: int) -> np.ndarray:
+        assert self._batch
+        return self._batch.render(game)
+
+    def close(self) -> None:
+        batch, self._batch = self._batch, None
+        self._running.clear()
+        if batch:
+            batch.close()
+
+    def _collect_failures(self) -> None:
+        for failure in self._batch.take_failures() if self._batch else ():
+            self._running.discard(failure.game)
+            self._failures.append(failure)
+
+    def _give_up(self, error: Exception) -> None:
+        if isinstance(error, UserError | MemoryError):
+            raise error
+        report = traceback.format_exc()
+        self._collect_failures()
+        # Which game raised is not known, so one takes the blame.
+        self._failures += [Failure(game, "" if n else report) for n, game in enumerate(sorted(self._running))]
+        with contextlib.suppress(Exception):
+            self.close()
