@@ -30,7 +30,7 @@ class Args:
     """which to measure"""
     minutes: float = 20
     """how long to train"""
-    games_a_seat: int = 250
+    games_a_seat: int = 150
     """battles against each bot, from each seat"""
     seed: int = 1
     """the training seed"""

@@ -13,6 +13,7 @@ ENDED = -1  # The game or round ended, so no value follows.
 UNKNOWN = -2  # Nothing has followed yet, or the row only holds a cut-off's last observation.
 
 _SEAT = np.dtype([("learning", "?"), ("last_row", "i8"), ("episode_return", "f8")], align=True)
+_EMPTY_SEAT = np.array((False, -1, 0.0), _SEAT)
 
 
 class Decisions(NamedTuple):
@@ -100,7 +101,7 @@ class Rollout:
         self.clear()
 
     def clear(self) -> None:
-        self._seats[:] = (False, -1, 0.0)
+        self._seats[:] = _EMPTY_SEAT
         self._size = self._num_known = self._other_ticks = 0
 
     @property
@@ -131,29 +132,29 @@ class Rollout:
 
     def end_game(self, result: Result) -> list[float]:
         """Give each learning seat's last decision its outcome. Returns those seats' total rewards."""
-        returns = []
-        for index, (seat, last) in enumerate(zip(self._seats[result.game], result.last_steps, strict=True)):
-            if not seat["learning"]:
+        returns, rows = [], self._room_for(2)
+        for seat, (learning, row, earned) in enumerate(self._seats[result.game].tolist()):
+            if not learning:
                 continue
-            returns.append(float(seat["episode_return"]) + last.reward)
-            row, seat["last_row"] = int(seat["last_row"]), -1
+            last = result.last_steps[seat]
+            returns.append(earned + last.reward)
             if row < 0:
                 self._other_ticks += last.ticks
                 continue
-            rows = self._room_for(1)
             rows.rewards[row], rows.ticks[row], rows.next_row[row] = last.reward, last.ticks, ENDED
             if last.cut_off_obs is not None:
                 rows.obs[self._size], rows.next_row[self._size] = last.cut_off_obs, UNKNOWN
                 if self._memory:
-                    rows.memory[self._size] = self._memory.states[result.game, index, : self._memory_size]
+                    rows.memory[self._size] = self._memory.states[result.game, seat, : self._memory_size]
                 rows.next_row[row] = self._size
                 self._size += 1
             self._num_known += 1
+        self._seats[result.game] = _EMPTY_SEAT
         return returns
 
     def drop_game(self, game: int) -> None:
         """Its last decisions never learn their outcome, so they only lend their values to those before."""
-        self.start_game(game, (False, False))
+        self._seats[game] = _EMPTY_SEAT
 
     def decisions(self) -> Decisions:
         """Every stored row. A row's successor always comes after it."""

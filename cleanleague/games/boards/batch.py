@@ -1,12 +1,14 @@
 """Many board games behind the ready-batch interface, with their bots, in one compiled call."""
 
+import functools
 from collections.abc import Mapping
 
 import numba
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cleanleague.games.boards.rules import Rules, bit_at, bot_action, has_line, move_bit
+from cleanleague.games.boards.rules import Rules, bit_at, bot_action, has_line, move_bit, perfect_action
+from cleanleague.games.dice import uniform
 from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
 
 CALLER = -2  # In place of a bot's depth.
@@ -15,20 +17,11 @@ BOARD = np.dtype(
     [
         *[(name, "i8", (2,)) for name in ("marks", "depths", "acted_at")],
         *[(name, "i8") for name in ("moves", "running", "over", "outcome")],
-        ("dice", "u8"),
+        ("rng", "u8"),
     ],
     align=True,
 )
 Record = np.void
-
-
-@numba.njit(cache=True)
-def _roll(board: Record) -> float:
-    """SplitMix64, so that each game has dice of its own."""
-    board["dice"] += np.uint64(0x9E3779B97F4A7C15)
-    mixed = (board["dice"] ^ board["dice"] >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ mixed >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
-    return float((mixed ^ mixed >> np.uint64(31)) >> np.uint64(11)) / 2.0**53
 
 
 @numba.njit(cache=True)
@@ -53,7 +46,7 @@ def _play_all(shape: tuple[int, ...], boards: np.ndarray, games: np.ndarray, act
 
 @numba.njit(cache=True)
 def _advance(
-    shape: tuple[int, ...], boards: np.ndarray, watched: bool, obs: np.ndarray, mask: np.ndarray
+    shape: tuple[int, ...], boards: np.ndarray, watched: bool, solved: np.ndarray, obs: np.ndarray, mask: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Returns [(game, seat, ticks), row], and for each finished game its number, outcome, moves and last ticks."""
     rules = Rules(shape[0], shape[1], shape[2], shape[3] != 0, shape[4])
@@ -65,7 +58,11 @@ def _advance(
             continue
         marks, seat, bot_moved = board["marks"], board["moves"] % 2, False
         while not board["over"] and board["depths"][seat] != CALLER and not (watched and bot_moved):
-            _play(rules, board, bot_action(rules, marks[seat], marks[1 - seat], board["depths"][seat], _roll(board)))
+            dice, depth = uniform(board, 0.0, 1.0), board["depths"][seat]
+            if len(solved) and depth == rules.num_actions:
+                _play(rules, board, perfect_action(rules, marks[seat], marks[1 - seat], solved, dice))
+            else:
+                _play(rules, board, bot_action(rules, marks[seat], marks[1 - seat], depth, dice))
             seat, bot_moved = 1 - seat, True
         if board["over"]:
             board["running"], report = 0, finished[num_finished]
@@ -85,9 +82,14 @@ def _advance(
     return ready[:, :count].copy(), finished[:num_finished]
 
 
+@functools.cache
+def _solved_positions(rules: Rules) -> np.ndarray:
+    return np.zeros((0 if rules.gravity else 3**rules.num_actions, rules.num_actions), np.bool_)
+
+
 class BoardBatch(GameBatch):
     def __init__(self, rules: Rules, depths: Mapping[str, int], num_games: int, watched: bool) -> None:
-        self._rules, self._watched = rules, watched
+        self._rules, self._watched, self._solved = rules, watched, _solved_positions(rules)
         self._shape = tuple(map(int, rules))  # numba is slow to recognise a named tuple as an argument.
         self._depths: dict[str | None, int] = {None: CALLER, **dict(depths.items())}
         self._boards = np.zeros(num_games, BOARD)
@@ -101,7 +103,8 @@ class BoardBatch(GameBatch):
         self._words[game] = (0, 0, self._depths[seats[0].bot], self._depths[seats[1].bot], 0, 0, 0, 1, 0, 0, seed)
 
     def recv(self) -> Ready:
-        (games, seats, ticks), ended = _advance(self._shape, self._boards, self._watched, self._obs, self._mask)
+        arrays = (self._solved, self._obs, self._mask)
+        (games, seats, ticks), ended = _advance(self._shape, self._boards, self._watched, *arrays)
         finished = [
             Result(game, outcome, outcome, moves, (LastStep(outcome, first), LastStep(-outcome, second)))
             for game, outcome, moves, first, second in ended.tolist()

@@ -75,8 +75,7 @@ def value_to_mover(rules: Rules, mine: int, theirs: int, depth: int) -> int:
 
 
 @numba.njit(cache=True)
-def bot_action(rules: Rules, mine: int, theirs: int, depth: int, dice: float) -> int:
-    """`dice`, from 0 to 1, picks evenly among the moves that the bot likes best."""
+def _liked_actions(rules: Rules, mine: int, theirs: int, depth: int) -> np.ndarray:
     liking = np.full(rules.num_actions, -2 * _WIN)
     for action in range(rules.num_actions):
         bit = move_bit(rules, mine | theirs, action)
@@ -90,5 +89,28 @@ def bot_action(rules: Rules, mine: int, theirs: int, depth: int, dice: float) ->
             liking[action] = has_line(rules, theirs | bit)
         else:
             liking[action] = -value_to_mover(rules, theirs, mine | bit, depth - 1)
-    best = np.flatnonzero(liking == liking.max())
+    return liking == liking.max()
+
+
+@numba.njit(cache=True)
+def _pick(liked: np.ndarray, dice: float) -> int:
+    best = np.flatnonzero(liked)
     return int(best[int(dice * len(best))])
+
+
+@numba.njit(cache=True)
+def bot_action(rules: Rules, mine: int, theirs: int, depth: int, dice: float) -> int:
+    """`dice`, from 0 to 1, picks evenly among the moves that the bot likes best."""
+    return _pick(_liked_actions(rules, mine, theirs, depth), dice)
+
+
+@numba.njit(cache=True)
+def perfect_action(rules: Rules, mine: int, theirs: int, solved: np.ndarray, dice: float) -> int:
+    """`solved` has a row for each position of a small board, so that each is searched only once."""
+    position = 0
+    for action in range(rules.num_actions):
+        bit = move_bit(rules, 0, action)
+        position = 3 * position + (mine & bit != 0) + 2 * (theirs & bit != 0)
+    if not solved[position].any():
+        solved[position] = _liked_actions(rules, mine, theirs, rules.num_actions)
+    return _pick(solved[position], dice)

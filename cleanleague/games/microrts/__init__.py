@@ -123,6 +123,10 @@ class MicroRTS(Game):
     def action_space(self) -> spaces.Space[Any]:
         return spaces.MultiDiscrete(np.tile(layout.PART_SIZES, (self.mask_space.shape[0], 1)), "uint8")
 
+    def training_workers(self, cores: int) -> int:
+        """The network is most of the cost, and each worker holds a Java machine."""
+        return min(cores // 2, 8) if cores >= 4 else 0
+
     def prepare(self, video: bool = False) -> None:
         _ = self.maps  # Reading them checks them.
         engine_folder()

@@ -11,14 +11,14 @@ import tarfile
 from pathlib import Path, PurePosixPath
 
 import filelock
-import platformdirs
 
 from cleanleague.errors import UserError, require
+from cleanleague.games.cache import CACHE_SETTING, cache_folder
 
 RELEASE = "gym-microrts-0.6.0"
 SHA256 = "b88bb9cba6e7686bb98a62f1f8123bda0fa43109b5e7ea9d4e02c9bc5f65ec4e"
 MAX_ARCHIVE_BYTES = 20 << 20
-ARCHIVE_SETTING, CACHE_SETTING = "CLEANLEAGUE_MICRORTS_ARCHIVE", "CLEANLEAGUE_CACHE"
+ARCHIVE_SETTING = "CLEANLEAGUE_MICRORTS_ARCHIVE"
 # In class path order, which changes how bots play: Coac.jar has its own copies of 37 engine classes.
 JARS = (
     "microrts.jar",
@@ -31,7 +31,7 @@ _INSIDE = PurePosixPath(RELEASE, "gym_microrts", "microrts")
 
 
 def engine_folder() -> Path:
-    cache = Path(os.environ.get(CACHE_SETTING) or platformdirs.user_cache_dir("cleanleague")).expanduser().absolute()
+    cache = cache_folder()
     folder = cache / RELEASE
     if _is_whole(folder):  # Takes no lock, so a full cache may be read-only.
         return folder

@@ -1,18 +1,16 @@
 """Installs the Showdown server with npm, into a cache that any number of processes can share."""
 
-import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import filelock
-import platformdirs
 
 from cleanleague.errors import UserError, require
+from cleanleague.games.cache import CACHE_SETTING, cache_folder
 
 VERSION = "0.11.11"
 COMMAND = "python -m cleanleague.games.showdown.install"
-CACHE_SETTING = "CLEANLEAGUE_CACHE"
 PACKAGE = Path("node_modules", "pokemon-showdown")
 # The package comes built. Its optional parts and its scripts would compile code or download programs.
 _NPM_FLAGS = "--omit=optional --omit=dev --ignore-scripts --no-audit --no-fund --no-package-lock --no-update-notifier"
@@ -49,8 +47,7 @@ def install() -> Path:
 
 
 def _folder() -> Path:
-    cache = Path(os.environ.get(CACHE_SETTING) or platformdirs.user_cache_dir("cleanleague"))
-    return cache.expanduser().absolute() / f"pokemon-showdown-{VERSION}"
+    return cache_folder() / f"pokemon-showdown-{VERSION}"
 
 
 def _is_whole(folder: Path) -> bool:

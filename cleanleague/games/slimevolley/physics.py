@@ -10,6 +10,8 @@ from typing import Any
 import numba
 import numpy as np
 
+from cleanleague.games.dice import uniform
+
 Record = Any  # One element of a structured array. In compiled code its fields are attributes.
 
 HALF_WIDTH, CEILING, GROUND = 24.0, 48.0, 1.5
@@ -29,17 +31,6 @@ _MOTION = [(name, "f8") for name in ("x", "y", "vx", "vy")]
 _SEEN = [(f"seen_{name}", kind) for name, kind in _MOTION]
 BALL = np.dtype([*_MOTION, *_SEEN, ("delay", "i8"), ("rng", "u8")], align=True)
 SLIME = np.dtype([*_MOTION, *_SEEN, ("side", "f8"), ("buttons", "i8"), ("lives", "i8"), ("rng", "u8")], align=True)
-
-
-@numba.njit(cache=True)
-def uniform(owner: Record, low: float, high: float) -> float:
-    """SplitMix64 on the owner's own state, so that a game depends on its seed and on nothing else in the batch."""
-    owner.rng += np.uint64(0x9E3779B97F4A7C15)
-    bits = owner.rng
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    bits ^= bits >> np.uint64(31)
-    return low + (high - low) * float(bits >> np.uint64(11)) / 2.0**53
 
 
 @numba.njit(cache=True)
