@@ -17,6 +17,8 @@ from multiprocessing import resource_tracker
 from multiprocessing.connection import Connection
 from typing import Any
 
+import psutil
+
 from cleanleague.games import pulse
 
 DEFAULT_TIMEOUT = 120.0
@@ -137,8 +139,16 @@ class Child:
     def close(self, patience: float = 0.2) -> None:
         self.hang_up()
         self.process.join(patience)
-        self.process.kill()
+        self.kill()
         self.process.join()
+
+    def kill(self) -> None:
+        """Along with the processes that its games started, which it will have no chance to end."""
+        with contextlib.suppress(psutil.NoSuchProcess):
+            for each in psutil.Process(self.process.pid).children(recursive=True) if self.process.is_alive() else ():
+                with contextlib.suppress(psutil.Error):
+                    each.kill()
+        self.process.kill()
 
     def _watch(self) -> None:
         """Time is counted here and not read from a clock, so that suspending the whole run does not set it off."""
@@ -152,5 +162,5 @@ class Child:
                 if hasattr(signal, "SIGUSR1") and self.process.pid and self.process.is_alive():
                     os.kill(self.process.pid, signal.SIGUSR1)  # It prints where it is stuck.
                     time.sleep(WATCH_SECONDS)
-                self.process.kill()
+                self.kill()
                 return

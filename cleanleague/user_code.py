@@ -1,7 +1,9 @@
 """Imports what `--env-id` or `--agent` names as `module:name`. Nothing that a checkpoint says may lead here alone."""
 
+import contextlib
 import importlib
 import sys
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,15 @@ from cleanleague.errors import UserError, did_you_mean, require
 
 def is_user_code(name: str) -> bool:
     return ":" in name
+
+
+@contextlib.contextmanager
+def keeping_tracebacks() -> Iterator[None]:
+    """The scripts take an OSError for trouble with their own folders, and would hide where it came from."""
+    try:
+        yield
+    except OSError as error:
+        raise RuntimeError("Your own code raised the error above.") from error
 
 
 def import_named(name: str) -> Any:
@@ -22,11 +33,17 @@ def import_named(name: str) -> Any:
     if str(Path.cwd()) not in sys.path:
         sys.path.append(str(Path.cwd()))
     try:
-        module = importlib.import_module(module_name)
+        with keeping_tracebacks():
+            module = importlib.import_module(module_name)
     except ModuleNotFoundError as error:
         if not f"{module_name}.".startswith(f"{error.name}."):
             raise UserError(f"{module_name} needs the module {error.name}. Install it.") from None
         raise UserError(f"There is no module {module_name}. Run from its folder, or add that to PYTHONPATH.") from None
+    local, source = Path(f"{module_name}.py"), getattr(module, "__file__", None)
+    require(
+        not local.is_file() or (source and Path(source).is_file() and local.samefile(source)),
+        f"{local} is hidden by another module called {module_name} ({source or 'built in'}). Rename your file.",
+    )
     found = getattr(module, attribute, None)
     require(
         callable(found), f"{module_name} has no function or class {attribute!r}.{did_you_mean(attribute, vars(module))}"

@@ -77,7 +77,7 @@ class Workers:
         with self._lock:
             self._closed = True
             for child in self._children:
-                child.process.kill()
+                child.kill()
         for _ in self._threads:
             self._jobs.put(None)
         for thread in self._threads:

@@ -236,6 +236,20 @@ def test_a_job_after_a_lost_one_gets_a_new_process():
     assert not psutil.pid_exists(jobs[4].result())
 
 
+def is_gone(process):
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+def test_a_hung_workers_own_processes_end_with_it():
+    with contextlib.closing(Workers(1)) as workers:
+        workers.submit(os.system, "echo $$ > pid; exec sleep 600")
+        wait_until(lambda: Path("pid").exists() and Path("pid").read_text())
+        sleeper = psutil.Process(int(Path("pid").read_text()))
+    wait_until(lambda: is_gone(sleeper))
+
+
 def test_no_worker_outlives_a_killed_trainer_not_even_a_hung_one():
     flags = "--env-id zoo_games:Hanging --num-workers 2 --max-eval-workers 0 --run-dir run"
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}
@@ -248,10 +262,5 @@ def test_no_worker_outlives_a_killed_trainer_not_even_a_hung_one():
             trainer.kill()
     assert len(family) >= 2
     assert not any("libtorch" in path for path in libraries)
-
-    def is_gone(process):
-        with contextlib.suppress(psutil.NoSuchProcess):
-            return process.status() == psutil.STATUS_ZOMBIE
-        return True
 
     wait_until(lambda: all(map(is_gone, family)))

@@ -68,6 +68,60 @@ def test_a_player_may_never_move():
     assert query("run/ledger.sqlite", "SELECT DISTINCT outcome FROM games") == [(-1,)]
 
 
+def test_a_reward_is_paid_once_though_the_game_never_clears_it():
+    own_module(
+        "class Careless(Script):\n    def step(self, action):\n        before = dict(self._cumulative_rewards)\n"
+        "        super().step(action)\n        if action is not None:\n"
+        "            self._cumulative_rewards = {a: before[a] + self.rewards[a] for a in before}"
+    )
+    assert play("mine:Careless") == play("zoo_games:Script")
+
+
+def test_one_seat_of_a_parallel_game_ends_early_and_the_other_is_cut_off():
+    batch, seats = load_game("zoo_games:Staggered").make_batch(1), []
+    batch.start(0, (Seat(), Seat()), 0)
+    while not (ready := batch.recv()).finished:
+        seats.append(ready.seat.tolist())
+        batch.send(np.zeros((len(ready.seat), 2), np.int64))
+    first, second = ready.finished[0].last_steps
+    assert seats == [[0, 1], [1], [1]]
+    assert (first.reward, first.cut_off_obs, second.reward, second.cut_off_obs.tolist()) == (1, None, 1, [3])
+
+
+@pytest.mark.parametrize(
+    ("text", "error", "message"),
+    [
+        ("class Game(Script):\n    def reset(self, seed):\n        old = getattr(self, 'terminations', {})\n"
+         "        super().reset()\n        self.terminations |= old\n        self.now = 4 * bool(old)",
+         UserError, "over before anyone has moved"),
+        ("Game = Script\nwinner = lambda env, returns: 0", UserError, "winner.. gave 0"),
+        ("def Game():\n    open('no-such-level.txt')", RuntimeError, "Your own code"),
+    ],
+)  # fmt: skip
+def test_common_slips_show_at_the_start(text, error, message):
+    own_module(text)
+    with pytest.raises(error, match=message):
+        load_game("mine:Game")
+
+
+def test_a_file_that_another_module_hides_is_named():
+    Path("code.py").touch()
+    with pytest.raises(UserError, match="Rename your file"):
+        load_game("code:env")
+
+
+def test_rare_chance_counts_as_chance():
+    own_module("HAS_CHANCE = True\nBOTS = dict(steady=lambda obs, mask, rng: int(rng.random() < 1e-9))")
+    game = load_game("mine:Script")
+    assert game.random and game.bots["steady"].random
+
+
+def test_a_game_that_crashes_its_trial_is_given_workers(capsys):
+    own_module("class Game(Script):\n    def step(self, action):\n        os._exit(3)")
+    assert load_game("mine:Game").training_workers(4) == 4
+    assert "trial game of mine:Game" in capsys.readouterr().err
+
+
 def test_the_users_winner_overrules_the_rewards():
     own_module("def winner(env, returns):\n    assert (env.now, returns) == (4, dict(a=13, b=-14))\n    return 'b'")
     assert play("mine:Script")[1].outcome == -1

@@ -104,6 +104,29 @@ class Switches(Copycat):
         return (action[:2] == cue).sum()
 
 
+class Staggered(ParallelEnv):
+    """`a` is out after one step, and the clock stops `b` after three. Every step pays those still in."""
+
+    possible_agents = ("a", "b")
+
+    def observation_space(self, agent):
+        return spaces.Box(-np.inf, np.inf, (1,))
+
+    def action_space(self, agent):
+        return spaces.MultiDiscrete([2, 2], np.int8)
+
+    def reset(self, seed=None, options=None):
+        self.agents, self.now = list(self.possible_agents), 0
+        return {agent: [0] for agent in self.agents}, {}
+
+    def step(self, actions):
+        assert all(self.action_space(agent).contains(action) for agent, action in actions.items())
+        self.now += 1
+        self.agents = ["b"] * (self.now < 3)
+        obs = {agent: [self.now] for agent in actions}
+        return obs, dict.fromkeys(obs, 1), {"a": True}, {"b": self.now == 3}, {}
+
+
 class Crowd(Copycat):
     possible_agents = ("a", "b", "c")
 

@@ -93,6 +93,7 @@ def play_jobs(
         failures.dropped += outcome.dropped
         failures.show(outcome.first_report)
         if outcome.gave_up:
-            raise GamesFailing(f"{outcome.gave_up}\nFinished games are saved: run it again to go on.")
+            advice = "Earlier games are saved. Run it again to go on, if need be without the player at fault."
+            raise GamesFailing(f"{outcome.gave_up}\n{advice}")
         failures.add_finished(len(outcome.records))
         yield job.asked, outcome.records

@@ -15,6 +15,7 @@ from cleanleague.checkpoints import SUFFIX, Checkpoint, load_checkpoint
 from cleanleague.errors import warn
 from cleanleague.games.interface import Game
 from cleanleague.ledger import GameRecord
+from cleanleague.processes import WorkerLost
 from cleanleague.rating.fit import Rating, fit_ratings
 from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS, leaderboard_rows
 from cleanleague.rating.matches import both_seats, play_matches, record_video
@@ -67,7 +68,7 @@ class Background:
         self._args, self._game, self._folder, self._tracker = args, game, folder, tracker
         self._bots = list(game.tournament_bots)
         self._workers = Workers(max(args.max_eval_workers, args.capture_video), args.worker_timeout)
-        self._jobs: deque[tuple[Future[Any], Callable[[Any], None]]] = deque()
+        self._jobs: deque[tuple[Future[Any], Callable[[Any], None], tuple[Any, ...]]] = deque()
         self._last_error = ""
         self.games: list[GameRecord] = []  # Rating games that are not yet in the ledger.
         self.anchors: dict[str, Rating] = {}
@@ -100,8 +101,10 @@ class Background:
     def collect(self) -> int:
         """Log finished jobs in the order they were queued, without waiting. Returns how many are left."""
         while self._jobs and self._jobs[0][0].done():
-            future, take = self._jobs.popleft()
-            if error := future.exception():
+            future, take, second_try = self._jobs.popleft()
+            if isinstance(error := future.exception(), WorkerLost) and second_try:
+                self._jobs.appendleft((self._workers.submit(*second_try), take, ()))
+            elif error:
                 self._report(error)
             else:
                 take(future.result())
@@ -111,7 +114,7 @@ class Background:
         self._workers.close()
 
     def _submit(self, take: Callable[[Any], None], job: Callable[..., Any], *arguments: Any) -> None:
-        self._jobs.append((self._workers.submit(job, *arguments), take))
+        self._jobs.append((self._workers.submit(job, *arguments), take, (job, *arguments)))
 
     def _report(self, error: BaseException) -> None:
         if repr(error) != self._last_error:

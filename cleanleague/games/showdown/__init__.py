@@ -89,7 +89,10 @@ class Showdown(Game):
         self.server_address()
 
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
-        address = self.server_address()
+        try:
+            address = self.server_address()
+        except UserError as error:  # It answered in `prepare`. Counted as failed games, its loss ends in a save.
+            raise ConnectionError(error) from None
         from cleanleague.games.showdown.batch import ShowdownBatch
 
         return ShowdownBatch(address, watched)

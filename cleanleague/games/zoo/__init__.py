@@ -19,8 +19,8 @@ from cleanleague.games.zoo.batch import ZooBatch
 from cleanleague.games.zoo.codec import Codec, describe
 from cleanleague.games.zoo.outline import ZooOutline
 from cleanleague.games.zoo.table import Table
-from cleanleague.games.zoo.trials import Findings, Trials
-from cleanleague.user_code import import_named
+from cleanleague.games.zoo.trials import Findings, find_out, unknown
+from cleanleague.user_code import import_named, keeping_tracebacks
 
 LEAST_STEP_SECONDS = 2e-4  # A faster game gains little from workers, and keeps its repeatable runs.
 MAX_DEFAULT_WORKERS = 32
@@ -33,7 +33,7 @@ _DEFAULTS = {
 
 
 class ZooGame(ZooOutline):
-    """Beside the factory, the module may define `BOTS` and `winner`."""
+    """Beside the factory, the module may define `BOTS`, `winner` and `HAS_CHANCE`."""
 
     games_a_job, games_at_once = 64, 16
 
@@ -53,8 +53,10 @@ class ZooGame(ZooOutline):
         self.frames_per_second = int(getattr(env, "metadata", {}).get("render_fps") or 4)
         self.defaults = {**_DEFAULTS, "agent": self.agents[0]}
         env.close()
-        self._findings = findings or Trials(self).run(list(dict.fromkeys(["random", *self._bots])))
-        self.random, self.bots = self._findings.random, self._findings.bots
+        bots = list(dict.fromkeys(["random", *self._bots]))
+        self._findings = unknown(bots)  # What the copy that plays the trial games is given.
+        self._findings = findings or find_out(self, bots)
+        self.random, self.bots = bool(getattr(module, "HAS_CHANCE", self._findings.random)), self._findings.bots
         self.training_bots = tuple(self._bots) or ("random",)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -95,7 +97,8 @@ class ZooGame(ZooOutline):
             raise UserError(f"it must need no arguments ({error})") from None
         except ValueError:  # Some compiled classes have no signature to check.
             pass
-        return self._factory(**keywords)
+        with keeping_tracebacks():
+            return self._factory(**keywords)
 
     def new_bot(self, name: str) -> Any:
         """A function of the observation, the mask and a generator."""

@@ -4,10 +4,13 @@ import contextlib
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pettingzoo
 
-from cleanleague.errors import UserError
+from cleanleague.errors import UserError, require
 from cleanleague.games.zoo.codec import MASK_KEY
+
+MAX_EMPTY_GAMES = 8  # In a row. A deal of cards may settle a game before anyone moves, but not every time.
 
 
 class Table:
@@ -15,6 +18,8 @@ class Table:
         self.env = env
         self.agents: list[Any] = list(env.possible_agents)
         self._parallel = isinstance(env, pettingzoo.ParallelEnv)
+        self._action_type = env.action_space(self.agents[0]).dtype
+        self._empty_games = 0
 
     def reset(self, seed: int) -> None:
         self.waiting: dict[int, tuple[Any, Any]] = {}  # By seat: the observation, and the mask from info.
@@ -26,10 +31,17 @@ class Table:
             self._list_waiting(*answer)
         else:
             self._find_mover()
+        self._empty_games = 0 if self.waiting else self._empty_games + 1
+        require(
+            self._empty_games < MAX_EMPTY_GAMES and len(self.agents) == len(self.env.possible_agents),
+            "The game is over before anyone has moved. Its reset() must set agents to a copy of possible_agents, "
+            "and clear terminations and truncations.",
+        )
 
     def step(self, actions: Mapping[int, Any]) -> None:
         """Takes an action for each waiting seat. The game is over when none is left waiting."""
         self.ticks += 1
+        actions = {seat: a.astype(self._action_type) if isinstance(a, np.ndarray) else a for seat, a in actions.items()}
         if not self._parallel:
             self.env.step(*actions.values())
             self._find_mover()
@@ -62,6 +74,8 @@ class Table:
             seat = self.agents.index(self.env.agent_selection)
             obs, reward, ended, cut_off, info = self.env.last()
             self.returns[seat] += float(reward)
+            # Many games forget to clear this, and would pay the same reward again at every later turn.
+            self.env._cumulative_rewards[self.env.agent_selection] = 0
             if not (ended or cut_off):
                 self.waiting[seat] = (obs, info.get(MASK_KEY))
                 continue
