@@ -24,11 +24,14 @@ def main() -> None:
     arguments = command("league_eval.py", f"--env-id tictactoe --bots all --num-games {GAMES_A_PAIR}")
     with tempfile.TemporaryDirectory() as folder:
         ledger, started = Path(folder, "ratings/tictactoe/ledger.sqlite"), time.perf_counter()
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job would pass on ignoring it.
         with subprocess.Popen(arguments, cwd=folder) as first:
             while first.poll() is None and not (ledger.exists() and ledger.stat().st_size > 5e6):
                 time.sleep(0.2)
             first.send_signal(signal.SIGINT)
         print(f"Interrupted after {count_games(ledger)[0]:,} games.", flush=True)
+        if first.returncode != 128 + signal.SIGINT:
+            raise SystemExit("The first evaluator did not stop at Ctrl-C.")
         samples = watch_memory(arguments, folder)
         total, different = count_games(ledger)
     print(f"{total:,} games, {different:,} of them different, in {time.perf_counter() - started:.0f} s")

@@ -52,8 +52,8 @@ class Arena:
     def idle_games(self) -> list[int]:
         """The places that need a new game: the last one there has finished, or has failed and is now dropped."""
         for game, report in self.games.take_failures():
-            if match := self.matches.pop(game, None):
-                self._failures.add(report and f"{' against '.join(match.players)}, seed {match.seed}:\n{report}")
+            if self.matches.pop(game, None):
+                self._failures.add(report)
                 self.on_drop(game)
         if len(self.matches) == self.num_games:
             return []

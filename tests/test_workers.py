@@ -17,6 +17,7 @@ from test_ppo import advantages_of, feed
 import league_eval
 import ppo_league
 import ppo_selfplay
+import trueskill_eval
 from cleanleague.arena import Match
 from cleanleague.checkpoints import copy_weights
 from cleanleague.games import load_game
@@ -225,6 +226,20 @@ def test_a_tournament_stops_at_a_bot_that_always_raises(capsys):
     with pytest.raises(GamesFailing, match="ZeroDivisionError"):
         evaluate(league_eval, "--env-id bad_bot:Script --evals bad random")
     assert "bad_bot.py" in capsys.readouterr().err
+
+
+@failing_games
+def test_a_game_without_chance_that_always_fails_is_left_out(capsys):
+    Path("picky.py").write_text(
+        "from zoo_games import Script\nBOTS = dict(zero=lambda *_: 0, one=lambda *_: 1, also_one=lambda *_: 1)\n"
+        "class Game(Script):\n    def step(self, action):\n"
+        "        self.first = action if self.now == 0 else self.first\n"
+        "        assert (self.now, self.first, action) != (2, 0, 1)\n        super().step(action)"
+    )
+    evaluate(trueskill_eval, "--env-id picky:Game --evals zero one also_one")
+    games = query("ratings/picky-Game/ledger.sqlite", "SELECT first, second FROM games")
+    assert sorted(games) == [("also_one", "one"), ("also_one", "zero"), ("one", "also_one"), ("one", "zero")]
+    assert capsys.readouterr().err.count("zero against one always fails") == 1
 
 
 def test_a_job_after_a_lost_one_gets_a_new_process():

@@ -47,6 +47,10 @@ def is_timed(game: Game, match: Match) -> bool:
     return any(player in game.bots and game.bots[player].timed for player in match.players)
 
 
+def has_chance(game: Game, checkpoints: Mapping[str, Checkpoint], players: Sequence[str]) -> bool:
+    return game.random or any(not checkpoints[p].greedy if p in checkpoints else game.bots[p].random for p in players)
+
+
 def play_fairly(
     game: Game, checkpoints: Mapping[str, Checkpoint], matches: Sequence[Match], failures: Failures | None = None
 ) -> list[GameRecord]:
@@ -75,7 +79,8 @@ def play_matches(
     """Every match is played out: keeping only the first to finish would favour short games.
 
     A player is a bot's name or a key of `checkpoints`. The results, in the order of `matches`, depend on
-    nothing else, so any process can play them. A game that fails is played again with another seed.
+    nothing else, so any process can play them. A game that fails is played again with another seed, unless
+    no seed could change it: then it has no result.
     """
     seed = matches[0].seed
     roster = Roster(game, np.random.default_rng(seed))
@@ -86,17 +91,20 @@ def play_matches(
     waiting = list(reversed(range(len(matches))))
     playing: dict[int, int] = {}
     records: dict[int, GameRecord] = {}
+    failed = [0] * len(matches)
     ticks = itertools.count()
 
     def play_again(index: int) -> None:
         require(not on_frame, "The game that was being filmed failed, so there is no video. Try another --seed.")
-        tries[playing[index]] = substitute(game, tries[playing[index]])
-        waiting.append(playing[index])
+        number = playing[index]
+        tries[number], failed[number] = substitute(game, tries[number]), failed[number] + 1
+        if failed[number] < TRIES or game.num_starts > 1 or has_chance(game, checkpoints, tries[number].players):
+            waiting.append(number)
 
     arena.on_drop = play_again
     with contextlib.closing(arena.games), torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        while len(records) < len(matches):
+        while waiting or arena.matches:
             idle = arena.idle_games()
             for index in idle[: len(waiting)]:
                 playing[index] = waiting.pop()
@@ -108,7 +116,7 @@ def play_matches(
             arena.games.send(arena.act(ready)[0])
             for result in ready.finished:
                 records[playing[result.game]] = GameRecord.of(arena.finish(result), result)
-    return [records[index] for index in range(len(matches))]
+    return [records[index] for index in sorted(records)]
 
 
 def record_video(game: Game, checkpoints: Mapping[str, Checkpoint], match: Match, path: Path) -> Path:

@@ -24,7 +24,7 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
     if unrated := tournament.entrants.keys() - rated:
         warn(f"{len(unrated)} players have no games yet, and are not on the leaderboard.")
     if dropped := tournament.failures.dropped:
-        warn(f"{dropped:,} games were dropped unfinished. None counts, and others were played in their place.")
+        warn(f"{dropped:,} games were dropped unfinished. None counts as a result.")
     if (groups := tally.count_groups(tournament.anchors)) > 1:
         warn(f"The players fall into {groups} groups that never met. Ratings compare only within a group.")
 

@@ -11,6 +11,7 @@ import filelock
 
 from cleanleague.arena import Match
 from cleanleague.checkpoints import Checkpoint
+from cleanleague.errors import warn
 from cleanleague.games import folder_name, load_game
 from cleanleague.games.interface import Game
 from cleanleague.ledger import LEDGER_FILE, GameRecord, Ledger
@@ -18,7 +19,7 @@ from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.fit import Rating, fit_ratings
 from cleanleague.rating.jobs import play_jobs, split_into_jobs
-from cleanleague.rating.matches import nth_match, record_video
+from cleanleague.rating.matches import has_chance, nth_match, record_video
 from cleanleague.rating.tally import Tally
 from cleanleague.rating.terminal import progress_bar
 from cleanleague.stepping.failures import Failures
@@ -52,6 +53,7 @@ class Tournament:
         self._known: dict[Match, int] = {}
         self._names = {entrant.key: entrant.name for entrant in entrants}
         self._seatings: Counter[tuple[str, str]] = Counter()  # Games in the ledger, by who sat first and second.
+        self._failing_pairs: set[frozenset[str]] = set()
         self._ledger: Ledger | None = None
 
     @contextlib.contextmanager
@@ -173,11 +175,11 @@ class Tournament:
     def _different_games(self, *players: str) -> float:
         """Without chance in the game or in a player, each seating on each map is one game, however often played."""
         assert self.game
-        for name in players:
-            checkpoint = self.entrants[name].checkpoint
-            if not checkpoint.greedy if checkpoint else self.game.bots[name].random:
-                return math.inf
-        return math.inf if self.game.random else 2 * self.game.num_starts
+        keys = tuple(self.entrants[name].key for name in players)
+        if frozenset(keys) in self._failing_pairs:
+            return 0
+        checkpoints = self._checkpoints_in([Match((keys[0], keys[1]), 0)])
+        return math.inf if has_chance(self.game, checkpoints, keys) else 2 * self.game.num_starts
 
     def _checkpoints_in(self, matches: Sequence[Match]) -> dict[str, Checkpoint]:
         entrants = (self.entrants[self._names[key]] for match in matches for key in match.players)
@@ -186,10 +188,14 @@ class Tournament:
     def _book(self, matches: Sequence[Match], records: list[GameRecord]) -> None:
         assert self._ledger
         self._ledger.add(records)
-        for match, record in zip(matches, records, strict=True):
+        for record in records:
             self._count(record.first, record.second, record.outcome, 1)
-            if self.purpose:
-                self._known[match] = record.outcome
+        if self.purpose:
+            self._known |= {match: record.outcome for match, record in zip(matches, records, strict=True)}
+        if len(records) < len(matches):
+            for first, second in Counter(each.players for each in matches) - Counter(each[:2] for each in records):
+                self._failing_pairs.add(frozenset((first, second)))
+                warn(f"{self._names[first]} against {self._names[second]} always fails, so that game is left out.")
         self.new_games += len(records)
 
     def _count(self, first: str, second: str, outcome: int, count: int) -> None:

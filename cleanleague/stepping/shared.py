@@ -65,11 +65,13 @@ class Buffers:
 
 
 @contextlib.contextmanager
-def step_shards(shards: list[Buffers]) -> Iterator[Callable[[Order], Reply]]:
+def step_shards(shards: list[Buffers]) -> Iterator[Callable[[tuple[Any, ...]], tuple[Any, ...]]]:
+    """Orders and replies travel as plain tuples, which pickle in a fraction of the time."""
     threadpoolctl.threadpool_limits(1)
     batches = [GuardedBatch(buffers.game, buffers.num_games) for buffers in shards]
 
-    def step(order: Order) -> Reply:
+    def step(message: tuple[Any, ...]) -> tuple[Any, ...]:
+        order = Order(*message)
         buffers, batch = shards[order.shard], batches[order.shard]
         if order.num_actions is None:
             batch.close()
@@ -80,7 +82,7 @@ def step_shards(shards: list[Buffers]) -> Iterator[Callable[[Order], Reply]]:
         ready = batch.recv()
         for source, target in zip(ready[:-1], buffers.rows, strict=True):
             target[: len(source)] = source
-        return Reply(order.shard, len(ready.game), ready.finished, batch.take_failures())
+        return tuple(Reply(order.shard, len(ready.game), ready.finished, batch.take_failures()))
 
     with contextlib.ExitStack() as stack:
         for batch in batches:

@@ -3,14 +3,14 @@
 import atexit
 import itertools
 import sys
+import time
 from collections import deque
 from dataclasses import dataclass, field
-from multiprocessing.connection import wait
 
 import numpy as np
 
 from cleanleague.games.interface import Failure, Game, GameBatch, Ready, Seat
-from cleanleague.processes import DEFAULT_TIMEOUT, Child, WorkerLost
+from cleanleague.processes import DEFAULT_TIMEOUT, Child, WorkerLost, with_answers
 from cleanleague.stepping.guarded import empty_rows, ready_of
 from cleanleague.stepping.shared import Buffers, Order, Reply, Start, step_shards
 
@@ -60,7 +60,7 @@ class Worker:
             buffers = [each.buffers for each in self.shards]
             self.child = Child(step_shards, (buffers,), self._timeout, self._needs_script)
         shard.buffers.write_starts(list(shard.starts.values()))
-        self.child.ask(Order(shard.number, shard.num_actions, len(shard.starts)))
+        self.child.ask(tuple(Order(shard.number, shard.num_actions, len(shard.starts))))
         shard.running.update(shard.starts)
         shard.starts.clear()
         shard.busy = True
@@ -68,7 +68,7 @@ class Worker:
     def receive(self) -> None:
         assert self.child
         try:
-            reply: Reply = self.child.answer()
+            reply = Reply(*self.child.answer())
         except WorkerLost as error:
             self._losses += 1
             # One loss may be a single game's fault. A replacement that finishes nothing is everyone's.
@@ -119,6 +119,7 @@ class SpreadBatch(GameBatch):
         self._failures: list[Failure] = []
         self._handed: list[tuple[Shard, int]] = []
         self._order: np.ndarray | None = None
+        self._look_for_deaths_at = 0.0
         self._shards: list[Shard] = []
         # With two shards, a worker steps one while the network runs on the other.
         count = min(num_games, len(pool.workers) * (1 if pool.lock_step else 2))
@@ -167,11 +168,13 @@ class SpreadBatch(GameBatch):
         self._pool.close()
 
     def _receive(self, timeout: float) -> None:
-        while busy := {s.worker.child.connection: s.worker for s in self._shards if s.busy and s.worker.child}:
-            answered = wait(list(busy), timeout)
-            for connection, worker in busy.items():
-                if connection in answered or (worker.child and not worker.child.process.is_alive()):
-                    worker.receive()
+        while busy := {s.worker.child: s.worker for s in self._shards if s.busy and s.worker.child}:
+            answered = with_answers(busy, timeout)
+            if time.monotonic() > self._look_for_deaths_at:  # A game's own process may hold a connection open.
+                self._look_for_deaths_at = time.monotonic() + LONGEST_WAIT_SECONDS
+                answered += [child for child in busy if child not in answered and not child.process.is_alive()]
+            for child in answered:
+                busy[child].receive()
             if not (answered and self._pool.lock_step):
                 return
 

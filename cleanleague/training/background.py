@@ -127,7 +127,7 @@ class Background:
         write_table(self._folder / "anchors.csv", ("name", "mu", "sigma"), [(b, *r) for b, r in anchors.items()])
 
     def _take_rating(self, name: str, player: str, step: int, games: list[GameRecord]) -> None:
-        if not self.anchors:
+        if not self.anchors or not games:
             return
         tally = Tally()
         scores: dict[str, list[float]] = {bot: [] for bot in self._bots}
@@ -137,7 +137,7 @@ class Background:
             scores[bot].append(sign * game.score)
         rating = fit_ratings(tally, anchors=self.anchors)[name]
         values = {"charts/trueskill": rating.trueskill, "charts/trueskill_mu": rating.mu}
-        for bot in self._bots:
+        for bot in filter(scores.get, self._bots):  # A game that always fails has no result.
             values[f"eval/{bot}/win_rate"] = tally.record(name, bot)[0] / len(scores[bot])
             values[f"eval/{bot}/score"] = float(np.mean(scores[bot]))
         self._tracker.log({prefix(player) + key: value for key, value in values.items()}, step)

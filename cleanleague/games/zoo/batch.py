@@ -10,6 +10,7 @@ from cleanleague.errors import UserError, require
 from cleanleague.games import pulse
 from cleanleague.games.interface import Failure, GameBatch, LastStep, Ready, Result, Seat
 from cleanleague.games.zoo.table import Table
+from cleanleague.stepping.guarded import empty_rows, ready_of
 
 if TYPE_CHECKING:
     from cleanleague.games.zoo import ZooGame
@@ -44,7 +45,8 @@ class Sitting:
                 actions[seat] = codec.action(legal)
         self.table.step(actions)
         pulse.beat()
-        require(self.table.ticks < MAX_TICKS, f"A game has not ended after {MAX_TICKS:,} steps. Give it a time limit.")
+        if self.table.ticks >= MAX_TICKS:
+            raise UserError(f"A game has not ended after {MAX_TICKS:,} steps. Give it a time limit.")
 
     def news(self, seat: int) -> tuple[float, int]:
         """The reward and ticks since this was last asked."""
@@ -69,8 +71,7 @@ class ZooBatch(GameBatch):
         self._failures: list[Failure] = []
         self._sittings: dict[int, Sitting] = {}
         self._rows: list[tuple[int, int]] = []
-        self._obs = np.zeros((2 * num_games, *game.observation_space.shape), np.float32)
-        self._mask = np.zeros((2 * num_games, *game.codec.mask_space.shape), np.int8)
+        self._columns = empty_rows(game, 2 * num_games)
 
     def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
         try:
@@ -83,7 +84,7 @@ class ZooBatch(GameBatch):
 
     def recv(self) -> Ready:
         codec, finished, self._rows = self._game.codec, [], []
-        news: list[tuple[float, int]] = []
+        games, seats, observations, masks, rewards, ticks, _ = self._columns
         for game, sitting in sorted(self._sittings.items()):
             try:
                 for _ in range(1 if self._watched else MAX_TICKS_A_CALL):
@@ -98,14 +99,11 @@ class ZooBatch(GameBatch):
                 continue
             for seat in sitting.caller_seats():
                 obs, given = sitting.table.waiting[seat]
-                self._obs[len(news)], self._mask[len(news)] = codec.observation(obs), codec.mask(obs, given)
+                row = len(self._rows)
+                games[row], seats[row], (rewards[row], ticks[row]) = game, seat, sitting.news(seat)
+                observations[row], masks[row] = codec.observation(obs), codec.mask(obs, given)
                 self._rows.append((game, seat))
-                news.append(sitting.news(seat))
-        count = len(news)
-        games, seats = np.array(self._rows, np.int32).reshape(count, 2).T.copy()
-        rewards, ticks = np.array(news).reshape(count, 2).T
-        rows = (self._obs[:count], self._mask[:count], rewards.astype(np.float32), ticks.astype(np.int32))
-        return Ready(games, seats, *rows, np.zeros(count, np.bool_), finished)
+        return ready_of([column[: len(self._rows)] for column in self._columns], finished)
 
     def send(self, actions: np.ndarray) -> None:
         by_game: dict[int, dict[int, Any]] = {}
@@ -136,7 +134,8 @@ class ZooBatch(GameBatch):
         """Its environment may be in any state, so the next game here gets a new one."""
         if isinstance(error, UserError | MemoryError):
             raise error
-        self._failures.append(Failure(game, traceback.format_exc()))
         self._sittings.pop(game, None)
         if table := self._tables.pop(game, None):
             table.discard()
+        origin = f"In the game of reset(seed={table.seed}):\n" if table else ""
+        self._failures.append(Failure(game, origin + "".join(traceback.format_exception(error))))

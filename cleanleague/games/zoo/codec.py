@@ -54,7 +54,7 @@ def _encode(described: Any, value: Any) -> np.ndarray:
         return one_hot
     if list(value.shape) != first:
         raise ValueError(f"its shape is {value.shape}, not {tuple(first)}")
-    return np.ravel(value / described[2] if kind == "box" else value).astype(np.float32)
+    return (value / described[2] if kind == "box" else value).astype(np.float32).ravel()
 
 
 class Codec:
@@ -74,6 +74,7 @@ class Codec:
         shape = shape if len(shape) == 3 else (*shape, 1) if len(shape) == 2 else (int(sizes[0]),)
         self.observation_space = spaces.Box(-np.inf, np.inf, shape, np.float32)
         self.mask_space = spaces.MultiBinary(int(self._sizes.sum()))
+        self._all_legal = np.ones(self.mask_space.shape, np.int8)
         self.action_space: spaces.Space[Any] = (
             spaces.MultiDiscrete(self._sizes.ravel()) if self._sizes.ndim else spaces.Discrete(int(self._sizes))
         )
@@ -85,16 +86,17 @@ class Codec:
             row = _encode(self._observation, obs).reshape(self.observation_space.shape)
         except (ValueError, LookupError, TypeError) as error:
             raise UserError(f"An observation does not fit the game's observation space: {error!r}.") from None
-        require(np.isfinite(row).all(), "An observation holds NaN or infinity, so no action can be chosen.")
+        finite = np.count_nonzero(np.isfinite(row)) == row.size  # Several times quicker than all() on a short row.
+        require(finite, "An observation holds NaN or infinity, so no action can be chosen.")
         return row
 
     def mask(self, obs: Any, given: Any) -> np.ndarray:
         """A flag for each value of each part. `given` is the mask from info, if there is one."""
         if given is None and isinstance(obs, Mapping):
             given = obs.get(MASK_KEY)
-        size = self.mask_space.shape[0]
         if given is None:
-            return np.ones(size, np.int8)
+            return self._all_legal.copy()
+        size = len(self._all_legal)
         flags = (
             np.concatenate([np.ravel(part) for part in given]) if isinstance(given, tuple | list) else np.ravel(given)
         )
@@ -105,8 +107,9 @@ class Codec:
         return (flags != 0).astype(np.int8)
 
     def action(self, action: np.ndarray) -> Any:
-        original = np.reshape(action, self._sizes.shape) + self._start
-        return original.astype(np.int8 if self._binary else np.int64) if self._sizes.ndim else int(original)
+        if not self._sizes.ndim:
+            return action.item() + int(self._start)
+        return (np.reshape(action, self._sizes.shape) + self._start).astype(np.int8 if self._binary else np.int64)
 
     def ours(self, original: Any, mask: np.ndarray) -> np.ndarray | None:
         """An action in the game's own form as one of ours, or None if it is not legal."""

@@ -19,15 +19,18 @@ class Table:
         self.agents: list[Any] = list(env.possible_agents)
         self._parallel = isinstance(env, pettingzoo.ParallelEnv)
         self._action_type = env.action_space(self.agents[0]).dtype
-        self._empty_games = 0
+        self._empty_games = self.seed = 0
 
     def reset(self, seed: int) -> None:
         self.waiting: dict[int, tuple[Any, Any]] = {}  # By seat: the observation, and the mask from info.
         self.cut_off: dict[int, Any] = {}  # The last observation of each seat that a clock stopped.
         self.returns = [0.0, 0.0]
         self.ticks = 0
-        answer = self.env.reset(seed=seed % 2**32)  # NumPy's old generator takes no larger seed.
+        self.seed = seed % 2**32  # NumPy's old generator takes no larger seed.
+        answer = self.env.reset(seed=self.seed)
         if self._parallel:
+            is_pair = isinstance(answer, tuple | list) and len(answer) == 2
+            require(is_pair, "A parallel game's reset() must return its observations and its infos.")
             self._list_waiting(*answer)
         else:
             self._find_mover()
