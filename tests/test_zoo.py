@@ -91,9 +91,11 @@ def test_one_seat_of_a_parallel_game_ends_early_and_the_other_is_cut_off():
 @pytest.mark.parametrize(
     ("text", "error", "message"),
     [
-        ("class Game(Script):\n    def reset(self, seed):\n        old = getattr(self, 'terminations', {})\n"
-         "        super().reset()\n        self.terminations |= old\n        self.now = 4 * bool(old)",
-         UserError, "over before anyone has moved"),
+        ("class Game(Script):\n    possible_agents = ['a', 'b']\n    def reset(self, seed):\n        super().reset()\n"
+         "        self.agents = self.possible_agents", UserError, "over before anyone has moved"),
+        ("class Game(Script):\n    def reset(self, seed):\n        used = hasattr(self, 'now')\n"
+         "        super().reset()\n        self.agents *= not used", UserError, "over before anyone has moved"),
+        ("class Game(Copycat):\n    def reset(self, seed):\n        return super().reset()[0]", UserError, "its infos"),
         ("Game = Script\nwinner = lambda env, returns: 0", UserError, "winner.. gave 0"),
         ("def Game():\n    open('no-such-level.txt')", RuntimeError, "Your own code"),
     ],

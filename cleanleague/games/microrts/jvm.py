@@ -1,5 +1,6 @@
 """The one Java virtual machine of a process. It cannot be restarted, so it is never shut down."""
 
+import gc
 import os
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,10 @@ def _start() -> None:
         "-Xms48m",
         "-Xmn32m",
         "-XX:+UseSerialGC",  # Other collectors run threads of their own, and take cores from other processes.
+        # Left alone, the optimising compiler takes a third of a core for a process's first minutes.
+        *("-XX:MaxInlineLevel=4", "-XX:FreqInlineSize=100", "-XX:InlineSmallCode=1000"),
+        *("-XX:Tier4InvocationThreshold=50000", "-XX:Tier4MinInvocationThreshold=6000"),
+        *("-XX:Tier4CompileThreshold=150000", "-XX:Tier4BackEdgeThreshold=400000"),
         "-XX:-UsePerfData",
         "-XX:+DisableAttachMechanism",  # With the next option, it would leave a socket in the temporary folder.
         "-Xrs",  # Leaves Ctrl-C and SIGTERM to Python.
@@ -42,3 +47,6 @@ def _start() -> None:
         classpath=[*(str(engine_folder() / jar) for jar in JARS), str(DRIVER_JAR)],
         interrupt=False,
     )
+    # JPype follows Java's collections with a full one of Python's, which would walk all of torch every time.
+    gc.collect()
+    gc.freeze()
