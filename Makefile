@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 DEMO_MINUTES ?= 2
 DEMO_DIR := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install showdown demo test lint driver
+.PHONY: install showdown demo test lint gpu driver
 
 install: $(VENV)/.installed
 
@@ -24,6 +24,11 @@ showdown: install
 # Without Node.js, the Showdown tests are skipped.
 test: install $(if $(shell command -v npm),showdown)
 	$(BIN)/python -m pytest
+
+# Both say why they skip where there is no GPU.
+gpu: install
+	$(BIN)/python -m pytest tests/test_gpu.py --numprocesses 0 -rs
+	$(BIN)/python -m benchmarks.devices
 
 lint: install
 	$(BIN)/ruff check .

@@ -10,6 +10,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cleanleague import ranks
 from cleanleague.cli import check_range, run_script
 from cleanleague.errors import require
 from cleanleague.networks import Network
@@ -19,6 +20,7 @@ from cleanleague.training.learner import Learner
 from cleanleague.training.payoff import Record
 from cleanleague.training.rollout import ENDED, UNKNOWN, shuffle_chunks
 from cleanleague.training.run import Run
+from cleanleague.transfer import download, take_rows, upload
 
 
 @dataclass
@@ -179,25 +181,30 @@ def compute_advantages(
 @torch.no_grad()
 def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
     network, rows = learner.network, learner.rollout.decisions()
-    stored = (rows.obs, rows.mask, rows.actions, rows.logprobs, rows.memory)
-    obs, mask, actions, logprobs, memory = (torch.as_tensor(column, device=network.device) for column in stored)
+    obs, mask, actions, logprobs, memory = network.place(
+        (rows.obs, rows.mask, rows.actions), (rows.logprobs, rows.memory)
+    )
     # The critic runs here, in large batches, rather than at every step of the rollout.
     parts = zip(obs.split(minibatch_size), memory.split(minibatch_size), strict=True)
     values = torch.cat([network.value(network.recall(*part)[0]) for part in parts])
     advantages = compute_advantages(
-        values.cpu().numpy(), rows.rewards, rows.ticks, rows.next_row, args.gamma, args.gae_lambda
+        download([values])[0], rows.rewards, rows.ticks, rows.next_row, args.gamma, args.gae_lambda
     )
-    columns = (obs, mask, actions, logprobs, values, torch.as_tensor(advantages, device=network.device), memory)
-    used, positions = map(torch.as_tensor, learner.rollout.chunks(args.chunk_length if args.recurrent else 1))
-    return Batch._make([*(column.index_select(0, used.to(network.device)) for column in columns), positions])
+    columns = (obs, mask, actions, logprobs, values, *upload([advantages], network.device), memory)
+    used, positions = learner.rollout.chunks(args.chunk_length if args.recurrent else 1)
+    return Batch._make([*take_rows(columns, used), torch.from_numpy(positions)])
 
 
-def ppo_loss(args: Args, network: Network, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+def ppo_loss(
+    args: Args, network: Network, batch: Batch, moments: Tensor | None = None
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """Under torchrun a minibatch is spread over the ranks, and `moments` describe all of its advantages."""
     inputs = network.recall(batch.obs, batch.memory, batch.positions)[0] if args.recurrent else batch.obs
     logprobs, entropies, values = network.evaluate(inputs, batch.mask, batch.actions)
     log_ratio = logprobs - batch.logprobs
     ratio = log_ratio.exp()
-    advantages = (batch.advantages - batch.advantages.mean()) / (batch.advantages.std(correction=0) + 1e-8)
+    mean, std = (batch.advantages.mean(), batch.advantages.std(correction=0)) if moments is None else moments
+    advantages = (batch.advantages - mean) / (std + 1e-8)
     clipped_ratio = ratio.clamp(1 - args.clip_coef, 1 + args.clip_coef)
 
     policy_loss = -torch.min(ratio * advantages, clipped_ratio * advantages).mean()
@@ -221,16 +228,17 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
     parameters = list(learner.network.parameters())
     for _ in range(args.update_epochs):
         seen = []
-        for rows in shuffle_chunks(batch.positions.numpy(), max(1, len(batch.obs) // minibatch_size), learner.rng):
+        minibatches = shuffle_chunks(batch.positions.numpy(), max(1, len(batch.obs) // minibatch_size), learner.rng)
+        for rows, moments in zip(minibatches, ranks.joined_moments(batch.advantages, minibatches), strict=True):
             run.stop_if_asked()
-            minibatch = Batch(*(column.index_select(0, torch.as_tensor(rows).to(column.device)) for column in batch))
-            loss, stats = ppo_loss(args, learner.network, minibatch)
+            loss, stats = ppo_loss(args, learner.network, Batch(*take_rows(batch, rows)), moments)
             learner.optimizer.zero_grad()
             loss.backward()
+            ranks.average_gradients(parameters)
             torch.nn.utils.clip_grad_norm_(parameters, args.max_grad_norm, foreach=True)
             learner.optimizer.step()
-            seen.append(torch.stack(list(stats.values())))
-        losses = dict(zip(stats, torch.stack(seen).mean(0).tolist(), strict=True))
+            seen.append(torch.stack(list(stats.values())))  # Reading them here would make a GPU wait.
+        losses = dict(zip(stats, ranks.average(torch.stack(seen).mean(0)).tolist(), strict=True))
         if args.target_kl is not None and losses["approx_kl"] > args.target_kl:
             break
     returns = batch.values + batch.advantages

@@ -18,6 +18,7 @@ from cleanleague.files import require_format, write_atomically
 from cleanleague.games.interface import Game
 from cleanleague.networks import Network, build_network
 from cleanleague.networks.published import read_state_dict
+from cleanleague.transfer import download
 from cleanleague.user_code import is_user_code
 
 FORMAT_VERSION = 1
@@ -67,7 +68,7 @@ class Checkpoint:
     def build(self, game: Game) -> Network:
         with torch.random.fork_rng(devices=[]):  # Loading a player must not change a seeded run.
             network = build_network(game, self.agent, self.network)
-        network.load_state_dict({name: torch.from_numpy(array) for name, array in self.weights.items()})
+        network.load_state_dict({name: torch.tensor(array) for name, array in self.weights.items()})
         return network
 
     def save(self, path: Path) -> None:
@@ -77,7 +78,8 @@ class Checkpoint:
 
 
 def copy_weights(network: Network) -> dict[str, np.ndarray]:
-    return {name: tensor.cpu().numpy().copy() for name, tensor in network.state_dict().items()}
+    weights = network.state_dict()
+    return {name: array.copy() for name, array in zip(weights, download(list(weights.values())), strict=True)}
 
 
 def load_checkpoint(path: Path, agent: str | None = None, or_built_in: bool = False) -> Checkpoint:

@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
+from cleanleague import errors
 from cleanleague.errors import UserError, require
 
 ArgsT = TypeVar("ArgsT")
@@ -126,7 +127,7 @@ def run_script(script: Callable[[], object]) -> None:
     try:
         script()
     except UserError as error:
-        sys.exit(f"Error: {error}")
+        sys.exit(f"Error: {error}" if errors.is_news(str(error)) else 1)
     except BrokenPipeError:  # The output went to a program such as `head`, which has seen enough.
         sys.exit(141)
     except MemoryError:

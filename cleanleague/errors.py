@@ -2,7 +2,10 @@
 
 import difflib
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+
+# torchrun's ranks share a terminal, and replace this so that what they all have to say is said once.
+is_news: Callable[[str], bool] = bool
 
 
 class UserError(ValueError):
@@ -28,4 +31,5 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
 
 
 def warn(message: str) -> None:
-    print(f"Warning: {message}", file=sys.stderr, flush=True)
+    if is_news(message):
+        print(f"Warning: {message}", file=sys.stderr, flush=True)

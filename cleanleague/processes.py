@@ -48,7 +48,7 @@ def _die_with_parent() -> None:
     threading.Thread(target=wait, daemon=True).start()
 
 
-def _portable(error: Exception) -> Exception:
+def portable(error: Exception) -> Exception:
     """Not every exception survives pickling, and none keeps its traceback."""
     text = traceback.format_exc()
     try:
@@ -72,7 +72,7 @@ def _answer_messages(connection: Connection, counts: Any, server: Server, argume
             try:
                 reply = answer(pickle.loads(message)), None
             except Exception as error:
-                reply = None, _portable(error)
+                reply = None, portable(error)
             counts[_ANSWERS] += 1
             connection.send_bytes(pickle.dumps(reply))
 

@@ -12,6 +12,7 @@ from cleanleague.checkpoints import Checkpoint
 from cleanleague.games.interface import Game, Seat
 from cleanleague.networks import MLP, Network
 from cleanleague.networks.base import MAX_LAYERS
+from cleanleague.transfer import download
 
 # Up to this size an actor stays in the CPU's cache, and compiled code beats a batched call into torch.
 MAX_COMPILED_WEIGHTS = 30_000
@@ -104,22 +105,29 @@ class Roster:
             kernels.act_with_mlps(
                 self._weights, self._widths, self._greedy, players, flat_obs, mask, dice, actions, logprobs
             )
+        groups = []
         for number in sorted(self._torch_networks.keys() & set(players.tolist())) if self._torch_networks else ():
             own = np.flatnonzero(players == number)
             size = self._max_rows or len(own)
-            for rows in (own[start : start + size] for start in range(0, len(own), size)):
-                actions[rows], logprobs[rows] = self._act_with_torch(number, rows, obs, mask, memory)
+            groups += [(number, own[start : start + size]) for start in range(0, len(own), size)]
+        if groups:
+            memory = np.zeros((len(players), 0), np.float32) if memory is None else memory
+            for (_, rows), answer in zip(groups, self._act_with_torch(groups, obs, mask, memory), strict=True):
+                actions[rows], logprobs[rows], memory[rows, : answer[2].shape[1]] = answer
         return actions, logprobs
 
     @torch.inference_mode()
     def _act_with_torch(
-        self, number: int, rows: np.ndarray, obs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None
-    ) -> tuple[np.ndarray, np.ndarray]:
-        network = self._torch_networks[number]
-        inputs, own_mask = (torch.from_numpy(array[rows]).to(self._device) for array in (obs, mask))
-        if width := network.memory_size:
-            assert memory is not None
-            inputs, state = network.recall(inputs, torch.from_numpy(memory[rows, :width]).to(self._device))
-            memory[rows, :width] = state.cpu().numpy()
-        chosen, logprob = network.act(inputs, own_mask, bool(self._greedy[number]))
-        return chosen.cpu().numpy(), logprob.cpu().numpy()
+        self, groups: list[tuple[int, np.ndarray]], obs: np.ndarray, mask: np.ndarray, memory: np.ndarray
+    ) -> list[list[np.ndarray]]:
+        """Actions, log-probabilities and states for each group's rows. All groups travel together, once each way."""
+        networks, count = [self._torch_networks[number] for number, _ in groups], len(groups)
+        states = [memory[rows, : network.memory_size] for network, (_, rows) in zip(networks, groups, strict=True)]
+        sent = networks[0].place([array[rows] for array in (obs, mask) for _, rows in groups], states)
+        answers: list[torch.Tensor] = []
+        for index, (network, (number, _)) in enumerate(zip(networks, groups, strict=True)):
+            own_obs, own_mask, state = sent[index::count]
+            inputs, state = network.recall(own_obs, state)
+            answers += [*network.act(inputs, own_mask, bool(self._greedy[number])), state]
+        arrived = download(answers)
+        return [arrived[start : start + 3] for start in range(0, len(arrived), 3)]

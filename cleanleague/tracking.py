@@ -9,8 +9,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from cleanleague.errors import warn
+from cleanleague.events import EventFile
 
-WANDB_TIMEOUT_SECONDS = 20
+WANDB_TIMEOUT_SECONDS, WANDB_FINISH_SECONDS = 20, 300.0
 
 
 def _has_login(settings: Any) -> bool:
@@ -55,6 +56,8 @@ class WandbMirror:
             online, options["mode"] = False, "offline"
         # W&B would otherwise wrap stdout, which breaks the live display.
         options["settings"] = wandb.Settings(console="off", init_timeout=WANDB_TIMEOUT_SECONDS)
+        if getattr(settings, "finish_timeout", None) == 0:  # With the network gone, it would wait for ever.
+            options["settings"].finish_timeout = WANDB_FINISH_SECONDS
         if not os.environ.get("WANDB_SWEEP_ID"):  # A sweep hands out ids itself.
             options["id"] = self.run_id
         try:
@@ -103,24 +106,22 @@ class WandbMirror:
 
 class Tracker:
     def __init__(self, folder: Path, resumed_step: int | None, mirror: WandbMirror | None) -> None:
-        from torch.utils.tensorboard import SummaryWriter
-
         # Points past the restored step belong to training that was lost.
-        purge_step = None if resumed_step is None else resumed_step + 1
-        self._writer = SummaryWriter(str(folder), purge_step=purge_step, flush_secs=10, max_queue=1000)
+        self._events = EventFile(folder, 0 if resumed_step is None else resumed_step + 1)
         self.mirror = mirror
 
     def log(self, values: Mapping[str, float], step: int) -> None:
         """`step` may be earlier than steps that were logged before."""
-        for key, value in values.items():
-            self._writer.add_scalar(key, value, step)
+        self._events.add_scalars(values, step)
         if self.mirror:
             self.mirror.log({**values, "global_step": step})
 
     def flush(self) -> None:
-        self._writer.flush()
+        self._events.flush()
 
     def close(self) -> None:
-        self._writer.close()
-        if self.mirror:
-            self.mirror.close()
+        try:
+            self._events.flush()
+        finally:
+            if self.mirror:
+                self.mirror.close()

@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Protocol, TypeVar
 
 import threadpoolctl
 import torch
@@ -45,6 +45,17 @@ def tune_process(num_threads: int) -> None:
 def _run_jobs() -> Iterator[Callable[[Job], Any]]:
     tune_process(1)
     yield lambda job: job[0](*job[1])
+
+
+class JobRunner(Protocol):
+    """Where a tournament's games are played: `Workers` on this machine, or `RayWorkers` on a cluster."""
+
+    @property
+    def count(self) -> int: ...
+
+    def submit(self, job: Callable[..., T], *arguments: Any) -> Future[T]: ...
+
+    def close(self) -> None: ...
 
 
 class Workers:

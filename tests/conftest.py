@@ -3,6 +3,7 @@ import os
 import pytest
 import toy_games
 
+from benchmarks import cluster
 from cleanleague.games import GAMES
 from cleanleague.stepping.failures import Failures
 
@@ -26,6 +27,14 @@ def no_game_fails_unseen(request, monkeypatch):
     """The product plays on past a game that raises, which would hide the toy games' own assertions."""
     if not request.node.get_closest_marker("failing_games"):
         monkeypatch.setattr(Failures, "show", lambda _, report: report and pytest.fail(report))
+
+
+@pytest.fixture
+def network():
+    if not cluster.has_private_networks():
+        pytest.skip(f"needs {cluster.NEEDS}")
+    with cluster.private_network() as words:
+        yield words
 
 
 def pytest_addoption(parser):

@@ -207,13 +207,3 @@ def test_the_ppo_core_is_the_same_text_in_both_trainers():
         for script in (ppo_selfplay, ppo_league)
     )
     assert first == second
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("sizes", ["64 64", "256 256"])
-def test_a_gpu_run_resumes_and_plays_on_a_cpu(sizes):
-    run = train(ppo_league, f"{TINY} --cuda --total-timesteps 5000 --phase-steps 500 --hidden-sizes {sizes}")
-    assert run.league.learners[0].network.device.type == "cuda"
-    assert train(ppo_league, "--resume run --no-cuda --total-timesteps 9000").league.global_step >= 9000
-    policy = cleanleague.load_policy(f"run/models/main_{run.league.global_step}.safetensors")
-    assert len(policy.predict(np.zeros(12))) == 3

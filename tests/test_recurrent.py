@@ -1,5 +1,6 @@
 """--recurrent: each seat's own state, chunks of one seat's decisions, and a game that needs a memory."""
 
+import itertools
 from pathlib import Path
 
 import numpy as np
@@ -84,8 +85,9 @@ def test_chunks_follow_one_seat_and_never_cross_a_game():
         rollout.end_game(Result(0, 0, 0, 1, (LastStep(0, 1), LastStep(0, 1))))
     rows, positions = rollout.chunks(2)
     assert (rows.tolist(), positions.tolist()) == ([0, 2, 1, 4, 3, 5], [0, 1, 0, 1, 0, 0])
-    shares = shuffle_chunks(positions, 9, np.random.default_rng(0))
-    assert sorted(share.tolist() for share in shares) == [[0, 1], [2, 3], [4], [5]]
+    orders = {tuple(np.concatenate(shuffle_chunks(positions, 2, np.random.default_rng(seed)))) for seed in range(300)}
+    assert orders == {sum(chunks, ()) for chunks in itertools.permutations([(0, 1), (2, 3), (4,), (5,)])}
+    assert [len(rows) for rows in shuffle_chunks(positions, 6, np.random.default_rng(0))] == [1] * 6
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,19 @@ from pathlib import Path
 import psutil
 import pytest
 import torch
-from helpers import TINY, command, make_league, query, read_csv, run_command, save_player, scalars, train, train_args
+from helpers import (
+    TINY,
+    command,
+    comparable,
+    make_league,
+    query,
+    read_csv,
+    run_command,
+    save_player,
+    scalars,
+    train,
+    train_args,
+)
 
 import cleanleague
 import ppo_league
@@ -21,14 +33,6 @@ from cleanleague.training.league import League
 from cleanleague.training.run import Run
 
 SHORT = "--env-id duel --phase-steps 200 --total-timesteps 5000"
-
-
-def comparable(value):
-    if isinstance(value, dict):
-        return {key: comparable(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [comparable(item) for item in value]
-    return value.tolist() if isinstance(value, torch.Tensor) else value
 
 
 def test_resume_restores_everything_after_the_folder_has_moved():

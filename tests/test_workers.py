@@ -3,7 +3,6 @@
 import contextlib
 import os
 import subprocess
-import time
 from concurrent.futures import Future
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import numpy as np
 import psutil
 import pytest
 import toy_games
-from helpers import command, evaluate, query, read_csv, same_weights, scalars, train
+from helpers import command, evaluate, query, read_csv, same_weights, scalars, train, wait_until
 from test_ppo import advantages_of, feed
 
 import league_eval
@@ -36,13 +35,6 @@ from cleanleague.workers import Workers
 SMALL = "--num-selfplay-envs 8 --num-steps 16 --num-models 1"
 CALLERS = (Seat(), Seat())
 failing_games = pytest.mark.failing_games
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 90
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 @pytest.mark.parametrize("flags", ["duel", "slimevolley", "microrts --train-maps basesWorkers8x8A --max-ticks 100"])

@@ -4,11 +4,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from cleanleague.errors import require
 from cleanleague.games.interface import Game
+from cleanleague.transfer import upload
 
 MAX_LAYERS = 16
 MAX_PARAMETERS = 100_000_000
@@ -21,6 +23,7 @@ class Network(nn.Module, ABC):
     config: dict[str, Any]
     plays_original = True  # Whether the game's original environment shows all that it needs.
     fixed_layers = False  # Whether it ignores --hidden-sizes.
+    reads_on_host = False  # Whether it boils observations down on the CPU, and uploads only what is left.
     memory_size = 0  # The width of each seat's state.
 
     @classmethod
@@ -31,6 +34,12 @@ class Network(nn.Module, ABC):
     def blind_to(self, game: Game) -> list[str]:
         """What this game shows that the network has no inputs for."""
         return []
+
+    def place(self, of_game: Sequence[np.ndarray], others: Sequence[np.ndarray] = ()) -> list[Tensor]:
+        """Observations, masks and actions, then other arrays, each where this network reads it. It is one transfer."""
+        if self.reads_on_host:
+            return [*map(torch.from_numpy, of_game), *upload(others, self.device)]
+        return upload([*of_game, *others], self.device)
 
     def recall(self, obs: Tensor, memory: Tensor, positions: Tensor | None = None) -> tuple[Any, Tensor]:
         """What `act`, `evaluate` and `value` take in place of `obs`, and the state after each row.

@@ -101,19 +101,22 @@ class CompactGridNet(OrderNetwork):
                 nn.init.zeros_(layer.bias)
 
     def logits(self, obs: np.ndarray, acting: Acting) -> Tensor:
-        return self._logits(obs, acting, *map(self.tensor, board_facts(obs)))
+        return self._logits(*self._facts(obs, acting))
 
     def value(self, obs: Tensor) -> Tensor:
-        return self._values(*map(self.tensor, board_facts(obs.cpu().numpy())))
+        return self._values(*self.tensors(*board_facts(obs.cpu().numpy())))
 
     def logits_and_values(self, obs: Tensor, acting: Acting) -> tuple[Tensor, Tensor]:
-        rows = obs.cpu().numpy()
-        board = [self.tensor(array) for array in board_facts(rows)]
-        return self._logits(rows, acting, *board), self._values(*board)
+        facts = self._facts(obs.cpu().numpy(), acting)
+        return self._logits(*facts), self._values(*facts[:2])
 
-    def _logits(self, obs: np.ndarray, acting: Acting, *board: Tensor, recalled: Tensor | float = 0) -> Tensor:
-        plans = self.plan(self.board(*board) + recalled).index_select(0, self.tensor(acting.rows))
-        logits: Tensor = self.actor(self.surroundings(*map(self.tensor, unit_facts(obs, *acting))) + plans)
+    def _facts(self, obs: np.ndarray, acting: Acting) -> list[Tensor]:
+        return self.tensors(*board_facts(obs), acting.rows, *unit_facts(obs, *acting))
+
+    def _logits(self, *facts: Tensor, recalled: Tensor | float = 0) -> Tensor:
+        board, board_starts, rows, units, unit_starts = facts
+        plans = self.plan(self.board(board, board_starts) + recalled).index_select(0, rows)
+        logits: Tensor = self.actor(self.surroundings(units, unit_starts) + plans)
         return logits
 
     def _values(self, *board: Tensor, recalled: Tensor | float = 0) -> Tensor:

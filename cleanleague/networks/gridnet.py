@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Self
 
 import numpy as np
@@ -75,9 +75,16 @@ class GridNet(OrderNetwork):
     def _run(self, obs: np.ndarray, acting: Acting | None) -> tuple[Tensor, Tensor]:
         """Rows go through in pieces of one map size each, so that no row's result depends on its neighbours."""
         *hidden, last = self.actor
-        pieces, codes, patches, units = self._pieces(obs), [], [], []
+        pieces, codes, patches = self._pieces(obs), [], []
+        units = [np.flatnonzero(np.isin(acting.rows if acting else (), rows)) for rows in pieces]
+        arrays = [np.concatenate(pieces).argsort(), np.concatenate(units).argsort()]
+        for rows, own in zip(pieces, units, strict=True):
+            arrays += self._changes(obs[rows])
+            arrays += self._taps(obs, rows, acting.rows[own], acting.slots[own]) if acting else []
+        sent = iter(self.tensors(*arrays))
+        row_order, unit_order = next(sent), next(sent)
         for rows in pieces:
-            code = self._first_convolution(obs[rows])
+            code = self._first_convolution(len(rows), layout.cells_of(obs[rows[0]]).shape, itertools.islice(sent, 4))
             for layer in list(self.encoder)[2:]:
                 code = layer(code)
             fits = code.shape[2:] == (self._code_side, self._code_side)
@@ -85,31 +92,33 @@ class GridNet(OrderNetwork):
             if acting:
                 for layer in hidden:
                     code = layer(code)
-                own = np.flatnonzero(np.isin(acting.rows, rows))
-                ys, xs = places_of(obs, acting.rows[own], acting.slots[own])
-                patches.append(self._patches(code, np.searchsorted(rows, acting.rows[own]), ys, xs))
-                units.append(own)
-        values = self.critic(torch.cat(codes))[self.tensor(np.concatenate(pieces).argsort()), 0]
+                sources, used, channels = next(sent), next(sent), code.shape[1]
+                taps = code.permute(0, 2, 3, 1).reshape(-1, channels).index_select(0, sources)
+                patches.append((taps * used).view(-1, 9 * channels))
+        values = self.critic(torch.cat(codes))[:, 0].index_select(0, row_order)
         if not acting:
             return values.new_empty(0), values
         assert isinstance(last, nn.ConvTranspose2d)
         logits = F.linear(torch.cat(patches), last.weight.permute(1, 2, 3, 0).flatten(1), last.bias)
-        return logits[self.tensor(np.concatenate(units).argsort())], values
+        return logits.index_select(0, unit_order), values
 
-    def _first_convolution(self, obs: np.ndarray) -> Tensor:
-        """Most cells are empty, and convolution is linear: add what the others change to an empty map's result."""
-        first, (height, width) = self.encoder[1], layout.cells_of(obs[0]).shape
-        assert isinstance(first, nn.Conv2d)
+    def _changes(self, obs: np.ndarray) -> list[np.ndarray]:
+        """An empty cell's planes, how the other cells differ from it, and the outputs that each of those reaches."""
+        height, width = layout.cells_of(obs[0]).shape
         empty, changes, places = changes_from_empty(obs, **self.config)
         rows, ys, xs = places[:, :, None, None]
         ys, xs = ys + 1 - np.arange(3)[:, None], xs + 1 - np.arange(3)
         inside = (ys >= 0) & (ys < height) & (xs >= 0) & (xs < width)
-        targets = ((rows * height + ys) * width + xs) * inside
-        effects = self.tensor(changes) @ first.weight.permute(1, 2, 3, 0).flatten(1)
-        effects = effects.view(-1, first.out_channels) * self.tensor(inside.reshape(-1, 1))
-        background = first(self.tensor(empty)[None, :, None, None].expand(1, -1, height, width))
-        code = background.flatten(2)[0].T.repeat(len(obs), 1).index_add_(0, self.tensor(targets.ravel()), effects)
-        return code.view(len(obs), height, width, -1).permute(0, 3, 1, 2)
+        return [empty, changes, (((rows * height + ys) * width + xs) * inside).ravel(), inside.reshape(-1, 1)]
+
+    def _first_convolution(self, num_rows: int, shape: tuple[int, ...], sent: Iterable[Tensor]) -> Tensor:
+        """Most cells are empty, and convolution is linear: add what the others change to an empty map's result."""
+        first, (height, width), (empty, changes, targets, inside) = self.encoder[1], shape, sent
+        assert isinstance(first, nn.Conv2d)
+        effects = (changes @ first.weight.permute(1, 2, 3, 0).flatten(1)).view(-1, first.out_channels) * inside
+        background = first(empty[None, :, None, None].expand(1, -1, height, width))
+        code = background.flatten(2)[0].T.repeat(num_rows, 1).index_add_(0, targets, effects)
+        return code.view(num_rows, height, width, -1).permute(0, 3, 1, 2)
 
     def _pieces(self, obs: np.ndarray) -> list[np.ndarray]:
         sizes = obs[:, layout.WIDTH].astype(np.int64) << 8 | obs[:, layout.HEIGHT]
@@ -120,18 +129,19 @@ class GridNet(OrderNetwork):
             pieces += np.array_split(rows, min(len(rows), math.ceil(num_cells / CELLS_AT_ONCE)))
         return pieces
 
-    def _patches(self, code: Tensor, rows: np.ndarray, ys: np.ndarray, xs: np.ndarray) -> Tensor:
-        """What the last transposed convolution reads for these cells alone, as [unit, tap and channel].
+    def _taps(self, obs: np.ndarray, piece: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> list[np.ndarray]:
+        """Which inputs the last transposed convolution reads for these units alone, and whether each tap counts.
 
         With stride 2 and padding 1, tap k carries input i to output 2i + k - 1. Other taps get zeros.
         """
-        _, channels, height, width = code.shape
+        shrink = 2 ** len(self.channels)
+        height, width = (math.ceil(side / shrink) * shrink // 2 for side in layout.cells_of(obs[piece[0]]).shape)
+        ys, xs = places_of(obs, rows, slots)
         y, odd_y = np.divmod(ys[:, None, None] + 1 - np.arange(3)[:, None], 2)
         x, odd_x = np.divmod(xs[:, None, None] + 1 - np.arange(3), 2)
         used = (odd_y == 0) & (odd_x == 0) & (y < height) & (x < width)
-        sources = ((rows[:, None, None] * height + y) * width + x) * used
-        taps = code.permute(0, 2, 3, 1).reshape(-1, channels).index_select(0, self.tensor(sources.ravel()))
-        return (taps * self.tensor(used.reshape(-1, 1))).view(len(rows), 9 * channels)
+        sources = ((np.searchsorted(piece, rows)[:, None, None] * height + y) * width + x) * used
+        return [sources.ravel(), used.reshape(-1, 1)]
 
 
 class LargeGridNet(GridNet):

@@ -13,6 +13,7 @@ from cleanleague import kernels
 from cleanleague.games.interface import Game
 from cleanleague.networks.base import check_hidden_sizes
 from cleanleague.networks.flat import FlatNetwork
+from cleanleague.transfer import download
 
 
 class _TanhLayer(torch.autograd.Function):
@@ -46,8 +47,9 @@ class _TanhStack(nn.ModuleList):
     def forward(self, obs: Tensor) -> Tensor:
         *hidden, last = self.layers
         units = obs.flatten(1).to(last.weight.dtype).T
+        plain = not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"))
         for layer in hidden:
-            if units.is_cpu and units.dtype == torch.float32:
+            if plain and units.is_cpu and units.dtype == torch.float32:
                 units = _TanhLayer.apply(units, layer.weight, layer.bias)
             else:
                 units = torch.addmm(layer.bias[:, None], layer.weight, units).tanh()
@@ -88,9 +90,8 @@ class MLP(FlatNetwork):
         A hidden layer is its bias, then a row for each input, with zero rows up to a multiple of four. The last
         layer is a row for each action, with its bias at the end.
         """
-        *hidden, (last_weight, last_bias) = [
-            (layer.weight.detach().cpu().numpy(), layer.bias.detach().cpu().numpy()) for layer in self.actor.layers
-        ]
+        arrays = download([tensor for layer in self.actor.layers for tensor in (layer.weight, layer.bias)])
+        *hidden, (last_weight, last_bias) = zip(arrays[::2], arrays[1::2], strict=True)
         parts = []
         for weight, bias in hidden:
             parts += [bias, weight.T.ravel(), np.zeros(-weight.shape[1] % 4 * len(bias), np.float32)]

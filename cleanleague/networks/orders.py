@@ -11,6 +11,7 @@ from torch import Tensor
 from cleanleague.games.microrts import layout
 from cleanleague.games.microrts.layout import NUM_FLAGS, PART_SIZES, TYPE_THAT_USES
 from cleanleague.networks.base import Network
+from cleanleague.transfer import download, upload
 
 FIRST_FLAGS = np.cumsum((0, *PART_SIZES[:-1]))
 
@@ -63,6 +64,8 @@ def _choose(logits: np.ndarray, legal: np.ndarray, dice: np.ndarray, greedy: boo
 class OrderNetwork(Network):
     """Only the parts that an order's type uses count toward its probability and entropy. The rest change nothing."""
 
+    reads_on_host = True
+
     @abstractmethod
     def logits(self, obs: np.ndarray, acting: Acting) -> Tensor:
         """[unit, flag]"""
@@ -75,7 +78,7 @@ class OrderNetwork(Network):
 
     def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
         acting = Acting(*_find_acting(mask.cpu().numpy()))
-        logits = self.acting_logits(obs, acting).detach().cpu().numpy()
+        (logits,) = download([self.acting_logits(obs, acting)])
         orders, logprobs = _choose(logits, acting.legal, torch.rand(len(logits), len(PART_SIZES)).numpy(), greedy)
         actions = np.zeros((*mask.shape[:2], len(PART_SIZES)), np.uint8)
         actions[acting.rows, acting.slots] = orders
@@ -85,8 +88,8 @@ class OrderNetwork(Network):
     def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         acting = Acting(*_find_acting(mask.cpu().numpy()))
         logits, values = self.logits_and_values(obs, acting)
-        rows, slots, legal = map(self.tensor, acting)
-        orders = actions[rows, slots].T.long()
+        given = actions.cpu().numpy()[acting.rows, acting.slots].T.astype(np.int64)
+        rows, legal, orders = self.tensors(acting.rows, acting.legal, given)
         # Units are columns: a softmax over a few flags is then several times faster.
         masked = torch.where(legal, logits.T.contiguous(), -1e9)
         parts = [part.log_softmax(0) for part in masked.split(PART_SIZES)]
@@ -99,5 +102,8 @@ class OrderNetwork(Network):
         totals = values.new_zeros(2, len(mask)).index_add(1, rows, torch.stack([logprob, entropy]))
         return totals[0], totals[1], values
 
+    def tensors(self, *arrays: np.ndarray) -> list[Tensor]:
+        return upload(arrays, self.device)
+
     def tensor(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device)
+        return self.tensors(array)[0]

@@ -5,6 +5,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -13,10 +14,11 @@ from cleanleague.games.interface import Game
 from cleanleague.networks.base import check_hidden_sizes
 from cleanleague.networks.cnn import CNN
 from cleanleague.networks.compact import CompactGridNet, FactTable
-from cleanleague.networks.facts import BOARD_FACTS, board_facts
+from cleanleague.networks.facts import BOARD_FACTS, board_facts, unit_facts
 from cleanleague.networks.flat import FlatNetwork
 from cleanleague.networks.orders import Acting
 from cleanleague.networks.supplied import SuppliedNetwork
+from cleanleague.transfer import upload
 from cleanleague.user_code import is_user_code
 
 
@@ -40,11 +42,14 @@ class Memory(nn.Module):
         if positions is None:
             after = self.gru(features[None], before[None].contiguous())[0][0]
             return after
-        firsts = (positions == 0).nonzero()[:, 0]
-        places = (positions * len(firsts) + (positions == 0).cumsum(0) - 1).to(features.device, non_blocking=True)
-        padded = features.new_zeros((int(positions.max()) + 1) * len(firsts), features.shape[1])
-        padded = padded.index_copy(0, places, features).unflatten(0, (-1, len(firsts)))
-        after = self.gru(padded, before.index_select(0, firsts.to(features.device, non_blocking=True))[None])[0]
+        begins = positions.numpy() == 0
+        begins[0] = True  # A minibatch may start in the middle of a chunk.
+        starts, chunk = np.flatnonzero(begins), begins.cumsum() - 1
+        steps = np.arange(len(begins)) - starts[chunk]
+        places, firsts = upload([steps * len(starts) + chunk, starts], features.device)
+        padded = features.new_zeros((steps.max() + 1) * len(starts), features.shape[1])
+        padded = padded.index_copy(0, places, features).unflatten(0, (-1, len(starts)))
+        after = self.gru(padded, before.index_select(0, firsts)[None])[0]
         return after.flatten(0, 1).index_select(0, places)
 
 
@@ -131,12 +136,13 @@ class RecurrentGridNet(CompactGridNet):
         self.memory.initialise()
 
     def recall(self, obs: Tensor, memory: Tensor, positions: Tensor | None = None) -> tuple[_Recalled, Tensor]:
-        board = [self.tensor(array) for array in board_facts(obs.cpu().numpy())]
+        board = self.tensors(*board_facts(obs.cpu().numpy()))
         after = self.memory(self.memory_norm(self.memory_board(*board)).relu(), memory, positions)
         return _Recalled(obs, board, after), after
 
     def acting_logits(self, obs: Any, acting: Acting) -> Tensor:
-        return self._logits(obs.obs.cpu().numpy(), acting, *obs.board, recalled=self.to_plan(obs.state))
+        units = self.tensors(acting.rows, *unit_facts(obs.obs.cpu().numpy(), *acting))
+        return self._logits(*obs.board, *units, recalled=self.to_plan(obs.state))
 
     def value(self, obs: Any) -> Tensor:
         return self._values(*obs.board, recalled=self.to_critic(obs.state))

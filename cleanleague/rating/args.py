@@ -39,6 +39,8 @@ class EvalArgs:
     """games for each pair that meets, split over the seats (None: 10, or for microRTS 2 on each map)"""
     num_workers: int | None = None
     """processes that play the games; 0 keeps them in the main process (None: to suit the game and the cores)"""
+    ray_address: str | None = None
+    """play the games on a running Ray cluster: its head's host:port, or `auto` on one of its nodes"""
     worker_timeout: float = DEFAULT_TIMEOUT
     """seconds without progress after which a worker is replaced"""
     output_dir: Path | None = None
@@ -58,6 +60,10 @@ class EvalArgs:
         check_range(self, "num_games", 1)
         check_range(self, "num_workers seed", 0)
         check_range(self, "worker_timeout", 0, exclusive=True)
+        require(
+            self.ray_address is None or self.num_workers is None,
+            "With --ray-address, each CPU of the cluster is a worker. Leave out --num-workers.",
+        )
         if self.agent:
             check_agent(self.agent)
         if folder := self.search_folder:

@@ -13,7 +13,7 @@ from cleanleague.ledger import GameRecord
 from cleanleague.processes import WorkerLost
 from cleanleague.rating.matches import is_timed, play_fairly, substitute
 from cleanleague.stepping.failures import Failures, GamesFailing
-from cleanleague.workers import Workers
+from cleanleague.workers import JobRunner
 
 
 class Outcome(NamedTuple):
@@ -60,7 +60,7 @@ def play_jobs(
     game: Game,
     jobs: Iterator[list[Match]],
     checkpoints_in: Callable[[Sequence[Match]], Mapping[str, Checkpoint]],
-    workers: Workers,
+    workers: JobRunner,
     failures: Failures,
 ) -> Iterator[tuple[Sequence[Match], list[GameRecord]]]:
     """Each job's matches and their results, once and in order, so that a ledger never has a gap to fill."""

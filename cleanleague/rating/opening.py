@@ -1,6 +1,7 @@
 """From an evaluator's flags to its tournaments."""
 
 import contextlib
+import importlib.util
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from cleanleague.rating.entrants import Entrant, find_entrants
 from cleanleague.rating.fit import Rating
 from cleanleague.rating.imports import read_anchors, read_results
 from cleanleague.rating.tournament import Tournament
-from cleanleague.workers import Workers, tune_process, usable_cores
+from cleanleague.workers import JobRunner, Workers, tune_process, usable_cores
 
 MAX_DEFAULT_WORKERS = 8  # Each holds torch and an engine, about 0.6 GB.
 
@@ -27,6 +28,15 @@ def _count_workers(args: EvalArgs, fields: list[tuple[Game | None, list[Entrant]
         warn(f"The search bots need a core each, so there will be {cores} workers, not {args.num_workers}.")
         return cores
     return args.num_workers
+
+
+def _open_workers(args: EvalArgs, fields: list[tuple[Game | None, list[Entrant]]]) -> JobRunner:
+    if args.ray_address is None:
+        return Workers(_count_workers(args, fields), args.worker_timeout)
+    require(importlib.util.find_spec("ray"), "--ray-address needs Ray. In the checkout, run: pip install '.[ray]'")
+    from cleanleague.ray_workers import RayWorkers
+
+    return RayWorkers(args.ray_address, args.worker_timeout)
 
 
 def _anchors_by_content(args: EvalArgs, anchors: dict[str, Rating], entrants: list[Entrant]) -> dict[str, Rating]:
@@ -83,7 +93,7 @@ def open_tournaments(args: EvalArgs, published_procedure: bool = False) -> Itera
         require(len(strangers) < len(anchors), f"No player is named in {args.anchors} ({listed}). Check the names.")
         warn(f"{len(strangers)} of the anchors are not among the players: {listed}.")
 
-    with contextlib.closing(Workers(_count_workers(args, fields), args.worker_timeout)) as workers:
+    with contextlib.closing(_open_workers(args, fields)) as workers:
         for game, entrants in fields:
             tournament = Tournament(args, game, entrants, anchors, workers, purpose)
             if anchored_game and game and (args.quick or game.settings != load_game(game.name).settings):

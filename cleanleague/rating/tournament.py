@@ -23,7 +23,7 @@ from cleanleague.rating.matches import has_chance, nth_match, record_video
 from cleanleague.rating.tally import Tally
 from cleanleague.rating.terminal import progress_bar
 from cleanleague.stepping.failures import Failures
-from cleanleague.workers import Workers
+from cleanleague.workers import JobRunner
 
 
 class Tournament:
@@ -35,7 +35,7 @@ class Tournament:
         game: Game | None,
         entrants: Sequence[Entrant],
         anchors: Mapping[str, Rating],
-        workers: Workers,
+        workers: JobRunner,
         purpose: str | None = None,
     ) -> None:
         """A tournament with a `purpose` starts with no games, and counts only those that `outcomes` is asked for."""

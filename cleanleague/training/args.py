@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cleanleague import cli
+from cleanleague import cli, ranks
 from cleanleague.checkpoints import check_playable, load_checkpoint
 from cleanleague.errors import UserError, require, warn
 from cleanleague.files import require_format
@@ -45,6 +45,12 @@ class RunArgs:
     """the seed of every random source"""
     cuda: bool = True
     """use the GPU when there is one"""
+    compile: bool = False
+    """run the update of mlp, cnn or your own network through torch.compile"""
+    mixed_precision: bool = False
+    """run the update's layers in bfloat16"""
+    rank_timeout: float = 300.0
+    """under torchrun, seconds that a rank waits for the others before it stops"""
     num_threads: int = 1
     """CPU threads for torch; more help only larger networks"""
     num_workers: int | None = None
@@ -67,9 +73,9 @@ class RunArgs:
     max_minutes: float | None = None
     """end the run, and its schedules, by the clock"""
     num_bot_envs: int = 0
-    """games against --bots and --opponents"""
+    """games against --bots and --opponents; under torchrun, on each rank"""
     num_selfplay_envs: int = 128
-    """seats in self-play games, two to a game"""
+    """seats in self-play games, two to a game; under torchrun, on each rank"""
     bots: tuple[str, ...] = ()
     """the bots in the bot envs; repeat a name to give it more envs (empty: the game's own mix)"""
     opponents: tuple[Path, ...] = ()
@@ -147,7 +153,7 @@ class RunArgs:
         cli.check_range(self, "seed num_bot_envs num_selfplay_envs num_models max_eval_workers num_workers", 0)
         cli.check_range(self, "inference_batch_size chunk_length", 1)
         cli.check_range(self, "total_timesteps num_threads action_repeat max_pool_size hidden_sizes max_ticks", 1)
-        cli.check_range(self, "max_minutes worker_timeout", 0, exclusive=True)
+        cli.check_range(self, "max_minutes worker_timeout rank_timeout", 0, exclusive=True)
         require(self.total_timesteps or self.max_minutes, "The run has no end. Set --total-timesteps or --max-minutes.")
         require(
             self.num_bot_envs or self.num_selfplay_envs,
@@ -201,7 +207,18 @@ def _restore(defaults: RunArgsT, folder: Path) -> RunArgsT:
 
 def parse_args(args_class: type[RunArgsT], description: str | None, argv: Sequence[str] | None = None) -> RunArgsT:
     """A flag's value comes from the command line, else the resumed run, else the game, else the script."""
-    flags = cli.split_flags(args_class, sys.argv[1:] if argv is None else argv)
+    argv = sys.argv[1:] if argv is None else argv
+    if not ranks.under_torchrun():
+        return _parse(args_class, description, argv)
+    from cleanleague.training.launch import shared_args
+
+    ranks.join()
+    run_dir = cli.split_flags(args_class, argv).get("run_dir", ())
+    return shared_args(lambda words: _parse(args_class, description, words), argv, run_dir)
+
+
+def _parse(args_class: type[RunArgsT], description: str | None, argv: Sequence[str]) -> RunArgsT:
+    flags = cli.split_flags(args_class, argv)
     defaults = args_class()
     if resuming := flags.get("resume") not in (None, [], ["None"]):
         defaults = _restore(defaults, Path(flags["resume"][0]).expanduser())

@@ -14,6 +14,7 @@ import filelock
 import torch
 
 import cleanleague
+from cleanleague import ranks
 from cleanleague.cli import plain_values
 from cleanleague.errors import UserError, require
 from cleanleague.files import PARTIAL_SUFFIX, require_format, write_atomically
@@ -21,6 +22,7 @@ from cleanleague.games import folder_name
 from cleanleague.games.interface import Game
 from cleanleague.training.args import CONFIG_FILE, CONFIG_VERSION, RunArgs, kept_copy
 
+RUNS_FOLDER = Path("runs")
 STATE_FILE = "resume.state"
 STATE_VERSION = 1
 
@@ -28,12 +30,25 @@ STATE_VERSION = 1
 def _new_folder(args: RunArgs) -> Path:
     stamp = int(time.time())
     while True:  # A sweep may start several runs with one name and seed in the same second.
-        path = Path("runs", f"{folder_name(args.env_id)}__{args.exp_name}__{args.seed}__{stamp}")
+        path = RUNS_FOLDER / f"{folder_name(args.env_id)}__{args.exp_name}__{args.seed}__{stamp}"
         try:
             path.mkdir(parents=True)
             return path
         except FileExistsError:
             stamp += 1
+
+
+def read_state(folder: Path) -> dict[str, Any]:
+    path = folder / STATE_FILE
+    advice = "Start a new run from one of its models with --pretrain."
+    require(path.is_file(), f"{folder} has no {STATE_FILE} to resume from. {advice}")
+    try:
+        state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        version = int(state["format_version"])
+    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, TypeError, ValueError):
+        raise UserError(f"{path} is damaged or was not written by cleanleague. {advice}") from None
+    require_format(path, version, STATE_VERSION)
+    return state
 
 
 class RunFolder:
@@ -59,6 +74,7 @@ class RunFolder:
         config = {
             "format_version": CONFIG_VERSION,
             "script": Path(sys.argv[0]).name,
+            "world_size": ranks.count(),
             "args": plain_values(args) | {"resume": None},
             "versions": {"cleanleague": cleanleague.__version__, "python": platform.python_version(), **versions},
         }
@@ -73,18 +89,6 @@ class RunFolder:
         buffer = io.BytesIO()
         torch.save({"format_version": STATE_VERSION, **state}, buffer)
         write_atomically(self.path / STATE_FILE, buffer.getvalue())
-
-    def read_state(self) -> dict[str, Any]:
-        path = self.path / STATE_FILE
-        advice = "Start a new run from one of its models with --pretrain."
-        require(path.is_file(), f"{self.path} has no {STATE_FILE} to resume from. {advice}")
-        try:
-            state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-            version = int(state["format_version"])
-        except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, TypeError, ValueError):
-            raise UserError(f"{path} is damaged or was not written by cleanleague. {advice}") from None
-        require_format(path, version, STATE_VERSION)
-        return state
 
     def close(self) -> None:
         self._lock.release()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from cleanleague import ranks
 from cleanleague.arena import Arena
 from cleanleague.checkpoints import (
     SUFFIX,
@@ -20,6 +21,7 @@ from cleanleague.checkpoints import (
 )
 from cleanleague.errors import require, warn
 from cleanleague.networks import Network, new_network
+from cleanleague.networks.faster import compile_update, use_mixed_precision
 from cleanleague.roster import Roster
 from cleanleague.stepping.failures import Failures
 from cleanleague.stepping.spread import GameWorkers
@@ -39,17 +41,19 @@ class League:
     def __init__(self, args: RunArgs) -> None:
         self.args = args
         self.game = args.training_game()
-        self.device = torch.device("cuda" if args.cuda and torch.cuda.is_available() else "cpu")
+        self.device = ranks.choose_device(args.cuda)
         torch.manual_seed(args.seed)
         # Separate streams, so that a change to matchmaking leaves the other random choices as they were.
         self.rng = np.random.default_rng([args.seed, 0])
+        self.shared_rng = self.rng  # For league decisions, which every rank must make alike.
         self._action_rng = np.random.default_rng([args.seed, 1])
         self.roster = Roster(self.game, self._action_rng, self.device, args.inference_batch_size)
         self.failures = Failures()
-        self.num_workers = self.game.training_workers(usable_cores()) if args.num_workers is None else args.num_workers
+        cores = max(1, usable_cores() // ranks.count_here())
+        self.num_workers = self.game.training_workers(cores) if args.num_workers is None else args.num_workers
         limits = (args.inference_batch_size, args.worker_timeout)
         self._workers = GameWorkers(self.game, self.num_workers, args.lock_step, *limits)
-        self.payoff = Payoff()
+        self.payoff = Payoff(pooled=ranks.count() > 1)
         self.learners: list[Learner] = []
         self.snapshots: list[Snapshot] = []  # Oldest first.
         self.fixed_opponents: list[str] = []
@@ -102,8 +106,13 @@ class League:
             network = self._model.build(self.game)
         else:
             network = new_network(self.game, self.args.agent, self.args.hidden_sizes, self.args.recurrent)
-        start_weights = copy.deepcopy(network.state_dict())
+        start_weights = ranks.from_first(lambda: copy.deepcopy(network.state_dict()))
+        network.load_state_dict(start_weights)
         network.to(self.device)
+        if self.args.mixed_precision:
+            use_mixed_precision(network)
+        if self.args.compile:
+            compile_update(network)
         self.roster.add(name, network, self.args.action_repeat, greedy=False, classic=self.args.classic)
         num_games = num_bot_envs + num_selfplay_games
         games = self._workers.make_batch(num_games) if self.num_workers else None
@@ -115,6 +124,17 @@ class League:
         )
         self.learners.append(learner)
         return learner
+
+    def part_the_ranks(self) -> None:
+        """Rank 0 goes on with the run's random streams, and every other rank gets its own."""
+        if ranks.count() == 1:
+            return
+        self.shared_rng = np.random.default_rng([self.args.seed, 0, 0, self.global_step, 1])
+        if ranks.rank():
+            for number, rng in enumerate([self.rng, self._action_rng, *(each.rng for each in self.learners)]):
+                own = np.random.default_rng([self.args.seed, number, ranks.rank(), self.global_step])
+                rng.bit_generator.state = own.bit_generator.state
+            torch.manual_seed(int(self._action_rng.integers(2**62)))
 
     def names(self, role: str) -> list[str]:
         return [learner.name for learner in self.learners if learner.role == role]
@@ -132,7 +152,7 @@ class League:
     def bot_env_opponent(self, learner: Learner, game: int) -> str:
         """The list is dealt round the bot envs. Where it does not come out even, the envs take turns."""
         opponents = [*self.args.bots, *self.fixed_opponents] or self.game.training_bots
-        turn = self._bot_games[learner.name, game]
+        turn = self._bot_games[learner.name, game] * ranks.count() + ranks.rank()
         self._bot_games[learner.name, game] += 1
         return opponents[(game + turn * learner.num_bot_envs) % len(opponents)]
 

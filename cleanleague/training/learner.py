@@ -61,7 +61,7 @@ class Learner:
 
     def require_finite(self) -> None:
         require(
-            all(weight.isfinite().all() for weight in self.network.parameters()),
+            torch.stack([weight.isfinite().all() for weight in self.network.parameters()]).all(),
             f"The weights of {self.name} are no longer finite, and were not saved. "
             "Carry on from the last good state with --resume and a lower --learning-rate.",
         )

@@ -21,10 +21,23 @@ _NO_GAMES = Record()
 
 
 class Payoff:
-    def __init__(self) -> None:
+    def __init__(self, pooled: bool = False) -> None:
+        """A `pooled` payoff holds its results back until all ranks book them together, after the update."""
+        self._held: list[tuple[str, str, int]] | None = [] if pooled else None
         self.rows: defaultdict[str, dict[str, Record]] = defaultdict(dict)
 
     def add(self, learner: str, opponent: str, outcome: int) -> None:
+        if self._held is None:
+            self.book(learner, opponent, outcome)
+        else:
+            self._held.append((learner, opponent, outcome))
+
+    def take_held(self) -> list[tuple[str, str, int]]:
+        assert self._held is not None
+        held, self._held = self._held, []
+        return held
+
+    def book(self, learner: str, opponent: str, outcome: int) -> None:
         old = self.record(learner, opponent)
         wins, draws = DECAY * old.wins + (outcome > 0), DECAY * old.draws + (outcome == 0)
         losses = DECAY * old.losses + (outcome < 0)

@@ -75,13 +75,16 @@ def _chunks(used: np.ndarray, next_row: np.ndarray, length: int) -> tuple[np.nda
 
 
 def shuffle_chunks(positions: np.ndarray, num_minibatches: int, rng: np.random.Generator) -> list[np.ndarray]:
-    """The rows of each minibatch, in whole chunks. `positions` gives each row's place in its chunk."""
+    """The rows of each minibatch, in chunks. `positions` gives each row's place in its chunk.
+
+    A chunk is cut where a minibatch ends, so that the minibatches have the same sizes on every rank.
+    """
     starts = np.flatnonzero(positions == 0)
-    if len(starts) == len(positions):
-        return np.array_split(rng.permutation(len(starts)), num_minibatches)
-    chunks = np.split(np.arange(len(positions)), starts[1:])
-    shares = np.array_split(rng.permutation(len(chunks)), min(num_minibatches, len(chunks)))
-    return [np.concatenate([chunks[number] for number in share]) for share in shares]
+    order = rng.permutation(len(starts))
+    if len(starts) < len(positions):
+        chunks = np.split(np.arange(len(positions)), starts[1:])
+        order = np.concatenate([chunks[number] for number in order])
+    return np.array_split(order, num_minibatches)
 
 
 class Rollout:

@@ -1,0 +1,50 @@
+"""Training speed on a CPU core and on the GPU, plain, with --compile and with --mixed-precision."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import torch
+
+from benchmarks.common import curve, run, steps_per_second
+from cleanleague.cli import parse_args, run_script
+
+SETTINGS = {
+    "SlimeVolley": "--total-timesteps 4e6",
+    "SlimeVolley, 512 x 512": "--hidden-sizes 512 512 --total-timesteps 4e5",
+    "Connect Four, cnn": "--env-id connect4 --agent cnn --total-timesteps 1e5",
+    "microRTS": "--env-id microrts --total-timesteps 1.5e5",
+    "microRTS, gridnet": "--env-id microrts --agent gridnet --total-timesteps 6e4",
+}
+
+
+@dataclass
+class Args:
+    device: Literal["cuda", "cpu"] = "cuda"
+    """where the network trains"""
+
+
+def speed(flags: str) -> float:
+    """Over the last two thirds of the run, which leaves out compiling."""
+    with tempfile.TemporaryDirectory() as name:
+        run("ppo_selfplay.py", f"{flags} --max-eval-workers 0 --num-models 0 --run-dir", name)
+        return steps_per_second(Path(name), after_step=curve(Path(name), "charts/SPS")[-1][0] // 3)
+
+
+def main(args: Args) -> None:
+    if args.device == "cuda" and not torch.cuda.is_available():
+        print("Skipped: torch finds no CUDA GPU. --device cpu measures the same flags on a CPU.")
+        return
+    print(torch.cuda.get_device_name() if args.device == "cuda" else "One CPU core")
+    for title, flags in SETTINGS.items():
+        on_cpu = speed(f"{flags} --no-cuda")
+        print(f"{title}: {on_cpu:,.0f} steps/s on a CPU core", flush=True)
+        switches = ["--cuda"] * (args.device == "cuda") + ["--compile"] * ("microrts" not in flags)
+        for switch in [*switches, "--mixed-precision"]:
+            ratio = speed(f"{flags} --cuda {args.device == 'cuda'} {switch}") / on_cpu
+            print(f"  {ratio:.2f}x with {switch}", flush=True)
+
+
+if __name__ == "__main__":
+    run_script(lambda: main(parse_args(Args, __doc__)))

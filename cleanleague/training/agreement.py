@@ -1,0 +1,77 @@
+"""How ranks keep one league between them: they pool what each saw in an update, and check that they still agree."""
+
+import hashlib
+import pickle
+from typing import NamedTuple
+
+from cleanleague import ranks
+from cleanleague.checkpoints import copy_weights
+from cleanleague.errors import UserError
+from cleanleague.training.league import League
+from cleanleague.training.learner import Episode, Learner
+
+
+class Drifted(UserError):
+    """The ranks no longer hold the same weights and league."""
+
+
+class Pooled(NamedTuple):
+    ticks: int
+    seconds: float  # By rank 0's clock.
+    signal: int | None  # One that any rank has had.
+
+
+class _Report(NamedTuple):
+    own: Pooled
+    dropped: int
+    results: list[tuple[str, str, int]]
+    episodes: bytes  # Only rank 0 spends the time to unpack them.
+
+
+def _without_observations(episode: Episode) -> Episode:
+    first, second = (step._replace(cut_off_obs=None) for step in episode.result.last_steps)
+    return episode._replace(result=episode.result._replace(last_steps=(first, second)))
+
+
+class Agreement:
+    def __init__(self, league: League) -> None:
+        self._league = league
+        self._dropped = league.failures.dropped
+
+    def pool(self, learner: Learner, own: Pooled) -> Pooled:
+        """Every rank books all results in the same order, and rank 0's learner gets all episodes."""
+        if ranks.count() == 1:
+            return own
+        payoff, failures = self._league.payoff, self._league.failures
+        episodes = pickle.dumps([_without_observations(each) for each in learner.episodes] if ranks.rank() else [])
+        reports = ranks.gather(_Report(own, failures.dropped - self._dropped, payoff.take_held(), episodes))
+        failures.dropped = self._dropped = self._dropped + sum(report.dropped for report in reports)
+        for report in reports:
+            for result in report.results:
+                payoff.book(*result)
+            if ranks.rank() == 0:
+                learner.episodes += pickle.loads(report.episodes)
+        signal = next((report.own.signal for report in reports if report.own.signal), None)
+        return Pooled(sum(report.own.ticks for report in reports), reports[0].own.seconds, signal)
+
+    def check(self) -> None:
+        if ranks.count() == 1:
+            return
+        hashes = ranks.gather(self.hashes())
+        for part, first in hashes[0].items():
+            if others := [str(number) for number, own in enumerate(hashes) if own[part] != first]:
+                raise Drifted(
+                    f"The ranks have drifted apart: the {part} on rank {', '.join(others)} differ from rank 0's. "
+                    "An edited script must call ranks.average_gradients, and draw league decisions from "
+                    "league.shared_rng. Machines must have the same torch and the same kind of processor."
+                )
+
+    def hashes(self) -> dict[str, str]:
+        league, weights = self._league, hashlib.sha256()
+        for learner in league.learners:
+            for array in copy_weights(learner.network).values():
+                weights.update(array.tobytes())
+        counts = [(learner.steps, learner.steps_since_snapshot, learner.resets) for learner in league.learners]
+        scores = [[league.payoff.record(each.name, name) for name in league.pool()] for each in league.learners]
+        records = repr((league.global_step, league.pool(), counts, scores))
+        return {"weights": weights.hexdigest(), "league's records": hashlib.sha256(records.encode()).hexdigest()}

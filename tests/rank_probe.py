@@ -1,0 +1,76 @@
+"""Runs under torchrun for test_ranks.py, and writes down what each rank saw. One start serves several tests."""
+
+import pickle
+import shlex
+import signal
+from pathlib import Path
+
+import numpy as np
+import torch
+
+import ppo_league
+import ppo_selfplay
+from cleanleague import ranks
+from cleanleague.errors import UserError
+from cleanleague.games import load_game
+from cleanleague.networks import new_network
+from cleanleague.training.args import parse_args
+from cleanleague.training.learner import Learner
+
+QUIET = "--max-eval-workers 0 --no-cuda"
+played = []
+
+
+def train(script, flags):
+    played.clear()
+    run = script.main(parse_args(script.Args, None, shlex.split(f"{QUIET} {flags}")))
+    return {"state": run.league.state(), "played": list(played)}
+
+
+def gradient_of(rows):
+    torch.manual_seed(0)
+    network = new_network(load_game("slimevolley"), "mlp", (8,))
+    logprobs, values, advantages = torch.randn(3, 64) * 0.2 + torch.tensor([[-1.8], [0], [0]])
+    columns = (torch.randn(64, 12), torch.ones(64, 6), torch.randint(6, (64,)), logprobs, values)
+    # The two halves differ in mean, so scaling each by itself would show.
+    batch = ppo_league.Batch(*(column[rows] for column in (*columns, advantages + torch.arange(64) / 20)))
+    (moments,) = ranks.joined_moments(batch.advantages, [np.arange(len(batch.obs))])
+    ppo_league.ppo_loss(ppo_league.Args(), network, batch, moments)[0].backward()
+    ranks.average_gradients(network.parameters())
+    return torch.cat([weight.grad.flatten() for weight in network.parameters()])
+
+
+def error_of(script, flags):
+    try:
+        train(script, flags)
+    except (UserError, SystemExit) as error:
+        return error
+
+
+def main():
+    finish_game, choose_opponent = Learner.finish_game, ppo_selfplay.choose_opponent
+    Learner.finish_game = lambda learner, result: played.append(finish_game(learner, result)) or played[-1]
+    ranks.join()
+    seen = {"gradient": gradient_of(slice(32 * ranks.rank(), 32 * ranks.rank() + 32))}
+    small = "--env-id tictactoe --num-bot-envs 2 --num-selfplay-envs 8 --num-steps 8 --num-minibatches 4"
+    league = "--phase-steps 100 --max-pool-size 6 --league-reset-probability 0.5"
+    seen["league"] = train(ppo_league, f"{small} {league} --total-timesteps 8000 --track")
+    seen["resumed"] = train(ppo_league, "--resume alone --total-timesteps 4000")
+    early = "--recurrent --update-epochs 6 --target-kl 2e-4 --snapshot-rule gate --latest-fraction 0.5"
+    seen["by the clock"] = train(ppo_selfplay, f"{small} {early} --max-minutes 0.03 --run-dir clock")
+
+    def signal_rank_1(args, league, learner):
+        if ranks.rank() == 1 and league.global_step > 500:
+            signal.raise_signal(signal.SIGTERM)
+        return choose_opponent(args, league, learner)
+
+    ppo_selfplay.choose_opponent = signal_rank_1
+    seen["signal"] = error_of(ppo_selfplay, f"{small} --run-dir signal")
+    ppo_selfplay.choose_opponent = choose_opponent
+    ranks.average_gradients = lambda parameters: None
+    seen["drift"] = error_of(ppo_selfplay, f"{small} --total-timesteps 1 --run-dir drift")
+    Path(f"rank{ranks.rank()}.pickle").write_bytes(pickle.dumps(seen))
+
+
+if __name__ == "__main__":
+    main()
