@@ -61,6 +61,7 @@ def portable(error: Exception) -> Exception:
 
 def _answer_messages(connection: Connection, counts: Any, server: Server, arguments: tuple[Any, ...]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the whole group, and the parent deals with it.
+    signal.signal(signal.SIGTERM, lambda *_: None)  # So may this. SIG_IGN would pass on to a game's own processes.
     _die_with_parent()
     if hasattr(signal, "SIGUSR1"):
         faulthandler.register(signal.SIGUSR1, all_threads=False)

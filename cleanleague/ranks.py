@@ -7,6 +7,7 @@ import atexit
 import contextlib
 import hashlib
 import os
+import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,6 +24,7 @@ from cleanleague.errors import UserError, require
 from cleanleague.transfer import take_rows
 
 T = TypeVar("T")
+SPIN_SECONDS = 0.05 if hasattr(os, "sched_yield") else 0.0
 START_TIMEOUT = timedelta(minutes=15)  # A new machine may have an engine to fetch.
 
 
@@ -66,26 +68,46 @@ def _others_answering() -> Iterator[None]:
     except RuntimeError as error:
         errors.is_news = bool  # The store may have gone too, and asking it would take another timeout.
         cause = str(error).partition("\n")[0].split("] ")[-1].partition(". ")[0]
+        if "NCCL" in str(error):  # It is as likely to be a fault in its set-up, which only the whole text tells.
+            cause = " ".join(str(error).split())
         raise RankLost(
             f"Rank {rank()} stops, since another rank has ended or has not answered within --rank-timeout ({cause}). "
-            "The last saved state stands: torchrun's --max-restarts carries on from it, and so does --resume."
+            "torchrun's --max-restarts carries on from the saved state, and so does --resume."
         ) from None
+
+
+def _name_this_attempt(store: dist.Store) -> str:
+    """torchrun keeps its store over a restart, so without a new prefix ranks would dial their dead forerunners.
+
+    Any fixed key may be a forerunner's too, so a rank takes only an answer to the name that it has just made up.
+    """
+    name, give_up_at = uuid.uuid4().hex, time.monotonic() + START_TIMEOUT.total_seconds()
+    if rank():
+        store.set(f"asking/{rank()}", name)
+        name = store.get(f"answer/{name}").decode()
+        store.set(f"{name}/{rank()}", "")
+    for other in range(1, count()) if rank() == 0 else ():
+        while not store.check([f"{name}/{other}"]):
+            store.set(f"answer/{store.get(f'asking/{other}').decode()}", name)
+            if time.monotonic() > give_up_at:
+                raise RuntimeError(f"rank {other} has not started")
+            time.sleep(0.005)
+    return name
 
 
 def join() -> None:
     """Meet the other ranks, if torchrun started any."""
     if count() > 1 or not under_torchrun() or int(os.environ.get("WORLD_SIZE", 1)) == 1:
         return
-    with _others_answering():
+    try:
         store, _world.rank, _world.count = next(dist.rendezvous("env://", timeout=START_TIMEOUT))
-        # torchrun keeps its store over a restart, so without a new prefix ranks would dial their dead forerunners.
-        if rank() == 0:
-            store.set("cleanleague/attempt", uuid.uuid4().hex)
-        own = dist.PrefixStore(store.get("cleanleague/attempt").decode(), store)
+        own = dist.PrefixStore(_name_this_attempt(dist.PrefixStore("cleanleague", store)), store)
         dist.init_process_group("gloo", store=own, rank=rank(), world_size=count(), timeout=START_TIMEOUT)
-        dist.barrier()
-        if rank() == 0:
-            store.delete_key("cleanleague/attempt")
+    except RuntimeError as error:
+        raise RankLost(
+            f"The ranks could not reach each other ({str(error).splitlines()[0]}). Check that every node was "
+            "started, and set GLOO_SOCKET_IFNAME to the network interface that they share."
+        ) from None
     atexit.register(dist.destroy_process_group)
 
     def is_first_on_this_machine(message: str) -> bool:
@@ -177,7 +199,13 @@ def average(tensor: Tensor) -> Tensor:
         return tensor
     total = tensor / count()
     with _others_answering():
-        dist.all_reduce(total, group=_world.gpu_group if total.is_cuda else _world.host_group)
+        work = dist.all_reduce(total, group=_world.gpu_group if total.is_cuda else _world.host_group, async_op=True)
+        assert work
+        # A core that goes idle is slow to wake, above all on a virtual machine, and most waits are short.
+        sleep_at = time.monotonic() + SPIN_SECONDS
+        while total.is_cpu and not work.is_completed() and time.monotonic() < sleep_at:
+            os.sched_yield()
+        work.wait()
     return total
 
 

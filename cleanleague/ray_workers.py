@@ -1,9 +1,9 @@
 """A Ray cluster as a tournament's workers. It has the interface of `Workers`, and never starts a cluster itself."""
 
 import contextlib
+import faulthandler
 import io
 import logging
-import os
 import pickle
 import socket
 import threading
@@ -20,11 +20,12 @@ from cleanleague.checkpoints import Checkpoint
 from cleanleague.errors import UserError, require, warn
 from cleanleague.games import pulse
 from cleanleague.games.interface import Game
-from cleanleague.processes import DEFAULT_TIMEOUT, WorkerLost, portable
+from cleanleague.processes import DEFAULT_TIMEOUT, WATCH_SECONDS, WorkerLost, portable
 from cleanleague.workers import tune_process
 
 T = TypeVar("T")
 CONNECT_SECONDS = 10.0
+_STDERR = 2
 _LOSSES = (exceptions.WorkerCrashedError, exceptions.NodeDiedError, exceptions.LocalRayletDiedError)
 _LOSSES_OF_MEMORY = (exceptions.OutOfMemoryError, exceptions.ObjectLostError)
 _START_ADVICE = "Start one with `ray start --head`, and give its address as host:port, or `auto` on one of its nodes."
@@ -40,16 +41,20 @@ def _ending_if_hung(timeout: float) -> Iterator[None]:
     done = threading.Event()
 
     def watch() -> None:
-        seen = pulse.counts[0]
-        while not done.wait(timeout if seen else max(timeout, DEFAULT_TIMEOUT)):  # Fetching an engine is slow.
-            if seen == (seen := pulse.counts[0]):
-                os._exit(1)
+        seen = None
+        while seen is None or not done.wait(WATCH_SECONDS):
+            if seen != (seen := pulse.counts[0]):  # This timer needs no GIL, which a hung game may be holding.
+                limit = timeout if seen else max(timeout, DEFAULT_TIMEOUT)  # Fetching an engine is slow.
+                faulthandler.dump_traceback_later(limit, exit=True, file=_STDERR)
 
-    threading.Thread(target=watch, daemon=True).start()
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
     try:
         yield
     finally:
         done.set()
+        watcher.join()
+        faulthandler.cancel_dump_traceback_later()
 
 
 def _run_job(pickled: bytes, code: list[Any], timeout: float, *checkpoints: Checkpoint) -> tuple[Any, Exception | None]:

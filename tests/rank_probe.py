@@ -68,7 +68,9 @@ def main():
     seen["signal"] = error_of(ppo_selfplay, f"{small} --run-dir signal")
     ppo_selfplay.choose_opponent = choose_opponent
     ranks.average_gradients = lambda parameters: None
-    seen["drift"] = error_of(ppo_selfplay, f"{small} --total-timesteps 1 --run-dir drift")
+    for attempt in ("drift", "restart after drift"):
+        seen[attempt] = error_of(ppo_selfplay, f"{small} --total-timesteps 1 --run-dir drift")
+        ranks.gather(None)
     Path(f"rank{ranks.rank()}.pickle").write_bytes(pickle.dumps(seen))
 
 

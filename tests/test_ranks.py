@@ -90,6 +90,7 @@ def test_two_ranks_train_one_league(launch):
     assert max(load_checkpoint(path).global_step for path in Path("signal/models").iterdir()) > 500
     assert all(isinstance(seen["drift"], Drifted) for seen in (first, second))
     assert "the weights on rank 1 differ" in str(first["drift"])
+    assert "is not restarted" in str(first["restart after drift"])
 
 
 def test_two_nodes_with_separate_folders_carry_on_after_a_kill(launch):
@@ -133,6 +134,14 @@ def test_two_nodes_with_separate_folders_carry_on_after_a_kill(launch):
 
 def test_bad_input_gets_one_message_from_all_ranks(launch):
     save_player("other.safetensors", game="tictactoe")
-    assert launch(".", "--nproc-per-node 2", "ppo_league.py", "--opponents other.safetensors --gamma 2").wait(120) != 0
+    assert (
+        launch(
+            ".",
+            "--standalone --local-addr 127.0.0.1 --nproc-per-node 2",
+            "ppo_league.py",
+            "--opponents other.safetensors --gamma 2",
+        ).wait(120)
+        != 0
+    )
     assert Path("log").read_text().count("Error: --gamma is 2.0") == 1
     assert not Path("runs").exists()

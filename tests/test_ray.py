@@ -13,13 +13,13 @@ import trueskill_eval
 from benchmarks.cluster import RAY_ADDRESS, ray_cluster
 from cleanleague.errors import UserError
 from cleanleague.games.cache import CACHE_SETTING, cache_folder
-from cleanleague.games.microrts.engine import RELEASE, engine_folder
+from cleanleague.games.microrts.engine import ARCHIVE_SETTING, RELEASE, engine_folder
 
 pytest.importorskip("ray")
 
 # Half way through a tournament of four jobs, one worker is killed, and later another hangs.
 UNLUCKY = """
-import os, signal, time
+import ctypes, os, signal
 from pathlib import Path
 from benchmarks.games import Recall
 
@@ -31,10 +31,10 @@ class Game(Recall):
     def reset(self, seed=None, options=None):
         global started
         started += "ON_THE_NODE" in os.environ
-        for name, ending in ("killed", lambda: os.kill(os.getpid(), signal.SIGKILL)), ("hung", lambda: time.sleep(999)):
-            if started == 100 and not (marker := Path(__file__).with_name(name)).exists():
+        for name in ("killed", "hung") if started == 100 else ():
+            if not (marker := Path(__file__).with_name(name)).exists():
                 marker.touch()
-                ending()
+                os.kill(os.getpid(), signal.SIGKILL) if name == "killed" else ctypes.PyDLL(None).sleep(999)
         return super().reset(seed)
 """
 
@@ -61,8 +61,7 @@ def test_ray_gives_the_local_results_and_replays_a_lost_workers_games(network):
         save_player(f"models/slime{seed}.safetensors", "slimevolley", seed=seed, greedy=False)
     save_agent("models/rts.safetensors")
     engine_folder()
-    Path("node-cache").mkdir()  # The node must look in a cache of its own.
-    Path("node-cache", RELEASE).symlink_to(cache_folder() / RELEASE)
+    paths[ARCHIVE_SETTING] = "no-such-archive"  # The driver has its engine, and the node's cache is empty.
     settings = {"ON_THE_NODE": "1", CACHE_SETTING: str(Path("node-cache").resolve()), **paths}
     with ray_cluster(network, cpus=1, **settings):
         Path("unlucky_bots.py").write_text("from unlucky import Game\nBOTS = dict(zero=lambda *_: 0)")
@@ -71,6 +70,10 @@ def test_ray_gives_the_local_results_and_replays_a_lost_workers_games(network):
         assert_same("unlucky_bots-Game", 256)
         assert Path("killed").exists() and Path("hung").exists()
 
+        words = command("league_eval.py", f"--evals coacAI workerRushAI --ray-address {RAY_ADDRESS}")
+        refusal = subprocess.run([*network, *words], capture_output=True, text=True, timeout=240).stderr
+        assert refusal.startswith("Error: On the Ray node") and "no-such-archive" in refusal
+        Path("node-cache", RELEASE).symlink_to(cache_folder() / RELEASE)
         assert on_both(trueskill_eval, "--models-dir models --bots random workerRushAI --max-games 40") == ""
         assert_same("slimevolley", 40)
         assert_same("microrts", 4)

@@ -84,7 +84,15 @@ def test_the_docs_name_only_real_flags():
         "published_agents",
     }
     fields |= {action.dest for action in get_args_parser()._actions}  # torchrun's,
-    fields |= {"generate", "head", "address", "nodes", "ntasks_per_node"}  # Ray's and Slurm's.
+    fields |= {
+        "generate",
+        "head",
+        "address",
+        "nodes",
+        "ntasks_per_node",
+        "cpus_per_task",
+        "gpus_per_node",
+    }  # Ray's and Slurm's.
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         text = re.sub(r"python -m benchmarks.*", "", page.read_text(encoding="utf-8"))
         named = {flag.replace("-", "_").removeprefix("no_") for flag in re.findall(r"(?<![\w-])--([a-z][a-z-]+)", text)}

@@ -213,6 +213,23 @@ def test_a_game_that_always_kills_its_worker_is_found_and_passed_by():
 
 
 @failing_games
+def test_a_machine_that_takes_many_jobs_with_it_is_one_failure():
+    class Node:
+        count, submitted = 64, 0
+
+        def submit(self, job, *arguments):
+            future, self.submitted = Future(), self.submitted + 1
+            future.set_exception(WorkerLost("Gone.")) if self.submitted <= 64 else future.set_result(job(*arguments))
+            return future
+
+    node, failures, jobs = Node(), Failures(), ([Match(("low", "high"), seed)] for seed in range(70))
+    played = play_jobs(load_game("duel"), jobs, lambda _: {}, node, failures)
+    first = next(played)
+    assert (node.submitted, failures.dropped) == (70 + 64, 64)
+    assert [record.seed for _, records in (first, *played) for record in records] == list(range(70))
+
+
+@failing_games
 def test_a_tournament_stops_at_a_bot_that_always_raises(capsys):
     Path("bad_bot.py").write_text("from zoo_games import Script\nBOTS = dict(bad=lambda *_: 1 / 0)")
     with pytest.raises(GamesFailing, match="ZeroDivisionError"):

@@ -86,9 +86,14 @@ def play_jobs(
         try:
             outcome = job.future.result()
         except WorkerLost as error:
-            failures.dropped += len(job.matches) - 1
+            # A machine takes many jobs with it. That is one failure, and all of them start again at once.
+            jobs_so_far, pending = [job, *pending], deque()
+            for each in jobs_so_far:
+                is_lost = each.future.done() and isinstance(each.future.exception(), WorkerLost)
+                failures.dropped += len(each.matches) * is_lost
+                pending += second_tries(each) if is_lost else [each]
+            failures.dropped -= 1
             failures.add(str(error))
-            pending.extendleft(reversed(second_tries(job)))
             continue
         failures.dropped += outcome.dropped
         failures.show(outcome.first_report)

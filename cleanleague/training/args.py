@@ -48,7 +48,7 @@ class RunArgs:
     compile: bool = False
     """run the update of mlp, cnn or your own network through torch.compile"""
     mixed_precision: bool = False
-    """run the update's layers in bfloat16"""
+    """run the learners' layers in bfloat16"""
     rank_timeout: float = 300.0
     """under torchrun, seconds that a rank waits for the others before it stops"""
     num_threads: int = 1

@@ -19,6 +19,7 @@ from cleanleague.training.args import RunArgs, RunArgsT
 from cleanleague.training.folder import RUNS_FOLDER, STATE_FILE
 
 MARKER_FILE = ".launch"
+_DRIFTED = " drifted"
 _command: list[str] = []  # The script and the flags that were last parsed.
 
 
@@ -35,6 +36,12 @@ def mark_unfinished(folder: Path) -> None:
         write_atomically(folder / MARKER_FILE, _launch_id())
 
 
+def mark_drifted(folder: Path) -> None:
+    """A restart would give every rank the same weights again, and so hide the fault."""
+    if _command:
+        write_atomically(folder / MARKER_FILE, _launch_id() + _DRIFTED)
+
+
 def mark_finished(folder: Path) -> None:
     (folder / MARKER_FILE).unlink(missing_ok=True)
 
@@ -42,7 +49,9 @@ def mark_finished(folder: Path) -> None:
 def _unfinished_run(run_dir: Sequence[str]) -> Path | None:
     for folder in [Path(word).expanduser() for word in run_dir if word != "None"] or RUNS_FOLDER.glob("*"):
         marker = folder / MARKER_FILE
-        if os.access(marker, os.R_OK) and marker.read_text() == _launch_id() and (folder / STATE_FILE).is_file():
+        text = marker.read_text(errors="replace") if os.access(marker, os.R_OK) else ""
+        require(text != _launch_id() + _DRIFTED, f"The ranks of {folder} drifted apart, so it is not restarted.")
+        if text == _launch_id() and (folder / STATE_FILE).is_file():
             return folder
     return None
 
@@ -55,7 +64,7 @@ def shared_args(parse: Callable[[Sequence[str]], RunArgsT], argv: Sequence[str],
     require(
         not elsewhere,
         f"This job's run, {found[elsewhere]}, is on the machine of rank {elsewhere}, and rank 0 must hold it. "
-        "Give that machine --node-rank 0, or copy the folder to rank 0's.",
+        "Copy the folder to the same place on rank 0's machine.",
     )
     args = ranks.from_first(lambda: parse(["--resume", str(found[0])] if found[0] else argv))
     if ranks.count() > 1:

@@ -241,6 +241,7 @@ class League:
             self.payoff.rows[player] = {name: Record(*record) for name, record in row.items()}
         self.rng.bit_generator.state, self._action_rng.bit_generator.state, torch_state = state["rngs"]
         torch.set_rng_state(torch_state)
+        torch.cuda.manual_seed_all((self.args.seed + self.global_step) % 2**63)  # A GPU's own stream is not saved.
         self._prune()
 
     def _seat_snapshot(self, name: str, checkpoint: Checkpoint) -> None:

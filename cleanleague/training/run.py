@@ -18,7 +18,7 @@ from cleanleague.errors import warn
 from cleanleague.stepping.failures import GamesFailing
 from cleanleague.training.agreement import Agreement, Drifted, Pooled
 from cleanleague.training.folder import read_state
-from cleanleague.training.launch import mark_finished
+from cleanleague.training.launch import mark_drifted, mark_finished
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
 from cleanleague.training.records import Records
@@ -167,24 +167,37 @@ class Run:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> None:
+        # When a rank is lost, an exchange on a CPU fails before it changes anything. On a GPU it may not.
+        is_whole = isinstance(error, _Stopped | GamesFailing | Drifted | None) or (
+            isinstance(error, ranks.RankLost) and self.league.device.type == "cpu"
+        )
+        failure = None if isinstance(error, _Stopped) else error
         with self._stack:
-            if error is not None and not isinstance(error, _Stopped | GamesFailing | Drifted):
+            if not is_whole:
                 return  # The last saved state stands, since this one may be half changed.
             self._ended_at = time.monotonic()
             self._log()
             for learner in self.league.learners:
                 learner.arena.matches.clear()
             self._write_models(self.league.learners, self.progress)
-            if not (failed := isinstance(error, GamesFailing | Drifted)):
-                self._agreement.check()
+            if not failure:
+                try:
+                    self._agreement.check()
+                except Drifted as drift:
+                    failure = drift
             if self._records:
-                self._records.wait_for_background(lambda: bool(error or self._signal or self._stopping))
+                self._records.wait_for_background(lambda: bool(failure or self._signal or self._stopping))
                 self._save()
                 self._records.show(self.progress, self.seconds, final=True)
         stopped_by = self._stopping or self._signal
         if self._records:
-            self._say_farewell(self._records, error if failed else None, stopped_by)
-        if stopped_by and not failed:
+            self._say_farewell(self._records, failure, stopped_by)
+        if failure:
+            raise failure
+        if self._stopping:
+            with contextlib.suppress(ranks.RankLost):
+                ranks.gather(None)  # torchrun would end rank 0 as soon as another has gone.
+        if stopped_by:
             raise SystemExit(128 + stopped_by)
 
     def _say_farewell(self, records: Records, failure: BaseException | None, stopped_by: int | None) -> None:
@@ -193,6 +206,8 @@ class Run:
         launcher = "python" if ranks.count() == 1 else f"torchrun --nproc-per-node {ranks.count_here()}"
         launcher += " <the same options for the nodes>" * (ranks.count() > ranks.count_here())
         resume = f"To carry on: {launcher} {shlex.quote(sys.argv[0])} --resume {shlex.quote(str(self.path))}"
+        if isinstance(failure, Drifted):
+            mark_drifted(self.path)
         if failure:
             raise type(failure)(f"{failure}\nThe run is saved. {resume}") from None
         if stopped_by:
