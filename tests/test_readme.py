@@ -94,6 +94,6 @@ def test_the_docs_name_only_real_flags():
         "gpus_per_node",
     }  # Ray's and Slurm's.
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
-        text = re.sub(r"python -m benchmarks.*", "", page.read_text(encoding="utf-8"))
+        text = re.sub(r"-m benchmarks.*", "", page.read_text(encoding="utf-8"))
         named = {flag.replace("-", "_").removeprefix("no_") for flag in re.findall(r"(?<![\w-])--([a-z][a-z-]+)", text)}
         assert named <= fields, page
