@@ -1,5 +1,10 @@
 """Play everyone against everyone: who beats whom, where are the cycles, and which run is better?"""
 
+if __name__ == "__main__":  # --help should not wait for the imports below.
+    from cleanleague.quick_help import answer_help
+
+    answer_help(__file__)
+
 import itertools
 from collections import defaultdict
 from dataclasses import dataclass
@@ -7,7 +12,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from cleanleague.cli import check_range, parse_args, run_script
-from cleanleague.errors import warn
+from cleanleague.errors import require, warn
+from cleanleague.limits import MAX_CROSS_PLAY_PLAYERS
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.crossplay import Comparison, CrossPlay
 from cleanleague.rating.opening import open_tournaments
@@ -15,7 +21,7 @@ from cleanleague.rating.publish import publish
 from cleanleague.rating.terminal import print_table
 from cleanleague.rating.tournament import Tournament
 
-MAX_PRINTED_PLAYERS = 8
+MAX_PRINTED_PLAYERS, MAX_PRINTED_ROWS = 8, 30
 
 
 @dataclass
@@ -75,7 +81,9 @@ def show_table(table: CrossPlay) -> None:
 
 
 def show_comparisons(title: str, columns: tuple[str, str], comparisons: list[Comparison]) -> None:
-    print_table(title, (*columns, "score (95% interval)"), comparisons, names=2)
+    print_table(title, (*columns, "score (95% interval)"), comparisons[:MAX_PRINTED_ROWS], names=2)
+    if len(comparisons) > MAX_PRINTED_ROWS:
+        print(f"The other {len(comparisons) - MAX_PRINTED_ROWS:,} are in the report.")
 
 
 def show_findings(tournament: Tournament, table: CrossPlay) -> None:
@@ -98,9 +106,14 @@ def main(args: Args) -> None:
     check_range(args, "max_checkpoints", 1)
     for tournament in open_tournaments(args):
         players = [*choose_checkpoints(args, tournament), *tournament.bots]
+        imported = [name for name in tournament.tally.totals() if name not in tournament.entrants]
+        require(
+            len(players) + len(imported) <= MAX_CROSS_PLAY_PLAYERS,
+            f"A cross-play table takes up to {MAX_CROSS_PLAY_PLAYERS:,} players. Use fewer, or trueskill_eval.py.",
+        )
         if len(players) >= 2:
             play_round_robin(args, tournament, players)
-        players += [name for name in tournament.tally.totals() if name not in tournament.entrants]  # From --results.
+        players += imported
 
         table = CrossPlay(tournament.tally, players, tournament.entrants)
         if table.unplayed_pairs:

@@ -1,5 +1,10 @@
 """Train a league with PPO: main agents, and exploiters that hunt for their weaknesses (AlphaStar's roles)."""
 
+if __name__ == "__main__":  # --help should not wait for the imports below.
+    from cleanleague.quick_help import answer_help
+
+    answer_help(__file__)
+
 from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil
@@ -15,6 +20,7 @@ from torch import Tensor
 from cleanleague import ranks
 from cleanleague.cli import check_range, run_script
 from cleanleague.errors import require
+from cleanleague.limits import MAX_LEARNERS
 from cleanleague.networks import Network
 from cleanleague.training.args import RunArgs, parse_args
 from cleanleague.training.league import MAIN, League
@@ -325,7 +331,7 @@ def check_args(args: Args) -> None:
     args.check()
     check_ppo_args(args)
     check_range(args, "num_main_agents phase_steps", 1)
-    check_range(args, "num_main_exploiters num_league_exploiters", 0)
+    check_range(args, "num_main_agents num_main_exploiters num_league_exploiters", 0, MAX_LEARNERS)
     check_range(args, "main_share main_exploiter_share league_exploiter_share", 0, exclusive=True)
     check_range(args, "pfsp_fraction verification_fraction retest_fraction", 0, 1)
     check_range(args, "snapshot_score league_reset_probability", 0, 1)

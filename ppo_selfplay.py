@@ -1,5 +1,10 @@
 """Train one PPO agent against bots, its latest self and its past selves."""
 
+if __name__ == "__main__":  # --help should not wait for the imports below.
+    from cleanleague.quick_help import answer_help
+
+    answer_help(__file__)
+
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, NamedTuple

@@ -1,5 +1,10 @@
 """Rate checkpoints against the bots and each other, until every rating is sure enough."""
 
+if __name__ == "__main__":  # --help should not wait for the imports below.
+    from cleanleague.quick_help import answer_help
+
+    answer_help(__file__)
+
 import itertools
 import random
 from dataclasses import dataclass
@@ -57,34 +62,36 @@ def informative_matches(
     players = list(tournament.entrants)
     index = {name: number for number, name in enumerate(players)}
     mu, sigma = np.array([ratings[name] for name in players]).T
-    is_checkpoint = np.isin(players, list(tournament.checkpoints))
-    games = np.zeros((len(players), len(players)), np.int64)
-    allowed = ~np.eye(len(players), dtype=bool)
+    is_checkpoint = np.array([tournament.entrants[name].checkpoint is not None for name in players])
+    met: list[dict[int, int]] = [{} for _ in players]  # Games by opponent. A full table would grow with the square.
+    barred = [{number} for number in range(len(players))]
     for a, b, *record in tournament.tally.pairs():
-        if a in index and b in index:
-            games[index[a], index[b]] = games[index[b], index[a]] = sum(record)
-            allowed[index[a], index[b]] = allowed[index[b], index[a]] = not tournament.is_exhausted(a, b)
+        for one, other in ((a, b), (b, a)) if a in index and b in index else ():
+            met[index[one]][index[other]] = sum(record)
+            barred[index[one]] |= {index[other]} if tournament.is_exhausted(a, b) else set()
 
     matches = []
-    for player in np.argsort(-sigma, kind="stable"):
-        name, played = players[player], int(games[player].sum())
-        strangers = allowed[player] & is_checkpoint & (games[player] == 0)
+    for player in np.argsort(-sigma, kind="stable").tolist():
+        games, allowed = np.zeros(len(players), np.int64), np.ones(len(players), bool)
+        games[list(met[player])], allowed[list(barred[player])] = list(met[player].values()), False
+        name, played = players[player], int(games.sum())
+        strangers = allowed & is_checkpoint & (games == 0)
         if name in tournament.anchors:
             continue
-        if is_checkpoint[player] and np.count_nonzero(games[player, is_checkpoint]) < LEAST_RIVALS and strangers.any():
+        if is_checkpoint[player] and np.count_nonzero(games[is_checkpoint]) < LEAST_RIVALS and strangers.any():
             candidates = strangers
-        elif sigma[player] >= args.highest_sigma and played < args.max_games_per_player and allowed[player].any():
-            candidates = allowed[player]
+        elif sigma[player] >= args.highest_sigma and played < args.max_games_per_player and allowed.any():
+            candidates = allowed
         else:
             continue
-        weights = candidates * (match_quality(mu, sigma, player) + 1e-12) / np.sqrt(1 + games[player])
+        weights = candidates * (match_quality(mu, sigma, player) + 1e-12) / np.sqrt(1 + games)
         opponent = rng.choice(len(players), p=weights / weights.sum())
         # A sigma that is slow to fall gets longer and longer matches, or the fits would cost more than the games.
         more = max(games_a_pair(args, tournament), played // 20 * 2)
         rival = players[opponent]
         matches += tournament.missing_matches(name, rival, tournament.games_between(name, rival) + more)
-        allowed[player, opponent] = allowed[opponent, player] = False  # Once a round is enough.
-        games[player, opponent] = games[opponent, player] = games[player, opponent] + more
+        barred[opponent].add(player)  # Once a round is enough.
+        met[opponent][player] = int(games[opponent]) + more
     return matches
 
 

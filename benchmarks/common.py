@@ -8,7 +8,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import psutil
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
@@ -24,11 +24,11 @@ def run(script: str, flags: str, *more: str | Path) -> str:
     return subprocess.run(command(script, flags, *more), check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def watch_memory(arguments: list[str], folder: str) -> list[float]:
+def watch_memory(arguments: list[str], folder: str, output: IO[str] | None = None) -> list[float]:
     """Gigabytes resident in a command's processes, five times a second. A library that two share counts twice."""
     environment = os.environ | {"WANDB_MODE": "offline", "WANDB_ERROR_REPORTING": "false"}
     samples = []
-    with subprocess.Popen(arguments, cwd=folder, env=environment) as process:
+    with subprocess.Popen(arguments, cwd=folder, env=environment, stdout=output) as process:
         parent = psutil.Process(process.pid)
         while process.poll() is None:
             with contextlib.suppress(psutil.NoSuchProcess):

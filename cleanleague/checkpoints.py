@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import json
@@ -14,8 +15,9 @@ import safetensors.numpy
 import torch
 
 from cleanleague.errors import UserError, require, warn
-from cleanleague.files import require_format, write_atomically
+from cleanleague.files import require_format, require_size, write_atomically
 from cleanleague.games.interface import Game
+from cleanleague.limits import MAX_ACTION_REPEAT, MAX_CHECKPOINT_BYTES, MAX_CONFIG_BYTES
 from cleanleague.networks import Network, build_network
 from cleanleague.networks.published import read_state_dict
 from cleanleague.transfer import download
@@ -36,6 +38,8 @@ _FIELD_TYPES = {
     "classic": bool,
     "conditions": dict,
 }
+_RANGES = {"action_repeat": range(1, MAX_ACTION_REPEAT + 1), "global_step": range(2**63)}
+_WIDE_LAYER = 512
 _OPTIONAL_FIELDS = {"classic": False, "conditions": {}}
 
 
@@ -89,6 +93,8 @@ def load_checkpoint(path: Path, agent: str | None = None, or_built_in: bool = Fa
     unless it is named here, since building it would import its module.
     """
     require(path.is_file(), f"There is no checkpoint file at {path}. Give the path of a {SUFFIX} file.")
+    with contextlib.suppress(OSError):  # A trainer may prune it at any moment. The readers below will say so.
+        require_size(path, MAX_CHECKPOINT_BYTES, "Use another checkpoint.")
     checkpoint = _read_published(path) if path.suffix.lower() == PUBLISHED_SUFFIX else _read_own(path)
     require(
         all(np.isfinite(array).all() for array in checkpoint.weights.values()),
@@ -106,18 +112,29 @@ def load_checkpoint(path: Path, agent: str | None = None, or_built_in: bool = Fa
 
 def _read_own(path: Path) -> Checkpoint:
     try:
+        with path.open("rb") as raw:
+            if (header_bytes := int.from_bytes(raw.read(8), "little")) > 8 * MAX_CONFIG_BYTES:
+                raise ValueError(f"it claims a header of {header_bytes:,} bytes")
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             require(_METADATA_KEY in metadata, f"{path} was not written by cleanleague. Use a trainer's checkpoint.")
             described = _OPTIONAL_FIELDS | json.loads(metadata[_METADATA_KEY])
             require_format(path, described["format_version"], FORMAT_VERSION)
             for name, kind in _FIELD_TYPES.items():
-                if not isinstance(described[name], kind) or (name == "action_repeat" and described[name] < 1):
-                    raise ValueError(f"its {name} is {described[name]!r}")
+                if not isinstance(described[name], kind) or (name in _RANGES and described[name] not in _RANGES[name]):
+                    raise ValueError(f"its {name} is {described[name]!r:.50}")
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (It is not a dict.)
     except UserError:
         raise
-    except (safetensors.SafetensorError, OSError, ValueError, KeyError, TypeError) as error:
+    except (
+        safetensors.SafetensorError,
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+    ) as error:
         raise UserError(f"{path} is damaged or is not a checkpoint ({error}). Copy it again or use another.") from None
     return Checkpoint(weights, **{name: described[name] for name in _FIELD_TYPES})
 
@@ -129,14 +146,28 @@ def _read_published(path: Path) -> Checkpoint:
     return Checkpoint(weights, "microrts", agent, config, 1, False, path.stem, 0, True, conditions)
 
 
+def _check_weights(checkpoint: Checkpoint, game: Game) -> None:
+    """Before anything is allocated, since a tiny file can ask for a huge network."""
+    require(all(array.dtype.kind == "f" for array in checkpoint.weights.values()), "Its weights are not floats.")
+    if max(checkpoint.network.get("hidden_sizes", ()), default=0) > _WIDE_LAYER:
+        with torch.device("meta"):
+            wanted = sum(
+                each.numel() for each in build_network(game, checkpoint.agent, checkpoint.network).parameters()
+            )
+        held = sum(array.size for array in checkpoint.weights.values())
+        require(held == wanted, f"It holds {held:,} of the network's {wanted:,} weights.")
+
+
 def check_playable(checkpoint: Checkpoint, path: Path, game: Game) -> Network:
     require(
         checkpoint.game == game.name,
         f"{path} plays {checkpoint.game}, not {game.name}. Choose another checkpoint or another --env-id.",
     )
     try:
+        if not is_user_code(checkpoint.agent):
+            _check_weights(checkpoint, game)
         return checkpoint.build(game)
-    except (UserError, RuntimeError, TypeError) as error:
+    except (ValueError, RuntimeError, TypeError) as error:
         reason = " ".join(str(error).split())[:200]
         raise UserError(f"{path} describes a network that cannot be built. Use another checkpoint. {reason}") from None
 

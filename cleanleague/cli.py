@@ -1,13 +1,21 @@
 """Turns a command line into a script's Args, and bad input into one message and a non-zero exit."""
 
+import ast
+import contextlib
 import dataclasses
 import decimal
 import math
+import re
+import shlex
+import shutil
+import signal
 import sqlite3
 import sys
+import threading
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import FrameType
 from typing import Any, TypeVar
 
 import tyro
@@ -19,8 +27,12 @@ from cleanleague.errors import UserError, require
 ArgsT = TypeVar("ArgsT")
 
 _ALIASES = {"prod_mode": "track"}
+_MAY_BE_PATHS = ("anchors", "evals", "train_maps", "eval_maps")
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True)
 _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "off", "0"), False)
+_SCRIPTS = ("ppo_league", "ppo_selfplay", "trueskill_eval", "league_eval")
+_NO_MEMORY = re.compile("can't allocate memory|out of memory")
+hints: dict[str, str] = {}  # "carry on" is set once there is work to come back to, and shown if it is cut short.
 _registry = ConstructorRegistry()
 
 
@@ -51,6 +63,14 @@ def _accept_exponents(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec[int] 
     )
 
 
+def _listed(words: list[str]) -> list[str]:
+    """A W&B sweep passes several values as one word, such as `[64, 64]`."""
+    if len(words) == 1 and words[0].startswith("["):
+        with contextlib.suppress(ValueError, SyntaxError):
+            return [str(value) for value in ast.literal_eval(words[0])]
+    return words
+
+
 def split_flags(args_class: type, argv: Sequence[str]) -> dict[str, list[str]]:
     """The words given for each field, with every spelling of a switch reduced to `true` or `false`."""
     kinds = typing.get_type_hints(args_class)
@@ -72,13 +92,18 @@ def split_flags(args_class: type, argv: Sequence[str]) -> dict[str, list[str]]:
             given[name].append(word)
     flags = {}
     for name, words in given.items():
+        for word in words if "Path" in str(kinds.get(name)) or name in _MAY_BE_PATHS else ():
+            try:
+                Path(word).expanduser()
+            except RuntimeError:
+                raise UserError(f"{word!r} names the home of no user. Write ~/ for yours, or ./ before it.") from None
         bare = _ALIASES.get(name.removeprefix("no_"), name.removeprefix("no_"))
         if bare in switches:
             truth = _TRUTH.get(" ".join(words).lower() or "true")
             require(truth is not None, f"{flag(name)} takes true, false or nothing, not {' '.join(words)!r}.")
             flags[bare] = [str(truth != name.startswith("no_")).lower()]
         else:
-            flags[name] = words
+            flags[name] = _listed(words) if "tuple" in str(kinds.get(name)) else words
     return flags
 
 
@@ -104,7 +129,7 @@ def parse_args(args_class: type[ArgsT], description: str | None, argv: Sequence[
 
 def check_range(args: object, names: str, lowest: float, highest: float = math.inf, exclusive: bool = False) -> None:
     """Refuse any of the space-separated fields that is set and out of range. `exclusive` rules out `lowest`."""
-    wanted = f"{'above' if exclusive else 'at least'} {lowest}" + (f" and at most {highest}" * (highest < math.inf))
+    wanted = f"{'above' if exclusive else 'at least'} {lowest}" + (f" and at most {highest:,}" * (highest < math.inf))
     for name in names.split():
         given = getattr(args, name)
         for value in given if isinstance(given, tuple) else () if given is None else (given,):
@@ -123,19 +148,48 @@ def plain_values(args: Any) -> dict[str, Any]:
     return {field.name: plain(getattr(args, field.name)) for field in dataclasses.fields(args)}
 
 
+def command_for(script: str | None = None) -> str:
+    """How the user would start this script, or another: with python, or as the command that pip installed."""
+    own = Path(sys.argv[0])
+    if own.suffix != ".py" and own.name.replace("-", "_") in _SCRIPTS:
+        name = (script or own.name).replace("_", "-")
+        return name if shutil.which(name) else shlex.quote(str(own.with_name(name)))
+    if script and not own.with_name(f"{script}.py").is_file():  # A copy of a trainer may lie anywhere.
+        return f"python -m {script}"
+    return f"python {shlex.quote(str(own.with_name(f'{script}.py') if script else own))}"
+
+
+def _interrupt(number: int, frame: FrameType | None) -> None:
+    raise KeyboardInterrupt(number)
+
+
+def _message_for(error: Exception) -> str | None:
+    """None for a fault in the code, which needs its traceback."""
+    if isinstance(error, UserError):
+        return str(error)
+    if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error))):
+        return "there is not enough memory. Use fewer envs, fewer --num-steps, fewer players or a smaller network."
+    if isinstance(error, FileExistsError | NotADirectoryError):
+        return f"a file is in the way of the folder {error.filename}. Choose another folder."
+    if isinstance(error, OSError | sqlite3.OperationalError):
+        return f"{error}. What was saved is intact. Check that the folder can be written to and that its disk has room."
+    if type(error) is sqlite3.DatabaseError:
+        return f"ledger.sqlite is damaged ({error}). Move it away to start a new ledger."
+    return None
+
+
 def run_script(script: Callable[[], object]) -> None:
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, _interrupt)  # So that workers and servers are closed, as after Ctrl-C.
     try:
         script()
-    except UserError as error:
-        sys.exit(f"Error: {error}" if errors.is_news(str(error)) else 1)
     except BrokenPipeError:  # The output went to a program such as `head`, which has seen enough.
         sys.exit(141)
-    except MemoryError:
-        sys.exit("Error: there is not enough memory. Use fewer envs, fewer --num-steps or fewer players.")
-    except (FileExistsError, NotADirectoryError) as error:
-        sys.exit(f"Error: a file is in the way of the folder {error.filename}. Choose another folder.")
-    except (OSError, sqlite3.OperationalError) as error:
-        sys.exit(f"Error: {error}. Check that the folder can be written to and that its disk has room.")
-    except KeyboardInterrupt:
-        print("Interrupted. What was saved so far is intact.", file=sys.stderr)
-        sys.exit(130)
+    except KeyboardInterrupt as interrupt:
+        print(f"Interrupted. What was saved so far is intact. {hints.get('carry on', '')}".strip(), file=sys.stderr)
+        sys.exit(128 + (signal.SIGTERM if signal.SIGTERM in interrupt.args else signal.SIGINT))
+    except Exception as error:
+        if (message := _message_for(error)) is None:
+            raise
+        message += f"\n{hints['carry on']}" if "carry on" in hints and not isinstance(error, UserError) else ""
+        sys.exit(f"Error: {errors.printable(message)}" if errors.is_news(message) else 1)

@@ -4,6 +4,7 @@ import difflib
 import sys
 from collections.abc import Callable, Iterable
 
+MAX_CHOICES = 30
 # torchrun's ranks share a terminal, and replace this so that what they all have to say is said once.
 is_news: Callable[[str], bool] = bool
 
@@ -27,9 +28,15 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> UserError:
     """The error for a mistyped name, with the nearest right one."""
     choices = list(dict.fromkeys(known))
     hint = did_you_mean(name, choices)
+    choices[MAX_CHOICES:] = [f"{len(choices) - MAX_CHOICES:,} more"] * (len(choices) > MAX_CHOICES)
     return UserError(f"There is no {kind} called {name!r}.{hint} Choose from: {', '.join(choices)}.")
+
+
+def printable(text: str) -> str:
+    """Text from a stranger's file must not move the cursor or retitle the terminal."""
+    return "".join(each if each.isprintable() or each == "\n" else "?" for each in text)
 
 
 def warn(message: str) -> None:
     if is_news(message):
-        print(f"Warning: {message}", file=sys.stderr, flush=True)
+        print(f"Warning: {printable(message)}", file=sys.stderr, flush=True)

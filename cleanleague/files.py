@@ -23,6 +23,23 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         partial.unlink(missing_ok=True)
 
 
+def plain_name(name: str) -> str:
+    """For a name from a file that becomes part of a path, and so must not lead out of its folder."""
+    if Path(name).name != name:
+        raise ValueError(f"{name!r} is not a plain name")
+    return name
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Those that a killed writer left. Only the holder of the folder's lock may call this."""
+    for leftover in folder.glob(f".*{PARTIAL_SUFFIX}"):
+        leftover.unlink()
+
+
+def require_size(path: Path, most_bytes: int, advice: str) -> None:
+    require(path.stat().st_size <= most_bytes, f"{path} is larger than the limit of {most_bytes >> 20:,} MB. {advice}")
+
+
 def require_format(path: Path, found: int, newest: int) -> None:
     """Refuse a file that a later release wrote, since it could be misread."""
     require(

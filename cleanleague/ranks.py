@@ -104,6 +104,7 @@ def join() -> None:
         own = dist.PrefixStore(_name_this_attempt(dist.PrefixStore("cleanleague", store)), store)
         dist.init_process_group("gloo", store=own, rank=rank(), world_size=count(), timeout=START_TIMEOUT)
     except RuntimeError as error:
+        errors.is_news = lambda message: os.environ.get("LOCAL_RANK") == "0"
         raise RankLost(
             f"The ranks could not reach each other ({str(error).splitlines()[0]}). Check that every node was "
             "started, and set GLOO_SOCKET_IFNAME to the network interface that they share."

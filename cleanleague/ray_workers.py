@@ -1,13 +1,13 @@
 """A Ray cluster as a tournament's workers. It has the interface of `Workers`, and never starts a cluster itself."""
 
-import contextlib
 import faulthandler
 import io
 import logging
 import pickle
+import signal
 import socket
-import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Callable
 from concurrent.futures import Future
 from typing import Any, TypeVar
 from urllib.parse import urlsplit
@@ -35,26 +35,21 @@ def _code_of(arguments: tuple[Any, ...]) -> list[Any]:
     return [cleanleague.__version__, *(dict(each.settings) for each in arguments if isinstance(each, Game))]
 
 
-@contextlib.contextmanager
-def _ending_if_hung(timeout: float) -> Iterator[None]:
-    """Ray cannot tell a long job from a hung one, but it notices a process that ends."""
-    done = threading.Event()
+class _Deadline(list[int]):
+    """Stands in for `pulse.counts`, and ends the process unless beats keep coming. Ray notices only that.
 
-    def watch() -> None:
-        seen = None
-        while seen is None or not done.wait(WATCH_SECONDS):
-            if seen != (seen := pulse.counts[0]):  # This timer needs no GIL, which a hung game may be holding.
-                limit = timeout if seen else max(timeout, DEFAULT_TIMEOUT)  # Fetching an engine is slow.
-                faulthandler.dump_traceback_later(limit, exit=True, file=_STDERR)
+    faulthandler's timer needs no GIL, which a hung game may be holding.
+    """
 
-    watcher = threading.Thread(target=watch, daemon=True)
-    watcher.start()
-    try:
-        yield
-    finally:
-        done.set()
-        watcher.join()
-        faulthandler.cancel_dump_traceback_later()
+    def __init__(self, timeout: float) -> None:
+        super().__init__([0])
+        self._timeout, self._renew_at = timeout, 0.0
+        faulthandler.dump_traceback_later(max(timeout, DEFAULT_TIMEOUT), exit=True, file=_STDERR)  # To fetch an engine.
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        if time.monotonic() > self._renew_at:
+            self._renew_at = time.monotonic() + WATCH_SECONDS
+            faulthandler.dump_traceback_later(self._timeout + WATCH_SECONDS, exit=True, file=_STDERR)
 
 
 def _run_job(pickled: bytes, code: list[Any], timeout: float, *checkpoints: Checkpoint) -> tuple[Any, Exception | None]:
@@ -64,17 +59,19 @@ def _run_job(pickled: bytes, code: list[Any], timeout: float, *checkpoints: Chec
         def persistent_load(self, number: int) -> Checkpoint:
             return checkpoints[number]
 
-    if not pulse.counts[0]:
+    if not isinstance(pulse.counts, _Deadline):
         tune_process(1)
     try:
         job, arguments = Unpickler(io.BytesIO(pickled)).load()
         require(_code_of(arguments) == code, "Its cleanleague or its game differs from the driver's. Install the same.")
-        with _ending_if_hung(timeout):
-            return job(*arguments), None
+        pulse.counts = _Deadline(timeout)
+        return job(*arguments), None
     except UserError as error:
         return None, UserError(f"On the Ray node {socket.gethostname()}: {error}")
     except Exception as error:
         return None, portable(error)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
 
 
 def _require_a_listener(address: str) -> None:
@@ -94,10 +91,13 @@ class RayWorkers:
     def __init__(self, address: str, timeout: float = DEFAULT_TIMEOUT) -> None:
         if address != "auto":
             _require_a_listener(address)
+        on_sigterm = signal.getsignal(signal.SIGTERM)
         try:
             ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except (ConnectionError, RuntimeError, ValueError) as error:
             raise UserError(f"Could not join Ray at {address}: {str(error).strip()} {_START_ADVICE}") from None
+        if signal.getsignal(signal.SIGTERM) != on_sigterm:  # Ray's own handler would end the script without a word.
+            signal.signal(signal.SIGTERM, on_sigterm)
         self._timeout = timeout
         self._stored: dict[str, Any] = {}
         self._task: Any = ray.remote(num_cpus=1, max_retries=0)(_run_job)  # The tournament decides what to play again.

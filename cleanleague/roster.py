@@ -10,8 +10,8 @@ import torch
 from cleanleague import kernels
 from cleanleague.checkpoints import Checkpoint
 from cleanleague.games.interface import Game, Seat
+from cleanleague.limits import MAX_LAYERS
 from cleanleague.networks import MLP, Network
-from cleanleague.networks.base import MAX_LAYERS
 from cleanleague.transfer import download
 
 # Up to this size an actor stays in the CPU's cache, and compiled code beats a batched call into torch.

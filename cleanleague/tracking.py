@@ -1,7 +1,9 @@
 """Metrics go to TensorBoard, which is the record, and to W&B, which mirrors it."""
 
+import contextlib
 import netrc
 import os
+import threading
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,16 +14,18 @@ from cleanleague.errors import warn
 from cleanleague.events import EventFile
 
 WANDB_TIMEOUT_SECONDS, WANDB_FINISH_SECONDS = 20, 300.0
+_FORMER_HOSTS = {"api.forge.coreweave.com": "api.wandb.ai"}  # W&B still takes a login that was made there.
 
 
 def _has_login(settings: Any) -> bool:
     """Looks where W&B does, without asking its server or the user."""
     if settings.api_key or settings.identity_token_file:
         return True
+    host = urlsplit(settings.base_url).netloc
     homes = [Path.home() / name for name in (".netrc", "_netrc")]
     for path in [Path(os.environ["NETRC"]).expanduser()] if "NETRC" in os.environ else homes:
         try:
-            if netrc.netrc(path).authenticators(urlsplit(settings.base_url).netloc):
+            if any(map(netrc.netrc(path).authenticators, (host, _FORMER_HOSTS.get(host, host)))):
                 return True
         except (OSError, netrc.NetrcParseError):
             continue
@@ -43,6 +47,8 @@ class WandbMirror:
         self.run_id = run_id or uuid.uuid4().hex[:12]
         self._run: Any = None
         self._failed = False
+        self._last_media: threading.Thread | None = None
+        self.exit_code = 0  # Or a run that crashed would show as finished.
         options = {"project": project, "entity": entity, "name": name, "config": dict(config), "dir": folder}
         self._guarded(lambda: self._open(options))
 
@@ -56,7 +62,7 @@ class WandbMirror:
             online, options["mode"] = False, "offline"
         # W&B would otherwise wrap stdout, which breaks the live display.
         options["settings"] = wandb.Settings(console="off", init_timeout=WANDB_TIMEOUT_SECONDS)
-        if getattr(settings, "finish_timeout", None) == 0:  # With the network gone, it would wait for ever.
+        if not settings.finish_timeout:  # With the network gone, it would wait for ever.
             options["settings"].finish_timeout = WANDB_FINISH_SECONDS
         if not os.environ.get("WANDB_SWEEP_ID"):  # A sweep hands out ids itself.
             options["id"] = self.run_id
@@ -87,12 +93,21 @@ class WandbMirror:
     def log_media(self, key: str, kind: str, step: int | None, **content: Any) -> None:
         """`kind` names one of W&B's data types, such as Table, and `content` is passed to it."""
 
+        earlier = self._last_media
+
         def send() -> None:
             import wandb
 
-            self._run.log({key: getattr(wandb, kind)(**content), **({} if step is None else {"global_step": step})})
+            if earlier:
+                earlier.join()
+            try:
+                self._run.log({key: getattr(wandb, kind)(**content), **({} if step is None else {"global_step": step})})
+            except Exception as error:
+                warn(f"W&B did not take the {key}; the local files are complete. {type(error).__name__}: {error}")
 
-        self._guarded(send)
+        if not self._failed:  # Unlike a number, a table makes W&B wait for its server.
+            self._last_media = threading.Thread(target=send, daemon=True)
+            self._last_media.start()
 
     def log_table(self, key: str, columns: Sequence[str], rows: Sequence[Sequence[Any]], step: int | None) -> None:
         self.log_media(key, "Table", step, columns=list(columns), data=[list(row) for row in rows])
@@ -101,7 +116,10 @@ class WandbMirror:
         self.log_media(key, "Video", step, data_or_path=str(path), format="mp4", caption=path.stem)
 
     def close(self) -> None:
-        self._guarded(lambda: self._run.finish())
+        if self._last_media:
+            self._last_media.join(WANDB_FINISH_SECONDS)
+        with contextlib.suppress(Exception):  # Even after a failure, what it has taken should go up.
+            self._run.finish(exit_code=self.exit_code)
 
 
 class Tracker:

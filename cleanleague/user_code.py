@@ -2,8 +2,10 @@
 
 import contextlib
 import importlib
+import re
 import sys
 from collections.abc import Iterator
+from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,26 @@ from cleanleague.errors import UserError, did_you_mean, require
 
 def is_user_code(name: str) -> bool:
     return ":" in name
+
+
+def needs_naming(name: str, run: Path) -> bool:
+    """Whether a run's config may not import this by itself, since the run may be a stranger's.
+
+    The user's own modules and PettingZoo's games are safe. Whatever came with the run is not, and nor is any other
+    library, which has functions that run whatever they find.
+    """
+    top = name.partition(":")[0].partition(".")[0]
+    if not is_user_code(name) or top == "__main__" or re.fullmatch(r"pettingzoo\.\w+\.\w+_v\d+:\w*env", name):
+        return False
+    if top in sys.stdlib_module_names:
+        return True
+    if not (spec := PathFinder.find_spec(top, [*sys.path, str(Path.cwd())])):
+        return True
+    run = run.resolve()
+    return any(
+        place.is_relative_to(run) or run.is_relative_to(place) or {"site-packages", "dist-packages"} & set(place.parts)
+        for place in (Path(each).resolve() for each in spec.submodule_search_locations or [str(spec.origin)])
+    )
 
 
 @contextlib.contextmanager

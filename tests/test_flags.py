@@ -26,6 +26,7 @@ from cleanleague.errors import UserError
             for flags in ("", "--track=false", "--no-track", "--track False", "--track --no-track")
         ),
         ("--cuda True", "cuda", True),
+        ("'--hidden_sizes=[32, 16]'", "hidden_sizes", (32, 16)),
         ("--total-timesteps 1e8", "total_timesteps", 10**8),
         ("--total_timesteps=100_000_000", "total_timesteps", 10**8),
         ("--total-timesteps 2.5e6 --max-minutes 1", "total_timesteps", 2_500_000),

@@ -29,6 +29,7 @@ def results(content):
         "losses,note,opponent,player,draws,wins\n1,hello,b,ané,1,2\n",
         "player,opponent,result\nané,b,win\nané,b,win\nb,ané,Draw\nané,b,loss\n",
         "player;opponent;result\nané;b;1\nb;ané;0\nb;ané;0,5\nané;b;0\n",
+        "player,opponent,result\nané,b,1E+00\nb,ané,0E+00\nb,ané,5E-01\nané,b,0-1\n",
         "player,opponent,outcome\nané,b,1\nb,ané,-1\nb,ané,0\nané,b,-1\n",
         "player,opponent,winner\nané,b,ané\nb,ané,ané\nb,ané,draw\nané,b,b\n",
         "winner,loser,result\nané,b,win\nané,b,\nb,ané,draw\nb,ané,win\n",
@@ -67,6 +68,13 @@ def test_what_cannot_be_read_surely_is_refused_with_its_line(content, message):
 def test_a_full_matrix_is_counted_as_given_with_a_warning(capsys):
     assert results(CLEAN.replace("ané", "a\xa0z") + "b,a z,1,1,2\n") == [("a z", "b", 4, 2, 2)]
     assert "mirror image" in capsys.readouterr().err
+
+
+def test_a_name_in_another_letter_case_is_pointed_out_with_its_line(capsys):
+    assert len(results(CLEAN + "ANÉ,b,1,0,0\n")) == 2
+    assert "line 3: 'ANÉ' and 'ané' count as two players" in capsys.readouterr().err
+    list(read_results(Path("results.csv"), known=["B"]))
+    assert "line 2: 'b' and 'B'" in capsys.readouterr().err
 
 
 def test_anchors():

@@ -132,6 +132,25 @@ def test_two_nodes_with_separate_folders_carry_on_after_a_kill(launch):
     assert len(set(seeds)) == len(seeds) > 50
 
 
+def test_a_restart_under_the_c10d_rendezvous_finishes_the_same_run(launch):
+    Path("mortal.py").write_text(
+        "import os, ppo_selfplay as script\n"
+        "train_once = script.train_once\n"
+        "def dying(args, run, learner):\n"
+        "    if learner.steps > 500 and os.environ['RANK'] + os.environ['TORCHELASTIC_RESTART_COUNT'] == '10':\n"
+        "        os._exit(9)\n"
+        "    train_once(args, run, learner)\n"
+        "script.train_once = dying\n"
+        "script.run_script(lambda: script.main(script.parse_args(script.Args, None)))"
+    )
+    options = "--standalone --local-addr 127.0.0.1 --nproc-per-node 2 --max-restarts 1"
+    flags = "--env-id tictactoe --num-selfplay-envs 8 --num-steps 8 --total-timesteps 2000 --max-eval-workers 0"
+    assert launch(".", options, Path("mortal.py").resolve(), flags).wait(240) == 0, Path("log").read_text()
+    (folder,) = Path("runs").iterdir()
+    assert re.findall(r"(Training|Resuming) on 2 ranks", Path("log").read_text()) == ["Training", "Resuming"]
+    assert max(load_checkpoint(path).global_step for path in (folder / "models").iterdir()) >= 2000
+
+
 def test_bad_input_gets_one_message_from_all_ranks(launch):
     save_player("other.safetensors", game="tictactoe")
     assert (

@@ -43,7 +43,7 @@ def test_ray_gives_the_local_results_and_replays_a_lost_workers_games(network):
     def on_both(script, flags):
         evaluate(script, f"{flags} --num-workers 0 --output-dir local")
         words = command(f"{script.__name__}.py", f"{flags} --ray-address {RAY_ADDRESS} --output-dir cluster")
-        result = subprocess.run([*network, *words], env=os.environ | paths, capture_output=True, text=True, timeout=240)
+        result = subprocess.run([*network, *words], env=os.environ | paths, capture_output=True, text=True, timeout=115)
         assert result.returncode == 0, result.stderr
         return result.stderr
 
@@ -62,7 +62,12 @@ def test_ray_gives_the_local_results_and_replays_a_lost_workers_games(network):
     save_agent("models/rts.safetensors")
     engine_folder()
     paths[ARCHIVE_SETTING] = "no-such-archive"  # The driver has its engine, and the node's cache is empty.
-    settings = {"ON_THE_NODE": "1", CACHE_SETTING: str(Path("node-cache").resolve()), **paths}
+    settings = {
+        "ON_THE_NODE": "1",
+        "RAY_worker_niceness": "0",
+        CACHE_SETTING: str(Path("node-cache").resolve()),
+        **paths,
+    }
     with ray_cluster(network, cpus=1, **settings):
         Path("unlucky_bots.py").write_text("from unlucky import Game\nBOTS = dict(zero=lambda *_: 0)")
         flags = "--env-id unlucky_bots:Game --evals zero random --num-games 256 --worker-timeout 3"

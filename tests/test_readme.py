@@ -92,6 +92,7 @@ def test_the_docs_name_only_real_flags():
         "ntasks_per_node",
         "cpus_per_task",
         "gpus_per_node",
+        "time",
     }  # Ray's and Slurm's.
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         text = re.sub(r"-m benchmarks.*", "", page.read_text(encoding="utf-8"))

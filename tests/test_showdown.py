@@ -191,6 +191,24 @@ def test_actions_under_each_kind_of_request():
     assert orders(battle, [team[0] | {"reviving": True}, *team[1:]], forceSwitch=[True]) == {8: "switch Onix"}
 
 
+@pytest.mark.parametrize(
+    ("tera", "types", "bonus"),
+    [
+        ("Water", ("WATER",), {"ELECTRIC": 1.5, "WATER": 1.5}),
+        ("Electric", ("ELECTRIC",), {"ELECTRIC": 2.0}),
+        ("Stellar", ("ELECTRIC",), {"ELECTRIC": 1.5}),
+    ],
+)
+def test_a_terastallized_pokemon_keeps_its_first_types_bonus(tera, types, bonus):
+    from poke_env.battle import Pokemon
+
+    from cleanleague.games.showdown.damage import Fighter
+
+    pokemon = Pokemon(9, species="pikachu")
+    pokemon.terastallize(tera)
+    assert (Fighter(pokemon).types, Fighter(pokemon).bonus) == (types, bonus)
+
+
 def test_a_hidden_trap_asks_again_and_any_other_refusal_is_a_failure(game):
     battle, team = scripted_battle()
     with contextlib.closing(table.Side(game.server_address())) as side:

@@ -1,4 +1,6 @@
 import json
+import shutil
+import threading
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import MagicMock
@@ -80,6 +82,7 @@ def test_an_evaluator_records_and_mirrors_a_match():
 def fake_wandb(monkeypatch, tmp_path):
     """W&B as it looks to a user who has not set offline mode. Nothing is sent anywhere."""
     settings = SimpleNamespace(mode="online", api_key=None, identity_token_file=None, base_url="https://wandb.invalid")
+    settings.finish_timeout = 0.0
     init = MagicMock()
     init.return_value.id = "abc"
     monkeypatch.setattr(wandb, "setup", lambda: SimpleNamespace(settings=settings))
@@ -103,6 +106,39 @@ def test_track_with_a_login_goes_online_and_resumes_the_same_run(fake_wandb):
     train(ppo_selfplay, "--resume run")
     options = fake_wandb.call_args.kwargs
     assert (options.get("mode"), options["id"], options["resume"]) == (None, "abc", "allow")
+    assert options["settings"].finish_timeout > 0
+    Path("run").rename("moved")
+    train(ppo_selfplay, "--resume moved")
+    assert fake_wandb.call_args.kwargs["id"] == "abc"
+    shutil.copytree("moved", "branch")
+    train(ppo_selfplay, "--resume branch")
+    assert fake_wandb.call_args.kwargs["id"] != "abc"
+
+
+def test_a_login_under_wandbs_former_host_counts(fake_wandb):
+    wandb.setup().settings.base_url = wandb.Settings.model_fields["base_url"].default
+    Path("netrc").write_text("machine api.wandb.ai login user password made-up\n")
+    train(ppo_selfplay, FLAGS)
+    assert "mode" not in fake_wandb.call_args.kwargs
+
+
+def test_a_crash_does_not_show_as_finished(fake_wandb, monkeypatch):
+    train(ppo_selfplay, FLAGS)
+    monkeypatch.setattr(ppo_selfplay, "update", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        train(ppo_selfplay, f"{FLAGS} --run-dir crashed")
+    assert [call.kwargs for call in fake_wandb.return_value.finish.call_args_list] == [{"exit_code": n} for n in (0, 1)]
+
+
+def test_a_table_that_waits_for_the_server_holds_up_no_numbers(fake_wandb):
+    server_is_back, rows = threading.Event(), []
+    fake_wandb.return_value.log = lambda row: ("board" in row and server_is_back.wait(60), rows.append(list(row)))
+    mirror = WandbMirror("project", None, "name", {}, Path())
+    mirror.log_table("board", ["name"], [["a"]], None)
+    mirror.log({"loss": 1})
+    server_is_back.set()
+    mirror.close()
+    assert rows == [["loss"], ["board"]]
 
 
 def test_a_wandb_failure_is_told_once_and_training_goes_on(fake_wandb, capsys):

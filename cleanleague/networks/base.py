@@ -10,10 +10,8 @@ from torch import Tensor, nn
 
 from cleanleague.errors import require
 from cleanleague.games.interface import Game
+from cleanleague.limits import MAX_LAYERS, MAX_PARAMETERS
 from cleanleague.transfer import upload
-
-MAX_LAYERS = 16
-MAX_PARAMETERS = 100_000_000
 
 
 class Network(nn.Module, ABC):

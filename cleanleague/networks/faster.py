@@ -16,7 +16,7 @@ def use_mixed_precision(network: Any) -> None:
     device, exact = network.device.type, network.logits_and_values
     require(
         device != "cuda" or torch.cuda.is_bf16_supported(including_emulation=False),
-        "This GPU has no bfloat16. Leave out --mixed-precision.",
+        "This GPU has no bfloat16. Use --no-mixed-precision.",
     )
 
     def logits_and_values(*inputs: Any) -> tuple[Tensor, Tensor]:

@@ -7,7 +7,7 @@ from cleanleague.cli import check_range
 from cleanleague.errors import require
 from cleanleague.games import load_game
 from cleanleague.games.interface import Game, GameOptions
-from cleanleague.networks import check_agent
+from cleanleague.limits import MAX_PROCESSES, MAX_TIMEOUT_SECONDS
 from cleanleague.processes import DEFAULT_TIMEOUT
 
 
@@ -58,13 +58,16 @@ class EvalArgs:
 
     def check(self) -> None:
         check_range(self, "num_games", 1)
-        check_range(self, "num_workers seed", 0)
-        check_range(self, "worker_timeout", 0, exclusive=True)
+        check_range(self, "seed", 0)
+        check_range(self, "num_workers", 0, MAX_PROCESSES)
+        check_range(self, "worker_timeout", 0, MAX_TIMEOUT_SECONDS, exclusive=True)
         require(
             self.ray_address is None or self.num_workers is None,
             "With --ray-address, each CPU of the cluster is a worker. Leave out --num-workers.",
         )
         if self.agent:
+            from cleanleague.networks import check_agent  # Late, as --help must not wait for torch.
+
             check_agent(self.agent)
         if folder := self.search_folder:
             require(

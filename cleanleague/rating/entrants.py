@@ -15,10 +15,12 @@ from cleanleague.checkpoints import (
     load_checkpoint,
     warn_of_other_conditions,
 )
-from cleanleague.errors import UserError, require, unknown_name, warn
+from cleanleague.errors import UserError, printable, require, unknown_name, warn
 from cleanleague.games import GAMES, load_game
 from cleanleague.games.interface import Game
+from cleanleague.limits import MAX_PLAYERS
 from cleanleague.rating.args import EvalArgs
+from cleanleague.rating.tables import usual_spelling
 from cleanleague.user_code import is_user_code
 
 ALL_BOTS = "all"
@@ -49,10 +51,14 @@ def _load(path: Path, args: EvalArgs) -> Checkpoint:
     return checkpoint
 
 
+def _say_skipped(error: OSError) -> None:
+    warn(f"Skipped: {error.filename} cannot be listed ({error.strerror}).")
+
+
 def _paths_under(folder: Path) -> list[Path]:
     """Follows links, since runs are often linked into one folder to compare them."""
     paths, visited = [], set()
-    for parent, subfolders, files in os.walk(folder, followlinks=True):
+    for parent, subfolders, files in os.walk(folder, onerror=_say_skipped, followlinks=True):
         here = Path(parent)
         is_copies = here.name == "opponents" and (here.parent / "config.json").exists()  # They are not that run's.
         if here.resolve() in visited or is_copies:
@@ -70,7 +76,9 @@ def _paths_under(folder: Path) -> list[Path]:
 
 def _search(folder: Path, args: EvalArgs) -> Found:
     found, reasons = {}, defaultdict[str, list[str]](list)
-    for path in _paths_under(folder):
+    paths = _paths_under(folder)
+    require(len(paths) <= MAX_PLAYERS, f"{folder} holds more than {MAX_PLAYERS:,} checkpoints. Rate a part of it.")
+    for path in paths:
         try:
             found[path] = _load(path, args)
         except UserError as error:
@@ -109,11 +117,14 @@ def _name_all(found: Found, bots: Collection[str]) -> dict[Path, Entrant]:
     """A name is the file's stem, after its run's name when there are several runs."""
     runs = _labels({_run_folder(path) for path in found})
     names = {path: f"{runs[_run_folder(path)]}/{path.stem}" if len(runs) > 1 else path.stem for path in found}
+    names = {path: printable(usual_spelling(name)) or "?" for path, name in names.items()}
     holders = Counter(name for name, _ in {(names[path], found[path].key) for path in found})
     for path, name in names.items():
         if holders[name] > 1 or name in bots:
             names[path] = f"{name}@{found[path].key[:6]}"
-    return {path: Entrant(names[path], checkpoint, runs[_run_folder(path)]) for path, checkpoint in found.items()}
+    return {
+        path: Entrant(names[path], checkpoint, printable(runs[_run_folder(path)])) for path, checkpoint in found.items()
+    }
 
 
 def _without_copies(entrants: Iterable[Entrant]) -> list[Entrant]:
@@ -134,7 +145,7 @@ def _select(word: str, named: dict[Path, Entrant], game_bots: Iterable[str]) -> 
     """The files meant by a word of --evals: a path, a leaderboard name or a file's stem."""
     if Path(word).expanduser() in named:
         return [Path(word).expanduser()]
-    paths = [path for path, entrant in named.items() if entrant.name == word]
+    paths = [path for path, entrant in named.items() if entrant.name == usual_spelling(word)]
     paths = paths or [path for path in named if word in (path.stem, path.name)]
     if not paths:
         raise unknown_name("bot or checkpoint", word, [*game_bots, *(entrant.name for entrant in named.values())])

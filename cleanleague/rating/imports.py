@@ -1,10 +1,14 @@
 """Results and ratings that were made elsewhere."""
 
+import operator
+import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from cleanleague.errors import UserError, did_you_mean, require, warn
 from cleanleague.games.interface import Game
+from cleanleague.limits import MAX_PLAYERS
 from cleanleague.rating.fit import Rating
 from cleanleague.rating.tables import Row, read_table
 
@@ -22,9 +26,8 @@ _DRAWN = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 
 def _outcome_of_zero(rows: list[Row], column: str) -> int | None:
     """A 0 is a loss among 1, 0.5 and 0, but a draw among 1, 0 and -1. None if the file does not tell."""
-    values = {
-        row.number(column) for row in rows if row.cells[column][-1:].isdigit() and "-" not in row.cells[column][1:]
-    }
+    numeric = (row for row in rows if row.cells[column][-1:].isdigit() and row.cells[column] not in _WORDS)
+    values = {row.number(column) for row in numeric}
     return None if (0.5 in values) == (-1 in values) else -1 if 0.5 in values else 0
 
 
@@ -48,11 +51,15 @@ def _named_winner(row: Row, player: str, opponent: str) -> int:
     return 0
 
 
+def _may_mark_a_draw(column: str) -> bool:
+    return "draw" in column or column in ("result", "outcome", "tie", "tied", "is_tie")
+
+
 def _is_marked_drawn(row: Row) -> bool:
     """Beside a winner and a loser, any column that could say otherwise must be understood."""
     drawn = False
     for column, text in row.cells.items():
-        if column in ("result", "outcome") or "draw" in column or column in ("tie", "tied", "is_tie"):
+        if _may_mark_a_draw(column):
             meanings = {"": False, **{word: not outcome for word, outcome in _WORDS.items() if outcome >= 0}}
             meanings |= {} if column in ("result", "outcome") else _DRAWN
             if text.lower() not in meanings:
@@ -67,27 +74,57 @@ def _warn_if_mirrored(path: Path, rows: list[Row], form: Sequence[str]) -> None:
         warn(f"In {path} each row has a mirror image. If those are the same games, they count twice: keep one of each.")
 
 
-def read_results(path: Path) -> Iterator[tuple[str, str, int, int]]:
-    """Player, opponent, outcome and count. Every row counts, however alike two rows are."""
+def _warn_of_look_alikes(known: Iterable[str], names: Iterable[tuple[str, str]]) -> None:
+    """Each name comes with its source. Two that differ only in case or width may well be one player."""
+
+    def look(name: str) -> str:
+        return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+
+    first_seen = {look(name): name for name in known}
+    for name, source in names:
+        if (other := first_seen.setdefault(look(name), name)) != name:
+            warn(f"{source}: {name!r} and {other!r} count as two players. If they are one, spell them alike.")
+            return
+
+
+def _distinct(rows: Iterator[Row], form: Sequence[str]) -> tuple[list[Row], list[int]]:
+    """The first of each set of rows that say the same, and the set's size. A log may have millions of rows."""
+    firsts: dict[tuple[str, ...], Row] = {}
+    repeats, names = Counter[tuple[str, ...]](), set[str]()
+    for row in rows:
+        if not firsts:
+            meaning_of = operator.itemgetter(*form, *filter(_may_mark_a_draw, row.cells))
+        repeats[meaning := meaning_of(row.cells)] += 1
+        if firsts.setdefault(meaning, row) is row:
+            names.update(meaning[:2])
+            if len(names) > MAX_PLAYERS:
+                raise row.error(f"there are more than {MAX_PLAYERS:,} players. Split the file.")
+    return list(firsts.values()), list(repeats.values())
+
+
+def read_results(path: Path, known: Iterable[str] = ()) -> Iterator[tuple[str, str, int, int]]:
+    """Player, opponent, outcome and count. Every row counts, however alike two are. `known` are other players."""
     form, lazy_rows = read_table(path, _RESULT_FORMS)
-    rows = list(lazy_rows)
+    rows, repeats = _distinct(lazy_rows, form)
     require(rows, f"{path} has a header but no results. Add a row for each pair or each game.")
     zero = _outcome_of_zero(rows, form[2]) if form[-1] in ("result", "outcome") else None
     if form[-1] == "losses":
         _warn_if_mirrored(path, rows, form)
-    for row in rows:
+    spellings = ((row.name(column), f"{path}, line {row.line}") for row in rows for column in form[:2])
+    _warn_of_look_alikes(known, spellings)
+    for row, times in zip(rows, repeats, strict=True):
         player, opponent = row.name(form[0]), row.name(form[1])
         if player == opponent:
             raise row.error(f"{player!r} plays itself, which says nothing of its strength. Delete the row.")
         match form[-1]:
             case "losses":
-                yield from ((player, opponent, outcome, row.count(column)) for column, outcome in _COUNTS.items())
+                yield from ((player, opponent, sign, times * row.count(column)) for column, sign in _COUNTS.items())
             case "result" | "outcome":
-                yield player, opponent, _outcome(row, form[-1], zero), 1
+                yield player, opponent, _outcome(row, form[-1], zero), times
             case "winner":
-                yield player, opponent, _named_winner(row, player, opponent), 1
+                yield player, opponent, _named_winner(row, player, opponent), times
             case _:
-                yield player, opponent, int(not _is_marked_drawn(row)), 1
+                yield player, opponent, int(not _is_marked_drawn(row)), times
 
 
 def read_anchors(source: str, games: Iterable[Game] = ()) -> dict[str, Rating]:

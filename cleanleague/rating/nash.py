@@ -6,6 +6,8 @@ from scipy import linalg, optimize
 
 def game_value(payoffs: np.ndarray) -> float:
     """What the best mix of rows is sure to get against any mix of columns."""
+    if (floor := payoffs.min(1).max()) == payoffs.max(0).min():  # No mix is needed, as with a single row or column.
+        return float(floor)
     rows, columns = payoffs.shape
     solution = optimize.linprog(
         np.append(np.zeros(rows), -1),

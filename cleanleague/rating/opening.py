@@ -2,9 +2,13 @@
 
 import contextlib
 import importlib.util
+import os
+import shlex
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
+from cleanleague import cli
 from cleanleague.errors import require, warn
 from cleanleague.games import GAMES, folder_name, load_game
 from cleanleague.games.interface import Game
@@ -39,6 +43,14 @@ def _open_workers(args: EvalArgs, fields: list[tuple[Game | None, list[Entrant]]
     return RayWorkers(args.ray_address, args.worker_timeout)
 
 
+def _find_room_for_output(args: EvalArgs) -> None:
+    folder = args.output_folder
+    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    if not args.output_dir and not os.access(nearest, os.W_OK) and os.access(Path(), os.W_OK):
+        args.output_dir = Path("ratings")
+        warn(f"{nearest} is read-only, so the results go to {args.output_dir}/. --output-dir chooses another folder.")
+
+
 def _anchors_by_content(args: EvalArgs, anchors: dict[str, Rating], entrants: list[Entrant]) -> dict[str, Rating]:
     """Every run has a main_0. The ledger beside an earlier leaderboard knows which one that leaderboard meant."""
     keys = keys_by_name(Path(args.anchors).expanduser().with_name(LEDGER_FILE)) if args.anchors else {}
@@ -55,6 +67,7 @@ def open_tournaments(args: EvalArgs, published_procedure: bool = False) -> Itera
     With `published_procedure`, a tournament on a published table of anchors keeps its games apart from all others.
     """
     args.check()
+    _find_room_for_output(args)
     tune_process(1)
     games = [load_game(name) for name in GAMES] if args.anchors else []
     anchors = read_anchors(args.anchors, games) if args.anchors else {}
@@ -71,10 +84,13 @@ def open_tournaments(args: EvalArgs, published_procedure: bool = False) -> Itera
     require(
         len(set(paths)) == len(paths), "A file is in --results twice, so its games would count twice. Give it once."
     )
-    results = [result for path in args.results for result in read_results(path)]
     fields: list[tuple[Game | None, list[Entrant]]] = [(None, [])]
     if args.search_folder or args.evals or args.bots:
         fields = [*find_entrants(args, anchors, args.env_id or anchored_game)]
+    results: list[tuple[str, str, int, int]] = []
+    for path in args.results:
+        known = [*anchors, *(name for result in results for name in result[:2])]
+        results += read_results(path, known + [entrant.name for _, entrants in fields for entrant in entrants])
     require(len(fields) == 1 or not results, "--results holds one game's results. Say which with --env-id.")
     for game, _ in fields:
         require(
@@ -93,6 +109,7 @@ def open_tournaments(args: EvalArgs, published_procedure: bool = False) -> Itera
         require(len(strangers) < len(anchors), f"No player is named in {args.anchors} ({listed}). Check the names.")
         warn(f"{len(strangers)} of the anchors are not among the players: {listed}.")
 
+    cli.hints["carry on"] = f"To carry on: {cli.command_for()} {shlex.join(sys.argv[1:])}"
     with contextlib.closing(_open_workers(args, fields)) as workers:
         for game, entrants in fields:
             tournament = Tournament(args, game, entrants, anchors, workers, purpose)

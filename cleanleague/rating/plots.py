@@ -11,6 +11,7 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
+from cleanleague.errors import printable
 from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.leaderboard import LeaderboardRow
 from cleanleague.rating.tally import Tally
@@ -65,7 +66,7 @@ def rating_curves(leaderboard: Sequence[LeaderboardRow], entrants: Mapping[str, 
     for number, (run, player) in enumerate(in_order):
         steps, mu, sigma = np.array(sorted(careers[run, player])).T
         colour = LINE_COLOURS[(runs.index(run) if len(runs) > 1 else number) % len(LINE_COLOURS)]
-        label = f" {run}: {player}" if len(runs) > 1 else f" {player}"  # A leading underscore would hide a label.
+        label = " " + printable(f"{run}: {player}" if len(runs) > 1 else player)[-60:]  # A leading _ would hide it.
         if player.startswith("main"):
             axes.plot(steps, mu, "o-" if player == "main" else "s--", color=colour, markersize=3, label=label)
             axes.fill_between(steps, mu - 2 * sigma, mu + 2 * sigma, color=colour, alpha=0.15, linewidth=0)

@@ -1,21 +1,29 @@
 """CSV files as people and spreadsheets really save them."""
 
 import codecs
+import contextlib
 import csv
+import functools
 import io
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from cleanleague.errors import UserError, require
-from cleanleague.files import write_atomically
+from cleanleague.files import require_size, write_atomically
+from cleanleague.limits import MAX_CSV_BYTES
 
 MAX_TITLE_LINES = 50
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")  # A spreadsheet would run a cell that starts like this.
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,2})?", re.IGNORECASE | re.ASCII)
+
+
+def usual_spelling(name: str) -> str:
+    """One form for names that look alike: macOS stores an accent apart from its letter, and spaces come in kinds."""
+    return " ".join(unicodedata.normalize("NFC", name).split())
 
 
 @dataclass(frozen=True)
@@ -28,7 +36,7 @@ class Row:
         return UserError(f"{self.path}, line {self.line}: {problem}")
 
     def name(self, column: str) -> str:
-        text = " ".join(self.cells[column].split())  # Also turns a non-breaking space into a plain one.
+        text = usual_spelling(self.cells[column])
         if any(unicodedata.category(character) == "Cc" for character in text):
             raise self.error(f"{column} is {text!r}, which holds a control character. Remove it.")
         if not text:
@@ -51,8 +59,10 @@ class Row:
         return int(value)
 
 
-def _read_text(path: Path) -> str:
+def _open_text(path: Path) -> Callable[[], io.TextIOWrapper]:
+    """Gives a function that opens the text from its start."""
     require(path.is_file(), f"There is no file at {path}. Give the path of a CSV file.")
+    require_size(path, MAX_CSV_BYTES, "Sum its games by pair, or split it.")
     content = path.read_bytes()
     require(not content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")), f"{path} is a workbook. Save it as CSV.")
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
@@ -60,17 +70,16 @@ def _read_text(path: Path) -> str:
     elif b"\0" in content[:2]:
         encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
     else:
-        encodings = ["utf-8-sig", "cp1252"]
+        encodings, content = ["utf-8-sig", "cp1252"], content.rstrip(b"\x1a")
     for encoding in encodings:
-        try:
-            return unicodedata.normalize("NFC", content.decode(encoding)).rstrip("\x1a")
-        except UnicodeDecodeError:
-            continue
+        with contextlib.suppress(UnicodeDecodeError):
+            content.decode(encoding)
+            return functools.partial(lambda encoding: io.TextIOWrapper(io.BytesIO(content), encoding), encoding)
     raise UserError(f"{path} is not text in a known encoding. Save it as UTF-8 CSV.")
 
 
-def _records(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+def _records(path: Path, text: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
     try:
         for cells in reader:
             yield reader.line_num, [cell.strip().strip("\ufeff\u200b") for cell in cells]
@@ -80,9 +89,9 @@ def _records(path: Path, text: str, separator: str) -> Iterator[tuple[int, list[
 
 def read_table(path: Path, forms: Sequence[Sequence[str]]) -> tuple[Sequence[str], Iterator[Row]]:
     """The first of `forms` whose columns the header has, in any order, and the rows under that header."""
-    text = _read_text(path)
+    open_text = _open_text(path)
     for separator in ",;\t|":
-        records = _records(path, text, separator)
+        records = _records(path, open_text(), separator)
         for line, cells in records:
             header = [cell.lower() for cell in cells]
             if form := next((form for form in forms if set(form) <= set(header)), None):
@@ -97,11 +106,12 @@ def read_table(path: Path, forms: Sequence[Sequence[str]]) -> tuple[Sequence[str
 
 def _rows(path: Path, header: list[str], records: Iterator[tuple[int, list[str]]]) -> Iterator[Row]:
     width = max(index for index, name in enumerate(header) if name) + 1
+    padding = [""] * len(header)
     for line, cells in records:
         is_comment = bool(cells) and cells[0].startswith("#") and not any(cells[1:])
-        if not any(cells) or is_comment or [cell.lower() for cell in cells] == header:
+        if not any(cells) or is_comment or (cells[0].lower() == header[0] and [c.lower() for c in cells] == header):
             continue
-        row = Row(path, line, dict(zip(header, cells + [""] * len(header), strict=False)))
+        row = Row(path, line, dict(zip(header, cells + padding, strict=False)))
         if any(cells[width:]):
             raise row.error("there are more cells than the header has. Put quotes round any that holds a separator.")
         yield row

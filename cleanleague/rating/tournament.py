@@ -12,6 +12,7 @@ import filelock
 from cleanleague.arena import Match
 from cleanleague.checkpoints import Checkpoint
 from cleanleague.errors import warn
+from cleanleague.files import remove_partial_files
 from cleanleague.games import folder_name, load_game
 from cleanleague.games.interface import Game
 from cleanleague.ledger import LEDGER_FILE, GameRecord, Ledger
@@ -67,6 +68,7 @@ class Tournament:
             print(f"Waiting for the other evaluator that is using {self.folder}.", flush=True)
             lock.acquire()
         try:
+            remove_partial_files(self.folder)
             if self.game:
                 self._ledger = Ledger(self.folder / LEDGER_FILE, self.game, self.purpose)
                 self._ledger.name_players(self._names)

@@ -1,23 +1,18 @@
 """The flags that both trainers share and that are no part of the algorithm."""
 
-import dataclasses
 import filecmp
 import hashlib
-import json
 import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from cleanleague import cli, ranks
-from cleanleague.checkpoints import check_playable, load_checkpoint
-from cleanleague.errors import UserError, require, warn
-from cleanleague.files import require_format
+from cleanleague import cli, limits
+from cleanleague.errors import require, warn
 from cleanleague.games import load_game
 from cleanleague.games.interface import Game, GameOptions
-from cleanleague.networks import AGENTS, check_agent
 from cleanleague.processes import DEFAULT_TIMEOUT
 
 CONFIG_FILE = "config.json"
@@ -142,6 +137,8 @@ class RunArgs:
 
     def check(self) -> None:
         """Refuse impossible flags before anything is written."""
+        from cleanleague.networks import check_agent  # Late, as --help must not wait for torch.
+
         game = self.training_game()
         game.check_bots(self.bots)
         check_agent(self.agent, game, self.recurrent)
@@ -153,7 +150,12 @@ class RunArgs:
         cli.check_range(self, "seed num_bot_envs num_selfplay_envs num_models max_eval_workers num_workers", 0)
         cli.check_range(self, "inference_batch_size chunk_length", 1)
         cli.check_range(self, "total_timesteps num_threads action_repeat max_pool_size hidden_sizes max_ticks", 1)
-        cli.check_range(self, "max_minutes worker_timeout rank_timeout", 0, exclusive=True)
+        cli.check_range(self, "num_bot_envs num_selfplay_envs", 0, limits.MAX_ENVS)
+        cli.check_range(self, "num_workers max_eval_workers num_threads", 0, limits.MAX_PROCESSES)
+        cli.check_range(self, "action_repeat", 1, limits.MAX_ACTION_REPEAT)
+        cli.check_range(self, "worker_timeout rank_timeout", 0, limits.MAX_TIMEOUT_SECONDS, exclusive=True)
+        cli.check_range(self, "max_ticks", 1, 2**31 - 1)
+        cli.check_range(self, "max_minutes", 0, exclusive=True)
         require(self.total_timesteps or self.max_minutes, "The run has no end. Set --total-timesteps or --max-minutes.")
         require(
             self.num_bot_envs or self.num_selfplay_envs,
@@ -175,80 +177,14 @@ class RunArgs:
 RunArgsT = TypeVar("RunArgsT", bound=RunArgs)
 
 
-def read_config(folder: Path) -> dict[str, Any]:
-    path = folder / CONFIG_FILE
-    require(path.is_file(), f"{folder} has no {CONFIG_FILE}, so it is not a run. Give --resume a folder under runs/.")
-    try:
-        config: dict[str, Any] = json.loads(path.read_bytes())
-        require_format(path, config["format_version"], CONFIG_VERSION)
-        config["args"] = dict(config["args"])
-    except UserError:
-        raise
-    except (ValueError, KeyError, TypeError) as error:
-        raise UserError(f"{path} is damaged ({error}). Restore it, or start a new run with --pretrain.") from None
-    return config
-
-
-def _restore(defaults: RunArgsT, folder: Path) -> RunArgsT:
-    """The arguments of an earlier run, read by the same parser as a command line."""
-    config = read_config(folder)
-    unknown = sorted(config["args"].keys() - vars(defaults).keys())
-    require(
-        not unknown,
-        f"{folder} was trained with flags that this script lacks, such as {cli.flag(''.join(unknown[:1]))}. "
-        f"Resume it with {config.get('script', 'the script that started it')}.",
-    )
-    flags = {}
-    for name, value in config["args"].items():
-        words = [str(item) for item in (value if isinstance(value, list) else [value])]
-        flags[name] = [words[0].lower()] if isinstance(value, bool) else words
-    return cli.parse_flags(defaults, flags, None)
-
-
 def parse_args(args_class: type[RunArgsT], description: str | None, argv: Sequence[str] | None = None) -> RunArgsT:
     """A flag's value comes from the command line, else the resumed run, else the game, else the script."""
+    from cleanleague.training.parsing import parse
+
     argv = sys.argv[1:] if argv is None else argv
-    if not ranks.under_torchrun():
-        return _parse(args_class, description, argv)
+    if "TORCHELASTIC_RUN_ID" not in os.environ or "help" in cli.split_flags(args_class, argv):
+        return parse(args_class, description, argv)
     from cleanleague.training.launch import shared_args
 
-    ranks.join()
     run_dir = cli.split_flags(args_class, argv).get("run_dir", ())
-    return shared_args(lambda words: _parse(args_class, description, words), argv, run_dir)
-
-
-def _parse(args_class: type[RunArgsT], description: str | None, argv: Sequence[str]) -> RunArgsT:
-    flags = cli.split_flags(args_class, argv)
-    defaults = args_class()
-    if resuming := flags.get("resume") not in (None, [], ["None"]):
-        defaults = _restore(defaults, Path(flags["resume"][0]).expanduser())
-    else:
-        game = load_game((flags.get("env_id") or [defaults.env_id])[0])
-        tuned = {name: value for name, value in game.defaults.items() if hasattr(defaults, name)}
-        defaults = dataclasses.replace(defaults, **tuned)
-        if flags.get("pretrain") not in (None, [], ["None"]):
-            path, named = Path(flags["pretrain"][0]).expanduser(), next(iter(flags.get("agent", ())), None)
-            check_playable(start := load_checkpoint(path, named, or_built_in=True), path, game)
-            defaults.agent, defaults.classic = start.agent, start.classic
-            defaults.recurrent = bool(start.network.get("recurrent"))
-    if any(flags.get(limit) not in (None, ["None"]) for limit in ("total_timesteps", "max_minutes")):
-        defaults.total_timesteps = defaults.max_minutes = None  # Only the limits that were typed apply.
-    args = cli.parse_flags(defaults, flags, description)
-    args.env_id = load_game(args.env_id).name
-    sized = args.recurrent or (args.agent in AGENTS and not AGENTS[args.agent].fixed_layers)
-    if "hidden_sizes" in flags and not sized:
-        warn(f"--hidden-sizes has no effect on {args.agent}, whose layers are fixed.")
-    if resuming:
-        if args.train_maps != defaults.train_maps and not args.eval_maps:  # Its ratings stay on one scale.
-            args.eval_maps = defaults.eval_maps = defaults.train_maps
-        require(
-            "run_dir" not in flags or args.run_dir == args.resume,
-            "--resume trains on in the same folder. To branch a run, copy its folder and resume the copy.",
-        )
-        for name in FIXED_ON_RESUME:
-            before = getattr(defaults, name, None)
-            require(
-                getattr(args, name, None) == before,
-                f"{cli.flag(name)} cannot change on --resume. Leave it out, or start a new run with --pretrain.",
-            )
-    return args
+    return shared_args(lambda words: parse(args_class, description, words), argv, run_dir)

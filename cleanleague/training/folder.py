@@ -1,12 +1,15 @@
 """A run's folder: its name, its lock, its config and its resume state."""
 
+import contextlib
 import importlib.metadata
 import io
 import json
-import pickle
 import platform
 import sys
 import time
+import warnings
+import zipfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -17,13 +20,12 @@ import cleanleague
 from cleanleague import ranks
 from cleanleague.cli import plain_values
 from cleanleague.errors import UserError, require
-from cleanleague.files import PARTIAL_SUFFIX, require_format, write_atomically
+from cleanleague.files import remove_partial_files, require_format, write_atomically
 from cleanleague.games import folder_name
 from cleanleague.games.interface import Game
 from cleanleague.training.args import CONFIG_FILE, CONFIG_VERSION, RunArgs, kept_copy
+from cleanleague.training.contents import RUNS_FOLDER, STATE_FILE, holds_training
 
-RUNS_FOLDER = Path("runs")
-STATE_FILE = "resume.state"
 STATE_VERSION = 1
 
 
@@ -43,12 +45,30 @@ def read_state(folder: Path) -> dict[str, Any]:
     advice = "Start a new run from one of its models with --pretrain."
     require(path.is_file(), f"{folder} has no {STATE_FILE} to resume from. {advice}")
     try:
-        state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
+        with zipfile.ZipFile(path) as archive:  # Ours are never compressed, and torch does not test the checksums.
+            if sum(entry.file_size for entry in archive.infolist()) > path.stat().st_size or archive.testzip():
+                raise ValueError
+        with warnings.catch_warnings(action="ignore"):
+            state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
         version = int(state["format_version"])
-    except (pickle.UnpicklingError, RuntimeError, EOFError, OSError, LookupError, TypeError, ValueError):
+    except Exception:  # What a damaged pickle raises is anyone's guess.
         raise UserError(f"{path} is damaged or was not written by cleanleague. {advice}") from None
     require_format(path, version, STATE_VERSION)
     return state
+
+
+@contextlib.contextmanager
+def reading_state(folder: Path) -> Iterator[None]:
+    """For the code that takes a state apart, since a file that loads may still hold anything."""
+    try:
+        yield
+    except UserError:
+        raise
+    except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, AssertionError) as error:
+        raise UserError(
+            f"{folder / STATE_FILE} does not fit this run or this script ({' '.join(repr(error).split())[:200]}). "
+            "Start a new run from one of its models with --pretrain."
+        ) from None
 
 
 class RunFolder:
@@ -62,12 +82,11 @@ class RunFolder:
             self._lock.acquire(blocking=False)
         except filelock.Timeout:
             raise UserError(f"Another trainer is using {self.path}. Stop it first, or use another folder.") from None
-        if not args.resume and any((self.path / name).exists() for name in (STATE_FILE, "models", "pool")):
+        if not args.resume and holds_training(self.path):
             self.close()
             raise UserError(f"{self.path} already holds a run. Carry it on with --resume, or use another --run-dir.")
-        for leftover in self.path.glob(f"**/.*{PARTIAL_SUFFIX}"):
-            if leftover.parent.name in (self.path.name, "models", "pool", "opponents"):
-                leftover.unlink()
+        for name in (".", "models", "pool", "opponents"):
+            remove_partial_files(self.path / name)
 
     def write_config(self, args: RunArgs) -> None:
         versions = {name: importlib.metadata.version(name) for name in ("torch", "numpy", "numba")}

@@ -16,7 +16,7 @@ from cleanleague.checkpoints import SUFFIX
 from cleanleague.errors import require
 from cleanleague.files import write_atomically
 from cleanleague.training.args import RunArgs, RunArgsT
-from cleanleague.training.folder import RUNS_FOLDER, STATE_FILE
+from cleanleague.training.contents import RUNS_FOLDER, STATE_FILE
 
 MARKER_FILE = ".launch"
 _DRIFTED = " drifted"
@@ -59,6 +59,7 @@ def _unfinished_run(run_dir: Sequence[str]) -> Path | None:
 def shared_args(parse: Callable[[Sequence[str]], RunArgsT], argv: Sequence[str], run_dir: Sequence[str]) -> RunArgsT:
     """Rank 0's arguments, which on the other ranks name temporary copies of its files."""
     _command[:] = [sys.argv[0], *argv]
+    ranks.join()
     found = ranks.gather(_unfinished_run(run_dir))
     elsewhere = next((number for number, folder in enumerate(found) if folder), 0)
     require(

@@ -1,12 +1,14 @@
 """A league's records: its learners, its frozen pool and their payoffs. The rules are in the scripts."""
 
 import copy
+import operator
 from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 import torch
 
 from cleanleague import ranks
@@ -19,7 +21,9 @@ from cleanleague.checkpoints import (
     load_checkpoint,
     warn_of_other_conditions,
 )
-from cleanleague.errors import require, warn
+from cleanleague.errors import printable, require, warn
+from cleanleague.files import plain_name
+from cleanleague.limits import MAX_ENVS
 from cleanleague.networks import Network, new_network
 from cleanleague.networks.faster import compile_update, use_mixed_precision
 from cleanleague.roster import Roster
@@ -63,8 +67,13 @@ class League:
         self._model: Checkpoint | None = None  # What every learner is built from, if not from the flags.
         if not args.resume:
             self._read_given_checkpoints()
-        elif saved := next((args.resume / "pool").glob(f"*{SUFFIX}"), None):
-            self._model = load_checkpoint(saved, args.agent)  # Its shape may have come from --pretrain.
+        elif saved := next((args.resume / "pool").glob(f"[!.]*{SUFFIX}"), None):
+            self._model = self._load(saved)  # Its shape may have come from --pretrain.
+
+    def _load(self, path: Path, or_built_in: bool = False) -> Checkpoint:
+        checkpoint = load_checkpoint(path, self.args.agent, or_built_in)
+        check_playable(checkpoint, path, self.game)
+        return checkpoint
 
     def _read_given_checkpoints(self) -> None:
         args = self.args
@@ -85,10 +94,9 @@ class League:
             if start.action_repeat != args.action_repeat:
                 warn(f"{args.pretrain} was trained with --action-repeat {start.action_repeat}, unlike this run.")
         for number, path in enumerate(args.opponents, start=1):
-            checkpoint = load_checkpoint(path, args.agent, or_built_in=True)
-            check_playable(checkpoint, path, self.game)
+            checkpoint = self._load(path, or_built_in=True)
             warn_of_other_conditions(checkpoint, path, self.game)
-            name = f"fixed{number}_{path.stem}"
+            name = f"fixed{number}_{printable(path.stem)}"
             self.roster.add_checkpoint(name, checkpoint)
             self.fixed_opponents.append(name)
             self.unwritten[Path("opponents", name + SUFFIX)] = checkpoint
@@ -102,6 +110,7 @@ class League:
         num_selfplay_games: int,
         batch_size: int,
     ) -> Learner:
+        self._check_room(num_bot_envs + num_selfplay_games, batch_size)
         if self._model:
             network = self._model.build(self.game)
         else:
@@ -124,6 +133,21 @@ class League:
         )
         self.learners.append(learner)
         return learner
+
+    def _check_room(self, num_games: int, batch_size: int) -> None:
+        """Memory is handed out only as it is touched, so too large a batch would be killed much later."""
+        require(num_games <= MAX_ENVS, f"A learner would have more than {MAX_ENVS:,} games. Lower its share.")
+        rows = batch_size + sum(learner.rollout.batch_size for learner in self.learners)
+        spaces = (self.game.observation_space, self.game.mask_space, self.game.action_space)
+        needed, there = (
+            rows * sum(np.zeros(s.shape or (), s.dtype).nbytes for s in spaces),
+            psutil.virtual_memory().total,
+        )
+        require(
+            needed < there,
+            f"The rollouts need {needed / 1e9:,.0f} GB, and this machine has {there / 1e9:.0f}. "
+            "Use fewer envs or fewer --num-steps.",
+        )
 
     def part_the_ranks(self) -> None:
         """Rank 0 goes on with the run's random streams, and every other rank gets its own."""
@@ -223,20 +247,20 @@ class League:
             f"{folder} holds the learners {', '.join(state['learners'])}, but this script made {', '.join(names)}. "
             "Resume it with the script that started it.",
         )
-        self.global_step = state["global_step"]
+        self.global_step = operator.index(state["global_step"])
         self.failures.dropped = state.get("dropped_games", 0)
         for learner in self.learners:
             learner.restore(state["learners"][learner.name])
         self.snapshots = [Snapshot(*snapshot) for snapshot in state["snapshots"]]
         self.fixed_opponents = state["fixed_opponents"]
         for subfolder, names in (("pool", self.all_snapshots()), ("opponents", self.fixed_opponents)):
-            for path in (folder / subfolder / (name + SUFFIX) for name in names):
+            for path in (folder / subfolder / (plain_name(name) + SUFFIX) for name in names):
                 require(path.is_file(), f"{path} is missing from the run. Put it back, or start anew with --pretrain.")
         for name in self.all_snapshots():
-            self._seat_snapshot(name, load_checkpoint(folder / "pool" / (name + SUFFIX), self.args.agent))
+            self._seat_snapshot(name, self._load(folder / "pool" / (name + SUFFIX)))
         for name in self.fixed_opponents:
             path = folder / "opponents" / (name + SUFFIX)
-            self.roster.add_checkpoint(name, load_checkpoint(path, self.args.agent, or_built_in=True))
+            self.roster.add_checkpoint(name, self._load(path, or_built_in=True))
         for player, row in state["payoff"].items():
             self.payoff.rows[player] = {name: Record(*record) for name, record in row.items()}
         self.rng.bit_generator.state, self._action_rng.bit_generator.state, torch_state = state["rngs"]

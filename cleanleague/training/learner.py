@@ -1,5 +1,6 @@
 """One network in training, with its own games."""
 
+import operator
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 
 from cleanleague.arena import Arena, Match
-from cleanleague.errors import require
+from cleanleague.errors import UserError
 from cleanleague.games.interface import Result
 from cleanleague.networks import Network
 from cleanleague.training.rollout import Rollout
@@ -60,10 +61,13 @@ class Learner:
         return self.episodes[-1]
 
     def require_finite(self) -> None:
-        require(
-            torch.stack([weight.isfinite().all() for weight in self.network.parameters()]).all(),
-            f"The weights of {self.name} are no longer finite, and were not saved. "
-            "Carry on from the last good state with --resume and a lower --learning-rate.",
+        if not torch.stack([weight.isfinite().all() for weight in self.network.parameters()]).all():
+            raise self.no_longer_finite("weights")
+
+    def no_longer_finite(self, what: str) -> UserError:
+        return UserError(
+            f"The {what} of {self.name} are no longer finite, so nothing more was saved. "
+            "Carry on from the last good state with --resume and a lower --learning-rate."
         )
 
     def state(self) -> dict[str, Any]:
@@ -77,9 +81,10 @@ class Learner:
         }
 
     def restore(self, state: dict[str, Any]) -> None:
-        self.network.load_state_dict(state["network"])
+        for weights in (state["start_weights"], state["network"]):  # The first only to check it.
+            self.network.load_state_dict(weights)
         self.optimizer.load_state_dict(state["optimizer"])
         self.start_weights = state["start_weights"]
         self.rng.bit_generator.state = state["rng"]
         self.games_started = Counter(state["games_started"])
-        self.steps, self.decisions, self.steps_since_snapshot, self.resets = state["counts"]
+        self.steps, self.decisions, self.steps_since_snapshot, self.resets = map(operator.index, state["counts"])

@@ -1,7 +1,9 @@
 """What a run leaves behind: its state, models, ledger, curves and ratings. Under torchrun, only rank 0 has these."""
 
 import contextlib
+import os
 import shlex
+import sys
 import time
 from collections.abc import Callable, Mapping
 from pathlib import Path
@@ -9,21 +11,23 @@ from typing import Any
 
 from cleanleague import ranks
 from cleanleague.checkpoints import SUFFIX, load_checkpoint
-from cleanleague.cli import plain_values
-from cleanleague.errors import require
+from cleanleague.cli import command_for, plain_values
+from cleanleague.errors import UserError, require, warn
+from cleanleague.files import plain_name
 from cleanleague.games import load_game
 from cleanleague.ledger import LEDGER_FILE, GameRecord, Ledger
 from cleanleague.rating.fit import Rating
 from cleanleague.rating.imports import read_anchors
 from cleanleague.tracking import Tracker, WandbMirror
 from cleanleague.training.background import Background
+from cleanleague.training.contents import STATE_FILE
 from cleanleague.training.display import Display
-from cleanleague.training.folder import RunFolder
+from cleanleague.training.folder import RunFolder, reading_state
 from cleanleague.training.launch import mark_unfinished
 from cleanleague.training.league import League
 from cleanleague.training.learner import Learner
 from cleanleague.training.metrics import Metrics
-from cleanleague.user_code import is_user_code
+from cleanleague.user_code import is_user_code, needs_naming
 
 PATIENCE_SECONDS, REMINDER_SECONDS = 5.0, 30.0
 
@@ -55,7 +59,8 @@ class Records:
         args, league, stack = self._args, self._league, self._stack
         self._ledger = stack.enter_context(contextlib.closing(Ledger(self.path / LEDGER_FILE, league.game)))
         if state:
-            self._restore(state)
+            with reading_state(self.path):
+                self._restore(state)
         for game in (league.game, self._rating_game):
             self._folder.keep_maps(game)
         self._folder.write_config(args)
@@ -64,7 +69,9 @@ class Records:
         workers = f" with --num-workers {league.num_workers}" if league.num_workers else ""
         print(f"{'Resuming' if state else 'Training'} on {where}{workers} in {self.path}", flush=True)
 
-        self._wandb_id, mirror = state.get("wandb_id"), None
+        self._wandb_id, mirror, home = state.get("wandb_id"), None, Path(str(state.get("wandb_home", self.path)))
+        if os.access(home / STATE_FILE, os.F_OK) and not home.samefile(self.path):  # A copy is a run of its own.
+            self._wandb_id = None
         if args.track:
             names = (args.wandb_project_name, args.wandb_entity, self.path.resolve().name)
             mirror = WandbMirror(*names, plain_values(args) | {"world_size": ranks.count()}, self.path, self._wandb_id)
@@ -77,12 +84,15 @@ class Records:
         self._background.start(self._anchors)
         for name in self._models:
             if (path := self._model_path(name)).exists():  # The user may have cleared some out.
-                self._background.add(name, load_checkpoint(path, args.agent))
+                try:
+                    self._background.add(name, load_checkpoint(path, args.agent))
+                except UserError as error:  # Training needs none of them.
+                    warn(f"Skipped: {error}")
         self._display = stack.enter_context(contextlib.closing(Display(league, self._background.latest)))
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._anchors = {bot: Rating(*rating) for bot, rating in state["anchors"].items()}
-        self._models = state["models"]
+        self._models = [plain_name(name) for name in state["models"]]
         self._ledger.drop_after(state["last_game"])  # Later games belong to training that was lost.
         for learner in self._league.learners:
             name = f"{learner.name}_{self._league.global_step}"
@@ -91,9 +101,11 @@ class Records:
 
     def add_update(self, learner: Learner, losses: Mapping[str, float]) -> None:
         self._metrics.add(learner, {**losses, "charts/learning_rate": learner.optimizer.param_groups[0]["lr"]})
-        self._games += [
-            GameRecord.of(match, result, self._league.global_step) for match, result, *_ in learner.episodes
-        ]
+        self.add_games(learner)
+
+    def add_games(self, learner: Learner) -> None:
+        step = self._league.global_step
+        self._games += [GameRecord.of(match, result, step) for match, result, *_ in learner.episodes]
 
     def log(self, seconds: float) -> None:
         if values := self._metrics.take():
@@ -137,6 +149,7 @@ class Records:
                 "anchors": {bot: list(rating) for bot, rating in self._background.anchors.items()},
                 "rated": self._background.rated,
                 "wandb_id": self._wandb_id,
+                **({"wandb_home": str(self.path.resolve())} if self._wandb_id else {}),
             }
         )
         self._league.remove_old_files(self.path)
@@ -149,10 +162,23 @@ class Records:
                 tell_at = time.monotonic() + REMINDER_SECONDS
             time.sleep(0.05)
 
-    def evaluator_flags(self) -> str:
+    def note_exit_code(self, code: int) -> None:
+        if self._tracker.mirror:
+            self._tracker.mirror.exit_code = code
+
+    def how_to_resume(self) -> str:
+        command, words = command_for(), ["--resume", str(self.path)]
+        if ranks.count() > 1:
+            nodes = " <the same options for the nodes>" * (ranks.count() > ranks.count_here())
+            command = f"torchrun --nproc-per-node {ranks.count_here()}{nodes} {shlex.quote(sys.argv[0])}"
+        for flag, name in (("--env-id", self._args.env_id), ("--agent", self._args.agent)):
+            words += [flag, name] if needs_naming(name, self.path) else []
+        return f"To carry on: {command} {shlex.join(words)}"
+
+    def how_to_rate(self) -> str:
         args, words = self._args, ["--models-dir", str(self.path)]
         for flag, name in (("--env-id", args.env_id), ("--agent", args.agent)):
             words += [flag, name] if is_user_code(name) else []
         if self._rating_game.settings != load_game(args.env_id).settings:
             words += ["--eval-maps", *self._rating_game.options.maps, *["--partial-obs"] * args.partial_obs]
-        return shlex.join(words)
+        return f"{command_for('trueskill_eval')} {shlex.join(words)}"

@@ -2,9 +2,7 @@
 
 import contextlib
 import math
-import shlex
 import signal
-import sys
 import threading
 import time
 from collections.abc import Mapping
@@ -13,11 +11,11 @@ from typing import Self
 
 from numba.core.event import TimingListener, install_listener
 
-from cleanleague import ranks
+from cleanleague import cli, ranks
 from cleanleague.errors import warn
 from cleanleague.stepping.failures import GamesFailing
 from cleanleague.training.agreement import Agreement, Drifted, Pooled
-from cleanleague.training.folder import read_state
+from cleanleague.training.folder import read_state, reading_state
 from cleanleague.training.launch import mark_drifted, mark_finished
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
@@ -79,9 +77,11 @@ class Run:
             return self._records
 
         self.path = ranks.from_first(lambda: take_folder().path)
-        self._catch_signals(stack)
-        if state := read_state(args.resume) if args.resume else {}:
-            league.restore(state["league"], args.resume or self.path)
+        state, seconds = read_state(args.resume) if args.resume else {}, 0.0
+        if args.resume:
+            with reading_state(args.resume):
+                league.restore(state["league"], args.resume)
+                seconds = float(state["seconds"])
         else:
             for learner in league.learners:  # Matchmaking needs someone in the pool from the first game.
                 if learner.role == MAIN:
@@ -89,16 +89,19 @@ class Run:
         league.part_the_ranks()
         if self._records:
             self._records.open(state)
+        self._catch_signals(stack)  # After W&B opens, so that a signal can end the wait for its last upload.
         ranks.start_training(league.device, args.rank_timeout)
 
         self._compiler = stack.enter_context(install_listener("numba:compiler_lock", TimingListener()))
-        self._agreement, self._pooled = Agreement(league), Pooled(0, state.get("seconds", 0.0), None)
+        self._agreement, self._pooled = Agreement(league), Pooled(0, seconds, None)
         self._started_at = time.monotonic() - self._pooled.seconds
         self._logged_at = self._model_progress = self.progress
         self._logged_seconds = self._check_after = self._pooled.seconds
         if self.progress == 1 and self._records:
             print("This run has reached its end. To train on, raise --total-timesteps or --max-minutes.")
         self._save()
+        if self._records:
+            cli.hints["carry on"] = self._records.how_to_resume()
 
     def _catch_signals(self, stack: contextlib.ExitStack) -> None:
         def ask_to_stop(number: int, frame: FrameType | None) -> None:
@@ -117,8 +120,8 @@ class Run:
 
     def finish_update(self, learner: Learner, losses: Mapping[str, float]) -> None:
         """Count and log the batch that the learner has just trained on, over all ranks."""
-        if not all(math.isfinite(value) for value in losses.values()):
-            learner.require_finite()
+        if not all(math.isfinite(value) for name, value in losses.items() if name.endswith(("_loss", "entropy"))):
+            raise learner.no_longer_finite("losses")
         self._pooled = self._agreement.pool(learner, Pooled(learner.rollout.drop_batch(), self.seconds, self._signal))
         self.league.global_step += self._pooled.ticks
         learner.steps += self._pooled.ticks
@@ -173,12 +176,16 @@ class Run:
         )
         failure = None if isinstance(error, _Stopped) else error
         with self._stack:
+            if self._records:
+                self._records.note_exit_code(128 + self._stopping if self._stopping else int(error is not None))
             if not is_whole:
                 return  # The last saved state stands, since this one may be half changed.
             self._ended_at = time.monotonic()
             self._log()
             for learner in self.league.learners:
                 learner.arena.matches.clear()
+                if self._records and ranks.count() == 1:  # The payoff has the games of an unfinished rollout already.
+                    self._records.add_games(learner)
             self._write_models(self.league.learners, self.progress)
             if not failure:
                 try:
@@ -186,6 +193,8 @@ class Run:
                 except Drifted as drift:
                     failure = drift
             if self._records:
+                if isinstance(failure, Drifted):
+                    mark_drifted(self.path)
                 self._records.wait_for_background(lambda: bool(failure or self._signal or self._stopping))
                 self._save()
                 self._records.show(self.progress, self.seconds, final=True)
@@ -203,15 +212,11 @@ class Run:
     def _say_farewell(self, records: Records, failure: BaseException | None, stopped_by: int | None) -> None:
         if dropped := self.league.failures.dropped:
             warn(f"{dropped:,} games were dropped unfinished in this run. None counts as a result.")
-        launcher = "python" if ranks.count() == 1 else f"torchrun --nproc-per-node {ranks.count_here()}"
-        launcher += " <the same options for the nodes>" * (ranks.count() > ranks.count_here())
-        resume = f"To carry on: {launcher} {shlex.quote(sys.argv[0])} --resume {shlex.quote(str(self.path))}"
-        if isinstance(failure, Drifted):
-            mark_drifted(self.path)
+        resume = records.how_to_resume()
         if failure:
             raise type(failure)(f"{failure}\nThe run is saved. {resume}") from None
         if stopped_by:
             print(f"Stopped and saved. {resume}", flush=True)
         else:
             mark_finished(self.path)
-            print(f"Done. To rate the checkpoints: python trueskill_eval.py {records.evaluator_flags()}", flush=True)
+            print(f"Done. To rate the checkpoints: {records.how_to_rate()}", flush=True)

@@ -1,5 +1,6 @@
 """The one Java virtual machine of a process. It cannot be restarted, so it is never shut down."""
 
+import atexit
 import gc
 import os
 from pathlib import Path
@@ -50,3 +51,4 @@ def _start() -> None:
     # JPype follows Java's collections with a full one of Python's, which would walk all of torch every time.
     gc.collect()
     gc.freeze()
+    atexit.register(gc.unfreeze)  # Or torch's CUDA build would report all that was frozen as leaked.

@@ -76,7 +76,9 @@ class Fighter:
     def __init__(self, pokemon: Pokemon, tera_type: str | None = None) -> None:
         self.pokemon, self.level, self.hp = pokemon, pokemon.level, pokemon.current_hp_fraction
         ability, item, status = pokemon.ability, pokemon.item, pokemon.status
-        self.types = tuple(each.name for each in pokemon.types)
+        self.types = tuple(each.name for each in pokemon.base_types)  # Their bonus outlasts terastallizing.
+        if pokemon.is_terastallized and pokemon.tera_type:
+            tera_type = pokemon.tera_type.name
         self.bonus = dict.fromkeys(self.types, 2.0 if ability == "adaptability" else 1.5)
         if tera_type and tera_type != "STELLAR":
             self.bonus[tera_type] = self.bonus.get(tera_type, 1.0) + 0.5

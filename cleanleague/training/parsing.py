@@ -1,0 +1,105 @@
+"""Where a trainer's flags get their values: the command line, a resumed run, the game, or the script."""
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from cleanleague import cli
+from cleanleague.errors import UserError, require, warn
+from cleanleague.files import require_format, require_size
+from cleanleague.games import load_game
+from cleanleague.limits import MAX_CONFIG_BYTES
+from cleanleague.training.args import CONFIG_FILE, CONFIG_VERSION, FIXED_ON_RESUME, RunArgsT
+from cleanleague.training.contents import holds_training
+from cleanleague.user_code import needs_naming
+
+Flags = Mapping[str, list[str]]
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    path = folder / CONFIG_FILE
+    require(path.is_file(), f"{folder} has no {CONFIG_FILE}, so it is not a run. Give --resume a folder under runs/.")
+    require_size(path, MAX_CONFIG_BYTES, "Restore it, or start a new run with --pretrain.")
+    try:
+        config: dict[str, Any] = json.loads(path.read_bytes())
+        require_format(path, config["format_version"], CONFIG_VERSION)
+        config["args"] = dict(config["args"])
+    except UserError:
+        raise
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it, or start a new run with --pretrain.") from None
+    return config
+
+
+def _restore(defaults: RunArgsT, folder: Path, typed: Flags) -> RunArgsT:
+    """The arguments of an earlier run, read by the same parser as a command line."""
+    config = read_config(folder)
+    unknown = sorted(config["args"].keys() - vars(defaults).keys())
+    require(
+        not unknown,
+        f"{folder} was trained with flags that this script lacks, such as {cli.flag(''.join(unknown[:1]))}. "
+        f"Resume it with {config.get('script', 'the script that started it')}.",
+    )
+    flags = {}
+    for name, value in config["args"].items():
+        words = [str(item) for item in (value if isinstance(value, list) else [value])]
+        flags[name] = [words[0].lower()] if isinstance(value, bool) else words
+    restored = cli.parse_flags(defaults, flags, None)
+    for name, code in (("env_id", restored.env_id), ("agent", restored.agent)):
+        require(
+            name in typed or not needs_naming(code, folder),
+            f"{folder} would import {code!r}. If you trust that code, name it with {cli.flag(name)}.",
+        )
+    return restored
+
+
+def _tuned(defaults: RunArgsT, flags: Flags) -> RunArgsT:
+    game = load_game((flags.get("env_id") or [defaults.env_id])[0])
+    defaults = dataclasses.replace(defaults, **{k: v for k, v in game.defaults.items() if hasattr(defaults, k)})
+    if flags.get("pretrain") not in (None, [], ["None"]):
+        from cleanleague.checkpoints import check_playable, load_checkpoint  # Late, as --help must not wait for torch.
+
+        path, named = Path(flags["pretrain"][0]).expanduser(), next(iter(flags.get("agent", ())), None)
+        check_playable(start := load_checkpoint(path, named, or_built_in=True), path, game)
+        defaults.agent, defaults.classic = start.agent, start.classic
+        defaults.recurrent = bool(start.network.get("recurrent"))
+    return defaults
+
+
+def _check_resumed(args: RunArgsT, saved: RunArgsT, flags: Flags) -> None:
+    if args.train_maps != saved.train_maps and not args.eval_maps:  # Its ratings stay on one scale.
+        args.eval_maps = saved.eval_maps = saved.train_maps
+    require(
+        "run_dir" not in flags or args.run_dir == args.resume,
+        "--resume trains on in the same folder. To branch a run, copy its folder and resume the copy.",
+    )
+    for name in FIXED_ON_RESUME:
+        require(
+            getattr(args, name, None) == getattr(saved, name, None),
+            f"{cli.flag(name)} cannot change on --resume. Leave it out, or start a new run with --pretrain.",
+        )
+
+
+def parse(args_class: type[RunArgsT], description: str | None, argv: Sequence[str]) -> RunArgsT:
+    flags = cli.split_flags(args_class, argv)
+    if flags.get("resume") not in (None, [], ["None"]):
+        defaults = _restore(args_class(), Path(flags["resume"][0]).expanduser(), flags)
+    else:
+        defaults = _tuned(args_class(), flags)
+    if any(flags.get(limit) not in (None, ["None"]) for limit in ("total_timesteps", "max_minutes")):
+        defaults.total_timesteps = defaults.max_minutes = None  # Only the limits that were typed apply.
+    args = cli.parse_flags(defaults, flags, description)
+    args.env_id = load_game(args.env_id).name
+    if "hidden_sizes" in flags and not args.recurrent:
+        from cleanleague.networks import AGENTS
+
+        if args.agent not in AGENTS or AGENTS[args.agent].fixed_layers:
+            warn(f"--hidden-sizes has no effect on {args.agent}, whose layers are fixed.")
+    if args.resume:
+        _check_resumed(args, defaults, flags)
+        if not holds_training(args.resume):
+            warn(f"{args.resume} was stopped before its first save, so it starts from the beginning.")
+            args.run_dir, args.resume = args.resume, None
+    return args

@@ -1,0 +1,60 @@
+"""Files that earlier releases wrote. They are never made again: a new format version adds a folder beside them."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from helpers import evaluate, query, read_csv, train
+
+import cleanleague
+import ppo_league
+import trueskill_eval
+from cleanleague import checkpoints, ledger
+from cleanleague.checkpoints import copy_weights, load_checkpoint
+from cleanleague.training import args, folder
+
+FIXTURES = Path(__file__).with_name("fixtures")
+
+
+@pytest.fixture(params=sorted(path.name for path in FIXTURES.iterdir()))
+def expected(request):
+    """What the release itself made of its files, which are copied into the working folder."""
+    shutil.copytree(FIXTURES / request.param, ".", dirs_exist_ok=True)
+    return json.loads(Path("expected.json").read_text())
+
+
+def test_the_present_versions_have_fixtures():
+    newest = max(checkpoints.FORMAT_VERSION, ledger.FORMAT_VERSION, args.CONFIG_VERSION, folder.STATE_VERSION)
+    assert (FIXTURES / f"v{newest}").is_dir()
+
+
+def test_checkpoints_keep_their_keys_and_their_moves(expected):
+    for name, known in expected["checkpoints"].items():
+        assert load_checkpoint(Path(name)).key == known["key"]
+        policy = cleanleague.load_policy(name)
+        rows = zip(*np.load(name.replace(".safetensors", ".npz")).values(), strict=True)
+        assert [np.asarray(policy.predict(obs, mask)).tolist() for obs, mask in rows] == known["moves"]
+
+
+def test_a_run_opens_whole_and_trains_on(expected):
+    games = query("run/ledger.sqlite", "SELECT * FROM games")
+    league = train(ppo_league, "--resume run").league
+    state = league.state()
+    assert {key: state[key] for key in expected["league"]} == expected["league"]
+    for learner in league.learners:
+        saved = load_checkpoint(Path(f"run/models/{learner.name}_{league.global_step}.safetensors"))
+        np.testing.assert_equal(copy_weights(learner.network), saved.weights)
+        assert sorted({int(each["step"]) for each in learner.optimizer.state.values()}) == expected[learner.name]
+    assert train(ppo_league, "--resume run --total-timesteps 2000").league.global_step >= 2000
+    assert query("run/ledger.sqlite", "SELECT * FROM games")[: len(games)] == games
+
+
+def test_an_evaluators_ledger_gives_its_leaderboard_with_no_new_game(expected, capsys):
+    before = read_csv("ratings/tictactoe/leaderboard.csv")
+    evaluate(trueskill_eval, "--models-dir run/models --output-dir ratings --highest-sigma 3")
+    assert "Played 0 new games" in capsys.readouterr().out
+    for old, new in zip(before, read_csv("ratings/tictactoe/leaderboard.csv"), strict=True):
+        assert (new["name"], new["games"]) == (old["name"], old["games"])
+        assert float(new["mu"]) == pytest.approx(float(old["mu"]), abs=1e-4)

@@ -1,0 +1,74 @@
+"""The wheel, the installed commands, a copied trainer and --help."""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, TINY, read_csv
+
+import league_eval
+import ppo_league
+import ppo_selfplay
+import trueskill_eval
+
+SCRIPTS = [ppo_league, ppo_selfplay, trueskill_eval, league_eval]
+
+
+def run(*words, **settings):
+    result = subprocess.run(list(map(str, words)), env=os.environ | settings, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result
+
+
+def test_the_wheel_has_every_file_and_its_commands_run_outside_the_checkout():
+    shutil.copytree(ROOT / "cleanleague", "source/cleanleague", ignore=shutil.ignore_patterns("__pycache__"))
+    for path in [*ROOT.glob("*.py"), *(ROOT / name for name in ("pyproject.toml", "README.md", "LICENSE"))]:
+        shutil.copy(path, "source")
+    wanted = {path.relative_to("source").as_posix() for path in Path("source/cleanleague").rglob("*.*")}
+    pip = (sys.executable, "-m", "pip")
+    run(*pip, "wheel", "--no-deps", "--no-build-isolation", "--no-index", "./source")
+    (wheel,) = Path().glob("*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert wanted <= set(archive.namelist())
+    run(*pip, "install", "--no-deps", "--no-index", "--no-compile", "--target", "site", wheel)
+    settings = {"PYTHONPATH": str(Path("site").resolve()), "PATH": f"{Path('site/bin').resolve()}:{os.environ['PATH']}"}
+    for script in SCRIPTS:
+        assert "--env-id" in run(script.__name__.replace("_", "-"), "--help", **settings).stdout
+    flags = f"{TINY} --env-id tictactoe --total-timesteps 500 --max-eval-workers 0 --run-dir run".split()
+    rate = run("ppo-league", *flags, **settings).stdout.partition("To rate the checkpoints: ")[2].split()
+    assert rate == ["trueskill-eval", "--models-dir", "run"]
+    run(*rate, "--bots", "block_win", "--max-games", "20", **settings)
+    assert "block_win" in {row["name"] for row in read_csv("run/ratings/tictactoe/leaderboard.csv")}
+
+
+def test_a_trainer_that_was_copied_and_edited_runs(monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    text = (ROOT / "ppo_league.py").read_text()
+    text = text.replace("    num_steps: int", '    grudge: float = 0.5\n    """a flag of my own"""\n    num_steps: int')
+    text = text.replace(
+        "    coin = league.rng.random()\n", "    Path('mine').write_text(str(args.grudge))\n    coin = 1\n"
+    )
+    Path("my idea").mkdir()
+    Path("my idea/idea.py").write_text(text)
+    assert "a flag of my own" in run(sys.executable, "my idea/idea.py", "--help").stdout
+    flags = f"{TINY} --env-id tictactoe --total-timesteps 500 --num-models 1 --grudge 0.25".split()
+    run(sys.executable, "my idea/idea.py", *flags)
+    assert Path("mine").read_text() == "0.25"
+    assert len(list(Path("runs").glob("tictactoe__idea__1__*/anchors.csv"))) == 1
+
+
+@pytest.mark.parametrize("script", SCRIPTS)
+def test_help_is_whole_and_imports_no_slow_library(script, capsys, monkeypatch):
+    result = run(sys.executable, "-X", "importtime", script.__file__, "--help", COLUMNS="100")
+    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+    assert not imported & {"torch", "matplotlib", "wandb", "scipy.optimize"}
+    monkeypatch.setenv("COLUMNS", "100")
+    with pytest.raises(SystemExit):
+        script.parse_args(script.Args, script.__doc__, ["--help"])
+    quick, usual = (re.findall(r"\w+", text.split("\n\n", 1)[1]) for text in (result.stdout, capsys.readouterr().out))
+    assert sorted(quick) == sorted(usual)
