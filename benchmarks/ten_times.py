@@ -39,9 +39,12 @@ def count_games(ledger: Path) -> int:
 
 
 def checkpoints(folder: Path, report: Path | None) -> None:
-    flags = f"--env-id connect4 --agent mlp --hidden-sizes 32 --num-steps 4 --total-timesteps 6e6 {QUIET}"
+    flags = f"--env-id connect4 --agent mlp --hidden-sizes 32 --num-steps 4 --num-selfplay-envs 64 {QUIET}"
+    flags += " --total-timesteps 2e6"
     run("ppo_selfplay.py", f"{flags} --num-bot-envs 0 --num-models 3000 --run-dir", folder / "run")
     models = sorted((folder / "run/models").iterdir(), key=lambda path: int(path.stem.partition("_")[2]))
+    if len(models) != 3000:
+        raise RuntimeError(f"The run made {len(models)} checkpoints, not 3,000.")
     costs = []
     for name, chosen in (("usual", models[::10]), ("large", models)):
         (folder / name).mkdir()

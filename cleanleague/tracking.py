@@ -117,7 +117,7 @@ class WandbMirror:
 
     def close(self) -> None:
         if self._last_media:
-            self._last_media.join(WANDB_FINISH_SECONDS)
+            self._last_media.join(2 * WANDB_TIMEOUT_SECONDS)
         with contextlib.suppress(Exception):  # Even after a failure, what it has taken should go up.
             self._run.finish(exit_code=self.exit_code)
 

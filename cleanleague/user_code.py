@@ -1,7 +1,9 @@
 """Imports what `--env-id` or `--agent` names as `module:name`. Nothing that a checkpoint says may lead here alone."""
 
 import contextlib
+import hashlib
 import importlib
+import os
 import re
 import sys
 from collections.abc import Iterator
@@ -10,30 +12,34 @@ from pathlib import Path
 from typing import Any
 
 from cleanleague.errors import UserError, did_you_mean, require
+from cleanleague.files import write_atomically
 
 
 def is_user_code(name: str) -> bool:
     return ":" in name
 
 
-def needs_naming(name: str, run: Path) -> bool:
-    """Whether a run's config may not import this by itself, since the run may be a stranger's.
+def _record_of(name: str) -> Path:
+    """One for each name and place, since a stranger's module may be called the same as the user's."""
+    from cleanleague.games.cache import cache_folder  # Late, since the games import this module.
 
-    The user's own modules and PettingZoo's games are safe. Whatever came with the run is not, and nor is any other
-    library, which has functions that run whatever they find.
-    """
-    top = name.partition(":")[0].partition(".")[0]
-    if not is_user_code(name) or top == "__main__" or re.fullmatch(r"pettingzoo\.\w+\.\w+_v\d+:\w*env", name):
-        return False
-    if top in sys.stdlib_module_names:
-        return True
-    if not (spec := PathFinder.find_spec(top, [*sys.path, str(Path.cwd())])):
-        return True
-    run = run.resolve()
-    return any(
-        place.is_relative_to(run) or run.is_relative_to(place) or {"site-packages", "dist-packages"} & set(place.parts)
-        for place in (Path(each).resolve() for each in spec.submodule_search_locations or [str(spec.origin)])
-    )
+    spec = PathFinder.find_spec(name.partition(":")[0].partition(".")[0], [*sys.path, str(Path.cwd())])
+    places = list(spec.submodule_search_locations or [str(spec.origin)]) if spec else []
+    identity = repr((name, sorted({str(Path(place).resolve()) for place in places})))
+    return cache_folder() / "named-code" / hashlib.sha256(identity.encode()).hexdigest()
+
+
+def remember_named(name: str) -> None:
+    """Notes, outside any run, that this user has typed the name."""
+    if is_user_code(name):
+        with contextlib.suppress(OSError):  # Then it has to be typed again.
+            write_atomically(_record_of(name), name)
+
+
+def needs_naming(name: str) -> bool:
+    """Whether a run's config may not import this by itself, since the run may be a stranger's."""
+    is_pettingzoos = re.fullmatch(r"pettingzoo\.\w+\.\w+_v\d+:\w*env", name)
+    return is_user_code(name) and not is_pettingzoos and not os.access(_record_of(name), os.F_OK)
 
 
 @contextlib.contextmanager

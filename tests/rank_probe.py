@@ -24,7 +24,8 @@ played = []
 def train(script, flags):
     played.clear()
     run = script.main(parse_args(script.Args, None, shlex.split(f"{QUIET} {flags}")))
-    return {"state": run.league.state(), "played": list(played)}
+    pool = {name: run.league.roster.members[name].network.state_dict() for name in run.league.pool()}
+    return {"state": run.league.state() | {"pool": pool}, "played": list(played)}
 
 
 def gradient_of(rows):

@@ -7,12 +7,13 @@ import numpy as np
 import pytest
 import torch
 from helpers import same_weights, train, train_args
+from microrts_helpers import fresh_network, microrts
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import ppo_league
 import ppo_selfplay
 from cleanleague import ranks, transfer
-from cleanleague.checkpoints import copy_weights
+from cleanleague.checkpoints import copy_weights, load_checkpoint
 from cleanleague.errors import UserError
 from cleanleague.training.league import MAIN, League
 
@@ -114,6 +115,15 @@ def test_a_state_that_names_a_gpu_resumes_on_a_cpu(monkeypatch):
     again = train(ppo_league, "--resume run").league
     assert same_weights(copy_weights(first.learners[0].network), copy_weights(again.learners[0].network))
     assert train(ppo_league, "--resume run --total-timesteps 900").league.global_step >= 900
+
+
+def test_a_pt_file_that_names_a_gpu_loads_on_a_cpu(monkeypatch):
+    network = fresh_network(microrts(), "gridnet")
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.serialization, "location_tag", lambda storage: "cuda:0")
+        torch.save(network.state_dict(), "agent.pt")
+    assert b"cuda:0" in Path("agent.pt").read_bytes()
+    assert same_weights(load_checkpoint(Path("agent.pt")).weights, copy_weights(network))
 
 
 @pytest.mark.parametrize(

@@ -26,8 +26,8 @@ def expected(request):
 
 
 def test_the_present_versions_have_fixtures():
-    newest = max(checkpoints.FORMAT_VERSION, ledger.FORMAT_VERSION, args.CONFIG_VERSION, folder.STATE_VERSION)
-    assert (FIXTURES / f"v{newest}").is_dir()
+    kept = [json.loads(path.read_text())["versions"] for path in FIXTURES.glob("*/expected.json")]
+    assert [checkpoints.FORMAT_VERSION, ledger.FORMAT_VERSION, args.CONFIG_VERSION, folder.STATE_VERSION] in kept
 
 
 def test_checkpoints_keep_their_keys_and_their_moves(expected):

@@ -82,7 +82,7 @@ def test_a_full_disk_leaves_the_last_good_state(network):
 
 def test_a_disk_that_fills_at_any_write_leaves_a_run_that_resumes(monkeypatch):
     fsync = os.fsync
-    for writes in range(1, 12):
+    for writes in range(2, 24, 2):  # A file and its folder each.
         left = iter(range(writes))
 
         def fill_up(descriptor, left=left):

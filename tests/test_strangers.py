@@ -85,10 +85,10 @@ def test_a_damaged_or_hostile_run_is_refused_and_left_as_it_was(damage, message)
 
 
 @pytest.mark.parametrize("flag", ["env_id", "agent"])
-@pytest.mark.parametrize("name", ["download.run.evil:env", "download.evil:env", "os:abort", "pytest:main"])
+@pytest.mark.parametrize("name", ["download.run.evil:env", "evil:env", "os:abort", "pytest:main"])
 def test_a_strangers_run_cannot_import_code(flag, name):
     train(ppo_league, f"{SHORT} --run-dir download/run")
-    for folder in ("download", "download/run"):
+    for folder in (".", "download/run"):
         Path(folder, "evil.py").write_text("import os\nos.mkdir('exploded')")
     config = json.loads(Path("download/run/config.json").read_text())
     config["args"][flag] = name
@@ -98,11 +98,48 @@ def test_a_strangers_run_cannot_import_code(flag, name):
     assert not Path("exploded").exists()
 
 
-def test_the_users_own_modules_and_pettingzoos_need_no_naming():
-    Path("mine.py").touch()
-    for name in ("mine:env", "zoo_games:Script", "pettingzoo.classic.tictactoe_v3:env", "slimevolley"):
-        assert not needs_naming(name, Path("runs/a"))
-    assert needs_naming("mine:env", Path())
+def test_code_that_the_user_has_named_resumes_unasked_but_its_namesake_does_not(monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    monkeypatch.setenv("CLEANLEAGUE_CACHE", str(Path("cache").resolve()))
+    Path("named.py").write_text("from zoo_games import Script")
+    assert needs_naming("named:Script") and not needs_naming("pettingzoo.classic.tictactoe_v3:env")
+    train(ppo_league, "--env-id named:Script --total-timesteps 1 --num-steps 2")
+    assert train(ppo_league, "--resume run").league.game.name == "named:Script"
+    Path("download").mkdir()
+    Path("download/named.py").touch()
+    monkeypatch.syspath_prepend("download")
+    assert needs_naming("named:Script")
+
+
+def test_files_that_the_user_put_in_a_pool_are_never_deleted():
+    save_player("mine/pool/champion_seed_0.safetensors")
+    with pytest.raises(UserError, match="already holds a run"):
+        train(ppo_league, f"{SHORT} --run-dir mine")
+    train(ppo_league, SHORT)
+    for name in ("best", "champion_7"):
+        save_player(f"run/pool/{name}.safetensors")
+    train(ppo_league, "--resume run --total-timesteps 900 --phase-steps 10 --max-pool-size 1")
+    assert len({"best", "champion_7"} & {path.stem for path in Path("run/pool").iterdir()}) == 2
+
+
+def test_a_partial_copy_of_a_run_is_not_taken_for_one_that_never_started(capsys):
+    train(ppo_league, SHORT)
+    shutil.copytree("run", "part", ignore=shutil.ignore_patterns("models", "resume.state"))
+    with pytest.raises(UserError, match=r"no resume\.state"):
+        train(ppo_league, "--resume part")
+    Path("run/ledger.sqlite").write_bytes(b"")
+    train(ppo_league, "--resume run")
+    assert "has lost games" in capsys.readouterr().err
+
+
+def test_every_file_that_is_skipped_is_named(capsys):
+    save_player("models/GOOD.SAFETENSORS")
+    Path("models/link.safetensors").symlink_to("nowhere")
+    for number in range(5):
+        Path(f"models/empty{number}.safetensors").touch()
+    evaluate(trueskill_eval, "--models-dir models --max-games 10")
+    errors = capsys.readouterr().err
+    assert all(f"models/{name}.safetensors" in errors for name in ["link", *(f"empty{n}" for n in range(5))])
 
 
 def test_a_pickle_under_either_suffix_runs_nothing(capsys):

@@ -24,6 +24,7 @@ from cleanleague.rating.tables import usual_spelling
 from cleanleague.user_code import is_user_code
 
 ALL_BOTS = "all"
+MAX_NAMED = 20  # Of the files that are skipped for one reason.
 Found = dict[Path, Checkpoint]
 
 
@@ -69,25 +70,28 @@ def _paths_under(folder: Path) -> list[Path]:
         paths += [
             here / name
             for name in sorted(files)
-            if name.endswith((SUFFIX, PUBLISHED_SUFFIX)) and not name.startswith(".")
+            if name.lower().endswith((SUFFIX, PUBLISHED_SUFFIX)) and not name.startswith(".")
         ]
     return paths
 
 
 def _search(folder: Path, args: EvalArgs) -> Found:
-    found, reasons = {}, defaultdict[str, list[str]](list)
+    found, failed = {}, defaultdict[str, list[tuple[Path, str]]](list)  # By reason.
     paths = _paths_under(folder)
     require(len(paths) <= MAX_PLAYERS, f"{folder} holds more than {MAX_PLAYERS:,} checkpoints. Rate a part of it.")
     for path in paths:
         try:
             found[path] = _load(path, args)
         except UserError as error:
-            if path.exists():  # Otherwise a trainer has just pruned it.
-                reasons[str(error).replace(str(path), "")].append(str(error))
-    messages = [
-        first + (f" The same goes for {len(rest)} more." if len(rest) > 2 else "") for first, *rest in reasons.values()
-    ]
-    messages += [message for _, *rest in reasons.values() if len(rest) <= 2 for message in rest]
+            if os.path.lexists(path):  # Otherwise a trainer has just pruned it.
+                failed[str(error).replace(str(path), "")].append((path, str(error)))
+    messages = []
+    for (_, first), *rest in failed.values():
+        if len(rest) <= 2:
+            messages += [first, *(message for _, message in rest)]
+        else:
+            more = f", and {len(rest) - MAX_NAMED:,} more" * (len(rest) > MAX_NAMED)
+            messages.append(f"{first} The same goes for {', '.join(str(path) for path, _ in rest[:MAX_NAMED])}{more}.")
     if messages and not found and not args.evals:
         raise UserError(f"There are no checkpoints under {folder} that can be rated. {messages[0]}")
     for message in messages:
@@ -171,7 +175,7 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
     folder = args.search_folder
     found = _search(folder, args) if folder else {}
     for word in args.evals:
-        if word.endswith((SUFFIX, PUBLISHED_SUFFIX)) or Path(word).name != word:
+        if word.lower().endswith((SUFFIX, PUBLISHED_SUFFIX)) or Path(word).name != word:
             path = Path(word).expanduser()
             if path.exists() or not found:
                 found[path] = _load(path, args)

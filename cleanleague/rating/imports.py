@@ -10,7 +10,7 @@ from cleanleague.errors import UserError, did_you_mean, require, warn
 from cleanleague.games.interface import Game
 from cleanleague.limits import MAX_PLAYERS
 from cleanleague.rating.fit import Rating
-from cleanleague.rating.tables import Row, read_table
+from cleanleague.rating.tables import Row, read_table, usual_spelling
 
 _PAIRS = (("player", "opponent"), ("challenger", "defender"))
 _COUNTS = {"wins": 1, "draws": 0, "losses": -1}
@@ -21,6 +21,8 @@ _RESULT_FORMS = [
 ]
 _WORDS = {"win": 1, "won": 1, "w": 1, "1-0": 1, "loss": -1, "lost": -1, "lose": -1, "l": -1, "0-1": -1}
 _WORDS |= {"draw": 0, "drawn": 0, "tie": 0, "d": 0, "1/2-1/2": 0}
+_REPEATS = ("count", "games", "num_games")
+_TELLING = (*_REPEATS, "winner", "score")  # Columns that can belie a row's result.
 _DRAWN = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
 
 
@@ -57,7 +59,7 @@ def _may_mark_a_draw(column: str) -> bool:
 
 def _is_marked_drawn(row: Row) -> bool:
     """Beside a winner and a loser, any column that could say otherwise must be understood."""
-    drawn = False
+    drawn = _WORDS.get(row.cells.get("score", "").lower()) == 0
     for column, text in row.cells.items():
         if _may_mark_a_draw(column):
             meanings = {"": False, **{word: not outcome for word, outcome in _WORDS.items() if outcome >= 0}}
@@ -93,7 +95,9 @@ def _distinct(rows: Iterator[Row], form: Sequence[str]) -> tuple[list[Row], list
     repeats, names = Counter[tuple[str, ...]](), set[str]()
     for row in rows:
         if not firsts:
-            meaning_of = operator.itemgetter(*form, *filter(_may_mark_a_draw, row.cells))
+            meaning_of = operator.itemgetter(
+                *form, *(each for each in row.cells if _may_mark_a_draw(each) or each in _TELLING)
+            )
         repeats[meaning := meaning_of(row.cells)] += 1
         if firsts.setdefault(meaning, row) is row:
             names.update(meaning[:2])
@@ -116,11 +120,17 @@ def read_results(path: Path, known: Iterable[str] = ()) -> Iterator[tuple[str, s
         player, opponent = row.name(form[0]), row.name(form[1])
         if player == opponent:
             raise row.error(f"{player!r} plays itself, which says nothing of its strength. Delete the row.")
+        for column in () if form[-1] == "losses" else _REPEATS:
+            if row.cells.get(column, "") not in ("", "1"):
+                raise row.error(f"{column} is {row.cells[column]!r}, but a row is one game. Use wins,draws,losses.")
         match form[-1]:
             case "losses":
                 yield from ((player, opponent, sign, times * row.count(column)) for column, sign in _COUNTS.items())
             case "result" | "outcome":
-                yield player, opponent, _outcome(row, form[-1], zero), times
+                outcome, winner = _outcome(row, form[-1], zero), usual_spelling(row.cells.get("winner", ""))
+                if {player: 1, opponent: -1}.get(winner, outcome) != outcome:
+                    raise row.error(f"{form[-1]} and winner disagree. Give the {form[-1]} for {player!r}.")
+                yield player, opponent, outcome, times
             case "winner":
                 yield player, opponent, _named_winner(row, player, opponent), times
             case _:

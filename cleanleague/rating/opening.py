@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cleanleague import cli
-from cleanleague.errors import require, warn
+from cleanleague.errors import did_you_mean, require, warn
 from cleanleague.games import GAMES, folder_name, load_game
 from cleanleague.games.interface import Game
 from cleanleague.ledger import LEDGER_FILE, keys_by_name
@@ -106,8 +106,12 @@ def open_tournaments(args: EvalArgs, published_procedure: bool = False) -> Itera
         )
     if strangers := anchors.keys() - imported - {entrant.name for _, entrants in fields for entrant in entrants}:
         listed = ", ".join(sorted(strangers)[:5])
-        require(len(strangers) < len(anchors), f"No player is named in {args.anchors} ({listed}). Check the names.")
-        warn(f"{len(strangers)} of the anchors are not among the players: {listed}.")
+        hint = did_you_mean(min(strangers), imported | {entrant.name for _, each in fields for entrant in each})
+        require(
+            len(strangers) < len(anchors),
+            f"No player is named in {args.anchors} ({listed}).{hint or ' Check the names.'}",
+        )
+        warn(f"{len(strangers)} of the anchors are not among the players: {listed}.{hint}")
 
     cli.hints["carry on"] = f"To carry on: {cli.command_for()} {shlex.join(sys.argv[1:])}"
     with contextlib.closing(_open_workers(args, fields)) as workers:

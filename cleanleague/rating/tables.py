@@ -5,6 +5,7 @@ import contextlib
 import csv
 import functools
 import io
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -17,6 +18,7 @@ from cleanleague.files import require_size, write_atomically
 from cleanleague.limits import MAX_CSV_BYTES
 
 MAX_TITLE_LINES = 50
+_END = "\ud800"  # No text decodes to this, so it shows whether a quote has swallowed the end of the file.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")  # A spreadsheet would run a cell that starts like this.
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,2})?", re.IGNORECASE | re.ASCII)
 
@@ -36,6 +38,8 @@ class Row:
         return UserError(f"{self.path}, line {self.line}: {problem}")
 
     def name(self, column: str) -> str:
+        if "\n" in self.cells[column]:
+            raise self.error(f"{column} runs over several lines. Look for a quote that is not closed.")
         text = usual_spelling(self.cells[column])
         if any(unicodedata.category(character) == "Cc" for character in text):
             raise self.error(f"{column} is {text!r}, which holds a control character. Remove it.")
@@ -70,21 +74,28 @@ def _open_text(path: Path) -> Callable[[], io.TextIOWrapper]:
     elif b"\0" in content[:2]:
         encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
     else:
-        encodings, content = ["utf-8-sig", "cp1252"], content.rstrip(b"\x1a")
+        encodings = ["utf-8-sig"]
+        encodings += ["cp1252"] * content.decode(errors="ignore").isascii()  # With any UTF-8 in it, it is mixed.
     for encoding in encodings:
         with contextlib.suppress(UnicodeDecodeError):
             content.decode(encoding)
             return functools.partial(lambda encoding: io.TextIOWrapper(io.BytesIO(content), encoding), encoding)
-    raise UserError(f"{path} is not text in a known encoding. Save it as UTF-8 CSV.")
+    raise UserError(f"{path} is not text in one known encoding. Save it as UTF-8 CSV.")
 
 
 def _records(path: Path, text: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
-    reader = csv.reader(text, delimiter=separator, skipinitialspace=True)
+    """Each with the line that it starts on."""
+    reader, line = csv.reader(itertools.chain(text, ["\n", _END]), delimiter=separator, skipinitialspace=True), 1
     try:
         for cells in reader:
-            yield reader.line_num, [cell.strip().strip("\ufeff\u200b") for cell in cells]
+            if cells == [_END]:
+                return
+            if cells and cells[-1].endswith(_END):
+                raise csv.Error("the file ends inside quotes")
+            yield line, [cell.strip().strip("\ufeff\u200b\x1a") for cell in cells]
+            line = reader.line_num + 1
     except csv.Error as error:
-        raise UserError(f"{path}, line {reader.line_num}: {error}. Look for a quote that is not closed.") from None
+        raise UserError(f"{path}, line {line}: {error}. Look for a quote that is not closed.") from None
 
 
 def read_table(path: Path, forms: Sequence[Sequence[str]]) -> tuple[Sequence[str], Iterator[Row]]:

@@ -14,13 +14,14 @@ from pathlib import Path
 from typing import Any
 
 import filelock
+import psutil
 import torch
 
 import cleanleague
 from cleanleague import ranks
 from cleanleague.cli import plain_values
 from cleanleague.errors import UserError, require
-from cleanleague.files import remove_partial_files, require_format, write_atomically
+from cleanleague.files import remove_partial_files, require_format, require_size, write_atomically
 from cleanleague.games import folder_name
 from cleanleague.games.interface import Game
 from cleanleague.training.args import CONFIG_FILE, CONFIG_VERSION, RunArgs, kept_copy
@@ -44,6 +45,7 @@ def read_state(folder: Path) -> dict[str, Any]:
     path = folder / STATE_FILE
     advice = "Start a new run from one of its models with --pretrain."
     require(path.is_file(), f"{folder} has no {STATE_FILE} to resume from. {advice}")
+    require_size(path, psutil.virtual_memory().total, advice)
     try:
         with zipfile.ZipFile(path) as archive:  # Ours are never compressed, and torch does not test the checksums.
             if sum(entry.file_size for entry in archive.infolist()) > path.stat().st_size or archive.testzip():

@@ -39,6 +39,11 @@ from cleanleague.workers import usable_cores
 MAIN = "main"  # The first learner's name, and the role of every main agent.
 
 
+def _snapshot_files(folder: Path) -> list[Path]:
+    """Any other file in the pool is the user's, and is left alone."""
+    return [path for path in (folder / "pool").glob(f"[!.]*_*{SUFFIX}") if path.stem.rpartition("_")[2].isdecimal()]
+
+
 class League:
     """Lives in memory. `write_files` and `remove_old_files` bring a run folder in line with it."""
 
@@ -67,7 +72,9 @@ class League:
         self._model: Checkpoint | None = None  # What every learner is built from, if not from the flags.
         if not args.resume:
             self._read_given_checkpoints()
-        elif saved := next((args.resume / "pool").glob(f"[!.]*{SUFFIX}"), None):
+        elif saved := min(
+            _snapshot_files(args.resume), key=lambda path: path.stem.rpartition("_")[0] != MAIN, default=None
+        ):
             self._model = self._load(saved)  # Its shape may have come from --pretrain.
 
     def _load(self, path: Path, or_built_in: bool = False) -> Checkpoint:
@@ -220,8 +227,9 @@ class League:
 
     def remove_old_files(self, folder: Path) -> None:
         self._release_pruned()
-        for path in (folder / "pool").glob(f"*{SUFFIX}"):
-            if path.stem not in self.roster.members:
+        learners = {learner.name for learner in self.learners}
+        for path in _snapshot_files(folder):
+            if path.stem not in self.roster.members and path.stem.rpartition("_")[0] in learners:
                 path.unlink()
 
     def state(self) -> dict[str, Any]:

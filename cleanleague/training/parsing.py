@@ -13,7 +13,7 @@ from cleanleague.games import load_game
 from cleanleague.limits import MAX_CONFIG_BYTES
 from cleanleague.training.args import CONFIG_FILE, CONFIG_VERSION, FIXED_ON_RESUME, RunArgsT
 from cleanleague.training.contents import holds_training
-from cleanleague.user_code import needs_naming
+from cleanleague.user_code import needs_naming, remember_named
 
 Flags = Mapping[str, list[str]]
 
@@ -49,7 +49,7 @@ def _restore(defaults: RunArgsT, folder: Path, typed: Flags) -> RunArgsT:
     restored = cli.parse_flags(defaults, flags, None)
     for name, code in (("env_id", restored.env_id), ("agent", restored.agent)):
         require(
-            name in typed or not needs_naming(code, folder),
+            name in typed or not needs_naming(code),
             f"{folder} would import {code!r}. If you trust that code, name it with {cli.flag(name)}.",
         )
     return restored
@@ -92,6 +92,8 @@ def parse(args_class: type[RunArgsT], description: str | None, argv: Sequence[st
         defaults.total_timesteps = defaults.max_minutes = None  # Only the limits that were typed apply.
     args = cli.parse_flags(defaults, flags, description)
     args.env_id = load_game(args.env_id).name
+    for name in {"env_id", "agent"} & flags.keys():
+        remember_named(getattr(args, name))
     if "hidden_sizes" in flags and not args.recurrent:
         from cleanleague.networks import AGENTS
 

@@ -27,7 +27,7 @@ from cleanleague.training.launch import mark_unfinished
 from cleanleague.training.league import League
 from cleanleague.training.learner import Learner
 from cleanleague.training.metrics import Metrics
-from cleanleague.user_code import is_user_code, needs_naming
+from cleanleague.user_code import is_user_code
 
 PATIENCE_SECONDS, REMINDER_SECONDS = 5.0, 30.0
 
@@ -93,6 +93,8 @@ class Records:
     def _restore(self, state: dict[str, Any]) -> None:
         self._anchors = {bot: Rating(*rating) for bot, rating in state["anchors"].items()}
         self._models = [plain_name(name) for name in state["models"]]
+        if self._ledger.last_id() < state["last_game"]:
+            warn(f"{self.path / LEDGER_FILE} has lost games since it was saved. Training does not need them.")
         self._ledger.drop_after(state["last_game"])  # Later games belong to training that was lost.
         for learner in self._league.learners:
             name = f"{learner.name}_{self._league.global_step}"
@@ -115,6 +117,8 @@ class Records:
     def show(self, progress: float, seconds: float, final: bool = False) -> None:
         self._background.collect()
         self._display.show(progress, seconds, final)
+        if final:
+            self._display.close()
 
     def write_models(self, learners: list[Learner], seconds: float, since: tuple[float, float]) -> None:
         """`since` is the run's progress at the models before these, and now."""
@@ -172,7 +176,7 @@ class Records:
             nodes = " <the same options for the nodes>" * (ranks.count() > ranks.count_here())
             command = f"torchrun --nproc-per-node {ranks.count_here()}{nodes} {shlex.quote(sys.argv[0])}"
         for flag, name in (("--env-id", self._args.env_id), ("--agent", self._args.agent)):
-            words += [flag, name] if needs_naming(name, self.path) else []
+            words += [flag, name] if is_user_code(name) else []
         return f"To carry on: {command} {shlex.join(words)}"
 
     def how_to_rate(self) -> str:

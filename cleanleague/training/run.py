@@ -198,8 +198,10 @@ class Run:
                 self._records.wait_for_background(lambda: bool(failure or self._signal or self._stopping))
                 self._save()
                 self._records.show(self.progress, self.seconds, final=True)
-        stopped_by = self._stopping or self._signal
-        if self._records:
+            stopped_by = self._stopping or self._signal
+            if self._records and stopped_by:  # Before the wait for W&B, which a pre-empted job may not outlive.
+                self._say_farewell(self._records, failure, stopped_by)
+        if self._records and not stopped_by:
             self._say_farewell(self._records, failure, stopped_by)
         if failure:
             raise failure
