@@ -2,15 +2,17 @@
 
 import filecmp
 import hashlib
+import json
 import os
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cleanleague import cli, limits
-from cleanleague.errors import require, warn
+from cleanleague.errors import UserError, require, warn
+from cleanleague.files import require_format, require_size
 from cleanleague.games import load_game
 from cleanleague.games.interface import Game, GameOptions
 from cleanleague.processes import DEFAULT_TIMEOUT
@@ -175,6 +177,21 @@ class RunArgs:
 
 
 RunArgsT = TypeVar("RunArgsT", bound=RunArgs)
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    path = folder / CONFIG_FILE
+    require(path.is_file(), f"{folder} has no {CONFIG_FILE}, so it is not a run. Give --resume a folder under runs/.")
+    require_size(path, limits.MAX_CONFIG_BYTES, "Restore it, or start a new run with --pretrain.")
+    try:
+        config: dict[str, Any] = json.loads(path.read_bytes())
+        require_format(path, config["format_version"], CONFIG_VERSION)
+        config["args"] = dict(config["args"])
+    except UserError:
+        raise
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
+        raise UserError(f"{path} is damaged ({error}). Restore it, or start a new run with --pretrain.") from None
+    return config
 
 
 def parse_args(args_class: type[RunArgsT], description: str | None, argv: Sequence[str] | None = None) -> RunArgsT:

@@ -111,5 +111,8 @@ class RunFolder:
         torch.save({"format_version": STATE_VERSION, **state}, buffer)
         write_atomically(self.path / STATE_FILE, buffer.getvalue())
 
+    def read_state(self) -> dict[str, Any]:
+        return read_state(self.path)
+
     def close(self) -> None:
         self._lock.release()

@@ -1,36 +1,17 @@
 """Where a trainer's flags get their values: the command line, a resumed run, the game, or the script."""
 
 import dataclasses
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from cleanleague import cli
-from cleanleague.errors import UserError, require, warn
-from cleanleague.files import require_format, require_size
+from cleanleague.errors import require, warn
 from cleanleague.games import load_game
-from cleanleague.limits import MAX_CONFIG_BYTES
-from cleanleague.training.args import CONFIG_FILE, CONFIG_VERSION, FIXED_ON_RESUME, RunArgsT
+from cleanleague.training.args import FIXED_ON_RESUME, RunArgsT, read_config
 from cleanleague.training.contents import holds_training
 from cleanleague.user_code import needs_naming, remember_named
 
 Flags = Mapping[str, list[str]]
-
-
-def read_config(folder: Path) -> dict[str, Any]:
-    path = folder / CONFIG_FILE
-    require(path.is_file(), f"{folder} has no {CONFIG_FILE}, so it is not a run. Give --resume a folder under runs/.")
-    require_size(path, MAX_CONFIG_BYTES, "Restore it, or start a new run with --pretrain.")
-    try:
-        config: dict[str, Any] = json.loads(path.read_bytes())
-        require_format(path, config["format_version"], CONFIG_VERSION)
-        config["args"] = dict(config["args"])
-    except UserError:
-        raise
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise UserError(f"{path} is damaged ({error}). Restore it, or start a new run with --pretrain.") from None
-    return config
 
 
 def _restore(defaults: RunArgsT, folder: Path, typed: Flags) -> RunArgsT:

@@ -29,7 +29,7 @@ from cleanleague.training.learner import Learner
 from cleanleague.training.metrics import Metrics
 from cleanleague.user_code import is_user_code
 
-PATIENCE_SECONDS, REMINDER_SECONDS = 5.0, 30.0
+REMINDER_SECONDS = 30.0
 
 
 class Records:
@@ -158,8 +158,8 @@ class Records:
         )
         self._league.remove_old_files(self.path)
 
-    def wait_for_background(self, give_up: Callable[[], bool]) -> None:
-        tell_at = time.monotonic() + PATIENCE_SECONDS
+    def wait_for_background(self, give_up: Callable[[], bool], patience: float) -> None:
+        tell_at = time.monotonic() + patience
         while (left := self._background.collect()) and not give_up():
             if time.monotonic() > tell_at:
                 print(f"The models are saved. Waiting for {left} ratings or videos; Ctrl-C skips them.", flush=True)

@@ -25,6 +25,7 @@ from cleanleague.workers import tune_process
 SAVE_SECONDS = 30.0
 LOG_SECONDS = 30.0
 CHECK_SECONDS = 30.0
+PATIENCE_SECONDS = 5.0
 LOGGED_POINTS = 300  # Updates can come fifty times a second, and each logged point costs a few milliseconds.
 
 
@@ -195,7 +196,9 @@ class Run:
             if self._records:
                 if isinstance(failure, Drifted):
                     mark_drifted(self.path)
-                self._records.wait_for_background(lambda: bool(failure or self._signal or self._stopping))
+                self._records.wait_for_background(
+                    lambda: bool(failure or self._signal or self._stopping), PATIENCE_SECONDS
+                )
                 self._save()
                 self._records.show(self.progress, self.seconds, final=True)
             stopped_by = self._stopping or self._signal
