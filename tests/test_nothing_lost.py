@@ -1,6 +1,7 @@
 """Kills, signals, full disks and scripts that run side by side."""
 
 import errno
+import functools
 import os
 import random
 import shlex
@@ -56,13 +57,18 @@ def test_a_stop_in_the_middle_of_a_rollout_books_its_games_in_both_places(monkey
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_evaluator_prints_the_command_that_carries_on(stop):
     words, ledger = command("league_eval.py", "--env-id tictactoe --bots all --num-games 1e7"), "ledger.sqlite"
-    with subprocess.Popen([*words, "--output-dir", "my ratings"], stderr=subprocess.PIPE, text=True) as process:
-        path = Path("my ratings/tictactoe", ledger)
-        wait_until(lambda: path.exists() and path.stat().st_size > 100_000)
-        process.send_signal(stop)
-        errors = process.communicate(timeout=30)[1]
+    heed_ctrl_c = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # A background job inherits ignoring.
+    words += ["--output-dir", "my ratings"]
+    with subprocess.Popen(words, stderr=subprocess.PIPE, text=True, preexec_fn=heed_ctrl_c) as process:
+        try:
+            path = Path("my ratings/tictactoe", ledger)
+            wait_until(lambda: path.exists() and path.stat().st_size > 100_000)
+            process.send_signal(stop)
+            errors = process.communicate(timeout=30)[1]
+        finally:
+            process.kill()
     assert process.returncode == 128 + stop
-    assert shlex.split(errors.partition("To carry on: python ")[2]) == [*words[1:], "--output-dir", "my ratings"]
+    assert shlex.split(errors.partition("To carry on: python ")[2]) == words[1:]
     assert kills.check_distinct(path) > 500
 
 
