@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cleanleague import interrupts
 from cleanleague.games.interface import GameBatch, Ready, Result
 from cleanleague.roster import Roster
 from cleanleague.stepping.failures import Failures
@@ -51,6 +52,7 @@ class Arena:
 
     def idle_games(self) -> list[int]:
         """The places that need a new game: the last one there has finished, or has failed and is now dropped."""
+        interrupts.raise_if_received()  # Ctrl-C inside a game looks like a failure of that game.
         for game, report in self.games.take_failures():
             if self.matches.pop(game, None):
                 self._failures.add(report)

@@ -11,17 +11,15 @@ import shutil
 import signal
 import sqlite3
 import sys
-import threading
 import typing
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from types import FrameType
 from typing import Any, TypeVar
 
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
-from cleanleague import errors
+from cleanleague import errors, interrupts
 from cleanleague.errors import UserError, require
 
 ArgsT = TypeVar("ArgsT")
@@ -159,10 +157,6 @@ def command_for(script: str | None = None) -> str:
     return f"python {shlex.quote(str(own.with_name(f'{script}.py') if script else own))}"
 
 
-def _interrupt(number: int, frame: FrameType | None) -> None:
-    raise KeyboardInterrupt(number)
-
-
 def _message_for(error: Exception) -> str | None:
     """None for a fault in the code, which needs its traceback."""
     if isinstance(error, UserError):
@@ -179,10 +173,9 @@ def _message_for(error: Exception) -> str | None:
 
 
 def run_script(script: Callable[[], object]) -> None:
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, _interrupt)  # So that workers and servers are closed, as after Ctrl-C.
     try:
-        script()
+        with interrupts.noted():
+            script()
     except BrokenPipeError:  # The output went to a program such as `head`, which has seen enough.
         sys.exit(141)
     except KeyboardInterrupt as interrupt:

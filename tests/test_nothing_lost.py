@@ -13,10 +13,14 @@ from pathlib import Path
 import pytest
 from helpers import command, comparable, evaluate, make_league, query, read_csv, save_player, scalars, train, wait_until
 
+import league_eval
 import ppo_league
 import trueskill_eval
 from benchmarks import kills
+from cleanleague import cli
 from cleanleague.errors import UserError
+from cleanleague.games.boards.batch import BoardBatch
+from cleanleague.ledger import Ledger
 from cleanleague.rating import entrants
 from cleanleague.training.folder import RunFolder
 from cleanleague.training.run import Run
@@ -70,6 +74,32 @@ def test_a_stopped_evaluator_prints_the_command_that_carries_on(stop):
     assert process.returncode == 128 + stop
     assert shlex.split(errors.partition("To carry on: python ")[2]) == words[1:]
     assert kills.check_distinct(path) > 500
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("where", [(BoardBatch, "recv"), (Ledger, "add")])
+@pytest.mark.parametrize("swallowed", [False, True])
+def test_a_signal_that_compiled_code_disguises_or_swallows_still_stops(stop, where, swallowed, monkeypatch, capsys):
+    original = getattr(*where)
+
+    def interrupted(*arguments):
+        monkeypatch.setattr(*where, original)
+        try:
+            signal.raise_signal(stop)
+        except KeyboardInterrupt as interrupt:
+            if not swallowed:
+                raise SystemError("returned a result with an exception set") from interrupt
+        return original(*arguments)
+
+    monkeypatch.setattr(*where, interrupted)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        with pytest.raises(SystemExit) as stopped:
+            cli.run_script(lambda: evaluate(league_eval, "--env-id tictactoe --bots all --num-games 2000"))
+    finally:
+        signal.signal(signal.SIGINT, before)
+    assert stopped.value.code == 128 + stop
+    assert capsys.readouterr().err.startswith("Interrupted.")
 
 
 def test_a_full_disk_leaves_the_last_good_state(network):

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import filelock
 
+from cleanleague import interrupts
 from cleanleague.arena import Match
 from cleanleague.checkpoints import Checkpoint
 from cleanleague.errors import warn
@@ -148,6 +149,7 @@ class Tournament:
             for asked, records in play_jobs(self.game, jobs, self._checkpoints_in, self._workers, self.failures):
                 self._book(asked, records)
                 advance(len(records))
+                interrupts.raise_if_received()
 
     def film(self, player: str, opponent: str) -> Path:
         """Record a game that is no part of the ratings."""
