@@ -6,10 +6,11 @@ if __name__ == "__main__":  # --help should not wait for the imports below.
     answer_help(__file__)
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from math import ceil
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numba
 import numpy as np
@@ -22,6 +23,7 @@ from cleanleague.cli import check_range, run_script
 from cleanleague.errors import require
 from cleanleague.limits import MAX_LEARNERS
 from cleanleague.networks import Network
+from cleanleague.soap import Soap
 from cleanleague.training.args import RunArgs, parse_args
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
@@ -34,7 +36,7 @@ MAIN_EXPLOITER, LEAGUE_EXPLOITER = "exploiter", "league"  # With MAIN, the roles
 
 @dataclass
 class Args(RunArgs):
-    """These defaults are SlimeVolley's. Another game replaces those that it lists in its own `defaults`."""
+    """These defaults suit SlimeVolley. Each game replaces those that it lists in its own `defaults`."""
 
     exp_name: str = Path(__file__).stem
     """the name of this experiment"""
@@ -45,18 +47,26 @@ class Args(RunArgs):
     """minibatches in each pass over those decisions"""
     update_epochs: int = 1
     """passes over those decisions"""
+    optimizer: Literal["adam", "soap"] = "adam"
+    """SOAP costs a millisecond more a minibatch, and gets much more out of noisy gradients"""
     learning_rate: float = 4e-3
-    """Adam's learning rate at the start"""
+    """the learning rate at the start"""
     anneal_lr: bool = True
     """lower the learning rate to 0 over the run"""
-    gamma: float = 0.995
+    gamma: float = 0.99
     """the discount for each game tick"""
     gae_lambda: float = 0.9
     """lambda of generalised advantage estimation, for each decision"""
     clip_coef: float = 0.2
     """how far an action's probability ratio may stray from 1 before it is clipped"""
-    ent_coef: float = 0.007
+    ent_coef: float = 0.003
     """the weight of the entropy bonus"""
+    anneal_entropy: bool = False
+    """lower that weight to 0 over the run"""
+    reward_scale: float = 1.0
+    """multiplies rewards in training; values far below 1 drown in the noise of the critic's updates"""
+    penalty_weight: float = 1.0
+    """also multiplies negative rewards; below 1 it favours bold play, but in self-play both seats gain by trading"""
     vf_coef: float = 0.5
     """the weight of the value loss"""
     max_grad_norm: float = 0.5
@@ -192,13 +202,14 @@ class Batch(NamedTuple):
 def check_ppo_args(args: Args) -> None:
     check_range(args, "num_steps update_epochs", 1)
     check_range(args, "num_minibatches", 1, (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
-    check_range(args, "learning_rate clip_coef max_grad_norm target_kl", 0, exclusive=True)
-    check_range(args, "ent_coef vf_coef", 0)
+    check_range(args, "learning_rate clip_coef max_grad_norm target_kl reward_scale", 0, exclusive=True)
+    check_range(args, "ent_coef vf_coef penalty_weight", 0)
     check_range(args, "gamma gae_lambda", 0, 1)
 
 
-def make_optimizer(network: Network) -> torch.optim.Optimizer:
-    return torch.optim.Adam(network.parameters(), eps=1e-5, fused=True)  # `train_once` sets the learning rate.
+def make_optimizer(network: Network, kind: str = "adam") -> torch.optim.Optimizer:
+    weights = network.parameters()  # `train_once` sets the learning rate.
+    return Soap(weights) if kind == "soap" else torch.optim.Adam(weights, eps=1e-5, fused=True)
 
 
 def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
@@ -243,16 +254,18 @@ def compute_advantages(
 @torch.no_grad()
 def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
     network, rows = learner.network, learner.rollout.decisions()
-    obs, mask, actions, logprobs, memory = network.place(
+    obs, mask, actions, logprobs, memory = network.place(  # On the device where the network reads them.
         (rows.obs, rows.mask, rows.actions), (rows.logprobs, rows.memory)
     )
     # The critic runs here, in large batches, rather than at every step of the rollout.
     parts = zip(obs.split(minibatch_size), memory.split(minibatch_size), strict=True)
     values = torch.cat([network.value(network.recall(*part)[0]) for part in parts])
+    rewards = args.reward_scale * np.where(rows.rewards < 0, args.penalty_weight * rows.rewards, rows.rewards)
     advantages = compute_advantages(
-        download([values])[0], rows.rewards, rows.ticks, rows.next_row, args.gamma, args.gae_lambda
+        download([values])[0], rewards, rows.ticks, rows.next_row, args.gamma, args.gae_lambda
     )
     columns = (obs, mask, actions, logprobs, values, *upload([advantages], network.device), memory)
+    # Only the rows whose outcome is known are trained on.
     used, positions = learner.rollout.chunks(args.chunk_length if args.recurrent else 1)
     return Batch._make([*take_rows(columns, used), torch.from_numpy(positions)])
 
@@ -289,6 +302,8 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
     """Returns the losses, averaged over the last pass."""
     parameters = list(learner.network.parameters())
     for _ in range(args.update_epochs):
+        if isinstance(learner.optimizer, Soap):
+            learner.optimizer.find_axes()
         seen = []
         minibatches = shuffle_chunks(batch.positions.numpy(), max(1, len(batch.obs) // minibatch_size), learner.rng)
         for rows, moments in zip(minibatches, ranks.joined_moments(batch.advantages, minibatches), strict=True):
@@ -311,6 +326,8 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
 def train_once(args: Args, run: Run, learner: Learner) -> None:
     minibatch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps // args.num_minibatches
     learner.optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - run.progress if args.anneal_lr else 1)
+    if args.anneal_entropy:
+        args = replace(args, ent_coef=args.ent_coef * (1 - run.progress))
     collect_rollout(args, run, learner)
     batch = make_batch(args, learner, minibatch_size)
     run.finish_update(learner, update(args, run, learner, batch, minibatch_size))
@@ -330,8 +347,9 @@ def roles(args: Args) -> list[tuple[str, int, tuple[float, ...]]]:
 def check_args(args: Args) -> None:
     args.check()
     check_ppo_args(args)
-    check_range(args, "num_main_agents phase_steps", 1)
-    check_range(args, "num_main_agents num_main_exploiters num_league_exploiters", 0, MAX_LEARNERS)
+    check_range(args, "phase_steps", 1)
+    check_range(args, "num_main_agents", 1, MAX_LEARNERS)
+    check_range(args, "num_main_exploiters num_league_exploiters", 0, MAX_LEARNERS)
     check_range(args, "main_share main_exploiter_share league_exploiter_share", 0, exclusive=True)
     check_range(args, "pfsp_fraction verification_fraction retest_fraction", 0, 1)
     check_range(args, "snapshot_score league_reset_probability", 0, 1)
@@ -346,6 +364,7 @@ def check_args(args: Args) -> None:
 def add_learners(args: Args, league: League) -> None:
     """Each learner has its own games and takes one batch a round, so its batch size sets its share of the steps."""
     num_envs = args.num_bot_envs + args.num_selfplay_envs
+    optimizer = partial(make_optimizer, kind=args.optimizer)
     for role, count, shares in roles(args):
         for number, share in enumerate(shares * count if len(shares) == 1 else shares, start=1):
             name = MAIN if (role, number) == (MAIN, 1) else f"{role}{number}"
@@ -354,7 +373,7 @@ def add_learners(args: Args, league: League) -> None:
             else:  # An exploiter never plays itself, so each of its games gives it one seat.
                 bot_envs, selfplay_games = 0, ceil(share * num_envs)
             batch_size = ceil(share * num_envs * args.num_steps)
-            league.add_learner(name, role, make_optimizer, bot_envs, selfplay_games, batch_size)
+            league.add_learner(name, role, optimizer, bot_envs, selfplay_games, batch_size)
 
 
 def main(args: Args) -> Run:

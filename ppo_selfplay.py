@@ -5,7 +5,8 @@ if __name__ == "__main__":  # --help should not wait for the imports below.
 
     answer_help(__file__)
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -19,6 +20,7 @@ from cleanleague import ranks
 from cleanleague.cli import check_range, run_script
 from cleanleague.errors import require
 from cleanleague.networks import Network
+from cleanleague.soap import Soap
 from cleanleague.training.args import RunArgs, parse_args
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
@@ -30,7 +32,7 @@ from cleanleague.transfer import download, take_rows, upload
 
 @dataclass
 class Args(RunArgs):
-    """These defaults are SlimeVolley's. Another game replaces those that it lists in its own `defaults`."""
+    """These defaults suit SlimeVolley. Each game replaces those that it lists in its own `defaults`."""
 
     exp_name: str = Path(__file__).stem
     """the name of this experiment"""
@@ -41,18 +43,26 @@ class Args(RunArgs):
     """minibatches in each pass over those decisions"""
     update_epochs: int = 1
     """passes over those decisions"""
+    optimizer: Literal["adam", "soap"] = "adam"
+    """SOAP costs a millisecond more a minibatch, and gets much more out of noisy gradients"""
     learning_rate: float = 4e-3
-    """Adam's learning rate at the start"""
+    """the learning rate at the start"""
     anneal_lr: bool = True
     """lower the learning rate to 0 over the run"""
-    gamma: float = 0.995
+    gamma: float = 0.99
     """the discount for each game tick"""
     gae_lambda: float = 0.9
     """lambda of generalised advantage estimation, for each decision"""
     clip_coef: float = 0.2
     """how far an action's probability ratio may stray from 1 before it is clipped"""
-    ent_coef: float = 0.007
+    ent_coef: float = 0.003
     """the weight of the entropy bonus"""
+    anneal_entropy: bool = False
+    """lower that weight to 0 over the run"""
+    reward_scale: float = 1.0
+    """multiplies rewards in training; values far below 1 drown in the noise of the critic's updates"""
+    penalty_weight: float = 1.0
+    """also multiplies negative rewards; below 1 it favours bold play, but in self-play both seats gain by trading"""
     vf_coef: float = 0.5
     """the weight of the value loss"""
     max_grad_norm: float = 0.5
@@ -135,13 +145,14 @@ class Batch(NamedTuple):
 def check_ppo_args(args: Args) -> None:
     check_range(args, "num_steps update_epochs", 1)
     check_range(args, "num_minibatches", 1, (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
-    check_range(args, "learning_rate clip_coef max_grad_norm target_kl", 0, exclusive=True)
-    check_range(args, "ent_coef vf_coef", 0)
+    check_range(args, "learning_rate clip_coef max_grad_norm target_kl reward_scale", 0, exclusive=True)
+    check_range(args, "ent_coef vf_coef penalty_weight", 0)
     check_range(args, "gamma gae_lambda", 0, 1)
 
 
-def make_optimizer(network: Network) -> torch.optim.Optimizer:
-    return torch.optim.Adam(network.parameters(), eps=1e-5, fused=True)  # `train_once` sets the learning rate.
+def make_optimizer(network: Network, kind: str = "adam") -> torch.optim.Optimizer:
+    weights = network.parameters()  # `train_once` sets the learning rate.
+    return Soap(weights) if kind == "soap" else torch.optim.Adam(weights, eps=1e-5, fused=True)
 
 
 def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
@@ -186,16 +197,18 @@ def compute_advantages(
 @torch.no_grad()
 def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
     network, rows = learner.network, learner.rollout.decisions()
-    obs, mask, actions, logprobs, memory = network.place(
+    obs, mask, actions, logprobs, memory = network.place(  # On the device where the network reads them.
         (rows.obs, rows.mask, rows.actions), (rows.logprobs, rows.memory)
     )
     # The critic runs here, in large batches, rather than at every step of the rollout.
     parts = zip(obs.split(minibatch_size), memory.split(minibatch_size), strict=True)
     values = torch.cat([network.value(network.recall(*part)[0]) for part in parts])
+    rewards = args.reward_scale * np.where(rows.rewards < 0, args.penalty_weight * rows.rewards, rows.rewards)
     advantages = compute_advantages(
-        download([values])[0], rows.rewards, rows.ticks, rows.next_row, args.gamma, args.gae_lambda
+        download([values])[0], rewards, rows.ticks, rows.next_row, args.gamma, args.gae_lambda
     )
     columns = (obs, mask, actions, logprobs, values, *upload([advantages], network.device), memory)
+    # Only the rows whose outcome is known are trained on.
     used, positions = learner.rollout.chunks(args.chunk_length if args.recurrent else 1)
     return Batch._make([*take_rows(columns, used), torch.from_numpy(positions)])
 
@@ -232,6 +245,8 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
     """Returns the losses, averaged over the last pass."""
     parameters = list(learner.network.parameters())
     for _ in range(args.update_epochs):
+        if isinstance(learner.optimizer, Soap):
+            learner.optimizer.find_axes()
         seen = []
         minibatches = shuffle_chunks(batch.positions.numpy(), max(1, len(batch.obs) // minibatch_size), learner.rng)
         for rows, moments in zip(minibatches, ranks.joined_moments(batch.advantages, minibatches), strict=True):
@@ -254,6 +269,8 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
 def train_once(args: Args, run: Run, learner: Learner) -> None:
     minibatch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps // args.num_minibatches
     learner.optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - run.progress if args.anneal_lr else 1)
+    if args.anneal_entropy:
+        args = replace(args, ent_coef=args.ent_coef * (1 - run.progress))
     collect_rollout(args, run, learner)
     batch = make_batch(args, learner, minibatch_size)
     run.finish_update(learner, update(args, run, learner, batch, minibatch_size))
@@ -277,7 +294,8 @@ def main(args: Args) -> Run:
     check_args(args)
     league = League(args)
     batch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps
-    learner = league.add_learner(MAIN, MAIN, make_optimizer, args.num_bot_envs, args.num_selfplay_envs // 2, batch_size)
+    optimizer = partial(make_optimizer, kind=args.optimizer)
+    learner = league.add_learner(MAIN, MAIN, optimizer, args.num_bot_envs, args.num_selfplay_envs // 2, batch_size)
 
     with Run(league) as run:
         while run.continues():

@@ -12,7 +12,7 @@ STEPS = 4_000_000
 
 def league(folder: Path) -> float:
     # Very short phases fill the pool. The timed part then has phases of the usual length.
-    run("ppo_league.py", f"{QUIET} --phase-steps 1 --total-timesteps 2.5e6 --run-dir", folder)
+    run("ppo_league.py", f"{QUIET} --phase-steps 1 --total-timesteps 5e6 --run-dir", folder)
     filled_at, pool_size = curve(folder, "charts/pool_size")[-1]
     if pool_size != 100:
         raise RuntimeError(f"The pool has {pool_size:.0f} snapshots, not 100.")
@@ -21,8 +21,8 @@ def league(folder: Path) -> float:
 
 
 def self_play(folder: Path) -> float:
-    run("ppo_selfplay.py", f"{QUIET} --latest-fraction 1 --total-timesteps {2_500_000 + STEPS} --run-dir", folder)
-    return steps_per_second(folder, after_step=2_500_000)
+    run("ppo_selfplay.py", f"{QUIET} --latest-fraction 1 --total-timesteps {5_000_000 + STEPS} --run-dir", folder)
+    return steps_per_second(folder, after_step=5_000_000)
 
 
 def main() -> None:

@@ -50,7 +50,7 @@ def ours(updates: int) -> float:
     flags = (
         f"--num-bot-envs {ENVS} --num-selfplay-envs 0 --num-steps {STEPS} --num-minibatches {MINIBATCHES} "
         f"--update-epochs {EPOCHS} --action-repeat 1 --total-timesteps {updates * ENVS * STEPS} "
-        "--max-eval-workers 0 --no-cuda --run-dir"
+        "--optimizer adam --max-eval-workers 0 --no-cuda --run-dir"
     )
     with tempfile.TemporaryDirectory() as folder:
         run("ppo_selfplay.py", flags, folder)

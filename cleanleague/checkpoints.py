@@ -149,11 +149,10 @@ def _read_published(path: Path) -> Checkpoint:
 def _check_weights(checkpoint: Checkpoint, game: Game) -> None:
     """Before anything is allocated, since a tiny file can ask for a huge network."""
     require(all(array.dtype.kind == "f" for array in checkpoint.weights.values()), "Its weights are not floats.")
-    if max(checkpoint.network.get("hidden_sizes", ()), default=0) > _WIDE_LAYER:
+    if max([*checkpoint.network.get("hidden_sizes", ()), checkpoint.network.get("mapped_inputs", 0)]) > _WIDE_LAYER:
         with torch.device("meta"):
-            wanted = sum(
-                each.numel() for each in build_network(game, checkpoint.agent, checkpoint.network).parameters()
-            )
+            tensors = build_network(game, checkpoint.agent, checkpoint.network).state_dict()
+        wanted = sum(each.numel() for each in tensors.values())
         held = sum(array.size for array in checkpoint.weights.values())
         require(held == wanted, f"It holds {held:,} of the network's {wanted:,} weights.")
 

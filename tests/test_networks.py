@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from cleanleague import kernels
+from cleanleague.checkpoints import Checkpoint, copy_weights
 from cleanleague.games import load_game
 from cleanleague.networks import MLP
 from cleanleague.roster import Roster
@@ -73,6 +74,23 @@ def test_every_row_is_played_by_its_own_network(greedy):
         expected = network.log_probabilities(torch.from_numpy(obs[rows]), torch.from_numpy(mask[rows])).detach().numpy()
         np.testing.assert_allclose(logprobs[rows], expected[actions[rows], np.arange(rows.sum())], atol=1e-5)
         assert (actions[rows] == expected.argmax(0)).all() == greedy
+
+
+def test_the_input_map_is_read_by_torch_and_compiled_code_alike_and_travels_with_the_weights(monkeypatch):
+    network = MLP.for_training(GAME, [])
+    with torch.no_grad():  # The first logit and the value are both the input for the ball's offset in x.
+        for stack in (network.actor, network.critic):
+            stack[0].weight.zero_()[0, 12] = 1
+            stack[0].bias.zero_()
+    checkpoint = Checkpoint(copy_weights(network), GAME.name, "mlp", network.config, 1, True, "main", 0)
+    monkeypatch.setattr(GAME, "input_map", None)
+    obs, mask = inputs(50)[0], np.ones((50, 6), np.int8)
+    expected = 5 * (obs[:, 4] - obs[:, 0] + 1.2)
+    np.testing.assert_allclose(checkpoint.build(GAME).value(torch.from_numpy(obs)).detach(), expected, atol=1e-5)
+    roster = Roster(GAME, np.random.default_rng(0))
+    roster.add_checkpoint("a", checkpoint)
+    logprobs = roster.act(np.full(50, roster.number("a")), obs, mask)[1]
+    np.testing.assert_allclose(logprobs, np.maximum(expected, 0) - np.log(np.exp(expected) + 5), atol=1e-5)
 
 
 def test_sampling_follows_the_probabilities():

@@ -154,6 +154,26 @@ def test_the_loss_by_hand():
     assert stats["approx_kl"].item() == pytest.approx((0.4 - math.log(1.5 * 0.9)) / 2)
 
 
+def test_rewards_are_scaled_and_penalties_weighted():
+    args, league, learner = one_learner("--env-id duel --latest-fraction 1 --reward-scale 10 --penalty-weight 0.3")
+    with Run(league) as run:
+        ppo_selfplay.collect_rollout(args, run, learner)
+    rows, used = learner.rollout.decisions(), learner.rollout.batch_rows()
+    batch, last = ppo_selfplay.make_batch(args, learner, 32), rows.next_row[used] == ENDED
+    returns = (batch.values + batch.advantages).numpy()[last]
+    assert set(zip(rows.rewards[used][last], returns.round(3), strict=True)) == {(1, 10), (0, 0), (-1, -3)}
+
+
+@pytest.mark.parametrize(("flag", "weights"), [("--anneal-entropy", [0.4, 0.3, 0.2, 0.1]), ("", [0.4] * 4)])
+def test_the_entropy_bonus_follows_its_schedule(flag, weights, monkeypatch):
+    seen, loss = [], ppo_selfplay.ppo_loss
+    monkeypatch.setattr(ppo_selfplay, "ppo_loss", lambda args, *rest: seen.append(args.ent_coef) or loss(args, *rest))
+    flags = "--num-bot-envs 4 --num-selfplay-envs 0 --num-steps 8 --num-minibatches 1 --total-timesteps 256"
+    run = train(ppo_selfplay, f"{flags} --ent-coef 0.4 --no-anneal-entropy {flag}")
+    assert seen == pytest.approx(weights)
+    assert run.args.ent_coef == 0.4
+
+
 def test_target_kl_ends_an_update_early():
     flags = "--env-id duel --total-timesteps 1 --update-epochs 5"
     for extra, steps in (("--run-dir all", 10), ("--run-dir early --target-kl 1e-12", 2)):

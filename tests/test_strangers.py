@@ -162,6 +162,8 @@ def test_inputs_beyond_the_limits_are_refused_under_a_cap_on_memory_and_time():
         "wider": {"network": {"hidden_sizes": [10**6] * 2}},
         "recurrent": {"network": {"hidden_sizes": [10**6], "recurrent": True}},
         "deep": {"network": {"hidden_sizes": [1] * 10**5}},
+        "mapped": {"network": {"hidden_sizes": [8], "mapped_inputs": 10**9}},
+        "unmapped": {"network": {"hidden_sizes": [8], "mapped_inputs": -1}},
         "words": {"network": {"hidden_sizes": "many"}},
         "slow": {"action_repeat": 10**12},
         "late": {"global_step": 10**400},

@@ -127,6 +127,8 @@ class Game(ABC):
     frames_per_second: int
     ticks_per_frame: int = 1
     defaults: Mapping[str, Any] = MappingProxyType({})  # Flag defaults that differ from the scripts' own.
+    # What an MLP reads in place of the flat observation: a row of weights for each input, with its offset last.
+    input_map: np.ndarray | None = None
     # Names that --anchors accepts, each with its bots' mu and sigma, and the one that rates a run as it trains.
     published_anchors: Mapping[str, Mapping[str, tuple[float, float]]] = MappingProxyType({})
     training_anchors: str | None = None

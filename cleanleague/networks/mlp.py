@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -57,18 +57,32 @@ class _TanhStack(nn.ModuleList):
 
 
 class MLP(FlatNetwork):
-    """CleanRL's network: a separate actor and critic of tanh layers."""
+    """CleanRL's network: a separate actor and critic of tanh layers. Both read the game's `input_map`, if any."""
 
     agent = "mlp"
+    input_map: Tensor | None
 
-    def __init__(self, game: Game, hidden_sizes: Sequence[int]) -> None:
+    def __init__(self, game: Game, hidden_sizes: Sequence[int], mapped_inputs: int | None = None) -> None:
         super().__init__(game)
-        trunk = [math.prod(game.observation_space.shape), *hidden_sizes]
-        self.widths = [*trunk, sum(self.part_sizes)]
-        check_hidden_sizes(hidden_sizes, trunk[0], self.widths[-1])
+        obs_size = math.prod(game.observation_space.shape)
+        self.widths = [obs_size, *hidden_sizes, sum(self.part_sizes)]
         self.config = {"hidden_sizes": list(hidden_sizes)}
-        self.actor = _TanhStack(self.widths)
+        if mapped_inputs is not None:
+            self.config["mapped_inputs"] = mapped_inputs
+        trunk = [obs_size if mapped_inputs is None else mapped_inputs, *hidden_sizes]
+        check_hidden_sizes(hidden_sizes if mapped_inputs is None else trunk, obs_size, self.widths[-1])
+        # It is saved with the weights, so that a checkpoint plays as before when the game's map changes.
+        self.register_buffer("input_map", torch.zeros(mapped_inputs, obs_size + 1) if mapped_inputs else None)
+        self.actor = _TanhStack([*trunk, self.widths[-1]])
         self.critic = _TanhStack([*trunk, 1])
+
+    @classmethod
+    def for_training(cls, game: Game, hidden_sizes: Sequence[int]) -> Self:
+        if game.input_map is None:
+            return cls(game, hidden_sizes)
+        network = cls(game, hidden_sizes, len(game.input_map))
+        network.input_map = torch.tensor(game.input_map, dtype=torch.float32)
+        return network
 
     def initialise(self) -> None:
         for stack, last_gain in ((self.actor, 0.01), (self.critic, 1.0)):
@@ -77,20 +91,30 @@ class MLP(FlatNetwork):
                 nn.init.zeros_(layer.bias)
 
     def logits(self, obs: Tensor) -> Tensor:
-        logits: Tensor = self.actor(obs)
+        logits: Tensor = self.actor(self._inputs(obs))
         return logits
 
     def value(self, obs: Tensor) -> Tensor:
-        values: Tensor = self.critic(obs).squeeze(0)
+        values: Tensor = self.critic(self._inputs(obs)).squeeze(0)
         return values
 
+    def _inputs(self, obs: Tensor) -> Tensor:
+        if self.input_map is None:
+            return obs
+        return torch.addmm(self.input_map[:, -1:], self.input_map[:, :-1], obs.flatten(1).to(self.input_map.dtype).T).T
+
+    @torch.no_grad()
     def packed_actor(self) -> np.ndarray:
         """The actor in one array, for `kernels.act_with_mlps`.
 
         A hidden layer is its bias, then a row for each input, with zero rows up to a multiple of four. The last
         layer is a row for each action, with its bias at the end.
         """
-        arrays = download([tensor for layer in self.actor.layers for tensor in (layer.weight, layer.bias)])
+        tensors: list[Tensor] = [tensor for layer in self.actor.layers for tensor in (layer.weight, layer.bias)]
+        if self.input_map is not None:  # It is linear, so the first layer can take it in.
+            joined = tensors[0] @ self.input_map
+            tensors[:2] = joined[:, :-1], joined[:, -1] + tensors[1]
+        arrays = download(tensors)
         *hidden, (last_weight, last_bias) = zip(arrays[::2], arrays[1::2], strict=True)
         parts = []
         for weight, bias in hidden:

@@ -22,7 +22,7 @@ CONFIG_VERSION = 1
 # The saved weights and league only make sense under the values that they were made with.
 FIXED_ON_RESUME = (
     *("env_id", "agent", "hidden_sizes", "action_repeat", "pretrain", "opponents", "anchors", "seed"),
-    *("classic", "partial_obs", "eval_maps", "recurrent"),
+    *("classic", "partial_obs", "eval_maps", "recurrent", "optimizer"),
     *("num_main_agents", "num_main_exploiters", "num_league_exploiters"),
 )
 
@@ -71,7 +71,7 @@ class RunArgs:
     """end the run, and its schedules, by the clock"""
     num_bot_envs: int = 0
     """games against --bots and --opponents; under torchrun, on each rank"""
-    num_selfplay_envs: int = 128
+    num_selfplay_envs: int = 256
     """seats in self-play games, two to a game; under torchrun, on each rank"""
     bots: tuple[str, ...] = ()
     """the bots in the bot envs; repeat a name to give it more envs (empty: the game's own mix)"""
@@ -149,11 +149,11 @@ class RunArgs:
             game.has_action_repeat or self.action_repeat == 1,
             f"An action in {game.name} lasts as long as the rules say. Leave out --action-repeat.",
         )
-        cli.check_range(self, "seed num_bot_envs num_selfplay_envs num_models max_eval_workers num_workers", 0)
-        cli.check_range(self, "inference_batch_size chunk_length", 1)
-        cli.check_range(self, "total_timesteps num_threads action_repeat max_pool_size hidden_sizes max_ticks", 1)
+        cli.check_range(self, "seed num_models", 0)
+        cli.check_range(self, "inference_batch_size chunk_length total_timesteps max_pool_size hidden_sizes", 1)
         cli.check_range(self, "num_bot_envs num_selfplay_envs", 0, limits.MAX_ENVS)
-        cli.check_range(self, "num_workers max_eval_workers num_threads", 0, limits.MAX_PROCESSES)
+        cli.check_range(self, "num_workers max_eval_workers", 0, limits.MAX_PROCESSES)
+        cli.check_range(self, "num_threads", 1, limits.MAX_PROCESSES)
         cli.check_range(self, "action_repeat", 1, limits.MAX_ACTION_REPEAT)
         cli.check_range(self, "worker_timeout rank_timeout", 0, limits.MAX_TIMEOUT_SECONDS, exclusive=True)
         cli.check_range(self, "max_ticks", 1, 2**31 - 1)

@@ -170,19 +170,20 @@ class Records:
         if self._tracker.mirror:
             self._tracker.mirror.exit_code = code
 
+    def _own_code(self) -> list[str]:
+        """The flags without which another command would refuse to import the user's game or network."""
+        named = (("--env-id", self._args.env_id), ("--agent", self._args.agent))
+        return [word for flag, name in named if is_user_code(name) for word in (flag, name)]
+
     def how_to_resume(self) -> str:
-        command, words = command_for(), ["--resume", str(self.path)]
+        command = command_for()
         if ranks.count() > 1:
             nodes = " <the same options for the nodes>" * (ranks.count() > ranks.count_here())
             command = f"torchrun --nproc-per-node {ranks.count_here()}{nodes} {shlex.quote(sys.argv[0])}"
-        for flag, name in (("--env-id", self._args.env_id), ("--agent", self._args.agent)):
-            words += [flag, name] if is_user_code(name) else []
-        return f"To carry on: {command} {shlex.join(words)}"
+        return f"To carry on: {command} {shlex.join(['--resume', str(self.path), *self._own_code()])}"
 
     def how_to_rate(self) -> str:
-        args, words = self._args, ["--models-dir", str(self.path)]
-        for flag, name in (("--env-id", args.env_id), ("--agent", args.agent)):
-            words += [flag, name] if is_user_code(name) else []
+        args, words = self._args, ["--models-dir", str(self.path), *self._own_code()]
         if self._rating_game.settings != load_game(args.env_id).settings:
             words += ["--eval-maps", *self._rating_game.options.maps, *["--partial-obs"] * args.partial_obs]
         return f"{command_for('trueskill_eval')} {shlex.join(words)}"

@@ -1,5 +1,6 @@
 """SlimeVolley: two slimes, five lives each, 3,000 ticks. A point pays 1 or -1 and ends a round."""
 
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,14 @@ from cleanleague.games.slimevolley.bots import BOTS
 from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP
 
 
+def _input_map() -> np.ndarray:
+    """The centred observation, and the ball's offset from the slime, magnified since it decides where a shot goes."""
+    usual = np.array([1.2, 0.25, 0, 0, 0, 0.9, 0, 0, 1.2, 0.25, 0, 0])
+    each = np.eye(OBS_SIZE)
+    weights = np.vstack([1.5 * each, 5 * (each[4:6] - each[0:2])])
+    return np.column_stack([weights, -weights @ usual])
+
+
 class SlimeVolley(Game):
     name = "slimevolley"
     observation_space = spaces.Box(-np.inf, np.inf, (OBS_SIZE,), np.float32)
@@ -20,6 +29,8 @@ class SlimeVolley(Game):
     training_bots = ("baseline",)
     random = True
     frames_per_second = 50
+    input_map = _input_map()
+    defaults = MappingProxyType({"optimizer": "soap", "reward_scale": 20.0, "anneal_entropy": True})
 
     @property
     def settings(self) -> dict[str, Any]:
