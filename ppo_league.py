@@ -48,7 +48,7 @@ class Args(RunArgs):
     update_epochs: int = 1
     """passes over those decisions"""
     optimizer: Literal["adam", "soap"] = "adam"
-    """SOAP costs a millisecond more a minibatch, and gets much more out of noisy gradients"""
+    """soap gets much more out of noisy gradients, but is slow for layers that are hundreds wide"""
     learning_rate: float = 4e-3
     """the learning rate at the start"""
     anneal_lr: bool = True

@@ -23,7 +23,7 @@ from cleanleague.networks.published import read_state_dict
 from cleanleague.transfer import download
 from cleanleague.user_code import is_user_code
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # An MLP may have an input map. Files of version 1 read as they are.
 SUFFIX = ".safetensors"
 PUBLISHED_SUFFIX = ".pt"
 _METADATA_KEY = "cleanleague"
@@ -149,7 +149,7 @@ def _read_published(path: Path) -> Checkpoint:
 def _check_weights(checkpoint: Checkpoint, game: Game) -> None:
     """Before anything is allocated, since a tiny file can ask for a huge network."""
     require(all(array.dtype.kind == "f" for array in checkpoint.weights.values()), "Its weights are not floats.")
-    if max([*checkpoint.network.get("hidden_sizes", ()), checkpoint.network.get("mapped_inputs", 0)]) > _WIDE_LAYER:
+    if max(checkpoint.network.get("hidden_sizes", ()), default=0) > _WIDE_LAYER:
         with torch.device("meta"):
             tensors = build_network(game, checkpoint.agent, checkpoint.network).state_dict()
         wanted = sum(each.numel() for each in tensors.values())

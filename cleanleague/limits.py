@@ -12,3 +12,4 @@ MAX_LEARNERS = 1_000
 MAX_ENVS = 1_000_000
 MAX_PROCESSES = 1_024  # Or threads.
 MAX_TIMEOUT_SECONDS = 100_000_000  # Gloo counts nanoseconds, and would overflow.
+MAX_MAPPED_INPUTS = 512

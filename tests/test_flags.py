@@ -100,7 +100,7 @@ def rewrite(path, **changes):
         (lambda path: path.write_bytes(path.read_bytes()[:-9]), "damaged"),
         (lambda path: path.write_bytes(b""), "damaged"),
         (lambda path: safetensors.numpy.save_file({"w": np.ones(2)}, path), "not written by cleanleague"),
-        (lambda path: rewrite(path, format_version=2), "Upgrade cleanleague"),
+        (lambda path: rewrite(path, format_version=99), "Upgrade cleanleague"),
         (lambda path: rewrite(path, action_repeat=0), "action_repeat is 0"),
         (lambda path: rewrite(path, network={"hidden_sizes": [9]}), "cannot be built"),
         (lambda path: rewrite(path, agent="os:system"), "os:system"),

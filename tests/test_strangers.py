@@ -68,7 +68,7 @@ def compress_state():
         (lambda: edit_state(lambda state: state["league"]["learners"]["main"]["network"].popitem()), "does not fit"),
         (lambda: edit_state(lambda state: state["models"].append("../../elsewhere")), "not a plain name"),
         (lambda: save_player("run/pool/main_0.safetensors", "masked"), "plays masked"),
-        (lambda: rewrite(Path("run/pool/main_0.safetensors"), format_version=2), "Upgrade"),
+        (lambda: rewrite(Path("run/pool/main_0.safetensors"), format_version=99), "Upgrade"),
         (lambda: os.truncate("run/pool/main_0.safetensors", 900), "main_0.safetensors is damaged"),
         (lambda: Path("run/config.json").write_text("[" * 100_000), "damaged"),
         (lambda: os.truncate("run/config.json", 2 << 20), "larger than the limit"),

@@ -10,7 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from cleanleague import kernels
+from cleanleague.errors import require
 from cleanleague.games.interface import Game
+from cleanleague.limits import MAX_MAPPED_INPUTS
 from cleanleague.networks.base import check_hidden_sizes
 from cleanleague.networks.flat import FlatNetwork
 from cleanleague.transfer import download
@@ -68,9 +70,10 @@ class MLP(FlatNetwork):
         self.widths = [obs_size, *hidden_sizes, sum(self.part_sizes)]
         self.config = {"hidden_sizes": list(hidden_sizes)}
         if mapped_inputs is not None:
+            require(mapped_inputs in range(1, MAX_MAPPED_INPUTS + 1), f"It may map 1 to {MAX_MAPPED_INPUTS} inputs.")
             self.config["mapped_inputs"] = mapped_inputs
         trunk = [obs_size if mapped_inputs is None else mapped_inputs, *hidden_sizes]
-        check_hidden_sizes(hidden_sizes if mapped_inputs is None else trunk, obs_size, self.widths[-1])
+        check_hidden_sizes(hidden_sizes, trunk[0], self.widths[-1])
         # It is saved with the weights, so that a checkpoint plays as before when the game's map changes.
         self.register_buffer("input_map", torch.zeros(mapped_inputs, obs_size + 1) if mapped_inputs else None)
         self.actor = _TanhStack([*trunk, self.widths[-1]])
@@ -101,7 +104,9 @@ class MLP(FlatNetwork):
     def _inputs(self, obs: Tensor) -> Tensor:
         if self.input_map is None:
             return obs
-        return torch.addmm(self.input_map[:, -1:], self.input_map[:, :-1], obs.flatten(1).to(self.input_map.dtype).T).T
+        weights, offsets = self.input_map[:, :-1], self.input_map[:, -1:]
+        with torch.autocast("cuda" if obs.is_cuda else "cpu", enabled=False):  # It magnifies small differences.
+            return torch.addmm(offsets, weights, obs.flatten(1).to(weights.dtype).T).T
 
     @torch.no_grad()
     def packed_actor(self) -> np.ndarray:

@@ -63,7 +63,8 @@ class Agreement:
                 raise Drifted(
                     f"The ranks have drifted apart: the {part} on rank {', '.join(others)} differ from rank 0's. "
                     "An edited script must call ranks.average_gradients, and draw league decisions from "
-                    "league.shared_rng. Machines must have the same torch and the same kind of processor."
+                    "league.shared_rng. Machines must have the same torch and the same kind of processor; "
+                    "--optimizer adam is the less sensitive to that."
                 )
 
     def hashes(self) -> dict[str, str]:

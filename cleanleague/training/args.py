@@ -85,7 +85,7 @@ class RunArgs:
     partial_obs: bool = False
     """microRTS: each side sees only what is near its own units"""
     reward_weight: tuple[float, ...] = ()
-    """microRTS: the pay for a win, a resource, a worker, a building, an attack and a combat unit"""
+    """microRTS: the pay for a win, resource, worker, building, attack, combat unit; SlimeVolley: point, fence point"""
     max_ticks: int | None = None
     """microRTS: cut training games off at this tick"""
     classic: bool = False

@@ -56,6 +56,8 @@ def _check_resumed(args: RunArgsT, saved: RunArgsT, flags: Flags) -> None:
         "run_dir" not in flags or args.run_dir == args.resume,
         "--resume trains on in the same folder. To branch a run, copy its folder and resume the copy.",
     )
+    if getattr(args, "reward_scale", None) != getattr(saved, "reward_scale", None):
+        warn("--reward-scale has changed, so the critic is wrong until it has learned the new scale.")
     for name in FIXED_ON_RESUME:
         require(
             getattr(args, name, None) == getattr(saved, name, None),

@@ -1,13 +1,15 @@
 """SlimeVolley: two slimes, five lives each, 3,000 ticks. A point pays 1 or -1 and ends a round."""
 
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.games.interface import Game, GameBatch
-from cleanleague.games.slimevolley.batch import BUTTONS, OBS_SIZE, SlimeVolleyBatch
+from cleanleague.errors import require
+from cleanleague.games.interface import Game, GameBatch, GameOptions
+from cleanleague.games.slimevolley.batch import BUTTONS, OBS_SIZE, ORIGINAL_PAY, SlimeVolleyBatch
 from cleanleague.games.slimevolley.bots import BOTS
 from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP
 
@@ -30,14 +32,24 @@ class SlimeVolley(Game):
     random = True
     frames_per_second = 50
     input_map = _input_map()
-    defaults = MappingProxyType({"optimizer": "soap", "reward_scale": 20.0, "anneal_entropy": True})
+    # Paid for points through the fence, an agent ends up doing little else but carry the ball there.
+    defaults = MappingProxyType(
+        {"optimizer": "soap", "reward_scale": 20.0, "anneal_entropy": True, "reward_weight": (1.0, 0.0)}
+    )
+
+    def check_options(self, options: GameOptions) -> None:
+        super().check_options(replace(options, reward_weight=()))
+        require(
+            len(options.reward_weight) in (0, len(ORIGINAL_PAY)),
+            "--reward-weight takes two numbers in slimevolley: for a point, and for one won through the fence.",
+        )
 
     @property
     def settings(self) -> dict[str, Any]:
         return {"rules": 1}  # Raise it when the physics or a bot's play changes.
 
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
-        return SlimeVolleyBatch(num_games, watched)
+        return SlimeVolleyBatch(num_games, watched, self.options.reward_weight or ORIGINAL_PAY)
 
     def original_action(self, action: np.ndarray, obs: Any = None) -> list[int]:
         return [int(BUTTONS[int(action)] & button > 0) for button in (FORWARD, BACKWARD, JUMP)]

@@ -10,13 +10,15 @@ from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP, Recor
 # Two of the eight button patterns repeat others. The order is slimevolleygym's Atari mode.
 BUTTONS = (0, FORWARD, FORWARD | JUMP, JUMP, BACKWARD | JUMP, BACKWARD)
 OBS_SIZE = 12
+ORIGINAL_PAY = (1.0, 1.0)  # For a point, and for one that is won through the fence.
 CALLER = -1  # In place of a bot's number.
 IDLE = -1  # In place of a game's tick count.
 
 # Whoever controls one slime, and what has happened since it last acted.
 DRIVER = np.dtype(
     [
-        *[(name, "i8") for name in ("bot", "repeat", "hold", "ticks", "reward", "point_scored")],
+        *[(name, "i8") for name in ("bot", "repeat", "hold", "ticks", "point_scored")],
+        ("reward", "f8"),
         *[(name, "f8", (bots.BASELINE_UNITS,)) for name in ("memory", "sums")],
     ],
     align=True,
@@ -60,6 +62,7 @@ def _advance(
     drivers: np.ndarray,
     clocks: np.ndarray,
     weights: np.ndarray,
+    pay: tuple[float, float],
     max_ticks: int,
     rows: tuple[np.ndarray, ...],
     finished: np.ndarray,
@@ -85,7 +88,8 @@ def _advance(
                 driver = drivers[game, seat]
                 driver.hold -= 1
                 driver.ticks += 1
-                driver.reward += point if seat == 0 else -point
+                own = point if seat == 0 else -point
+                driver.reward += pay[1] if own > 0 and ball.through_fence else own * pay[0]
                 driver.point_scored |= point != 0
             over = clocks[game] >= physics.TIME_LIMIT or right.lives == 0 or left.lives == 0
         if over:
@@ -111,7 +115,8 @@ def _press(slimes: np.ndarray, drivers: np.ndarray, games: np.ndarray, seats: np
 
 
 class SlimeVolleyBatch(GameBatch):
-    def __init__(self, num_games: int, watched: bool) -> None:
+    def __init__(self, num_games: int, watched: bool, reward_weight: tuple[float, ...] = ORIGINAL_PAY) -> None:
+        self._pay = tuple(map(float, reward_weight))
         self.balls = np.zeros(num_games, physics.BALL)
         self.slimes = np.zeros((num_games, 2), physics.SLIME)
         self.drivers = np.zeros((num_games, 2), DRIVER)
@@ -135,13 +140,13 @@ class SlimeVolleyBatch(GameBatch):
         _start(self.balls, self.slimes, game, seed)
         for index, seat in enumerate(seats):
             bot = CALLER if seat.bot is None else list(bots.BOTS).index(seat.bot)
-            self.drivers[game, index] = (bot, seat.action_repeat, 0, 0, 0, 0, 0.0, 0.0)
+            self.drivers[game, index] = (bot, seat.action_repeat, 0, 0, 0, 0.0, 0.0, 0.0)
         self.clocks[game] = 0
 
     def recv(self) -> Ready:
         count, num_finished = _advance(
-            self.balls, self.slimes, self.drivers, self.clocks, self._weights, self._max_ticks, self._rows,
-            self._finished,
+            self.balls, self.slimes, self.drivers, self.clocks, self._weights, self._pay, self._max_ticks,
+            self._rows, self._finished,
         )  # fmt: skip
         self._num_rows = count
         game, seat, obs, reward, ticks, terminal = (column[:count] for column in self._rows)

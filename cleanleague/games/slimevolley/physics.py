@@ -29,7 +29,7 @@ FORWARD, BACKWARD, JUMP = 1, 2, 4  # The bits of a slime's buttons. Forward is t
 _MOTION = [(name, "f8") for name in ("x", "y", "vx", "vy")]
 # What the players see lags by a tick when a point is scored, as it does in slimevolleygym.
 _SEEN = [(f"seen_{name}", kind) for name, kind in _MOTION]
-BALL = np.dtype([*_MOTION, *_SEEN, ("delay", "i8"), ("rng", "u8")], align=True)
+BALL = np.dtype([*_MOTION, *_SEEN, ("delay", "i8"), ("through_fence", "i8"), ("rng", "u8")], align=True)
 SLIME = np.dtype([*_MOTION, *_SEEN, ("side", "f8"), ("buttons", "i8"), ("lives", "i8"), ("rng", "u8")], align=True)
 
 
@@ -136,12 +136,15 @@ def tick(ball: Record, right: Record, left: Record) -> int:
     previous_x = ball.x
     if ball.delay > 0:
         ball.delay -= 1
+        ball.through_fence = False  # Not in `serve`, so that it can still be read after a point.
     else:
         move_ball(ball)
     bounce_off_disc(ball, left.x, left.y, left.vx, left.vy, SLIME_RADIUS)
     bounce_off_disc(ball, right.x, right.y, right.vx, right.vy, SLIME_RADIUS)
     bounce_off_disc(ball, 0.0, FENCE_TOP, 0.0, 0.0, FENCE_HALF_WIDTH)
     bounce_off_walls(ball, previous_x)
+    if (previous_x <= 0) != (ball.x <= 0):
+        ball.through_fence = ball.y < FENCE_TOP
     if ball.y <= GROUND + BALL_RADIUS:
         point = 1 if ball.x <= 0 else -1
         loser = left if point == 1 else right
