@@ -1,0 +1,111 @@
+"""The named SlimeVolley experiments that `benchmarks.reproduce` runs. Each seed trains on one core."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One run of a trainer, for so many minutes or else steps. It starts from the last weights of the stage before."""
+
+    name: str
+    script: str
+    flags: str
+    minutes: float = 0
+    steps: float = 0
+
+    def words(self, budget: float) -> list[str]:
+        if self.minutes:
+            return [*self.flags.split(), "--max-minutes", f"{self.minutes * budget:g}"]
+        return [*self.flags.split(), "--total-timesteps", str(max(1, round(self.steps * budget)))]
+
+
+@dataclass(frozen=True)
+class Recipe:
+    about: str
+    stages: tuple[Stage, ...]
+    seeds: tuple[int, ...]
+    published: float  # A score against `baseline`.
+    published_label: str
+    must: float | None = None  # For the median score in slimevolleygym.
+    aim: float | None = None
+    # Opponents that the final agent never trained against, and must beat.
+    rival_recipes: tuple[str, ...] = ()
+    rival_bots: tuple[str, ...] = ()
+
+
+# The first three are from slimevolleygym's TRAINING.md.
+PPO_RECORD = (1.377, "published: PPO on 96 cores, 1.377")
+SELF_PLAY_RECORD = (0.353, "published: genetic self-play, 0.353")
+PPO_SELF_PLAY = (-0.371, "published: PPO self-play, -0.371")
+DI_ENGINE = (0.0, "published: the top of DI-engine's charts, 0")
+
+BOT_ONLY = "--num-selfplay-envs 0 --bots baseline"
+SPECIALIST = (
+    f"{BOT_ONLY} --num-bot-envs 1024 --num-minibatches 16 --vf-coef 0.05 --penalty-weight 0.3 --ent-coef 0.005 "
+    "--snapshot-steps 1e12"
+)
+STEADY = f"{SPECIALIST} --no-anneal-lr --no-anneal-entropy"
+# A carried ball lures baseline to the net, where a deep shot beats it. PPO seldom finds carrying by itself, so points
+# through the fence, which need a carry, pay ten times a real point at first, then less than one, and at last nothing.
+CARRY = f"{STEADY} --reward-weight 1 10 --gamma 0.993 --learning-rate 0.005 --num-models 7"
+SHOOT = f"{STEADY} --reward-weight 10 4 --reward-scale 4 --gamma 0.995 --num-models 10"
+POLISH = f"{SPECIALIST} --reward-weight 10 0 --reward-scale 4 --gamma 0.995 --num-models 12"
+SELF_PLAY = "--num-selfplay-envs 512 --learning-rate 0.006 --ent-coef 0.005 --latest-fraction 0.8"
+# Exploiters restart from the warm-up's weights, and need phases this long to find anything.
+LEAGUE = (
+    "--num-bot-envs 128 --bots baseline baseline baseline baseline baseline baseline chaser random "
+    "--num-selfplay-envs 384 --gamma 0.993 --ent-coef 0.005 --phase-steps 1e7"
+)
+FIVE_SEEDS, THREE_SEEDS = (1, 2, 3, 4, 5), (1, 2, 3)
+
+RECIPES = {
+    "vs-baseline": Recipe(
+        "Against baseline, in three stages and under an hour",
+        (
+            Stage("carry", "ppo_selfplay.py", CARRY, steps=2.1e8),
+            Stage("shoot", "ppo_selfplay.py", SHOOT, steps=3e8),
+            Stage("polish", "ppo_selfplay.py", POLISH, steps=7.2e8),
+        ),
+        (1,),
+        *PPO_RECORD,
+        must=1.5,
+        aim=2.5,
+    ),
+    "self-play": Recipe(
+        "Three minutes of pure self-play",
+        (Stage("train", "ppo_selfplay.py", SELF_PLAY, minutes=3),),  # Ten give no more.
+        FIVE_SEEDS,
+        *SELF_PLAY_RECORD,
+        must=0.5,
+        aim=1.0,
+    ),
+    "all-rounder": Recipe(
+        "A minute of self-play, then fourteen of a league with bots",
+        (Stage("warm-up", "ppo_selfplay.py", "", minutes=1), Stage("league", "ppo_league.py", LEAGUE, minutes=14)),
+        (11,),  # So that it shares no starting weights with its rivals.
+        *PPO_RECORD,
+        rival_recipes=("self-play", "pretrained-league"),
+        rival_bots=("planner",),
+    ),
+    "ppo": Recipe(
+        "Plain PPO against baseline, 30M steps",
+        (Stage("train", "ppo_selfplay.py", f"{BOT_ONLY} --num-bot-envs 256", steps=3e7),),
+        FIVE_SEEDS,
+        *PPO_RECORD,
+    ),
+    "short-self-play": Recipe(
+        "Pure self-play at the defaults, 30M steps",
+        (Stage("train", "ppo_selfplay.py", "", steps=3e7),),
+        THREE_SEEDS,
+        *PPO_SELF_PLAY,
+    ),
+    "pretrained-league": Recipe(
+        "5M steps against baseline, then a league that starts from and resets to that model",
+        (
+            Stage("pretrain", "ppo_selfplay.py", f"{BOT_ONLY} --num-bot-envs 256", steps=5e6),
+            Stage("league", "ppo_league.py", "", steps=3e7),
+        ),
+        THREE_SEEDS,
+        *DI_ENGINE,
+    ),
+}
