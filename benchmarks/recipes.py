@@ -84,7 +84,7 @@ RECIPES = {
         (Stage("warm-up", "ppo_selfplay.py", "", minutes=1), Stage("league", "ppo_league.py", LEAGUE, minutes=14)),
         (11,),  # So that it shares no starting weights with its rivals.
         *PPO_RECORD,
-        rival_recipes=("self-play", "pretrained-league"),
+        rival_recipes=("short-self-play", "pretrained-league"),
         rival_bots=("planner",),
     ),
     "ppo": Recipe(
