@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import logging
 import os
 import shlex
 import subprocess
@@ -52,6 +53,8 @@ def keep_to_one_core() -> None:
 
 
 def curve(folder: Path, tag: str) -> list[tuple[int, float]]:
+    # It drops what a resumed run logged twice, and warns about that.
+    logging.getLogger("tensorboard").setLevel(logging.ERROR)
     events = EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
     return [(event.step, event.value) for event in events.Scalars(tag)]
 

@@ -14,6 +14,7 @@ import league_eval
 import ppo_league
 import ppo_selfplay
 import trueskill_eval
+from benchmarks import reproduce
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 COMMANDS = [
@@ -94,6 +95,7 @@ def test_the_docs_name_only_real_flags():
         "gpus_per_node",
         "time",
     }  # Ray's and Slurm's.
+    fields |= {field.name for field in dataclasses.fields(reproduce.Args)}
     for page in [ROOT / "README.md", *(ROOT / "docs").glob("*.md")]:
         text = re.sub(r"-m benchmarks.*", "", page.read_text(encoding="utf-8"))
         named = {flag.replace("-", "_").removeprefix("no_") for flag in re.findall(r"(?<![\w-])--([a-z][a-z-]+)", text)}
