@@ -67,12 +67,25 @@ class Args(RunArgs):
     """multiplies rewards in training; values far below 1 drown in the noise of the critic's updates"""
     penalty_weight: float = 1.0
     """also multiplies negative rewards; below 1 it favours bold play, but in self-play both seats gain by trading"""
+    shaping: float = 1.0
+    """the weight of the game's own reward; the rest goes to plain win and loss"""
+    shaping_ends: float | None = None
+    """fade that weight to 0 by this share of the run"""
     vf_coef: float = 0.5
     """the weight of the value loss"""
     max_grad_norm: float = 0.5
     """gradients are scaled down to this norm"""
     target_kl: float | None = None
     """end an update after the pass in which the policy moves further than this"""
+
+    upgo_coef: float = 0.0
+    """the weight of AlphaStar's UPGO loss, which credits a decision with what followed only while that went well"""
+    teacher: Path | None = None
+    """a checkpoint that every learner is pulled toward, by a KL penalty"""
+    teacher_coef: float = 0.02
+    """the weight of that penalty"""
+    anneal_teacher: bool = True
+    """lower that weight to 0 over the run, so that the teacher can be outgrown"""
 
     num_main_agents: int = 1
     """learners that must beat everyone: main, main2, ..."""
@@ -184,7 +197,33 @@ def end_phase(args: Args, league: League, learner: Learner) -> None:
         league.reset(learner)
 
 
-# The PPO core, from here to `train_once`, is the same in both trainers.
+# Two more terms of AlphaStar's loss
+
+
+@numba.njit
+def compute_upgo(surprises: np.ndarray, ticks: np.ndarray, next_row: np.ndarray, gamma: float) -> np.ndarray:
+    """Advantages that sum one-step `surprises` along a seat's chain, and stop before the first bad one."""
+    advantages = surprises.copy()
+    for row in range(len(surprises) - 1, -1, -1):
+        following = next_row[row]
+        if following >= 0 and surprises[following] >= 0:
+            advantages[row] += gamma ** ticks[row] * advantages[following]
+    return advantages
+
+
+@torch.no_grad()
+def ask_teacher(teacher: Network, obs: Tensor, mask: Tensor, actions: Tensor, minibatch_size: int) -> Tensor:
+    """The teacher's log-probabilities of the learner's actions."""
+    parts = zip(obs.split(minibatch_size), mask.split(minibatch_size), actions.split(minibatch_size), strict=True)
+    return torch.cat([teacher.evaluate(*part)[0] for part in parts])
+
+
+def teacher_kl(logprobs: Tensor, teacher_logprobs: Tensor, ratio: Tensor) -> Tensor:
+    """KL(learner || teacher), estimated from the actions taken, so that the teacher may be any network."""
+    return (ratio * (logprobs - teacher_logprobs) - (ratio - 1)).mean()  # The last term averages 0, and cancels noise.
+
+
+# The PPO core, from here to `train_once`, is the same in both trainers, but for what is marked "League only".
 
 
 class Batch(NamedTuple):
@@ -197,14 +236,20 @@ class Batch(NamedTuple):
     # For --recurrent. Rows lie in chunks of one seat's decisions; without it, every chunk is one row.
     memory: Tensor = torch.empty(0)  # The state before each decision.
     positions: Tensor = torch.empty(0)  # Each row's place in its chunk.
+    upgo_advantages: Tensor = torch.empty(0)  # League only.
+    teacher_logprobs: Tensor = torch.empty(0)  # League only.
 
 
 def check_ppo_args(args: Args) -> None:
     check_range(args, "num_steps update_epochs", 1)
     check_range(args, "num_minibatches", 1, (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
-    check_range(args, "learning_rate clip_coef max_grad_norm target_kl reward_scale", 0, exclusive=True)
+    check_range(args, "learning_rate clip_coef max_grad_norm target_kl reward_scale shaping_ends", 0, exclusive=True)
     check_range(args, "ent_coef vf_coef penalty_weight", 0)
-    check_range(args, "gamma gae_lambda", 0, 1)
+    check_range(args, "gamma gae_lambda shaping shaping_ends", 0, 1)
+    require(
+        (args.shaping, args.shaping_ends) == (1, None) or args.training_game().win_reward is not None,
+        f"The reward in {args.env_id} is its score, with no shaping to fade. Leave out --shaping and --shaping-ends.",
+    )
 
 
 def make_optimizer(network: Network, kind: str = "adam") -> torch.optim.Optimizer:
@@ -260,14 +305,18 @@ def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
     # The critic runs here, in large batches, rather than at every step of the rollout.
     parts = zip(obs.split(minibatch_size), memory.split(minibatch_size), strict=True)
     values = torch.cat([network.value(network.recall(*part)[0]) for part in parts])
-    rewards = args.reward_scale * np.where(rows.rewards < 0, args.penalty_weight * rows.rewards, rows.rewards)
-    advantages = compute_advantages(
-        download([values])[0], rewards, rows.ticks, rows.next_row, args.gamma, args.gae_lambda
-    )
+    rewards = args.shaping * rows.rewards + (1 - args.shaping) * (learner.arena.game.win_reward or 0) * rows.outcomes
+    rewards = args.reward_scale * np.where(rewards < 0, args.penalty_weight * rewards, rewards)
+    chains = (download([values])[0], rewards, rows.ticks, rows.next_row)
+    advantages = compute_advantages(*chains, args.gamma, args.gae_lambda)
     columns = (obs, mask, actions, logprobs, values, *upload([advantages], network.device), memory)
     # Only the rows whose outcome is known are trained on.
     used, positions = learner.rollout.chunks(args.chunk_length if args.recurrent else 1)
-    return Batch._make([*take_rows(columns, used), torch.from_numpy(positions)])
+    batch = Batch(*take_rows(columns, used), torch.from_numpy(positions))
+    if args.upgo_coef:  # League only.
+        upgo = compute_upgo(compute_advantages(*chains, args.gamma, 0.0), rows.ticks, rows.next_row, args.gamma)
+        batch = batch._replace(upgo_advantages=upload([upgo[used]], network.device)[0])
+    return batch
 
 
 def ppo_loss(
@@ -286,12 +335,17 @@ def ppo_loss(
     value_loss = 0.5 * F.mse_loss(values, batch.values + batch.advantages)
     entropy = entropies.mean()
     loss = policy_loss - args.ent_coef * entropy + args.vf_coef * value_loss
+    terms = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+    if args.upgo_coef:  # League only.
+        upgo = batch.upgo_advantages / (std + 1e-8)
+        terms["upgo_loss"] = -torch.min(ratio * upgo, clipped_ratio * upgo).mean()
+        loss = loss + args.upgo_coef * terms["upgo_loss"]
+    if args.teacher:  # League only.
+        terms["teacher_kl"] = teacher_kl(logprobs, batch.teacher_logprobs, ratio)
+        loss = loss + args.teacher_coef * terms["teacher_kl"]
 
     with torch.no_grad():
-        return loss, {
-            "policy_loss": policy_loss.detach(),
-            "value_loss": value_loss.detach(),
-            "entropy": entropy.detach(),
+        return loss, {name: term.detach() for name, term in terms.items()} | {
             "old_approx_kl": -log_ratio.mean(),
             "approx_kl": (ratio - 1 - log_ratio).mean(),
             "clipfrac": (ratio != clipped_ratio).float().mean(),
@@ -328,8 +382,14 @@ def train_once(args: Args, run: Run, learner: Learner) -> None:
     learner.optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - run.progress if args.anneal_lr else 1)
     if args.anneal_entropy:
         args = replace(args, ent_coef=args.ent_coef * (1 - run.progress))
+    if args.shaping_ends:
+        args = replace(args, shaping=args.shaping * max(0, 1 - run.progress / args.shaping_ends))
     collect_rollout(args, run, learner)
     batch = make_batch(args, learner, minibatch_size)
+    if run.league.teacher:  # League only.
+        args = replace(args, teacher_coef=args.teacher_coef * (1 - run.progress if args.anneal_teacher else 1))
+        answers = ask_teacher(run.league.teacher, batch.obs, batch.mask, batch.actions, minibatch_size)
+        batch = batch._replace(teacher_logprobs=answers)
     run.finish_update(learner, update(args, run, learner, batch, minibatch_size))
 
 
@@ -347,6 +407,7 @@ def roles(args: Args) -> list[tuple[str, int, tuple[float, ...]]]:
 def check_args(args: Args) -> None:
     args.check()
     check_ppo_args(args)
+    check_range(args, "upgo_coef teacher_coef", 0)
     check_range(args, "phase_steps", 1)
     check_range(args, "num_main_agents", 1, MAX_LEARNERS)
     check_range(args, "num_main_exploiters num_league_exploiters", 0, MAX_LEARNERS)
@@ -380,6 +441,8 @@ def main(args: Args) -> Run:
     check_args(args)
     league = League(args)
     add_learners(args, league)
+    if args.teacher:
+        league.add_teacher(args.teacher)
 
     with Run(league) as run:
         while run.continues():

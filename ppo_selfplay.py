@@ -63,6 +63,10 @@ class Args(RunArgs):
     """multiplies rewards in training; values far below 1 drown in the noise of the critic's updates"""
     penalty_weight: float = 1.0
     """also multiplies negative rewards; below 1 it favours bold play, but in self-play both seats gain by trading"""
+    shaping: float = 1.0
+    """the weight of the game's own reward; the rest goes to plain win and loss"""
+    shaping_ends: float | None = None
+    """fade that weight to 0 by this share of the run"""
     vf_coef: float = 0.5
     """the weight of the value loss"""
     max_grad_norm: float = 0.5
@@ -127,7 +131,7 @@ def snapshot_is_due(args: Args, league: League, learner: Learner) -> bool:
     )
 
 
-# The PPO core, from here to `train_once`, is the same in both trainers.
+# The PPO core, from here to `train_once`, is the same in both trainers, but for what is marked "League only".
 
 
 class Batch(NamedTuple):
@@ -145,9 +149,13 @@ class Batch(NamedTuple):
 def check_ppo_args(args: Args) -> None:
     check_range(args, "num_steps update_epochs", 1)
     check_range(args, "num_minibatches", 1, (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
-    check_range(args, "learning_rate clip_coef max_grad_norm target_kl reward_scale", 0, exclusive=True)
+    check_range(args, "learning_rate clip_coef max_grad_norm target_kl reward_scale shaping_ends", 0, exclusive=True)
     check_range(args, "ent_coef vf_coef penalty_weight", 0)
-    check_range(args, "gamma gae_lambda", 0, 1)
+    check_range(args, "gamma gae_lambda shaping shaping_ends", 0, 1)
+    require(
+        (args.shaping, args.shaping_ends) == (1, None) or args.training_game().win_reward is not None,
+        f"The reward in {args.env_id} is its score, with no shaping to fade. Leave out --shaping and --shaping-ends.",
+    )
 
 
 def make_optimizer(network: Network, kind: str = "adam") -> torch.optim.Optimizer:
@@ -203,14 +211,15 @@ def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
     # The critic runs here, in large batches, rather than at every step of the rollout.
     parts = zip(obs.split(minibatch_size), memory.split(minibatch_size), strict=True)
     values = torch.cat([network.value(network.recall(*part)[0]) for part in parts])
-    rewards = args.reward_scale * np.where(rows.rewards < 0, args.penalty_weight * rows.rewards, rows.rewards)
-    advantages = compute_advantages(
-        download([values])[0], rewards, rows.ticks, rows.next_row, args.gamma, args.gae_lambda
-    )
+    rewards = args.shaping * rows.rewards + (1 - args.shaping) * (learner.arena.game.win_reward or 0) * rows.outcomes
+    rewards = args.reward_scale * np.where(rewards < 0, args.penalty_weight * rewards, rewards)
+    chains = (download([values])[0], rewards, rows.ticks, rows.next_row)
+    advantages = compute_advantages(*chains, args.gamma, args.gae_lambda)
     columns = (obs, mask, actions, logprobs, values, *upload([advantages], network.device), memory)
     # Only the rows whose outcome is known are trained on.
     used, positions = learner.rollout.chunks(args.chunk_length if args.recurrent else 1)
-    return Batch._make([*take_rows(columns, used), torch.from_numpy(positions)])
+    batch = Batch(*take_rows(columns, used), torch.from_numpy(positions))
+    return batch
 
 
 def ppo_loss(
@@ -229,12 +238,10 @@ def ppo_loss(
     value_loss = 0.5 * F.mse_loss(values, batch.values + batch.advantages)
     entropy = entropies.mean()
     loss = policy_loss - args.ent_coef * entropy + args.vf_coef * value_loss
+    terms = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
 
     with torch.no_grad():
-        return loss, {
-            "policy_loss": policy_loss.detach(),
-            "value_loss": value_loss.detach(),
-            "entropy": entropy.detach(),
+        return loss, {name: term.detach() for name, term in terms.items()} | {
             "old_approx_kl": -log_ratio.mean(),
             "approx_kl": (ratio - 1 - log_ratio).mean(),
             "clipfrac": (ratio != clipped_ratio).float().mean(),
@@ -271,6 +278,8 @@ def train_once(args: Args, run: Run, learner: Learner) -> None:
     learner.optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - run.progress if args.anneal_lr else 1)
     if args.anneal_entropy:
         args = replace(args, ent_coef=args.ent_coef * (1 - run.progress))
+    if args.shaping_ends:
+        args = replace(args, shaping=args.shaping * max(0, 1 - run.progress / args.shaping_ends))
     collect_rollout(args, run, learner)
     batch = make_batch(args, learner, minibatch_size)
     run.finish_update(learner, update(args, run, learner, batch, minibatch_size))

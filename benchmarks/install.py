@@ -15,6 +15,7 @@ from benchmarks.common import ROOT, state
 from cleanleague.cli import parse_args, run_script
 
 JOBS = (
+    "pretrain --total-timesteps 1 --max-eval-workers 0",
     "ppo-league --total-timesteps 1e5 --num-models 2 --track",
     "ppo-selfplay --env-id microrts --total-timesteps 1 --num-steps 8 --max-eval-workers 0",
     "trueskill-eval --models-dir runs --bots random workerRushAI --max-games 100",
@@ -55,7 +56,7 @@ def install_and_run(args: Args, source: str, folder: Path) -> float:
         with (folder / "runs/ratings" / game / "leaderboard.csv").open() as file:
             if bot not in [row["name"] for row in csv.DictReader(file)]:
                 raise RuntimeError(f"{bot} is not on the leaderboard.")
-    print(f"From {source}: all four commands ran.", flush=True)
+    print(f"From {source}: all the commands ran.", flush=True)
     return max(call(job.split()[0], "--help") for job in JOBS)
 
 

@@ -43,7 +43,7 @@ class Arena:
     ) -> None:
         """Without `games`, they run in this process."""
         self.games = games or GuardedBatch(roster.game, num_games, watched)
-        self.num_games = num_games
+        self.game, self.num_games = roster.game, num_games
         self.matches: dict[int, Match] = {}
         self.memory = SeatMemory(num_games)
         self.on_drop: Callable[[int], None] = lambda game: None

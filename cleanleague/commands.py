@@ -18,6 +18,10 @@ def _run(name: str) -> None:
     run_script(start)
 
 
+def pretrain() -> None:
+    _run("pretrain")
+
+
 def ppo_league() -> None:
     _run("ppo_league")
 

@@ -65,6 +65,10 @@ class Roster:
         else:
             self._torch_networks[number] = network.to(self._device)
 
+    def set_adviser(self, name: str, bot: str) -> None:
+        member = self.members[name]
+        self.members[name] = member._replace(seat=member.seat._replace(adviser=bot))
+
     def add_checkpoint(self, name: str, checkpoint: Checkpoint) -> None:
         self.add(name, checkpoint.build(self.game), checkpoint.action_repeat, checkpoint.greedy, checkpoint.classic)
 

@@ -47,6 +47,6 @@ def download(tensors: Sequence[Tensor]) -> list[np.ndarray]:
 
 
 def take_rows(columns: Sequence[Tensor], rows: np.ndarray) -> list[Tensor]:
-    """The same rows of every column, whichever device each is on."""
+    """The same rows of every column, whichever device each is on. An empty column stays empty."""
     indices = {device: upload([rows], device)[0] for device in {column.device for column in columns}}
-    return [column.index_select(0, indices[column.device]) for column in columns]
+    return [column.index_select(0, indices[column.device]) if len(column) else column for column in columns]

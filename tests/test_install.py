@@ -14,9 +14,10 @@ from helpers import ROOT, TINY, read_csv
 import league_eval
 import ppo_league
 import ppo_selfplay
+import pretrain
 import trueskill_eval
 
-SCRIPTS = [ppo_league, ppo_selfplay, trueskill_eval, league_eval]
+SCRIPTS = [pretrain, ppo_league, ppo_selfplay, trueskill_eval, league_eval]
 
 
 def run(*words, **settings):

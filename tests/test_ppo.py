@@ -1,5 +1,6 @@
 import inspect
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -226,4 +227,4 @@ def test_the_ppo_core_is_the_same_text_in_both_trainers():
         inspect.getsource(script).split("# The PPO core")[1].split("# The run\n")[0]
         for script in (ppo_selfplay, ppo_league)
     )
-    assert first == second
+    assert first == re.sub(r".*  # League only\.\n( {8}.*\n)*", "", second)

@@ -13,6 +13,7 @@ from torch.distributed.run import get_args_parser
 import league_eval
 import ppo_league
 import ppo_selfplay
+import pretrain
 import trueskill_eval
 from benchmarks import reproduce
 
@@ -29,6 +30,7 @@ BUDGETS = {
     "league_eval.py": "--num-games 2",
 }
 MICRORTS_BUDGETS = {
+    "pretrain.py": "--total-timesteps 1 --num-steps 8 --max-eval-workers 0",
     "ppo_league.py": "--total-timesteps 1 --num-steps 8 --max-eval-workers 0",
     "ppo_selfplay.py": "--total-timesteps 1 --num-steps 8 --max-eval-workers 0",
     "trueskill_eval.py": "--max-games 4",
@@ -51,7 +53,7 @@ def test_python_commands_and_the_python_example():
             result = run_command(script, f"{shlex.join(flags)} {budget}")
             assert (python, result.returncode) == ("python", 0), f"{line}\n{result.stderr}"
             scripts.add(script)
-    assert scripts == set(BUDGETS)
+    assert scripts == {*BUDGETS, *MICRORTS_BUDGETS}
     names = [row["name"] for row in read_csv("runs/ratings/slimevolley/leaderboard.csv")]
     assert "baseline" in names
     assert any("/main_" in name for name in names)
@@ -77,7 +79,7 @@ def test_make_demo_ends_with_a_leaderboard_and_a_report():
 
 
 def test_the_docs_name_only_real_flags():
-    scripts = (ppo_league, ppo_selfplay, trueskill_eval, league_eval)
+    scripts = (pretrain, ppo_league, ppo_selfplay, trueskill_eval, league_eval)
     fields = {field.name for script in scripts for field in dataclasses.fields(script.Args)} | {
         "help",
         "prod_mode",

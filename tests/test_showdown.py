@@ -114,6 +114,15 @@ def test_every_action_in_a_mask_is_accepted(batch):
         batch.send(np.full(len(batch._asked), layout.NUM_ACTIONS))
 
 
+def test_advice_is_the_bots_own_order(batch):
+    batch.start(0, (Seat(adviser="max_power"), Seat("random")), 0)
+    first_rows(batch)
+    ((_, _, side),), (action,) = batch._asked, batch.advice()
+    assert side.view.order(action).order.base_power == max(move.base_power for move in side.battle.available_moves)
+    legal = np.flatnonzero(side.view.mask).tolist()
+    assert [side.view.action(side.view.order(each)) for each in legal] == legal
+
+
 def test_all_waiting_seats_come_in_one_batch_and_start_drops_a_battle(batch):
     for index in range(4):
         batch.start(index, CALLERS, 0)

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.errors import require, unknown_name
+from cleanleague.errors import UserError, require, unknown_name
 
 
 class Seat(NamedTuple):
@@ -20,6 +20,7 @@ class Seat(NamedTuple):
     bot: str | None = None
     action_repeat: int = 1
     classic: bool = False  # Masks and waiting exactly as in the game's original environment, where ours differ.
+    adviser: str | None = None  # A bot that watches the caller play, for `advice`.
 
 
 class LastStep(NamedTuple):
@@ -79,6 +80,13 @@ class GameBatch(ABC):
     def render(self, game: int) -> np.ndarray:
         """An RGB picture of one game, drawn without a display."""
 
+    def advice(self) -> np.ndarray:
+        """For each row of the last `recv`, the legal action that its seat's adviser would take. Ask once, then `send`.
+
+        Rows without an adviser hold anything.
+        """
+        raise UserError("This game's bots give no advice, so they cannot be cloned. Add advice() to its batch.")
+
     def take_failures(self) -> list[Failure]:
         """The games dropped since this was last asked. A batch that raises instead is rebuilt, and loses them all."""
         return []
@@ -120,6 +128,7 @@ class Game(ABC):
     games_a_job: int = 512  # A tournament hands its games to workers in jobs of this many,
     games_at_once: int = 256  # of which this many run side by side.
     repeatable: bool = True  # Whether a seed and the same moves always give the same game.
+    win_reward: float | None = 1.0  # What a win pays without shaping. None if the reward is the score itself.
     has_server: bool = False
     has_options: bool = False
     has_action_repeat: bool = True

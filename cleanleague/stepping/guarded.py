@@ -29,6 +29,7 @@ class GuardedBatch(GameBatch):
         self._batch: GameBatch | None = None
         self._running: set[int] = set()
         self._failures: list[Failure] = []
+        self._num_rows = 0
 
     def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
         self._running.add(game)
@@ -40,14 +41,25 @@ class GuardedBatch(GameBatch):
 
     def recv(self) -> Ready:
         pulse.beat()
+        self._num_rows = 0
         if self._batch:
             try:
                 ready = self._batch.recv()
+                self._num_rows = len(ready.game)
                 self._running.difference_update([result.game for result in ready.finished])
                 return ready
             except Exception as error:
                 self._give_up(error)
         return ready_of(empty_rows(self._game, 0), [])
+
+    def advice(self) -> np.ndarray:
+        if self._batch:
+            try:
+                return self._batch.advice()
+            except Exception as error:
+                self._give_up(error)
+        space = self._game.action_space
+        return np.zeros((self._num_rows, *(space.shape or ())), space.dtype)  # Their games are gone.
 
     def send(self, actions: np.ndarray) -> None:
         if self._batch:

@@ -22,7 +22,7 @@ CONFIG_VERSION = 1
 # The saved weights and league only make sense under the values that they were made with.
 FIXED_ON_RESUME = (
     *("env_id", "agent", "hidden_sizes", "action_repeat", "pretrain", "opponents", "anchors", "seed"),
-    *("classic", "partial_obs", "eval_maps", "recurrent", "optimizer"),
+    *("classic", "partial_obs", "eval_maps", "recurrent", "optimizer", "teacher", "clone"),
     *("num_main_agents", "num_main_exploiters", "num_league_exploiters"),
 )
 

@@ -66,6 +66,7 @@ class League:
         self.learners: list[Learner] = []
         self.snapshots: list[Snapshot] = []  # Oldest first.
         self.fixed_opponents: list[str] = []
+        self.teacher: Network | None = None
         self.global_step = 0
         self.unwritten: dict[Path, Checkpoint] = {}  # By path within the run folder.
         self._bot_games: Counter[tuple[str, int]] = Counter()
@@ -107,6 +108,16 @@ class League:
             self.roster.add_checkpoint(name, checkpoint)
             self.fixed_opponents.append(name)
             self.unwritten[Path("opponents", name + SUFFIX)] = checkpoint
+
+    def add_teacher(self, path: Path) -> None:
+        """The run keeps a copy, which a resumed run reads."""
+        kept = Path("opponents", "teacher" + SUFFIX)
+        source = self.args.resume / kept if self.args.resume else path
+        checkpoint = ranks.from_first(lambda: self._load(source, or_built_in=True))
+        self.teacher = checkpoint.build(self.game).to(self.device)
+        require(not self.teacher.memory_size, f"{path} has a memory, so it cannot be a teacher. Use one that has none.")
+        warn_of_other_conditions(checkpoint, path, self.game)
+        self.unwritten[kept] = checkpoint
 
     def add_learner(
         self,

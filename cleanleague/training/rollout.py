@@ -25,6 +25,7 @@ class Decisions(NamedTuple):
     ticks: np.ndarray  # From this decision to the next.
     next_row: np.ndarray
     memory: np.ndarray  # A recurrent network's state before this decision. Otherwise it has no columns.
+    outcomes: np.ndarray = np.zeros(0, np.float32)  # The seat's result at its game's last decision, else 0.
 
 
 @numba.njit(cache=True)
@@ -100,7 +101,8 @@ class Rollout:
         spaces = (game.observation_space, game.mask_space, game.action_space)
         columns = [np.zeros((capacity, *(space.shape or ())), space.dtype) for space in spaces]
         columns += [np.zeros(capacity, kind) for kind in (np.float32, np.float32, np.int32, np.int64)]
-        self._rows = Decisions._make([*columns, np.zeros((capacity, memory_size), np.float32)])
+        columns += [np.zeros((capacity, memory_size), np.float32), np.zeros(capacity, np.float32)]
+        self._rows = Decisions._make(columns)
         self.clear()
 
     def clear(self) -> None:
@@ -115,6 +117,10 @@ class Rollout:
         for seat in range(2):
             self._seats[game, seat] = (learning[seat], -1, 0.0)
 
+    def is_learning(self, ready: Ready) -> np.ndarray:
+        learning: np.ndarray = self._seats["learning"][ready.game, ready.seat]
+        return learning
+
     def add(self, ready: Ready, actions: np.ndarray, logprobs: np.ndarray) -> None:
         """Keep the rows of learning seats, and no others."""
         rows = self._room_for(len(actions))
@@ -127,6 +133,7 @@ class Rollout:
         end = self._size + len(picked)
         for source, target in zip((ready.obs, ready.mask, actions, logprobs), rows, strict=False):
             source.take(picked, 0, target[self._size : end], "clip")
+        rows.outcomes[self._size : end] = 0
         if self._memory:
             rows.memory[self._size : end] = self._memory.before[picked, : self._memory_size]
         self._size = end
@@ -145,6 +152,7 @@ class Rollout:
                 self._other_ticks += last.ticks
                 continue
             rows.rewards[row], rows.ticks[row], rows.next_row[row] = last.reward, last.ticks, ENDED
+            rows.outcomes[row] = -result.outcome if seat else result.outcome
             if last.cut_off_obs is not None:
                 rows.obs[self._size], rows.next_row[self._size] = last.cut_off_obs, UNKNOWN
                 if self._memory:

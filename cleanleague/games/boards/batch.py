@@ -45,6 +45,27 @@ def _play_all(shape: tuple[int, ...], boards: np.ndarray, games: np.ndarray, act
 
 
 @numba.njit(cache=True)
+def _choose(rules: Rules, board: Record, depth: int, solved: np.ndarray) -> int:
+    """The move of the bot with this depth, for the seat whose turn it is."""
+    seat, dice = board["moves"] % 2, uniform(board, 0.0, 1.0)
+    own, other = board["marks"][seat], board["marks"][1 - seat]
+    if len(solved) and depth == rules.num_actions:
+        return int(perfect_action(rules, own, other, solved, dice))
+    return int(bot_action(rules, own, other, depth, dice))
+
+
+@numba.njit(cache=True)
+def _advise(
+    shape: tuple[int, ...], boards: np.ndarray, games: np.ndarray, depths: np.ndarray, solved: np.ndarray
+) -> np.ndarray:
+    rules, actions = Rules(shape[0], shape[1], shape[2], shape[3] != 0, shape[4]), np.zeros(len(games), np.int64)
+    for row, game in enumerate(games):
+        if depths[row] != CALLER:
+            actions[row] = _choose(rules, boards[game], depths[row], solved)
+    return actions
+
+
+@numba.njit(cache=True)
 def _advance(
     shape: tuple[int, ...], boards: np.ndarray, watched: bool, solved: np.ndarray, obs: np.ndarray, mask: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -58,11 +79,7 @@ def _advance(
             continue
         marks, seat, bot_moved = board["marks"], board["moves"] % 2, False
         while not board["over"] and board["depths"][seat] != CALLER and not (watched and bot_moved):
-            dice, depth = uniform(board, 0.0, 1.0), board["depths"][seat]
-            if len(solved) and depth == rules.num_actions:
-                _play(rules, board, perfect_action(rules, marks[seat], marks[1 - seat], solved, dice))
-            else:
-                _play(rules, board, bot_action(rules, marks[seat], marks[1 - seat], depth, dice))
+            _play(rules, board, _choose(rules, board, board["depths"][seat], solved))
             seat, bot_moved = 1 - seat, True
         if board["over"]:
             board["running"], report = 0, finished[num_finished]
@@ -97,10 +114,12 @@ class BoardBatch(GameBatch):
         self._obs = np.zeros((num_games, rules.height, rules.width, 2), np.int8)
         self._mask = np.zeros((num_games, rules.num_actions), np.int8)
         self._no_rewards, self._no_rounds = np.zeros(num_games, np.float32), np.zeros(num_games, np.bool_)
+        self._adviser_depths = np.zeros((num_games, 2), np.int64)
         self._waiting = np.zeros(0, np.int32)
 
     def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
         self._words[game] = (0, 0, self._depths[seats[0].bot], self._depths[seats[1].bot], 0, 0, 0, 1, 0, 0, seed)
+        self._adviser_depths[game] = self._depths[seats[0].adviser], self._depths[seats[1].adviser]
 
     def recv(self) -> Ready:
         arrays = (self._solved, self._obs, self._mask)
@@ -112,6 +131,10 @@ class BoardBatch(GameBatch):
         self._waiting, count = games, len(games)
         rewards, rounds = self._no_rewards[:count], self._no_rounds[:count]
         return Ready(games, seats, self._obs[:count], self._mask[:count], rewards, ticks, rounds, finished)
+
+    def advice(self) -> np.ndarray:
+        depths = self._adviser_depths[self._waiting, self._boards["moves"][self._waiting] % 2]
+        return _advise(self._shape, self._boards, self._waiting, depths, self._solved)
 
     def send(self, actions: np.ndarray) -> None:
         if len(actions) != len(self._waiting):

@@ -66,6 +66,7 @@ class MicroRTS(Game):
             len(self.reward_weight) == len(REWARD_WEIGHT),
             "--reward-weight takes six numbers: for a win, a resource, a worker, a building, an attack, a combat unit.",
         )
+        self.win_reward = self.reward_weight[0]
 
     @functools.cached_property
     def maps(self) -> list[Map]:

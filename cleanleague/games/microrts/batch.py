@@ -51,11 +51,12 @@ class MicroRTSBatch(GameBatch):
 
     def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
         self._seats[game] = seats
-        if any(seat.bot and BOTS[seat.bot].timed for seat in seats):
+        bots, advisers = [seat.bot for seat in seats], [seat.adviser for seat in seats]
+        if any(bot and BOTS[bot].timed for bot in bots + advisers):
             self._ticks_a_call = 1
-        bots = [CLASS_NAMES[seat.bot] if seat.bot else "" for seat in seats]
+        classes = ([CLASS_NAMES[name] if name else "" for name in names] for names in (bots, advisers))
         board = self._boards[seed % len(self._boards)]
-        _call(self._driver.start, game, board, bots, [seat.classic for seat in seats], seed)
+        _call(self._driver.start, game, board, *classes, [seat.classic for seat in seats], seed)
 
     def recv(self) -> Ready:
         _call(self._driver.advance, self._ticks_a_call)
@@ -72,6 +73,12 @@ class MicroRTSBatch(GameBatch):
             np.zeros(count, np.bool_),
             finished,
         )
+
+    def advice(self) -> np.ndarray:
+        actions = self._actions[: int(self._ready[0])]
+        actions[:] = 0
+        _call(self._driver.advise)
+        return actions.copy()
 
     def send(self, actions: np.ndarray) -> None:
         if len(actions) != self._ready[0]:
@@ -98,8 +105,8 @@ class MicroRTSBatch(GameBatch):
     def _result(self, number: float, outcome: float, ticks: float, cut_off: float, *last: float) -> Result:
         game, steps = int(number), []
         for index, seat in enumerate(self._seats[game]):
-            if seat.bot and (failure := self._driver.failure(game, index)):
-                _warn_of_failure(seat.bot, str(failure).partition(":")[0])
+            if (bot := seat.bot or seat.adviser) and (failure := self._driver.failure(game, index)):
+                _warn_of_failure(bot, str(failure).partition(":")[0])
             final_obs = self.look(game, index) if cut_off and not seat.bot else None
             steps.append(LastStep(last[2 * index], int(last[2 * index + 1]), final_obs))
         return Result(game, int(outcome), outcome, int(ticks), (steps[0], steps[1]))

@@ -53,6 +53,13 @@ class ShowdownBatch(GameBatch):
         self._asked = self._waiting()
         return self._rows(finished)
 
+    def advice(self) -> np.ndarray:
+        actions = np.zeros(len(self._asked), np.int64)
+        for row, (_, _, side) in enumerate(self._asked):
+            if side.adviser and side.view and side.battle:
+                actions[row] = side.view.action(side.adviser(side.battle))
+        return actions
+
     def send(self, actions: np.ndarray) -> None:
         if len(actions) != len(self._asked):
             raise ValueError(f"{len(self._asked)} seats are waiting, but {len(actions)} actions came.")

@@ -44,6 +44,7 @@ class Side:
 
     def sit(self, seat: Seat) -> None:
         self.bot = BOTS[seat.bot] if seat.bot else None
+        self.adviser = BOTS[seat.adviser] if seat.adviser else None
         self.battle: Battle | None = None
         self.view: View | None = None  # Set while the caller owes a choice.
         self._refused = False

@@ -44,6 +44,11 @@ class View(NamedTuple):
             return DefaultBattleOrder()
         return SingleBattleOrder(self.moves[action % layout.MOVES], terastallize=action >= layout.FIRST_TERA)
 
+    def action(self, order: BattleOrder) -> int:
+        """An order that we have no action for, such as leaving the choice to the server, gets the first legal one."""
+        legal: list[int] = np.flatnonzero(self.mask).tolist()
+        return next((action for action in legal if self.order(action).message == order.message), legal[0])
+
 
 def strength(team: Mapping[str, Pokemon]) -> tuple[float, float]:
     """The shares of a team that still stand, and of its HP. Unseen Pokémon are unhurt."""

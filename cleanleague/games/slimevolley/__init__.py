@@ -30,6 +30,7 @@ class SlimeVolley(Game):
     bots = BOTS
     training_bots = ("baseline",)
     random = True
+    win_reward = None
     frames_per_second = 50
     input_map = _input_map()
     # Paid for points through the fence, an agent ends up doing little else but carry the ball there.

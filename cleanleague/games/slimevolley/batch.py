@@ -9,6 +9,7 @@ from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP, Recor
 
 # Two of the eight button patterns repeat others. The order is slimevolleygym's Atari mode.
 BUTTONS = (0, FORWARD, FORWARD | JUMP, JUMP, BACKWARD | JUMP, BACKWARD)
+ACTION_OF_BUTTONS = (0, 1, 5, 0, 3, 2, 4, 3)
 OBS_SIZE = 12
 ORIGINAL_PAY = (1.0, 1.0)  # For a point, and for one that is won through the fence.
 CALLER = -1  # In place of a bot's number.
@@ -114,12 +115,30 @@ def _press(slimes: np.ndarray, drivers: np.ndarray, games: np.ndarray, seats: np
         driver.hold, driver.ticks, driver.reward, driver.point_scored = driver.repeat, 0, 0, 0
 
 
+@numba.njit(cache=True)
+def _advise(
+    balls: np.ndarray,
+    slimes: np.ndarray,
+    advisers: np.ndarray,
+    weights: np.ndarray,
+    games: np.ndarray,
+    seats: np.ndarray,
+) -> np.ndarray:
+    actions = np.zeros(len(games), np.int64)
+    for row, game in enumerate(games):
+        adviser = advisers[game, seats[row]]
+        for _ in range(0 if adviser.bot == CALLER else adviser.repeat):  # Its memory moves once a tick.
+            actions[row] = ACTION_OF_BUTTONS[bots.bot_buttons(balls[game], slimes[game, seats[row]], adviser, weights)]
+    return actions
+
+
 class SlimeVolleyBatch(GameBatch):
     def __init__(self, num_games: int, watched: bool, reward_weight: tuple[float, ...] = ORIGINAL_PAY) -> None:
         self._pay = tuple(map(float, reward_weight))
         self.balls = np.zeros(num_games, physics.BALL)
         self.slimes = np.zeros((num_games, 2), physics.SLIME)
         self.drivers = np.zeros((num_games, 2), DRIVER)
+        self._advisers = np.zeros((num_games, 2), DRIVER)
         self.clocks = np.full(num_games, IDLE)
         self._weights = bots.baseline_weights()
         self._max_ticks = 1 if watched else physics.TIME_LIMIT
@@ -139,8 +158,9 @@ class SlimeVolleyBatch(GameBatch):
     def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
         _start(self.balls, self.slimes, game, seed)
         for index, seat in enumerate(seats):
-            bot = CALLER if seat.bot is None else list(bots.BOTS).index(seat.bot)
-            self.drivers[game, index] = (bot, seat.action_repeat, 0, 0, 0, 0.0, 0.0, 0.0)
+            for records, name in ((self.drivers, seat.bot), (self._advisers, seat.adviser)):
+                bot = CALLER if name is None else list(bots.BOTS).index(name)
+                records[game, index] = (bot, seat.action_repeat, 0, 0, 0, 0.0, 0.0, 0.0)
         self.clocks[game] = 0
 
     def recv(self) -> Ready:
@@ -152,6 +172,10 @@ class SlimeVolleyBatch(GameBatch):
         game, seat, obs, reward, ticks, terminal = (column[:count] for column in self._rows)
         finished = [self._finish(index) for index in self._finished[:num_finished].tolist()]
         return Ready(game, seat, obs, self._mask[:count], reward, ticks, terminal, finished)
+
+    def advice(self) -> np.ndarray:
+        games, seats = (column[: self._num_rows] for column in self._rows[:2])
+        return _advise(self.balls, self.slimes, self._advisers, self._weights, games, seats)
 
     def send(self, actions: np.ndarray) -> None:
         if len(actions) != self._num_rows:

@@ -25,6 +25,7 @@ class Sitting:
     def __init__(self, game: "ZooGame", table: Table, seats: tuple[Seat, Seat], seed: int) -> None:
         self.table, self._game, self._seats = table, game, seats
         self._bots = {index: game.new_bot(seat.bot) for index, seat in enumerate(seats) if seat.bot}
+        self.advisers = {index: game.new_bot(seat.adviser) for index, seat in enumerate(seats) if seat.adviser}
         self.dice = np.random.default_rng(seed)
         self._told = [(0.0, 0), (0.0, 0)]
         table.reset(seed)
@@ -32,17 +33,22 @@ class Sitting:
     def caller_seats(self) -> list[int]:
         return [seat for seat in self.table.waiting if seat not in self._bots]
 
+    def ask_bot(self, seat: int) -> Any:
+        """The choice of a waiting seat's bot or adviser, in our form."""
+        codec, (obs, given) = self._game.codec, self.table.waiting[seat]
+        mask = codec.mask(obs, given)
+        action = (self.advisers | self._bots)[seat](obs, mask, self.dice)
+        legal = codec.ours(action, mask)
+        if legal is None:
+            name = self._seats[seat].bot or self._seats[seat].adviser
+            raise UserError(f"The bot {name} chose {action!r}, which is not legal. Mend it.")
+        return legal
+
     def step(self, actions: dict[int, Any]) -> None:
         """Adds the waiting bots' actions to the caller's `actions`, and plays them all."""
-        codec = self._game.codec
-        for seat, (obs, given) in self.table.waiting.items():
+        for seat in self.table.waiting:
             if seat in self._bots:
-                mask = codec.mask(obs, given)
-                action = self._bots[seat](obs, mask, self.dice)
-                legal = codec.ours(action, mask)
-                if legal is None:
-                    raise UserError(f"The bot {self._seats[seat].bot} chose {action!r}, which is not legal. Mend it.")
-                actions[seat] = codec.action(legal)
+                actions[seat] = self._game.codec.action(self.ask_bot(seat))
         self.table.step(actions)
         pulse.beat()
         if self.table.ticks >= MAX_TICKS:
@@ -104,6 +110,14 @@ class ZooBatch(GameBatch):
                 observations[row], masks[row] = codec.observation(obs), codec.mask(obs, given)
                 self._rows.append((game, seat))
         return ready_of([column[: len(self._rows)] for column in self._columns], finished)
+
+    def advice(self) -> np.ndarray:
+        space = self._game.action_space
+        actions = np.zeros((len(self._rows), *(space.shape or ())), space.dtype)
+        for row, (game, seat) in enumerate(self._rows):
+            if seat in self._sittings[game].advisers:
+                actions[row] = self._sittings[game].ask_bot(seat).reshape(space.shape)
+        return actions
 
     def send(self, actions: np.ndarray) -> None:
         by_game: dict[int, dict[int, Any]] = {}

@@ -38,6 +38,12 @@ record Choice(Unit unit, List<UnitAction> options) {
         }
     }
 
+    void write(UnitAction option, Turn turn, ByteBuffer actions, int start) {
+        for (int part = 0; part < ACTION_BYTES; part++) {
+            actions.put(start + part, (byte) Math.max(0, part(option, part, turn)));
+        }
+    }
+
     /** The option that an action names. Parts that its type does not use may hold anything. */
     UnitAction read(Turn turn, ByteBuffer actions, int start) {
         for (UnitAction option : options) {

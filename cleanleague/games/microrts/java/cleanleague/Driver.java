@@ -45,8 +45,8 @@ public final class Driver {
         this.finished = finished.order(ByteOrder.nativeOrder()).asDoubleBuffer();
     }
 
-    /** `bots` holds a class name for each seat, or an empty string where the caller plays. */
-    public void start(int game, Board board, String[] bots, boolean[] classic, long seed)
+    /** `bots` and `advisers` hold a class name for each seat, or an empty string. The caller plays where no bot does. */
+    public void start(int game, Board board, String[] bots, String[] advisers, boolean[] classic, long seed)
             throws ReflectiveOperationException {
         UnitTypeTable types = new UnitTypeTable();
         SplittableRandom seeds = new SplittableRandom(seed);
@@ -54,8 +54,10 @@ public final class Driver {
         for (int seat = 0; seat < 2; seat++) {
             if (bots[seat].isEmpty()) {
                 match.sides[seat] = new Side(seat, board.turns[seat], classic[seat], weights);
-            } else {
-                match.bots[seat] = new Bot(bots[seat], types, seeds.nextLong());
+            }
+            String bot = bots[seat].isEmpty() ? advisers[seat] : bots[seat];
+            if (!bot.isEmpty()) {
+                match.bots[seat] = new Bot(bot, types, seeds.nextLong());
             }
         }
         matches[game] = match;
@@ -89,6 +91,18 @@ public final class Driver {
         }
         ready.put(0, numReady);
         finished.put(0, numFinished);
+    }
+
+    /** Write the advisers' actions for the rows of the last `advance`, where `takeActions` would read them. */
+    public void advise() throws IllegalAccessException {
+        int rowBytes = actions.capacity() / (2 * matches.length + 1);
+        for (int row = 0; row < ready.get(0); row++) {
+            Match match = matches[(int) ready.get(1 + 4 * row)];
+            int seat = (int) ready.get(2 + 4 * row);
+            if (match.mustChoose(seat) && match.bots[seat] != null) {
+                match.sides[seat].writeAdvice(match.advice(seat), actions, row * rowBytes);
+            }
+        }
     }
 
     /** Read an action for each row of the last `advance`. */

@@ -6,7 +6,7 @@ import rts.PlayerAction;
 import rts.units.Unit;
 import rts.units.UnitTypeTable;
 
-/** One game. Each seat has either a bot or a side that the caller plays. */
+/** One game. Each seat has a bot, or a side that the caller plays, or both: then the bot only advises. */
 final class Match {
     final Board board;
     final GameState state;
@@ -53,6 +53,20 @@ final class Match {
         }
     }
 
+    PlayerAction advice(int seat) throws IllegalAccessException {
+        long outside = Unit.next_ID;
+        Unit.next_ID = nextUnitId; // A search bot makes units in its look-ahead.
+        try {
+            return askBot(seat);
+        } finally {
+            Unit.next_ID = outside;
+        }
+    }
+
+    private PlayerAction askBot(int seat) throws IllegalAccessException {
+        return bots[seat].choose(seat, fog ? new PartiallyObservableGameState(state, seat) : state);
+    }
+
     boolean mustChoose(int seat) {
         return sides[seat] != null && !sides[seat].choices.isEmpty();
     }
@@ -70,7 +84,7 @@ final class Match {
                 orders[seat] = sides[seat].handOverOrders();
                 sides[seat].ticks++;
             } else {
-                orders[seat] = bots[seat].choose(seat, fog ? new PartiallyObservableGameState(state, seat) : state);
+                orders[seat] = askBot(seat);
             }
         }
         for (int seat = 0; seat < 2; seat++) {

@@ -12,6 +12,7 @@ import rts.ResourceUsage;
 import rts.UnitAction;
 import rts.units.Unit;
 import rts.units.UnitType;
+import util.Pair;
 
 /** A seat that the caller plays: which of its units must choose, their orders, and what those earn. */
 final class Side {
@@ -92,6 +93,19 @@ final class Side {
             }
         }
         choices.clear();
+    }
+
+    /** A unit is left to wait if the bot has no order for it, or one outside its mask. */
+    void writeAdvice(PlayerAction advice, ByteBuffer actions, int start) {
+        for (int index = 0; index < choices.size(); index++) {
+            Choice choice = choices.get(index);
+            for (Pair<Unit, UnitAction> order : advice.getActions()) {
+                // By number, since a bot may have ordered a copy of the unit.
+                if (order.m_a.getID() == choice.unit().getID() && choice.options().contains(order.m_b)) {
+                    choice.write(order.m_b, turn, actions, start + slots[index] * Choice.ACTION_BYTES);
+                }
+            }
+        }
     }
 
     PlayerAction handOverOrders() {
