@@ -1,6 +1,7 @@
 """What the benchmarks share: running a script, reading its curves and stating a figure."""
 
 import contextlib
+import csv
 import io
 import logging
 import os
@@ -41,6 +42,11 @@ def watch_memory(arguments: list[str], folder: str, output: IO[str] | None = Non
     return samples
 
 
+def read_rows(path: Path) -> list[dict[str, str]]:
+    with path.open(encoding="utf-8", newline="") as file:
+        return list(csv.DictReader(file))
+
+
 def final_model(folder: Path) -> Path:
     return folder / "models" / f"main_{curve(folder, 'charts/SPS')[-1][0]}.safetensors"
 
@@ -78,6 +84,6 @@ def state(what: str, value: float, unit: str, must: float, aim: float | None = N
     def verdict(target: float) -> str:
         return f"{target:g}{unit}: {'met' if (value <= target if at_most else value > target) else 'MISSED'}"
 
-    print(f"{what}: {value:.3g}{unit}  (must {verdict(must)}{'' if aim is None else f'; aim {verdict(aim)}'})")
+    print(f"{what}: {value:.4g}{unit}  (must {verdict(must)}{'' if aim is None else f'; aim {verdict(aim)}'})")
     if verdict(must).endswith("MISSED"):
         sys.exit(1)

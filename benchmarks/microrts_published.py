@@ -1,11 +1,10 @@
 """MicroRTS-Py's published agents in our driver: their wins against coacAI, and their ratings by its procedure."""
 
-import csv
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.common import run, state
+from benchmarks.common import read_rows, run, state
 from benchmarks.microrts_strength import win_rates
 from cleanleague.cli import parse_args, run_script
 from cleanleague.errors import require
@@ -30,10 +29,9 @@ def main(args: Args) -> None:
         folder = args.output_dir or Path(name)
         for anchors in PUBLISHED_ANCHORS:
             run("trueskill_eval.py", f"--anchors {anchors} --output-dir", folder, "--evals", *args.agents)
-            with (folder / "microrts/leaderboard.csv").open() as file:
-                for row in csv.DictReader(file):
-                    if row["name"] not in PUBLISHED_ANCHORS[anchors]:
-                        print(anchors, ", ".join(f"{column} {value}" for column, value in row.items()), flush=True)
+            for row in read_rows(folder / "microrts/leaderboard.csv"):
+                if row["name"] not in PUBLISHED_ANCHORS[anchors]:
+                    print(anchors, ", ".join(f"{column} {value}" for column, value in row.items()), flush=True)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The named SlimeVolley experiments that `benchmarks.reproduce` runs. Each seed trains on one core."""
+"""The named experiments that `benchmarks.reproduce` runs. Each seed trains on one core."""
 
 from dataclasses import dataclass
 
@@ -24,13 +24,18 @@ class Recipe:
     about: str
     stages: tuple[Stage, ...]
     seeds: tuple[int, ...]
-    published: float  # A score against `baseline`.
+    published: float  # A score against `baseline`, or in microRTS a TrueSkill.
     published_label: str
-    must: float | None = None  # For the median score in slimevolleygym.
+    must: float | None = None  # For the same measure, as the median of the seeds.
     aim: float | None = None
+    report: str = "slimevolley"
+    num_games: int = 1000
     # Opponents that the final agent never trained against, and must beat.
     rival_recipes: tuple[str, ...] = ()
     rival_bots: tuple[str, ...] = ()
+
+    def title(self, budget: float) -> str:
+        return self.about if budget == 1 else f"{self.about} (a trial, with {budget:g} times that budget)"
 
 
 # The first three are from slimevolleygym's TRAINING.md.

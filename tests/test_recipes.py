@@ -14,7 +14,8 @@ from test_tracking import offline_records
 import cleanleague
 import ppo_league
 import ppo_selfplay
-from benchmarks import curves, reproduce, strength
+import pretrain
+from benchmarks import curves, reproduce, runner, strength
 from benchmarks.common import final_model, original_slimevolley
 from benchmarks.recipes import RECIPES, Recipe, Stage
 from cleanleague.checkpoints import load_checkpoint
@@ -24,7 +25,7 @@ from cleanleague.games.interface import GameOptions, Seat
 from cleanleague.rating.matches import both_seats, play_matches
 from cleanleague.training.args import parse_args
 
-SCRIPTS = {"ppo_league.py": ppo_league, "ppo_selfplay.py": ppo_selfplay}
+SCRIPTS = {"pretrain.py": pretrain, "ppo_league.py": ppo_league, "ppo_selfplay.py": ppo_selfplay}
 
 
 @pytest.mark.parametrize("name", RECIPES)
@@ -48,7 +49,7 @@ def in_process(monkeypatch):
         script.main(parse_args(script.Args, None, [*words[2:], "--no-track", "--max-eval-workers", "0"]))
         return SimpleNamespace(poll=lambda: 0, returncode=0)
 
-    monkeypatch.setattr(reproduce, "subprocess", SimpleNamespace(Popen=start))
+    monkeypatch.setattr(runner, "subprocess", SimpleNamespace(Popen=start))
     monkeypatch.setattr(reproduce, "hints", {})
     return started
 
@@ -62,7 +63,7 @@ def tiny_recipe(monkeypatch, name="tiny", **more):
 def test_a_recipe_chains_its_stages_carries_on_and_is_not_trained_twice(in_process, monkeypatch, capsys):
     tiny_recipe(monkeypatch)
     args = reproduce.Args("tiny", num_games=2, track=True)
-    first, then = reproduce.stage_folders(args, "tiny", 3)
+    first, then = runner.stage_folders(args, "tiny", 3)
     reproduce.main(args)
     assert same_weights(*(load_checkpoint(p).weights for p in (final_model(first), then / "pool/main_0.safetensors")))
     assert json.loads((then / "config.json").read_text())["args"]["seed"] == 3
@@ -89,9 +90,8 @@ def test_a_recipe_chains_its_stages_carries_on_and_is_not_trained_twice(in_proce
 
 @pytest.mark.parametrize(("more", "missed"), [({"must": 0.5}, "Median"), ({"rival_recipes": ("rival",)}, "Lowest")])
 def test_only_a_full_run_gets_a_verdict(more, missed, in_process, monkeypatch, capsys):
-    tiny_recipe(monkeypatch, **more)
+    tiny_recipe(monkeypatch, num_games=2, **more)
     tiny_recipe(monkeypatch, "rival")
-    monkeypatch.setattr(reproduce.Args, "num_games", 2)
     reproduce.main(reproduce.Args("tiny", budget=0.5, num_games=2))
     assert in_process[0][1] == "tiny_x0.5"
     if missed == "Lowest":
@@ -106,9 +106,9 @@ def test_only_a_full_run_gets_a_verdict(more, missed, in_process, monkeypatch, c
 
 def test_a_real_trainer_joins_the_wandb_group(monkeypatch):
     tiny_recipe(monkeypatch)
-    command = reproduce.command
-    monkeypatch.setattr(reproduce, "command", lambda *words: command(*words, "--max-eval-workers", "0"))
-    process, folder = reproduce.start_next_stage(reproduce.Args("tiny", track=True), RECIPES["tiny"], 3)
+    command = runner.command
+    monkeypatch.setattr(runner, "command", lambda *words: command(*words, "--max-eval-workers", "0"))
+    process, folder = runner.start_next_stage(reproduce.Args("tiny", track=True), RECIPES["tiny"], 3)
     assert process.wait(120) == 0
     assert {record.run.run_group for record in offline_records(folder) if record.HasField("run")} == {"tiny"}
 

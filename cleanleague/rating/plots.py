@@ -7,6 +7,7 @@ from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
@@ -46,17 +47,27 @@ def _spread(heights: Sequence[float], gap: float) -> list[float]:
     return spread
 
 
+def label_levels(axes: Axes, levels: Mapping[str, float]) -> None:
+    """A dotted line at each level, named in the right margin."""
+    names = sorted(levels, key=lambda name: (levels[name], name))
+    for name in names:
+        axes.axhline(levels[name], color="#8a919a", linestyle=":", linewidth=1, zorder=0)
+    low, high = axes.get_ylim()
+    for height, name in zip(_spread([levels[name] for name in names], (high - low) / 24), names, strict=True):
+        axes.text(1.01, height, name, transform=axes.get_yaxis_transform(), va="center", color="#5b6470")
+
+
 @mpl.rc_context(_STYLE)
 def rating_curves(leaderboard: Sequence[LeaderboardRow], entrants: Mapping[str, Entrant]) -> str | None:
     """Each learner's rating against training steps, with the bots as level lines."""
     careers: defaultdict[tuple[str, str], list[tuple[int, float, float]]] = defaultdict(list)
-    bots = []
+    bots = {}
     for row in leaderboard:
         entrant = entrants.get(row.name)
         if entrant and entrant.checkpoint:
             careers[entrant.run, entrant.checkpoint.player].append((entrant.checkpoint.global_step, row.mu, row.sigma))
         elif entrant:
-            bots.append((row.mu, row.name))
+            bots[row.name] = row.mu
     if not careers:
         return None
     runs = sorted({run for run, _ in careers})
@@ -73,12 +84,7 @@ def rating_curves(leaderboard: Sequence[LeaderboardRow], entrants: Mapping[str, 
         else:  # An exploiter starts again after a snapshot, so no line joins its points.
             marker = "^" if player.startswith("league") else "x"
             axes.errorbar(steps, mu, 2 * sigma, fmt=marker, color=colour, markersize=5, elinewidth=0.6, label=label)
-    bots.sort()
-    for mu_of_bot, _ in bots:
-        axes.axhline(mu_of_bot, color="#8a919a", linestyle=":", linewidth=1, zorder=0)
-    low, high = axes.get_ylim()
-    for height, (_, name) in zip(_spread([mu for mu, _ in bots], (high - low) / 24), bots, strict=True):
-        axes.text(1.01, height, name, transform=axes.get_yaxis_transform(), va="center", color="#5b6470")
+    label_levels(axes, bots)
     axes.set(xlabel="training steps", ylabel="skill (mu)")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if len(careers) <= MAX_LEGEND_ENTRIES:
