@@ -2,16 +2,19 @@
 
 from dataclasses import dataclass
 
+FRESH = ""
+
 
 @dataclass(frozen=True)
 class Stage:
-    """One run of a trainer, for so many minutes or else steps. It starts from the last weights of the stage before."""
+    """One run of a trainer, for so many minutes or else steps. In its flags, {start} is its starting model."""
 
     name: str
     script: str
     flags: str
     minutes: float = 0
     steps: float = 0
+    after: str | None = None  # The stage whose last weights it starts from. None: the one before; FRESH: none.
 
     def words(self, budget: float) -> list[str]:
         if self.minutes:
@@ -24,8 +27,8 @@ class Recipe:
     about: str
     stages: tuple[Stage, ...]
     seeds: tuple[int, ...]
-    published: float  # A score against `baseline`, or in microRTS a TrueSkill.
-    published_label: str
+    published: float = 0  # A score against `baseline`, or in microRTS a TrueSkill.
+    published_label: str = ""
     must: float | None = None  # For the same measure, as the median of the seeds.
     aim: float | None = None
     report: str = "slimevolley"
@@ -33,6 +36,13 @@ class Recipe:
     # Opponents that the final agent never trained against, and must beat.
     rival_recipes: tuple[str, ...] = ()
     rival_bots: tuple[str, ...] = ()
+
+    def parent(self, number: int) -> int | None:
+        """The number of the stage that this one starts from."""
+        after = self.stages[number].after
+        if after is None:
+            return number - 1 if number else None
+        return None if after == FRESH else [stage.name for stage in self.stages].index(after)
 
     def title(self, budget: float) -> str:
         return self.about if budget == 1 else f"{self.about} (a trial, with {budget:g} times that budget)"
@@ -61,6 +71,10 @@ LEAGUE = (
     "--num-bot-envs 128 --bots baseline baseline baseline baseline baseline baseline chaser random "
     "--num-selfplay-envs 384 --gamma 0.993 --ent-coef 0.005 --phase-steps 1e7"
 )
+MICRORTS = "--env-id microrts --num-bot-envs 24 --bots coacAI workerRushAI lightRushAI mayari"
+CLONE = Stage("clone", "pretrain.py", f"{MICRORTS} --num-selfplay-envs 8 --num-models 2", steps=1.5e6)
+ALONE = f"{MICRORTS} --num-selfplay-envs 24 --num-main-exploiters 0 --num-league-exploiters 0 --num-models 3"
+TERMS = {"ppo": "", "teacher": "--teacher {start}", "upgo": "--upgo-coef 1", "fade": "--shaping-ends 0.7"}
 FIVE_SEEDS, THREE_SEEDS = (1, 2, 3, 4, 5), (1, 2, 3)
 
 RECIPES = {
@@ -112,5 +126,16 @@ RECIPES = {
         ),
         THREE_SEEDS,
         *DI_ENGINE,
+    ),
+    "microrts-terms": Recipe(
+        "What cloning, a teacher, UPGO and fading shaped reward each add in microRTS",
+        (
+            CLONE,
+            *(Stage(name, "ppo_league.py", f"{ALONE} {own}", steps=3e6, after="clone") for name, own in TERMS.items()),
+            Stage("scratch", "ppo_league.py", ALONE, steps=4.5e6, after=FRESH),
+        ),
+        (21,),
+        report="microrts-stages",
+        num_games=100,
     ),
 }

@@ -128,3 +128,15 @@ def report(args: Args, recipe: Recipe, seeds: tuple[int, ...], output: Path) -> 
         state("Fewest wins against one of the four bots", wins, "%", must=80, aim=95)
     else:
         print(f"TrueSkill, mean of three ratings: {rating:.2f}. Fewest wins against one of the four bots: {wins:.0f}%")
+
+
+def compare_stages(args: Args, recipe: Recipe, seeds: tuple[int, ...], output: Path) -> None:
+    """Each stage's last weights against the four bots and any published agents."""
+    name, num_games, rows = label(args, args.recipe), args.num_games or recipe.num_games, []
+    for seed in seeds:
+        for stage, folder in zip(recipe.stages, stage_folders(args, args.recipe, seed), strict=True):
+            print(f"{stage.name}:")
+            for opponent in (*FOUR_BOTS, *map(str, args.published_agents)):
+                meeting = meet(seed, final_model(folder), USUAL_MAP, opponent, num_games, folder.parent / "ratings")
+                rows.append((stage.name, *meeting))
+    write_table(output / f"{name}_scores.csv", ("stage", *Meeting._fields), rows)

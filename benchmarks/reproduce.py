@@ -8,7 +8,11 @@ from cleanleague.cli import check_range, hints, parse_args, run_script
 from cleanleague.errors import unknown_name
 from cleanleague.workers import tune_process
 
-REPORTS = {"slimevolley": report_slimevolley.report, "microrts": report_microrts.report}
+REPORTS = {
+    "slimevolley": report_slimevolley.report,
+    "microrts": report_microrts.report,
+    "microrts-stages": report_microrts.compare_stages,
+}
 
 
 def main(args: Args) -> None:

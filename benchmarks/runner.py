@@ -81,7 +81,10 @@ def start_next_stage(args: Args, recipe: Recipe, seed: int) -> tuple[subprocess.
         words = ["--resume", str(folder)]
     else:
         words = [*stage.words(args.budget), "--no-cuda", "--seed", str(seed), "--run-dir", str(folder)]
-        words += ["--exp-name", args.recipe, *(["--pretrain", str(final_model(folders[number - 1]))] if number else [])]
+        words += ["--exp-name", args.recipe]
+        if (parent := recipe.parent(number)) is not None:
+            start = str(final_model(folders[parent]))
+            words = [*(start if word == "{start}" else word for word in words), "--pretrain", start]
     # Ratings during training take CPU time, and only W&B's curves need them.
     words += ["--track", str(args.track), "--max-eval-workers", str(int(args.track))]
     words += ["--wandb-project-name", args.wandb_project_name, "--wandb-entity", str(args.wandb_entity)]
