@@ -32,7 +32,6 @@ BUDGETS = {
 MICRORTS_BUDGETS = {
     "pretrain.py": "--total-timesteps 1 --num-steps 8 --max-eval-workers 0",
     "ppo_league.py": "--total-timesteps 1 --num-steps 8 --max-eval-workers 0",
-    "ppo_selfplay.py": "--total-timesteps 1 --num-steps 8 --max-eval-workers 0",
     "trueskill_eval.py": "--max-games 4",
 }
 # `make test` runs these, or their equals in the Makefile, to get this far.
