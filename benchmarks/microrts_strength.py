@@ -1,4 +1,4 @@
-"""microRTS from scratch at the defaults on one core: whom the final weights beat, and whether memory stays level."""
+"""microRTS from scratch against MicroRTS-Py's bots, on one core: whom it beats, and whether memory stays level."""
 
 import tempfile
 from dataclasses import dataclass
@@ -10,9 +10,13 @@ from benchmarks.common import command, curve, final_model, keep_to_one_core, sta
 from cleanleague.checkpoints import load_checkpoint
 from cleanleague.cli import parse_args, run_script
 from cleanleague.games import load_game
+from cleanleague.games.microrts.bots import TRAINING_MIX
 from cleanleague.rating.matches import both_seats, play_matches
 
-BOTS_ONLY = "--env-id microrts --num-bot-envs 24 --num-selfplay-envs 0 --max-eval-workers 0 --no-cuda"
+BOTS_ONLY = (
+    f"--env-id microrts --num-bot-envs 24 --bots {' '.join(TRAINING_MIX)} --num-selfplay-envs 0 --shaping-ends None "
+    "--max-eval-workers 0 --no-cuda"
+)
 
 
 @dataclass

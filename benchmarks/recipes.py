@@ -73,7 +73,10 @@ LEAGUE = (
 )
 MICRORTS = "--env-id microrts --num-bot-envs 24 --bots coacAI workerRushAI lightRushAI mayari"
 CLONE = Stage("clone", "pretrain.py", f"{MICRORTS} --num-selfplay-envs 8 --num-models 2", steps=1.5e6)
-ALONE = f"{MICRORTS} --num-selfplay-envs 24 --num-main-exploiters 0 --num-league-exploiters 0 --num-models 3"
+ALONE = (
+    f"{MICRORTS} --num-selfplay-envs 24 --num-main-exploiters 0 --num-league-exploiters 0 --num-models 3 "
+    "--shaping-ends None"
+)
 TERMS = {"ppo": "", "teacher": "--teacher {start}", "upgo": "--upgo-coef 1", "fade": "--shaping-ends 0.7"}
 FIVE_SEEDS, THREE_SEEDS = (1, 2, 3, 4, 5), (1, 2, 3)
 
@@ -126,6 +129,17 @@ RECIPES = {
         ),
         THREE_SEEDS,
         *DI_ENGINE,
+    ),
+    "microrts": Recipe(
+        "A clone of coacAI, then a league at microRTS's defaults",
+        (CLONE, Stage("league", "ppo_league.py", "--env-id microrts", steps=2.4e7)),
+        (1,),
+        35.55,
+        "published: MicroRTS-Py's best, 35.55",
+        must=35.55,
+        aim=38,
+        report="microrts",
+        num_games=100,
     ),
     "microrts-terms": Recipe(
         "What cloning, a teacher, UPGO and fading shaped reward each add in microRTS",

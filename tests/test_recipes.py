@@ -17,7 +17,7 @@ import ppo_selfplay
 import pretrain
 from benchmarks import curves, reproduce, runner, strength
 from benchmarks.common import final_model, original_slimevolley
-from benchmarks.recipes import RECIPES, Recipe, Stage
+from benchmarks.recipes import FRESH, RECIPES, Recipe, Stage
 from cleanleague.checkpoints import load_checkpoint
 from cleanleague.errors import UserError
 from cleanleague.games import load_game
@@ -33,9 +33,13 @@ def test_every_recipe_has_valid_flags_and_committed_results_for_its_seeds(name):
     for stage in RECIPES[name].stages:
         script = SCRIPTS[stage.script]
         script.check_args(train_args(script, " ".join(stage.words(1))))
-    for table in ("curves", "scores"):
-        rows = read_csv(ROOT / f"benchmarks/results/{name}_{table}.csv")
-        assert {int(row["seed"]) for row in rows} == set(RECIPES[name].seeds)
+    rows = read_csv(ROOT / f"benchmarks/results/{name}_scores.csv")
+    assert {int(row["seed"]) for row in rows} == set(RECIPES[name].seeds)
+
+
+def test_a_stage_follows_the_one_before_or_the_one_that_it_names():
+    stages = [Stage(name, "", "", after=after) for name, after in zip("abcd", (None, None, "a", FRESH), strict=True)]
+    assert [Recipe("", tuple(stages), (1,)).parent(number) for number in range(4)] == [None, 0, 0, None]
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from gymnasium import spaces
 from cleanleague.errors import require, warn
 from cleanleague.games.interface import NO_OPTIONS, Game, GameBatch, GameOptions
 from cleanleague.games.microrts import layout, planes
-from cleanleague.games.microrts.bots import BOTS, FOG_BOTS, FOG_MIX, PUBLISHED_ANCHORS, TRAINING_MIX
+from cleanleague.games.microrts.bots import BOTS, FOG_BOTS, FOG_MIX, PUBLISHED_ANCHORS
 from cleanleague.games.microrts.engine import engine_folder
 from cleanleague.games.microrts.maps import Map, load_map, short_name
 
@@ -24,7 +24,7 @@ class MicroRTS(Game):
     name = "microrts"
     agents = ("gridnet-compact", "gridnet", "gridnet-large")
     bots = BOTS
-    training_bots = TRAINING_MIX
+    training_bots: tuple[str, ...] = ("coacAI", "workerRushAI", "lightRushAI", "mayari")
     published_anchors = PUBLISHED_ANCHORS
     training_anchors: str | None = "microrts-py-2021"
     random = False
@@ -41,7 +41,7 @@ class MicroRTS(Game):
             "reward_weight": REWARD_WEIGHT,
             "max_ticks": 2000,
             "num_bot_envs": 24,
-            "num_selfplay_envs": 8,
+            "num_selfplay_envs": 24,
             "num_steps": 128,
             "num_minibatches": 6,
             "update_epochs": 2,
@@ -49,6 +49,7 @@ class MicroRTS(Game):
             "gamma": 0.997,
             "gae_lambda": 0.9,
             "ent_coef": 0.005,
+            "shaping_ends": 0.5,
             "snapshot_steps": 1_000_000,
             "max_pool_size": 25,  # Each snapshot holds 3 MB.
         }

@@ -29,7 +29,7 @@ _TABLE = {
 CLASS_NAMES = {name: class_name for name, (class_name, _) in _TABLE.items()}
 BOTS = {name: bot for name, (_, bot) in _TABLE.items()}
 
-# MicroRTS-Py's 18 + 2 + 2 + 2, interleaved so that fewer envs get the same mix.
+# For comparisons with MicroRTS-Py: its 18 + 2 + 2 + 2, interleaved so that fewer envs get the same mix.
 TRAINING_MIX = tuple(
     bot for other in 2 * ("workerRushAI", "lightRushAI", "randomBiasedAI") for bot in ("coacAI", other, *2 * ["coacAI"])
 )
