@@ -186,3 +186,11 @@ def test_scoring_many_games_at_once_plays_as_load_policy_does():
 def test_the_shipped_agents_still_play(name):
     agent = load_checkpoint(ROOT / f"pretrained/slimevolley_{name}.safetensors")
     assert curves.scores_against(agent, "baseline", 40).mean() > 0
+
+
+def test_the_shipped_microrts_agent_is_small_and_beats_coacai():
+    path = ROOT / "pretrained/microrts.safetensors"
+    assert path.stat().st_size < 5e6
+    game, players = load_game("microrts"), {"agent": load_checkpoint(path)}
+    records = play_matches(game, players, both_seats(game, "agent", "coacAI", 2, 0))
+    assert sum(record.outcome * (1 if record.first == "agent" else -1) for record in records) >= 2

@@ -54,7 +54,11 @@ def label_levels(axes: Axes, levels: Mapping[str, float]) -> None:
         axes.axhline(levels[name], color="#8a919a", linestyle=":", linewidth=1, zorder=0)
     low, high = axes.get_ylim()
     for height, name in zip(_spread([levels[name] for name in names], (high - low) / 24), names, strict=True):
-        axes.text(1.01, height, name, transform=axes.get_yaxis_transform(), va="center", color="#5b6470")
+        # Crowded names are pushed off their levels, so a stroke joins each to its own.
+        margin = axes.get_yaxis_transform()
+        axes.plot([1, 1.025], [levels[name], height], transform=margin, color="#8a919a", linewidth=0.7, clip_on=False)
+        axes.text(1.03, height, name, transform=margin, va="center", color="#5b6470")
+    axes.set_ylim(low, high)
 
 
 @mpl.rc_context(_STYLE)
