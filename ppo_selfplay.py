@@ -18,7 +18,7 @@ from torch import Tensor
 
 from cleanleague import ranks
 from cleanleague.cli import check_range, run_script
-from cleanleague.errors import require
+from cleanleague.errors import require, warn
 from cleanleague.networks import Network
 from cleanleague.soap import Soap
 from cleanleague.training.args import RunArgs, parse_args
@@ -149,6 +149,7 @@ class Batch(NamedTuple):
 def check_ppo_args(args: Args) -> None:
     check_range(args, "num_steps update_epochs", 1)
     check_range(args, "num_minibatches", 1, (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
+    require(args.shaping_ends != 0, "--shaping-ends cannot be 0. None keeps the shaping, and --shaping 0 removes it.")
     check_range(args, "learning_rate clip_coef max_grad_norm target_kl reward_scale shaping_ends", 0, exclusive=True)
     check_range(args, "ent_coef vf_coef penalty_weight", 0)
     check_range(args, "gamma gae_lambda shaping shaping_ends", 0, 1)
@@ -156,6 +157,9 @@ def check_ppo_args(args: Args) -> None:
         (args.shaping, args.shaping_ends) == (1, None) or args.training_game().win_reward is not None,
         f"The reward in {args.env_id} is its score, with no shaping to fade. Leave out --shaping and --shaping-ends.",
     )
+    if args.shaping_ends and args.training_game().win_reward == 0:
+        warn("A win pays 0, so fading the shaped reward would leave none. It is kept, as with --shaping-ends None.")
+        args.shaping_ends = None
 
 
 def make_optimizer(network: Network, kind: str = "adam") -> torch.optim.Optimizer:

@@ -5,6 +5,7 @@ if __name__ == "__main__":  # --help should not wait for the imports below.
 
     answer_help(__file__)
 
+import os
 import shlex
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,9 +24,13 @@ from cleanleague.networks import Network
 from cleanleague.training.args import RunArgs, parse_args
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
+from cleanleague.training.parsing import changed_flags
 from cleanleague.training.rollout import ENDED, UNKNOWN, shuffle_chunks
 from cleanleague.training.run import Run
 from cleanleague.transfer import download, take_rows, upload
+
+# The clone and its critic hold only under these.
+KEPT_FOR_PPO = "agent action_repeat train_maps partial_obs max_ticks reward_weight reward_scale gamma"
 
 
 @dataclass
@@ -40,6 +45,8 @@ class Args(RunArgs):
     """end the run, and its schedules, by the clock"""
     num_workers: int | None = 0
     """must be 0, since the bot labels in the main process; torchrun uses more cores"""
+    action_repeat: int = 1
+    """ticks for which each action is held; the bots decide every tick, and play badly when their actions are held"""
     num_models: int = 5
     """checkpoints to keep in models/, evenly spaced, the last being the final weights"""
 
@@ -161,6 +168,11 @@ def check_args(args: Args) -> None:
     if args.output:
         require(args.output.suffix == SUFFIX, f"--output must end in {SUFFIX}, or no script would find it.")
         require(not args.output.exists(), f"{args.output} exists. Move it, or give --output another name.")
+        folder = next(parent for parent in args.output.absolute().parents if parent.exists())
+        require(
+            folder.is_dir() and os.access(folder, os.W_OK),
+            f"{folder} is not a folder that can be written to. Give --output another path.",
+        )
 
 
 def main(args: Args) -> Run:
@@ -184,7 +196,8 @@ def main(args: Args) -> Run:
         final = args.output or run.path / "models" / f"{MAIN}_{league.global_step}{SUFFIX}"
         if args.output:
             league.checkpoint(student).save(args.output)
-        flags = shlex.join(["--env-id", args.env_id, "--pretrain", str(final)])
+        kept = changed_flags(args, KEPT_FOR_PPO, trainer=Args(action_repeat=RunArgs.action_repeat))
+        flags = shlex.join(["--env-id", args.env_id, "--pretrain", str(final), *kept])
         print(f"To train on from this clone of {args.clone}: {command_for('ppo_league')} {flags}")
     return run
 

@@ -15,6 +15,7 @@ from cleanleague.checkpoints import load_checkpoint
 from cleanleague.games.microrts.bots import BOTS, PUBLISHED_ANCHORS
 from cleanleague.rating.plots import LINE_COLOURS, label_levels
 from cleanleague.rating.tables import write_table
+from cleanleague.training.folder import read_state
 
 ANCHORS, USUAL_MAP = "microrts-py-2021", "basesWorkers16x16A"
 FOUR_BOTS = ("workerRushAI", "lightRushAI", "coacAI", "mayari")
@@ -124,6 +125,9 @@ def report(args: Args, recipe: Recipe, seeds: tuple[int, ...], output: Path) -> 
         100 * each.wins / each.games for each in meetings if each.map == USUAL_MAP and each.opponent in FOUR_BOTS
     )
     if is_in_full(args, recipe, seeds) and recipe.must is not None:
+        runs = (stage_folders(args, args.recipe, seed) for seed in seeds)
+        minutes = max(sum(read_state(folder)["seconds"] for folder in stages) / 60 for stages in runs)
+        state("Training, cloning included", minutes, " minutes", must=240, aim=60, at_most=True)
         state("TrueSkill, mean of three ratings", rating, "", recipe.must, recipe.aim)
         state("Fewest wins against one of the four bots", wins, "%", must=80, aim=95)
     else:

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
-from helpers import save_player
+from helpers import evaluate, save_player
 from scipy import stats
 
+import league_eval
 from cleanleague.rating.crossplay import CrossPlay, wilson_score
 from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.nash import game_value, max_entropy_nash
@@ -89,3 +90,11 @@ def test_populations_are_compared_by_their_best_mixes():
     (found,) = table_of({("x", "a"): 80, ("x", "b"): 40, ("y", "a"): 30, ("y", "b"): 70}, players).populations
     assert (found.player, found.opponent, found.score.value) == ("two", "one", pytest.approx(0.55))
     assert 0.48 < found.score.low < 0.53 < 0.57 < found.score.high < 0.62
+
+
+@pytest.mark.parametrize(("names", "forgets"), [(("net_1", "net_2"), True), (("specialist", "allrounder"), False)])
+def test_files_that_only_share_a_folder_are_no_earlier_selves(names, forgets, capsys):
+    save_player(f"{names[0]}.safetensors", action=3, step=1)
+    save_player(f"{names[1]}.safetensors", action=0, step=2)
+    evaluate(league_eval, f"--evals {names[0]}.safetensors {names[1]}.safetensors")
+    assert ("loses to its earlier self" in capsys.readouterr().out) == forgets

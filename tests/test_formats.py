@@ -13,6 +13,7 @@ import ppo_league
 import trueskill_eval
 from cleanleague import checkpoints, ledger
 from cleanleague.checkpoints import copy_weights, load_checkpoint
+from cleanleague.games.microrts.bots import TRAINING_MIX
 from cleanleague.training import args, folder
 
 FIXTURES = Path(__file__).with_name("fixtures")
@@ -58,3 +59,19 @@ def test_an_evaluators_ledger_gives_its_leaderboard_with_no_new_game(expected, c
     for old, new in zip(before, read_csv("ratings/tictactoe/leaderboard.csv"), strict=True):
         assert (new["name"], new["games"]) == (old["name"], old["games"])
         assert float(new["mu"]) == pytest.approx(float(old["mu"]), abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("fog", "recorded", "bots"),
+    [
+        (False, None, TRAINING_MIX),
+        (True, None, ()),
+        (False, ["rojo"], ("rojo",)),
+        (False, ["coacAI", "workerRushAI", "lightRushAI", "mayari"], ()),
+    ],
+)
+def test_a_resumed_run_keeps_the_mix_of_bots_that_was_the_games_default(fog, recorded, bots):
+    config = {"format_version": 1, "args": {"env_id": "microrts", "num_bot_envs": 24, "partial_obs": fog}}
+    Path("old").mkdir()
+    Path("old/config.json").write_text(json.dumps(config | ({"training_bots": recorded} if recorded else {})))
+    assert args.parse_args(ppo_league.Args, None, ["--resume", "old"]).bots == bots

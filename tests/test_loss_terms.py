@@ -126,3 +126,10 @@ def test_each_game_says_what_a_win_pays():
     assert load_game("microrts", GameOptions(reward_weight=(7, 1, 1, 1, 1, 1))).win_reward == 7
     with pytest.raises(UserError, match="no shaping to fade"):
         ppo_selfplay.check_args(train_args(ppo_selfplay, "--shaping-ends 0.5"))
+
+
+def test_shaping_is_kept_when_a_win_pays_nothing(capsys):
+    args = train_args(ppo_selfplay, "--env-id microrts --reward-weight 0 1 1 0.2 1 4")
+    ppo_selfplay.check_ppo_args(args)
+    assert (args.shaping, args.shaping_ends) == (1, None)
+    assert "A win pays 0" in capsys.readouterr().err

@@ -106,3 +106,25 @@ def test_bad_flags_are_refused_before_anything_is_written(flags, message):
     with pytest.raises(UserError, match=message):
         train(pretrain, f"--env-id duel {flags}")
     assert not Path("run").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "advised"),
+    [
+        ("--env-id slimevolley", "--action-repeat 1"),
+        (
+            "--env-id slimevolley --action-repeat 2 --reward-weight 1 2 --gamma 0.9",
+            "--reward-weight 1.0 2.0 --gamma 0.9",
+        ),
+    ],
+)
+def test_the_printed_command_keeps_the_settings_that_the_clone_needs(flags, advised, capsys):
+    train(pretrain, f"{flags} --total-timesteps 1 --output clone.safetensors")
+    assert capsys.readouterr().out.endswith(f"--pretrain clone.safetensors {advised}\n")
+
+
+def test_an_output_that_cannot_be_written_is_refused_before_training():
+    Path("file").touch()
+    with pytest.raises(UserError, match="file is not a folder"):
+        train(pretrain, "--env-id duel --output file/deeper/clone.safetensors")
+    assert not Path("run").exists()

@@ -33,8 +33,9 @@ def test_every_recipe_has_valid_flags_and_committed_results_for_its_seeds(name):
     for stage in RECIPES[name].stages:
         script = SCRIPTS[stage.script]
         script.check_args(train_args(script, " ".join(stage.words(1))))
-    rows = read_csv(ROOT / f"benchmarks/results/{name}_scores.csv")
-    assert {int(row["seed"]) for row in rows} == set(RECIPES[name].seeds)
+    for table in ("curves", "scores") if RECIPES[name].published_label else ("scores",):
+        rows = read_csv(ROOT / f"benchmarks/results/{name}_{table}.csv")
+        assert {int(row["seed"]) for row in rows} == set(RECIPES[name].seeds)
 
 
 def test_a_stage_follows_the_one_before_or_the_one_that_it_names():

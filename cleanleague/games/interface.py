@@ -122,6 +122,7 @@ class Game(ABC):
     agents: tuple[str, ...] = ("mlp",)  # The networks that can play it.
     bots: Mapping[str, Bot]  # Weakest first.
     training_bots: tuple[str, ...]  # The default for --bots in the trainers.
+    unrecorded_training_bots: tuple[str, ...] = ()  # If another, that of runs whose config.json does not list it.
     random: bool  # Whether the same moves can lead to different games.
     num_starts: int = 1  # A game's seed, modulo this, picks its map.
     slow: bool = False  # Whether a game takes so long that ratings should use few of them, on every core.

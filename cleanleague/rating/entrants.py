@@ -33,6 +33,7 @@ class Entrant:
     name: str
     checkpoint: Checkpoint | None = None  # None for a bot.
     run: str = ""
+    in_series: bool = True  # A file with no number in its name may share no more than a folder with its neighbours.
 
     @property
     def key(self) -> str:
@@ -127,7 +128,8 @@ def _name_all(found: Found, bots: Collection[str]) -> dict[Path, Entrant]:
         if holders[name] > 1 or name in bots:
             names[path] = f"{name}@{found[path].key[:6]}"
     return {
-        path: Entrant(names[path], checkpoint, printable(runs[_run_folder(path)])) for path, checkpoint in found.items()
+        path: Entrant(names[path], checkpoint, printable(runs[_run_folder(path)]), any(map(str.isdigit, path.stem)))
+        for path, checkpoint in found.items()
     }
 
 

@@ -97,6 +97,7 @@ class RunFolder:
             "script": Path(sys.argv[0]).name,
             "world_size": ranks.count(),
             "args": plain_values(args) | {"resume": None},
+            "training_bots": args.training_game().training_bots,
             "versions": {"cleanleague": cleanleague.__version__, "python": platform.python_version(), **versions},
         }
         write_atomically(self.path / CONFIG_FILE, json.dumps(config, indent=2) + "\n")

@@ -83,6 +83,10 @@ class League:
         check_playable(checkpoint, path, self.game)
         return checkpoint
 
+    def _warn_of_other_repeat(self, checkpoint: Checkpoint, path: Path) -> None:
+        if checkpoint.action_repeat != self.args.action_repeat:
+            warn(f"{path} was trained with --action-repeat {checkpoint.action_repeat}, unlike this run.")
+
     def _read_given_checkpoints(self) -> None:
         args = self.args
         if args.pretrain:
@@ -99,8 +103,7 @@ class League:
             if sizes != args.hidden_sizes:
                 warn(f"The network comes from --pretrain, so its hidden sizes are {sizes}.")
                 args.hidden_sizes = sizes
-            if start.action_repeat != args.action_repeat:
-                warn(f"{args.pretrain} was trained with --action-repeat {start.action_repeat}, unlike this run.")
+            self._warn_of_other_repeat(start, args.pretrain)
         for number, path in enumerate(args.opponents, start=1):
             checkpoint = self._load(path, or_built_in=True)
             warn_of_other_conditions(checkpoint, path, self.game)
@@ -113,10 +116,14 @@ class League:
         """The run keeps a copy, which a resumed run reads."""
         kept = Path("opponents", "teacher" + SUFFIX)
         source = self.args.resume / kept if self.args.resume else path
+        require(
+            not self.args.resume or source.exists(), f"The run's teacher is missing. Copy {path} to {source} again."
+        )
         checkpoint = ranks.from_first(lambda: self._load(source, or_built_in=True))
         self.teacher = checkpoint.build(self.game).to(self.device)
         require(not self.teacher.memory_size, f"{path} has a memory, so it cannot be a teacher. Use one that has none.")
         warn_of_other_conditions(checkpoint, path, self.game)
+        self._warn_of_other_repeat(checkpoint, path)
         self.unwritten[kept] = checkpoint
 
     def add_learner(

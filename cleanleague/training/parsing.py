@@ -7,9 +7,10 @@ from pathlib import Path
 from cleanleague import cli
 from cleanleague.errors import require, warn
 from cleanleague.games import load_game
-from cleanleague.training.args import FIXED_ON_RESUME, RunArgsT, read_config
+from cleanleague.games.interface import GameOptions
+from cleanleague.training.args import FIXED_ON_RESUME, RunArgs, RunArgsT, read_config
 from cleanleague.training.contents import holds_training
-from cleanleague.user_code import needs_naming, remember_named
+from cleanleague.user_code import is_user_code, needs_naming, remember_named
 
 Flags = Mapping[str, list[str]]
 
@@ -33,6 +34,12 @@ def _restore(defaults: RunArgsT, folder: Path, typed: Flags) -> RunArgsT:
             name in typed or not needs_naming(code),
             f"{folder} would import {code!r}. If you trust that code, name it with {cli.flag(name)}.",
         )
+    # A built-in game's mix of bots may have changed since. A user's game is not imported on a file's word.
+    if restored.num_bot_envs and not (restored.bots or restored.opponents or is_user_code(restored.env_id)):
+        game = load_game(restored.env_id, GameOptions(partial_obs=restored.partial_obs))
+        mix = config.get("training_bots", game.unrecorded_training_bots)
+        if isinstance(mix, list | tuple) and tuple(mix) != game.training_bots:
+            restored.bots = tuple(map(str, mix))
     return restored
 
 
@@ -47,6 +54,15 @@ def _tuned(defaults: RunArgsT, flags: Flags) -> RunArgsT:
         defaults.agent, defaults.classic = start.agent, start.classic
         defaults.recurrent = bool(start.network.get("recurrent"))
     return defaults
+
+
+def changed_flags(args: RunArgs, names: str, trainer: RunArgs) -> list[str]:
+    """The words that give the space-separated fields their values in `args`, where a trainer's defaults would not."""
+    usual, words = _tuned(trainer, {"env_id": [args.env_id]}), list[str]()
+    for name in names.split():
+        if (value := getattr(args, name)) != getattr(usual, name):
+            words += [cli.flag(name), *map(str, value if isinstance(value, tuple) else [value])]
+    return words
 
 
 def _check_resumed(args: RunArgsT, saved: RunArgsT, flags: Flags) -> None:

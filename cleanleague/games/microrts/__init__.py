@@ -11,7 +11,7 @@ from gymnasium import spaces
 from cleanleague.errors import require, warn
 from cleanleague.games.interface import NO_OPTIONS, Game, GameBatch, GameOptions
 from cleanleague.games.microrts import layout, planes
-from cleanleague.games.microrts.bots import BOTS, FOG_BOTS, FOG_MIX, PUBLISHED_ANCHORS
+from cleanleague.games.microrts.bots import BOTS, FOG_BOTS, FOG_MIX, PUBLISHED_ANCHORS, TRAINING_MIX
 from cleanleague.games.microrts.engine import engine_folder
 from cleanleague.games.microrts.maps import Map, load_map, short_name
 
@@ -25,6 +25,7 @@ class MicroRTS(Game):
     agents = ("gridnet-compact", "gridnet", "gridnet-large")
     bots = BOTS
     training_bots: tuple[str, ...] = ("coacAI", "workerRushAI", "lightRushAI", "mayari")
+    unrecorded_training_bots = TRAINING_MIX
     published_anchors = PUBLISHED_ANCHORS
     training_anchors: str | None = "microrts-py-2021"
     random = False
@@ -58,7 +59,7 @@ class MicroRTS(Game):
     def __init__(self, options: GameOptions = NO_OPTIONS) -> None:
         super().__init__(options)
         if options.partial_obs:  # The published ratings were earned in full view.
-            self.training_bots, self.training_anchors = FOG_MIX, None
+            self.training_bots, self.unrecorded_training_bots, self.training_anchors = FOG_MIX, (), None
         self.map_words = options.maps or (USUAL_MAP,)
         self.num_starts = len(self.map_words)
         self.max_ticks = options.max_ticks or RATED_TICKS

@@ -127,7 +127,7 @@ def _advise(
     actions = np.zeros(len(games), np.int64)
     for row, game in enumerate(games):
         adviser = advisers[game, seats[row]]
-        for _ in range(0 if adviser.bot == CALLER else adviser.repeat):  # Its memory moves once a tick.
+        if adviser.bot != CALLER:
             actions[row] = ACTION_OF_BUTTONS[bots.bot_buttons(balls[game], slimes[game, seats[row]], adviser, weights)]
     return actions
 
