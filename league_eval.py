@@ -1,25 +1,33 @@
-"""Play everyone against everyone: who beats whom, where are the cycles, and which run is better?"""
+"""Who beats whom, where are the cycles, which run is better, and how easily is each exploited?"""
 
 if __name__ == "__main__":  # --help should not wait for the imports below.
     from cleanleague.quick_help import answer_help
 
     answer_help(__file__)
 
+import importlib.util
 import itertools
+import shlex
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 
+from cleanleague.checkpoints import Checkpoint
 from cleanleague.cli import check_range, parse_args, run_script
-from cleanleague.errors import require, warn
+from cleanleague.errors import UserError, require, warn
+from cleanleague.games.interface import Game
 from cleanleague.limits import MAX_CROSS_PLAY_PLAYERS
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.crossplay import Comparison, CrossPlay
+from cleanleague.rating.exploits import play_response, train_response
 from cleanleague.rating.opening import open_tournaments
 from cleanleague.rating.publish import publish
 from cleanleague.rating.terminal import print_table
 from cleanleague.rating.tournament import Tournament
+from cleanleague.training.args import RunArgs
+from cleanleague.user_code import is_user_code
 
 MAX_PRINTED_PLAYERS, MAX_PRINTED_ROWS = 8, 30
 
@@ -30,6 +38,14 @@ class Args(EvalArgs):
     """games for each pair, split over the seats (None: 40, or for microRTS 6 on each map)"""
     max_checkpoints: int = 24
     """the table's cost is the square of its size, so beyond this many each run is thinned evenly; --evals never is"""
+    exploitability: bool = False
+    """train a best response to each run's last main checkpoint, or to each one in --evals, and see how it scores"""
+    exploit_steps: int | None = None
+    """the training steps of each best response (None: to suit the game)"""
+    exploit_games: int | None = None
+    """games for each best response's score (None: 1,000, or 100 in a slow game)"""
+    exploit_flags: str = ""
+    """more flags for its ppo_selfplay.py, as in --exploit-flags='--hidden-sizes 256 256'"""
 
 
 def share_out(places: int, sizes: list[int]) -> list[int]:
@@ -72,6 +88,40 @@ def play_round_robin(args: Args, tournament: Tournament, players: list[str]) -> 
     tournament.play_pairs(pairs, num_games)
 
 
+def choose_targets(args: Args, tournament: Tournament) -> list[str]:
+    checkpoints = tournament.checkpoints
+    if args.evals:
+        return list(checkpoints)
+    in_order = sorted(checkpoints, key=lambda name: (checkpoints[name].player == "main", checkpoints[name].global_step))
+    return list({tournament.entrants[name].run: name for name in in_order}.values())
+
+
+def response_flags(args: Args, game: Game, target: Checkpoint) -> list[str]:
+    """PPO at the game's defaults, from random weights, with the target as its only opponent."""
+    num_envs = sum(game.defaults.get(name, getattr(RunArgs, name)) for name in ("num_bot_envs", "num_selfplay_envs"))
+    flags = ["--env-id", game.name, "--num-bot-envs", str(num_envs), "--num-selfplay-envs", "0"]
+    flags += ["--total-timesteps", str(args.exploit_steps or game.exploit_steps), "--seed", str(args.seed)]
+    flags += ["--anneal-entropy", "--num-models", "1", "--max-eval-workers", "0"]
+    flags += ["--agent", target.agent] * is_user_code(target.agent)  # Or it could not be loaded.
+    flags += ["--train-maps", *args.eval_maps] * bool(args.eval_maps) + ["--partial-obs"] * args.partial_obs
+    flags += ["--showdown-server", args.showdown_server] if args.showdown_server else []
+    return flags + shlex.split(args.exploit_flags)
+
+
+def measure_exploitability(args: Args, tournament: Tournament) -> None:
+    """A lower bound: a longer or luckier search may find a better response."""
+    game, targets = tournament.game, choose_targets(args, tournament)
+    require(game and targets, "--exploitability needs checkpoints. Name them with --models-dir or --evals.")
+    trainer = importlib.util.find_spec("ppo_selfplay")  # The one beside this script, or else the installed one.
+    assert game and trainer and trainer.origin
+    num_games = args.exploit_games or (100 if game.slow else 1000)
+    for number, name in enumerate(targets, start=1):
+        print(f"Best response {number} of {len(targets)}, to {name}.", flush=True)
+        target, folder = tournament.checkpoints[name], tournament.folder
+        response = train_response(Path(trainer.origin), target, response_flags(args, game, target), folder)
+        tournament.remember_exploit(name, play_response(game, response, target, num_games, args.seed, folder))
+
+
 def show_table(table: CrossPlay) -> None:
     if len(table.players) > MAX_PRINTED_PLAYERS:
         print("The table with its confidence intervals is in crossplay.csv and in the report.")
@@ -100,11 +150,28 @@ def show_findings(tournament: Tournament, table: CrossPlay) -> None:
         print("\nForgetting: no checkpoint of a main agent clearly loses to an earlier self.")
     if table.populations:
         show_comparisons("Run against run", ("this run's best mix", "against that of"), table.populations)
+    if exploits := tournament.exploits():
+        rows = [(name, each.score, f"{each.points:+.2f}", f"{each.steps:,}") for name, each in exploits.items()]
+        print_table("Exploitability", ("name", "a best response's score", "its points a game", "its steps"), rows)
+
+
+def check_args(args: Args) -> None:
+    check_range(args, "max_checkpoints exploit_steps exploit_games", 1)
+    require(
+        args.exploitability or not (args.exploit_steps or args.exploit_games or args.exploit_flags),
+        "--exploit-steps, --exploit-games and --exploit-flags do nothing by themselves. Add --exploitability.",
+    )
+    try:
+        shlex.split(args.exploit_flags)
+    except ValueError as error:
+        raise UserError(f"--exploit-flags cannot be split into words ({error}). Check its quotes.") from None
 
 
 def main(args: Args) -> None:
-    check_range(args, "max_checkpoints", 1)
-    for tournament in open_tournaments(args):
+    check_args(args)
+    for tournament in open_tournaments(args, lone_player_meets_bots=args.exploitability):
+        if args.exploitability:
+            measure_exploitability(args, tournament)
         players = [*choose_checkpoints(args, tournament), *tournament.bots]
         imported = [name for name in tournament.tally.totals() if name not in tournament.entrants]
         require(

@@ -111,6 +111,8 @@ class Args(RunArgs):
     """winning means a score above this against every one of its targets; a draw is half a win"""
     league_reset_probability: float = 0.25
     """how often a league exploiter starts again after a snapshot; main exploiters always do"""
+    restart_from: Literal["start", "past", "main"] = "start"
+    """an exploiter starts again from its own starting weights, a random snapshot of main, or main as it is now"""
 
 
 # Matchmaking. A score is the learner's against one opponent: (wins + draws / 2) / games.
@@ -190,11 +192,18 @@ def snapshot_is_due(args: Args, league: League, learner: Learner) -> bool:
     return bool(winning) or learner.steps_since_snapshot >= 2 * args.phase_steps
 
 
+def restart_point(args: Args, league: League) -> str | None:
+    """Whose weights a reset copies. In a short run, an exploiter that starts from random ones never catches up."""
+    if args.restart_from == "past":
+        return str(league.shared_rng.choice(league.snapshots_of(MAIN) or [MAIN]))
+    return MAIN if args.restart_from == "main" else None
+
+
 def end_phase(args: Args, league: League, learner: Learner) -> None:
     league.snapshot(learner)  # Before any reset, or the pool would get the starting weights.
     chance = {MAIN: 0.0, MAIN_EXPLOITER: 1.0, LEAGUE_EXPLOITER: args.league_reset_probability}[learner.role]
     if league.shared_rng.random() < chance:  # Every rank must decide alike.
-        league.reset(learner)
+        league.reset(learner, restart_point(args, league))
 
 
 # Two more terms of AlphaStar's loss

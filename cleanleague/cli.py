@@ -76,7 +76,7 @@ def split_flags(args_class: type, argv: Sequence[str]) -> dict[str, list[str]]:
     given: dict[str, list[str]] = {}
     name = ""
     for word in argv:
-        if word.startswith("--") or word == "-h":
+        if (word.startswith("--") and " " not in word.partition("=")[0]) or word == "-h":
             spelled, equals, value = word.lstrip("-").partition("=")
             name = "help" if word == "-h" else spelled.replace("-", "_")
             require(
@@ -110,6 +110,8 @@ def parse_flags(defaults: ArgsT, flags: Mapping[str, list[str]], description: st
     for name, words in flags.items():
         if isinstance(getattr(defaults, name, None), bool):
             argv.append(flag(name if words == ["true"] else f"no_{name}"))
+        elif len(words) == 1 and words[0].startswith("--"):  # Flags for another script.
+            argv.append(f"{flag(name)}={words[0]}")
         else:
             argv += [flag(name), *words]
     args = tyro.cli(type(defaults), args=argv, default=defaults, description=description, registry=_registry)

@@ -43,7 +43,7 @@ def test_a_snapshot_is_the_learner_at_that_moment_and_stays_so():
 
 def test_an_exploiter_is_frozen_first_and_reset_second():
     start = save_player("start.safetensors", seed=9)
-    args, league = make_league("--pretrain start.safetensors")
+    args, league = make_league("--pretrain start.safetensors --restart-from start")
     assert all(same_weights(copy_weights(learner.network), start.weights) for learner in league.learners)
     exploiter = league.learners[1]
     with Run(league) as run:
@@ -60,6 +60,25 @@ def test_an_exploiter_is_frozen_first_and_reset_second():
         assert not (exploiter.arena.matches or len(exploiter.rollout.decisions().obs))
         ppo_league.train_once(args, run, exploiter)
         assert not same_weights(copy_weights(exploiter.network), start.weights)
+
+
+@pytest.mark.parametrize(("restart_from", "expected"), [("start", {0}), ("past", {1, 2}), ("main", {3})])
+def test_where_an_exploiter_restarts(restart_from, expected):
+    args, league = make_league(f"--restart-from {restart_from}")
+    main, exploiter, _ = league.learners
+    ages = [copy_weights(exploiter.network)]
+    for action in range(3):
+        if action:
+            league.snapshot(main)
+        mark(main.network, action)
+        ages.append(copy_weights(main.network))
+        league.global_step += 1
+    found = set()
+    for _ in range(20):
+        mark(exploiter.network, 3)
+        ppo_league.end_phase(args, league, exploiter)
+        found |= {age for age, weights in enumerate(ages) if same_weights(weights, copy_weights(exploiter.network))}
+    assert found == expected
 
 
 def test_marked_opponents_keep_their_seat_get_their_results_and_are_never_trained_on():

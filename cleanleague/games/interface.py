@@ -130,6 +130,7 @@ class Game(ABC):
     games_at_once: int = 256  # of which this many run side by side.
     repeatable: bool = True  # Whether a seed and the same moves always give the same game.
     win_reward: float | None = 1.0  # What a win pays without shaping. None if the reward is the score itself.
+    exploit_steps: int = 1_000_000  # The default for training a best response.
     has_server: bool = False
     has_options: bool = False
     has_action_repeat: bool = True

@@ -61,7 +61,9 @@ def _anchors_by_content(args: EvalArgs, anchors: dict[str, Rating], entrants: li
     }
 
 
-def open_tournaments(args: EvalArgs, published_procedure: bool = False) -> Iterator[Tournament]:
+def open_tournaments(
+    args: EvalArgs, published_procedure: bool = False, lone_player_meets_bots: bool = False
+) -> Iterator[Tournament]:
     """One for each game. All input is read and checked before the first is handed out.
 
     With `published_procedure`, a tournament on a published table of anchors keeps its games apart from all others.
@@ -87,6 +89,9 @@ def open_tournaments(args: EvalArgs, published_procedure: bool = False) -> Itera
     fields: list[tuple[Game | None, list[Entrant]]] = [(None, [])]
     if args.search_folder or args.evals or args.bots:
         fields = [*find_entrants(args, anchors, args.env_id or anchored_game)]
+    for game, entrants in fields:
+        if lone_player_meets_bots and game and len(entrants) == 1 and entrants[0].checkpoint:
+            entrants += map(Entrant, game.tournament_bots)
     results: list[tuple[str, str, int, int]] = []
     for path in args.results:
         known = [*anchors, *(name for result in results for name in result[:2])]

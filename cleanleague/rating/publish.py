@@ -12,6 +12,8 @@ from cleanleague.rating.terminal import print_leaderboard
 from cleanleague.rating.tournament import Tournament
 from cleanleague.tracking import WandbMirror
 
+EXPLOIT_COLUMNS = ("name", "exploitability", "low", "high", "wins", "draws", "losses", "points", "steps", "response")
+
 
 def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None = None) -> None:
     """Without `cross_play`, the last table that league_eval.py made is rebuilt from the ledger."""
@@ -38,6 +40,11 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
     else:  # They would describe other players than the files beside them.
         (folder / "nash.csv").unlink(missing_ok=True)
         (folder / "crossplay.csv").unlink(missing_ok=True)
+    if exploits := tournament.exploits():
+        exploit_rows = [(name, *e.score, *e[:3], e.points, e.steps, e.response) for name, e in exploits.items()]
+        write_table(folder / "exploitability.csv", EXPLOIT_COLUMNS, exploit_rows)
+    else:
+        (folder / "exploitability.csv").unlink(missing_ok=True)
     report = render_report(tournament, leaderboard, cross_play)
     write_atomically(folder / "report.html", report)
     print_leaderboard(tournament.title, leaderboard, tournament.bots)
@@ -57,6 +64,8 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
         mirror.log_table("leaderboard", LEADERBOARD_COLUMNS, leaderboard, None)
         if cross_play:
             mirror.log_table("nash", NashRow._fields, cross_play.nash, None)
+        if exploits:
+            mirror.log_table("exploitability", EXPLOIT_COLUMNS, exploit_rows, None)
         mirror.log_media("report", "Html", None, data=report, inject=False)
         if video:
             mirror.log_video("videos", video, None)

@@ -49,4 +49,5 @@ def render_report(tournament: Tournament, leaderboard: Sequence[LeaderboardRow],
         colour=lambda value: to_hex(plots.SCORE_COLOURS(float(value))),
         payoff_image=None if in_table else plots.payoff_image(ranked, tournament.tally, tournament.bots),
         cross_play=cross_play,
+        exploits=tournament.exploits(),
     )

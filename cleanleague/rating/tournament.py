@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import math
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
@@ -19,6 +20,7 @@ from cleanleague.games.interface import Game
 from cleanleague.ledger import LEDGER_FILE, GameRecord, Ledger
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.entrants import Entrant
+from cleanleague.rating.exploits import Exploit
 from cleanleague.rating.fit import Rating, fit_ratings
 from cleanleague.rating.jobs import play_jobs, split_into_jobs
 from cleanleague.rating.matches import has_chance, nth_match, record_video
@@ -168,6 +170,20 @@ class Tournament:
             self._ledger.write_note(
                 "cross_play", [self.entrants[name].key for name in players if name in self.entrants]
             )
+
+    def exploits(self) -> dict[str, Exploit]:
+        """The latest measurement of each player who is here and has one, the hardest to exploit first."""
+        notes = {name: self._ledger.read_note(self._exploit_note(name)) for name in self.checkpoints if self._ledger}
+        found = {name: Exploit(**note) for name, note in notes.items() if note}
+        return dict(sorted(found.items(), key=lambda item: item[1].score.value))
+
+    def remember_exploit(self, name: str, exploit: Exploit) -> None:
+        assert self._ledger
+        self._ledger.write_note(self._exploit_note(name), exploit._asdict())
+
+    def _exploit_note(self, name: str) -> str:
+        assert self.game
+        return f"exploitability {self.entrants[name].key} {json.dumps(dict(self.game.settings), sort_keys=True)}"
 
     def _next_matches(self, player: str, opponent: str) -> Iterator[Match]:
         counts = {seating: self._seatings[seating] for seating in ((player, opponent), (opponent, player))}

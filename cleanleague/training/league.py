@@ -229,9 +229,13 @@ class League:
         self.snapshots.append(Snapshot(name, learner.name, self.global_step))
         self._prune()
 
-    def reset(self, learner: Learner) -> None:
-        """Back to the starting weights. Unfinished games go too, or they would be booked to the new player."""
-        learner.network.load_state_dict(learner.start_weights)
+    def reset(self, learner: Learner, source: str | None = None) -> None:
+        """To the weights of the learner or snapshot `source`, or else back to its starting weights.
+
+        Unfinished games go too, or they would be booked to the new player.
+        """
+        weights = self.roster.members[source].network.state_dict() if source else learner.start_weights
+        learner.network.load_state_dict(weights)
         learner.optimizer.state.clear()
         learner.arena.matches.clear()
         learner.rollout.clear()

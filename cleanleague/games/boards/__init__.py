@@ -23,6 +23,7 @@ class BoardGame(Game):
     random = False
     has_action_repeat = False
     frames_per_second = 2
+    exploit_steps = 3_000_000
 
     @property
     def settings(self) -> dict[str, Any]:

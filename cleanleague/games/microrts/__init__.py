@@ -32,6 +32,7 @@ class MicroRTS(Game):
     slow, games_a_job, games_at_once = True, 32, 32
     has_options, has_action_repeat, has_classic_mode = True, False, True
     frames_per_second, ticks_per_frame = 30, 3
+    exploit_steps = 5_000_000
     defaults = MappingProxyType(
         {
             "agent": "gridnet-compact",

@@ -32,6 +32,7 @@ class SlimeVolley(Game):
     random = True
     win_reward = None
     frames_per_second = 50
+    exploit_steps = 20_000_000
     input_map = _input_map()
     # Paid for points through the fence, an agent ends up doing little else but carry the ball there.
     defaults = MappingProxyType(
