@@ -78,6 +78,14 @@ ALONE = (
     "--shaping-ends None"
 )
 TERMS = {"ppo": "", "teacher": "--teacher {start}", "upgo": "--upgo-coef 1", "fade": "--shaping-ends 0.7"}
+# No method meets a bot, and Connect Four's agents sample, or each would have only one game to be exploited in.
+STUDY_GAMES = {"slimevolley": ("", 3e7), "connect4": ("--num-bot-envs 0 --no-greedy", 1e7)}
+STUDY_BOTS = {"slimevolley": ("planner", "baseline"), "connect4": ("block_win", "search4", "search6")}
+STUDY_METHODS = {
+    "latest": ("ppo_selfplay.py", "--latest-fraction 1"),
+    "pool": ("ppo_selfplay.py", ""),
+    "league": ("ppo_league.py", ""),
+}
 FIVE_SEEDS, THREE_SEEDS = (1, 2, 3, 4, 5), (1, 2, 3)
 
 RECIPES = {
@@ -150,6 +158,17 @@ RECIPES = {
         ),
         (21,),
         report="microrts-stages",
+        num_games=100,
+    ),
+    "league-study": Recipe(
+        "The latest self, a pool and the full league, at equal steps",
+        tuple(
+            Stage(f"{game}-{method}", script, f"--env-id {game} {usual} {own} --num-models 1", steps=steps, after=FRESH)
+            for game, (usual, steps) in STUDY_GAMES.items()
+            for method, (script, own) in STUDY_METHODS.items()
+        ),
+        FIVE_SEEDS,
+        report="study",
         num_games=100,
     ),
 }

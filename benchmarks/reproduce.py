@@ -1,6 +1,6 @@
 """Runs a recipe's seeds, one to a core, then plots and scores them. Run it again to carry on after a stop."""
 
-from benchmarks import report_microrts, report_slimevolley
+from benchmarks import report_microrts, report_slimevolley, report_study
 from benchmarks.recipes import RECIPES
 from benchmarks.runner import Args, check_folder, label, train
 from cleanleague.checkpoints import load_checkpoint
@@ -12,6 +12,7 @@ REPORTS = {
     "slimevolley": report_slimevolley.report,
     "microrts": report_microrts.report,
     "microrts-stages": report_microrts.compare_stages,
+    "study": report_study.report,
 }
 
 
