@@ -25,7 +25,7 @@ from cleanleague.training.args import RunArgs, parse_args
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
 from cleanleague.training.payoff import Record
-from cleanleague.training.rollout import ENDED, UNKNOWN, shuffle_chunks
+from cleanleague.training.rollout import ENDED, UNKNOWN, Decisions, shuffle_chunks
 from cleanleague.training.run import Run
 from cleanleague.transfer import download, take_rows, upload
 
@@ -190,6 +190,11 @@ def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
                 league.payoff.add(learner.name, episode.opponent, episode.outcome)
 
 
+def training_rewards(args: Args, rows: Decisions, win_reward: float) -> np.ndarray:
+    rewards = args.shaping * rows.rewards + (1 - args.shaping) * win_reward * rows.outcomes
+    return args.reward_scale * np.where(rewards < 0, args.penalty_weight * rewards, rewards)
+
+
 @numba.njit
 def compute_advantages(
     values: np.ndarray, rewards: np.ndarray, ticks: np.ndarray, next_row: np.ndarray, gamma: float, gae_lambda: float
@@ -215,8 +220,7 @@ def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
     # The critic runs here, in large batches, rather than at every step of the rollout.
     parts = zip(obs.split(minibatch_size), memory.split(minibatch_size), strict=True)
     values = torch.cat([network.value(network.recall(*part)[0]) for part in parts])
-    rewards = args.shaping * rows.rewards + (1 - args.shaping) * (learner.arena.game.win_reward or 0) * rows.outcomes
-    rewards = args.reward_scale * np.where(rewards < 0, args.penalty_weight * rewards, rewards)
+    rewards = training_rewards(args, rows, learner.arena.game.win_reward or 0)
     chains = (download([values])[0], rewards, rows.ticks, rows.next_row)
     advantages = compute_advantages(*chains, args.gamma, args.gae_lambda)
     columns = (obs, mask, actions, logprobs, values, *upload([advantages], network.device), memory)
@@ -277,13 +281,22 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
     return {f"losses/{name}": value for name, value in losses.items()}
 
 
-def train_once(args: Args, run: Run, learner: Learner) -> None:
-    minibatch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps // args.num_minibatches
-    learner.optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - run.progress if args.anneal_lr else 1)
+def scheduled(args: Args, progress: float) -> Args:
+    """The settings at this share of the run."""
+    now = replace(args)
+    if args.anneal_lr:
+        now.learning_rate *= 1 - progress
     if args.anneal_entropy:
-        args = replace(args, ent_coef=args.ent_coef * (1 - run.progress))
+        now.ent_coef *= 1 - progress
     if args.shaping_ends:
-        args = replace(args, shaping=args.shaping * max(0, 1 - run.progress / args.shaping_ends))
+        now.shaping *= max(0, 1 - progress / args.shaping_ends)
+    return now
+
+
+def train_once(args: Args, run: Run, learner: Learner) -> None:
+    args = scheduled(args, run.progress)
+    learner.optimizer.param_groups[0]["lr"] = args.learning_rate
+    minibatch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps // args.num_minibatches
     collect_rollout(args, run, learner)
     batch = make_batch(args, learner, minibatch_size)
     run.finish_update(learner, update(args, run, learner, batch, minibatch_size))

@@ -55,20 +55,28 @@ def unsure_players(args: Args, tournament: Tournament, ratings: dict[str, Rating
     return [name for name in free if ratings[name].sigma >= args.highest_sigma]
 
 
+def past_meetings(tournament: Tournament) -> tuple[list[dict[int, int]], list[set[int]]]:
+    """By entrant's number: its games against each opponent, and those with whom no new game is possible."""
+    index = {name: number for number, name in enumerate(tournament.entrants)}
+    met: list[dict[int, int]] = [{} for _ in index]  # A full table would grow with the square.
+    barred = [{number} for number in index.values()]
+    for a, b, *record in tournament.tally.pairs():
+        if a in index and b in index:
+            met[index[a]][index[b]] = met[index[b]][index[a]] = sum(record)
+            if tournament.is_exhausted(a, b):
+                barred[index[a]].add(index[b])
+                barred[index[b]].add(index[a])
+    return met, barred
+
+
 def informative_matches(
     args: Args, tournament: Tournament, ratings: dict[str, Rating], rng: np.random.Generator
 ) -> list[Match]:
     """One more pairing for each player who needs it, drawn toward even games and new opponents."""
     players = list(tournament.entrants)
-    index = {name: number for number, name in enumerate(players)}
     mu, sigma = np.array([ratings[name] for name in players]).T
     is_checkpoint = np.array([tournament.entrants[name].checkpoint is not None for name in players])
-    met: list[dict[int, int]] = [{} for _ in players]  # Games by opponent. A full table would grow with the square.
-    barred = [{number} for number in range(len(players))]
-    for a, b, *record in tournament.tally.pairs():
-        for one, other in ((a, b), (b, a)) if a in index and b in index else ():
-            met[index[one]][index[other]] = sum(record)
-            barred[index[one]] |= {index[other]} if tournament.is_exhausted(a, b) else set()
+    met, barred = past_meetings(tournament)
 
     matches = []
     for player in np.argsort(-sigma, kind="stable").tolist():
