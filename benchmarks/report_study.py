@@ -11,10 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from benchmarks.common import final_model, read_rows, run
-from benchmarks.recipes import STUDY_BOTS, STUDY_METHODS, Recipe
+from benchmarks.recipes import STUDY_BOTS, STUDY_METHODS, STUDY_RESPONSE_STEPS, Recipe
 from benchmarks.runner import Args, is_in_full, label, stage_folders
 from cleanleague.errors import require
-from cleanleague.games import load_game
 from cleanleague.rating.plots import LINE_COLOURS
 from cleanleague.rating.tables import write_table
 
@@ -57,7 +56,7 @@ def measure(args: Args, recipe: Recipe, seeds: tuple[int, ...], game: str) -> It
     models = {key: final_model(folder) for key, folder in runs.items()}
     names = {key: f"{runs[key].name}/{model.stem}" for key, model in models.items()}
     ledgers, num_games = args.runs_dir / label(args, args.recipe) / "ratings", args.num_games or recipe.num_games
-    steps = max(1, round(load_game(game).exploit_steps * args.budget))
+    steps = max(1, round(STUDY_RESPONSE_STEPS[game] * args.budget))
     flags = f"--num-games {num_games} --exploitability --exploit-steps {steps} --exploit-games {10 * num_games}"
     print(f"Playing the {game} agents, and training a best response to each, in {ledgers}.", flush=True)
     run("league_eval.py", f"{flags} --output-dir", ledgers, "--evals", *models.values(), *STUDY_BOTS[game])
