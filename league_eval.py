@@ -39,7 +39,7 @@ class Args(EvalArgs):
     max_checkpoints: int = 24
     """the table's cost is the square of its size, so beyond this many each run is thinned evenly; --evals never is"""
     exploitability: bool = False
-    """train a best response to each run's last main checkpoint, or to each one in --evals, and see how it scores"""
+    """train a best response to each main agent's last checkpoint, or to each one in --evals, and see how it scores"""
     exploit_steps: int | None = None
     """the training steps of each best response (None: to suit the game)"""
     exploit_games: int | None = None
@@ -89,11 +89,16 @@ def play_round_robin(args: Args, tournament: Tournament, players: list[str]) -> 
 
 
 def choose_targets(args: Args, tournament: Tournament) -> list[str]:
+    """The last checkpoint of each main agent, and every file that is no part of a series."""
     checkpoints = tournament.checkpoints
     if args.evals:
         return list(checkpoints)
-    in_order = sorted(checkpoints, key=lambda name: (checkpoints[name].player == "main", checkpoints[name].global_step))
-    return list({tournament.entrants[name].run: name for name in in_order}.values())
+    last = {}
+    for name in sorted(checkpoints, key=lambda name: checkpoints[name].global_step):
+        entrant, player = tournament.entrants[name], checkpoints[name].player
+        if player.startswith("main") or not entrant.in_series:
+            last[entrant.run, player if entrant.in_series else name] = name
+    return list(last.values())
 
 
 def response_flags(args: Args, game: Game, target: Checkpoint) -> list[str]:
@@ -102,24 +107,34 @@ def response_flags(args: Args, game: Game, target: Checkpoint) -> list[str]:
     flags = ["--env-id", game.name, "--num-bot-envs", str(num_envs), "--num-selfplay-envs", "0"]
     flags += ["--total-timesteps", str(args.exploit_steps or game.exploit_steps), "--seed", str(args.seed)]
     flags += ["--anneal-entropy", "--num-models", "1", "--max-eval-workers", "0"]
-    flags += ["--agent", target.agent] * is_user_code(target.agent)  # Or it could not be loaded.
-    flags += ["--train-maps", *args.eval_maps] * bool(args.eval_maps) + ["--partial-obs"] * args.partial_obs
-    flags += ["--showdown-server", args.showdown_server] if args.showdown_server else []
+    if target.action_repeat < game.defaults.get("action_repeat", RunArgs.action_repeat):  # As quick as its target.
+        flags += ["--action-repeat", str(target.action_repeat)]
+    if is_user_code(target.agent):  # Or the target could not be loaded.
+        flags += ["--agent", target.agent]
+    if args.eval_maps:
+        flags += ["--train-maps", *args.eval_maps]
+    if args.partial_obs:
+        flags += ["--partial-obs"]
+    if args.showdown_server:
+        flags += ["--showdown-server", args.showdown_server]
     return flags + shlex.split(args.exploit_flags)
 
 
 def measure_exploitability(args: Args, tournament: Tournament) -> None:
     """A lower bound: a longer or luckier search may find a better response."""
     game, targets = tournament.game, choose_targets(args, tournament)
-    require(game and targets, "--exploitability needs checkpoints. Name them with --models-dir or --evals.")
+    require(game and targets, "--exploitability needs checkpoints of main agents, or any that you name with --evals.")
     trainer = importlib.util.find_spec("ppo_selfplay")  # The one beside this script, or else the installed one.
     assert game and trainer and trainer.origin
-    num_games = args.exploit_games or (100 if game.slow else 1000)
+    num_games, earlier = args.exploit_games or (100 if game.slow else 1000), tournament.exploits()
     for number, name in enumerate(targets, start=1):
         print(f"Best response {number} of {len(targets)}, to {name}.", flush=True)
         target, folder = tournament.checkpoints[name], tournament.folder
-        response = train_response(Path(trainer.origin), target, response_flags(args, game, target), folder)
-        tournament.remember_exploit(name, play_response(game, response, target, num_games, args.seed, folder))
+        response = train_response(Path(trainer.origin), game, target, response_flags(args, game, target), folder)
+        exploit = play_response(game, response, target, num_games, args.seed, folder)
+        if (old := earlier.get(name)) and old.score.low > exploit.score.high:
+            warn(f"This replaces a better response, which scored {old.score} after {old.steps:,} steps: {old.response}")
+        tournament.remember_exploit(name, exploit)
 
 
 def show_table(table: CrossPlay) -> None:
@@ -153,6 +168,10 @@ def show_findings(tournament: Tournament, table: CrossPlay) -> None:
     if exploits := tournament.exploits():
         rows = [(name, each.score, f"{each.points:+.2f}", f"{each.steps:,}") for name, each in exploits.items()]
         print_table("Exploitability", ("name", "a best response's score", "its points a game", "its steps"), rows)
+        if any(each.score.high < 0.5 or not each.wins + each.draws for each in exploits.values()):
+            print("A score under 50% only shows that the response did not catch up. Raise --exploit-steps.")
+        if sum(each.score.value > 0.99 for each in exploits.values()) > 1:
+            print("Scores near 100% tell no one apart. Lower --exploit-steps, or train the agents with --no-greedy.")
 
 
 def check_args(args: Args) -> None:

@@ -80,7 +80,6 @@ ALONE = (
 TERMS = {"ppo": "", "teacher": "--teacher {start}", "upgo": "--upgo-coef 1", "fade": "--shaping-ends 0.7"}
 # No method meets a bot, and Connect Four's agents sample, or each would have only one game to be exploited in.
 STUDY_GAMES = {"slimevolley": ("", 3e7), "connect4": ("--num-bot-envs 0 --no-greedy --ent-coef 0.15", 6e6)}
-STUDY_RESPONSE_STEPS = {"slimevolley": 2e7, "connect4": 1e6}  # With 3M, a Connect Four response wins every game.
 STUDY_BOTS = {"slimevolley": ("planner", "baseline"), "connect4": ("block_win", "search4", "search6")}
 STUDY_METHODS = {
     "latest": ("ppo_selfplay.py", "--latest-fraction 1"),

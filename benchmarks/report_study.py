@@ -11,9 +11,10 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
 from benchmarks.common import final_model, read_rows, run
-from benchmarks.recipes import STUDY_BOTS, STUDY_METHODS, STUDY_RESPONSE_STEPS, Recipe
+from benchmarks.recipes import STUDY_BOTS, STUDY_METHODS, Recipe
 from benchmarks.runner import Args, is_in_full, label, stage_folders
 from cleanleague.errors import require
+from cleanleague.games import load_game
 from cleanleague.rating.plots import LINE_COLOURS
 from cleanleague.rating.tables import write_table
 
@@ -35,7 +36,7 @@ class Agent(NamedTuple):
 
 
 class Gap(NamedTuple):
-    """The league's mean less another method's, with Welch's 95% interval over the seeds."""
+    """The league's mean less another method's, with its 95% interval over the seeds."""
 
     game: str
     measure: str
@@ -56,7 +57,7 @@ def measure(args: Args, recipe: Recipe, seeds: tuple[int, ...], game: str) -> It
     models = {key: final_model(folder) for key, folder in runs.items()}
     names = {key: f"{runs[key].name}/{model.stem}" for key, model in models.items()}
     ledgers, num_games = args.runs_dir / label(args, args.recipe) / "ratings", args.num_games or recipe.num_games
-    steps = max(1, round(STUDY_RESPONSE_STEPS[game] * args.budget))
+    steps = max(1, round(load_game(game).exploit_steps * args.budget))
     flags = f"--num-games {num_games} --exploitability --exploit-steps {steps} --exploit-games {10 * num_games}"
     print(f"Playing the {game} agents, and training a best response to each, in {ledgers}.", flush=True)
     run("league_eval.py", f"{flags} --output-dir", ledgers, "--evals", *models.values(), *STUDY_BOTS[game])
@@ -67,7 +68,8 @@ def measure(args: Args, recipe: Recipe, seeds: tuple[int, ...], game: str) -> It
         scores[row["opponent"], row["player"]] = 1 - float(row["score"])
     exploits = {row["name"]: float(row["exploitability"]) for row in read_rows(ledgers / game / "exploitability.csv")}
     for (method, seed), name in names.items():
-        rivals = [rival for (other, _), rival in names.items() if other != method]
+        # Of its own seed only: rivals that all seeds shared would make the intervals too narrow.
+        rivals = [names[other, seed] for other in STUDY_METHODS if other != method]
         means = (statistics.mean(scores[name, each] for each in group) for group in (rivals, STUDY_BOTS[game]))
         yield Agent(game, method, seed, *(round(value, 4) for value in (*means, exploits[name])))
 
@@ -80,7 +82,10 @@ def gaps(agents: Sequence[Agent], game: str) -> Iterator[Gap]:
     for what in MEASURES:
         for method in PLAIN_METHODS:
             ours, theirs = values(agents, game, "league", what), values(agents, game, method, what)
-            interval = scipy.stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
+            if what == "head_to_head":  # A seed's agents played each other, so their scores come in pairs.
+                interval = scipy.stats.ttest_rel(ours, theirs).confidence_interval()
+            else:
+                interval = scipy.stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
             numbers = (statistics.mean(ours) - statistics.mean(theirs), *interval)
             yield Gap(game, what, method, *(round(float(number), 4) for number in numbers))
 

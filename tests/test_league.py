@@ -43,7 +43,7 @@ def test_a_snapshot_is_the_learner_at_that_moment_and_stays_so():
 
 def test_an_exploiter_is_frozen_first_and_reset_second():
     start = save_player("start.safetensors", seed=9)
-    args, league = make_league("--pretrain start.safetensors --restart-from start")
+    args, league = make_league("--pretrain start.safetensors")
     assert all(same_weights(copy_weights(learner.network), start.weights) for learner in league.learners)
     exploiter = league.learners[1]
     with Run(league) as run:

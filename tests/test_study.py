@@ -8,17 +8,25 @@ from benchmarks.report_study import Agent, gaps, league_wins
 def exploitable(game, latest, pool, league):
     """Three seeds a method, a point apart."""
     return [
-        Agent(game, method, seed, 0.5 + seed / 100, 0.5 + seed / 100, mean + seed / 100)
+        Agent(
+            game,
+            method,
+            seed,
+            0.5 + seed * len(method) ** 2 / 1000 * (-1) ** (method == "league"),
+            0.5 + seed / 100,
+            mean + seed / 100,
+        )
         for method, mean in {"latest": latest, "pool": pool, "league": league}.items()
         for seed in (-1, 0, 1)
     ]
 
 
-def test_a_gap_has_welchs_interval():
+def test_a_gap_has_its_interval():
     found = {(gap.measure, gap.against): gap for gap in gaps(exploitable("a", 0.8, 0.6, 0.5), "a")}
     half_width = 2.776 * 0.01 * (2 / 3) ** 0.5  # Student's t, for four degrees of freedom.
     assert found["exploitability", "pool"][3:] == pytest.approx((-0.1, -0.1 - half_width, -0.1 + half_width), abs=1e-4)
     assert (found["exploitability", "latest"].gap, found["bots", "pool"].gap) == (-0.3, 0)
+    assert found["head_to_head", "pool"].high == pytest.approx(4.303 * (0.036 + 0.016) / 3**0.5, abs=1e-4)  # Paired.
 
 
 @pytest.mark.parametrize(

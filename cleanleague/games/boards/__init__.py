@@ -23,7 +23,6 @@ class BoardGame(Game):
     random = False
     has_action_repeat = False
     frames_per_second = 2
-    exploit_steps = 3_000_000
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -57,6 +56,7 @@ class BoardGame(Game):
 
 class TicTacToe(BoardGame):
     name = "tictactoe"
+    exploit_steps = 3_000_000
     rules = Rules(height=3, width=3, in_a_row=3, gravity=False, num_actions=9)
     depths = MappingProxyType({"random": RANDOM, "block_win": BLOCK_WIN, "perfect": 9})
     bots = MappingProxyType(dict.fromkeys(depths, Bot(random=True)))
