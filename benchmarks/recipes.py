@@ -85,6 +85,10 @@ STUDY_METHODS = {
     "latest": ("ppo_selfplay.py", "--latest-fraction 1"),
     "pool": ("ppo_selfplay.py", ""),
     "league": ("ppo_league.py", ""),
+    "untuned": (
+        "ppo_league.py",
+        "--restart-from start --phase-steps 2e6 --main-exploiter-share 0.25 --league-exploiter-share 0.25",
+    ),
 }
 FIVE_SEEDS, THREE_SEEDS = (1, 2, 3, 4, 5), (1, 2, 3)
 

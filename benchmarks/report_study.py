@@ -19,11 +19,11 @@ from cleanleague.rating.plots import LINE_COLOURS
 from cleanleague.rating.tables import write_table
 
 MEASURES = {
-    "head_to_head": "against the other two methods\n(higher is better)",
+    "head_to_head": "against the other methods\n(higher is better)",
     "bots": "against bots held out of training\n(higher is better)",
     "exploitability": "a best response's score\n(lower is better)",
 }
-PLAIN_METHODS = [method for method in STUDY_METHODS if method != "league"]
+PLAIN_METHODS = ("latest", "pool")
 
 
 class Agent(NamedTuple):
@@ -80,7 +80,7 @@ def values(agents: Sequence[Agent], game: str, method: str, what: str) -> list[f
 
 def gaps(agents: Sequence[Agent], game: str) -> Iterator[Gap]:
     for what in MEASURES:
-        for method in PLAIN_METHODS:
+        for method in [method for method in STUDY_METHODS if method != "league"]:
             ours, theirs = values(agents, game, "league", what), values(agents, game, method, what)
             if what == "head_to_head":  # A seed's agents played each other, so their scores come in pairs.
                 interval = scipy.stats.ttest_rel(ours, theirs).confidence_interval()
@@ -91,8 +91,8 @@ def gaps(agents: Sequence[Agent], game: str) -> Iterator[Gap]:
 
 
 def league_wins(found: Sequence[Gap]) -> bool:
-    """It is clearly harder to exploit than each other method in some game, and clearly easier than none in any."""
-    found = [each for each in found if each.measure == "exploitability"]
+    """It is clearly harder to exploit than each plain method in some game, and clearly easier than none in any."""
+    found = [each for each in found if each.measure == "exploitability" and each.against in PLAIN_METHODS]
     is_hardest = any(all(each.high < 0 for each in found if each.game == game) for game in {f.game for f in found})
     return is_hardest and not any(each.low > 0 for each in found)
 

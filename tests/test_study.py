@@ -16,7 +16,7 @@ def exploitable(game, latest, pool, league):
             0.5 + seed / 100,
             mean + seed / 100,
         )
-        for method, mean in {"latest": latest, "pool": pool, "league": league}.items()
+        for method, mean in {"latest": latest, "pool": pool, "league": league, "untuned": 0.1}.items()
         for seed in (-1, 0, 1)
     ]
 
