@@ -329,7 +329,7 @@ def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
     columns = (obs, mask, actions, logprobs, values, *upload([advantages], network.device), memory)
     # Only the rows whose outcome is known are trained on.
     used, positions = learner.rollout.chunks(args.chunk_length if args.recurrent else 1)
-    batch = Batch(*take_rows(columns, used), torch.from_numpy(positions))
+    batch = Batch(*take_rows(columns, used))._replace(positions=torch.from_numpy(positions))
     if args.upgo_coef:  # League only.
         upgo = compute_upgo(compute_advantages(*chains, args.gamma, 0.0), rows.ticks, rows.next_row, args.gamma)
         batch = batch._replace(upgo_advantages=upload([upgo[used]], network.device)[0])

@@ -84,11 +84,12 @@ STUDY_BOTS = {"slimevolley": ("planner", "baseline"), "connect4": ("block_win", 
 STUDY_METHODS = {
     "latest": ("ppo_selfplay.py", "--latest-fraction 1"),
     "pool": ("ppo_selfplay.py", ""),
-    "league": ("ppo_league.py", ""),
-    "untuned": (
-        "ppo_league.py",
-        "--restart-from start --phase-steps 2e6 --main-exploiter-share 0.25 --league-exploiter-share 0.25",
-    ),
+    "league": ("ppo_league.py", "{tuning}"),
+    "untuned": ("ppo_league.py", ""),
+}
+STUDY_TUNING = {
+    "slimevolley": "--phase-steps 3e5 --restart-from past",
+    "connect4": "--phase-steps 3e5 --main-exploiter-share 0.5 --league-exploiter-share 0.05",
 }
 FIVE_SEEDS, THREE_SEEDS = (1, 2, 3, 4, 5), (1, 2, 3)
 
@@ -137,7 +138,7 @@ RECIPES = {
         "5M steps against baseline, then a league that starts from and resets to that model",
         (
             Stage("pretrain", "ppo_selfplay.py", f"{BOT_ONLY} --num-bot-envs 256", steps=5e6),
-            Stage("league", "ppo_league.py", "--phase-steps 2e6", steps=3e7),
+            Stage("league", "ppo_league.py", "", steps=3e7),
         ),
         THREE_SEEDS,
         *DI_ENGINE,
@@ -167,7 +168,13 @@ RECIPES = {
     "league-study": Recipe(
         "The latest self, a pool and the full league, at equal steps",
         tuple(
-            Stage(f"{game}-{method}", script, f"--env-id {game} {usual} {own} --num-models 1", steps=steps, after=FRESH)
+            Stage(
+                f"{game}-{method}",
+                script,
+                f"--env-id {game} {usual} {own.format(tuning=STUDY_TUNING[game])} --num-models 1",
+                steps=steps,
+                after=FRESH,
+            )
             for game, (usual, steps) in STUDY_GAMES.items()
             for method, (script, own) in STUDY_METHODS.items()
         ),

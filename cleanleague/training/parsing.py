@@ -53,8 +53,6 @@ def _tuned(defaults: RunArgsT, flags: Flags) -> RunArgsT:
         check_playable(start := load_checkpoint(path, named, or_built_in=True), path, game)
         defaults.agent, defaults.classic = start.agent, start.classic
         defaults.recurrent = bool(start.network.get("recurrent"))
-        if hasattr(defaults, "restart_from"):  # The game's own choice is for want of a trained start.
-            defaults.restart_from = "start"
     return defaults
 
 

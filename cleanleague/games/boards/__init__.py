@@ -73,7 +73,5 @@ class ConnectFour(BoardGame):
     depths = MappingProxyType({"random": RANDOM, "block_win": BLOCK_WIN, "search4": 4, "search6": 6})
     bots = MappingProxyType(dict.fromkeys(depths, Bot(random=True)))
     defaults = MappingProxyType(
-        _DEFAULTS
-        | {"hidden_sizes": (128, 128), "num_bot_envs": 128, "learning_rate": 2e-3, "ent_coef": 0.03}
-        | {"phase_steps": 300_000, "main_exploiter_share": (0.5,), "league_exploiter_share": (0.05,)}
+        _DEFAULTS | {"hidden_sizes": (128, 128), "num_bot_envs": 128, "learning_rate": 2e-3, "ent_coef": 0.03}
     )

@@ -37,7 +37,6 @@ class SlimeVolley(Game):
     # Paid for points through the fence, an agent ends up doing little else but carry the ball there.
     defaults = MappingProxyType(
         {"optimizer": "soap", "reward_scale": 20.0, "anneal_entropy": True, "reward_weight": (1.0, 0.0)}
-        | {"phase_steps": 300_000, "restart_from": "past"}
     )
 
     def check_options(self, options: GameOptions) -> None:
