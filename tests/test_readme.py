@@ -30,9 +30,10 @@ BUDGETS = {
     "trueskill_eval.py": "--max-games 200",
     "league_eval.py": "--num-games 2",
 }
+ONE_UPDATE = "--total-timesteps 1 --num-steps 8 --num-bot-envs 4 --num-selfplay-envs 2 --max-eval-workers 0"
 MICRORTS_BUDGETS = {
-    "pretrain.py": "--total-timesteps 1 --num-steps 8 --max-eval-workers 0",
-    "ppo_league.py": "--total-timesteps 1 --num-steps 8 --max-eval-workers 0",
+    "pretrain.py": ONE_UPDATE,
+    "ppo_league.py": ONE_UPDATE,
     "trueskill_eval.py": "--max-games 4",
 }
 # `make test` runs these, or their equals in the Makefile, to get this far.

@@ -109,7 +109,7 @@ def test_a_non_default_network_plays_by_path_alone():
     shutil.copy(f"run/models/main_{league.global_step}.safetensors", "alone.safetensors")
     shutil.rmtree("run")
     policy, obs = cleanleague.load_policy("alone.safetensors"), torch.randn(70, 12)
-    actions = league.learners[0].network.actor(obs).argmax(0)
+    actions = league.learners[0].network.logits(obs).argmax(0)
     assert len(set(actions[::7].tolist())) > 1
     assert [policy.predict(row) for row in obs.numpy()] == [
         league.game.original_action(actions[n - n % 7]) for n in range(70)
@@ -119,8 +119,9 @@ def test_a_non_default_network_plays_by_path_alone():
 
 
 def test_a_limit_given_on_resume_replaces_the_saved_one():
-    train(ppo_league, SHORT)
-    assert train(ppo_league, "--resume run --max-minutes 0.05").league.global_step > 5500
+    first = train(ppo_league, SHORT)
+    resumed = train(ppo_league, f"--resume run --max-minutes {(first.seconds + 2) / 60}")
+    assert resumed.league.global_step > first.league.global_step
     args = train_args(ppo_league, "--resume run --total-timesteps 1e9")
     assert (args.total_timesteps, args.max_minutes) == (10**9, None)
 

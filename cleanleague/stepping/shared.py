@@ -53,7 +53,11 @@ class Buffers:
     def write_starts(self, starts: Sequence[Start]) -> None:
         """They go here so that an order is too small to block, whatever the worker is doing."""
         for row, (game, seats, seed) in enumerate(starts):
-            first, second = ((self._bots.index(bot) if bot else _CALLER, *style) for bot, *style in seats)
+            assert not any(seat.adviser for seat in seats), "Workers give no advice."
+            first, second = (
+                (self._bots.index(seat.bot) if seat.bot else _CALLER, seat.action_repeat, seat.classic)
+                for seat in seats
+            )
             self._starts[row] = (game, seed, *first, *second)
 
     def read_starts(self, count: int) -> Iterator[Start]:
