@@ -116,9 +116,8 @@ class League:
         """The run keeps a copy, which a resumed run reads."""
         kept = Path("opponents", "teacher" + SUFFIX)
         source = self.args.resume / kept if self.args.resume else path
-        require(
-            not self.args.resume or source.exists(), f"The run's teacher is missing. Copy {path} to {source} again."
-        )
+        is_there = ranks.from_first(source.exists)  # Other machines need not have the run's folder.
+        require(is_there or not self.args.resume, f"The run's teacher is missing. Copy {path} to {source} again.")
         checkpoint = ranks.from_first(lambda: self._load(source, or_built_in=True))
         self.teacher = checkpoint.build(self.game).to(self.device)
         require(not self.teacher.memory_size, f"{path} has a memory, so it cannot be a teacher. Use one that has none.")
