@@ -193,7 +193,7 @@ def snapshot_is_due(args: Args, league: League, learner: Learner) -> bool:
 
 
 def restart_point(args: Args, league: League) -> str | None:
-    """Whose weights a reset copies. In a short run, an exploiter that starts from random ones never catches up."""
+    """Whose weights a reset copies, or None for the learner's own starting weights."""
     if args.restart_from == "past":
         return str(league.shared_rng.choice(league.snapshots_of(MAIN) or [MAIN]))
     return MAIN if args.restart_from == "main" else None
