@@ -1,7 +1,7 @@
 """Who beats whom, where are the cycles, which run is better, and how easily is each exploited?"""
 
 if __name__ == "__main__":  # --help should not wait for the imports below.
-    from cleanleague.quick_help import answer_help
+    from cleanleague.cli.quick_help import answer_help
 
     answer_help(__file__)
 
@@ -14,20 +14,20 @@ from pathlib import Path
 
 import numpy as np
 
-from cleanleague.checkpoints import Checkpoint
 from cleanleague.cli import check_range, parse_args, run_script
-from cleanleague.errors import UserError, require, warn
 from cleanleague.games.interface import Game
-from cleanleague.limits import MAX_CROSS_PLAY_PLAYERS
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.crossplay import Comparison, CrossPlay
 from cleanleague.rating.exploits import play_response, train_response
-from cleanleague.rating.opening import open_tournaments
 from cleanleague.rating.publish import publish
+from cleanleague.rating.setup import open_tournaments
 from cleanleague.rating.terminal import print_table
 from cleanleague.rating.tournament import Tournament
+from cleanleague.storage.checkpoints import Checkpoint
 from cleanleague.training.args import RunArgs
-from cleanleague.user_code import is_user_code
+from cleanleague.util.errors import UserError, require, warn
+from cleanleague.util.limits import MAX_CROSS_PLAY_PLAYERS
+from cleanleague.util.user_code import is_user_code
 
 MAX_PRINTED_PLAYERS, MAX_PRINTED_ROWS = 8, 30
 
@@ -73,7 +73,7 @@ def choose_checkpoints(args: Args, tournament: Tournament) -> list[str]:
     chosen = []
     places = share_out(max(args.max_checkpoints, len(runs)), [len(names) for names in runs.values()])
     for names, count in zip(runs.values(), places, strict=True):
-        mains = [name for name in names if checkpoints[name].player.startswith("main")]
+        mains = [name for name in names if checkpoints[name].is_main]
         others = [name for name in names if name not in mains]
         num_others = min(len(others), max(count // 3, count - len(mains)))
         chosen += evenly_spaced(mains, count - num_others) + evenly_spaced(others, num_others)
@@ -96,7 +96,7 @@ def choose_targets(args: Args, tournament: Tournament) -> list[str]:
     last = {}
     for name in sorted(checkpoints, key=lambda name: checkpoints[name].global_step):
         entrant, player = tournament.entrants[name], checkpoints[name].player
-        if player.startswith("main") or not entrant.in_series:
+        if checkpoints[name].is_main or not entrant.in_series:
             last[entrant.run, player if entrant.in_series else name] = name
     return list(last.values())
 

@@ -1,7 +1,7 @@
 """Train a league with PPO: main agents, and exploiters that hunt for their weaknesses (AlphaStar's roles)."""
 
 if __name__ == "__main__":  # --help should not wait for the imports below.
-    from cleanleague.quick_help import answer_help
+    from cleanleague.cli.quick_help import answer_help
 
     answer_help(__file__)
 
@@ -18,18 +18,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cleanleague import ranks
 from cleanleague.cli import check_range, run_script
-from cleanleague.errors import require, warn
-from cleanleague.limits import MAX_LEARNERS
+from cleanleague.cli.trainer import parse_args
 from cleanleague.networks import Network
-from cleanleague.soap import Soap
-from cleanleague.training.args import RunArgs, parse_args
+from cleanleague.networks.soap import Soap
+from cleanleague.networks.transfer import download, take_rows, upload
+from cleanleague.training import ranks
+from cleanleague.training.args import RunArgs
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
 from cleanleague.training.rollout import ENDED, UNKNOWN, Decisions, shuffle_chunks
 from cleanleague.training.run import Run
-from cleanleague.transfer import download, take_rows, upload
+from cleanleague.util.errors import require, warn
+from cleanleague.util.limits import MAX_LEARNERS
 
 MAIN_EXPLOITER, LEAGUE_EXPLOITER = "exploiter", "league"  # With MAIN, the roles. Learners are named after them.
 

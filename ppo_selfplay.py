@@ -1,7 +1,7 @@
 """Train one PPO agent against bots, its latest self and its past selves."""
 
 if __name__ == "__main__":  # --help should not wait for the imports below.
-    from cleanleague.quick_help import answer_help
+    from cleanleague.cli.quick_help import answer_help
 
     answer_help(__file__)
 
@@ -16,18 +16,19 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cleanleague import ranks
 from cleanleague.cli import check_range, run_script
-from cleanleague.errors import require, warn
+from cleanleague.cli.trainer import parse_args
 from cleanleague.networks import Network
-from cleanleague.soap import Soap
-from cleanleague.training.args import RunArgs, parse_args
+from cleanleague.networks.soap import Soap
+from cleanleague.networks.transfer import download, take_rows, upload
+from cleanleague.training import ranks
+from cleanleague.training.args import RunArgs
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
-from cleanleague.training.payoff import Record
+from cleanleague.training.payoff import PairRecord
 from cleanleague.training.rollout import ENDED, UNKNOWN, Decisions, shuffle_chunks
 from cleanleague.training.run import Run
-from cleanleague.transfer import download, take_rows, upload
+from cleanleague.util.errors import require, warn
 
 
 @dataclass
@@ -95,7 +96,7 @@ class Args(RunArgs):
 LOSS_RATE_FLOOR = 0.05  # Beaten opponents still come up, so that forgetting how to beat them shows.
 
 
-def pool_probabilities(sampling: str, records: list[Record]) -> np.ndarray:
+def pool_probabilities(sampling: str, records: list[PairRecord]) -> np.ndarray:
     """How often to meet each pool member, from the learner's record against it."""
     if sampling == "pfsp":
         weights = np.array([(1 - record.score) ** 2 for record in records])

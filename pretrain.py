@@ -1,7 +1,7 @@
 """Clone a bot into a checkpoint for the trainers' --pretrain. The bot labels whatever states the student reaches."""
 
 if __name__ == "__main__":  # --help should not wait for the imports below.
-    from cleanleague.quick_help import answer_help
+    from cleanleague.cli.quick_help import answer_help
 
     answer_help(__file__)
 
@@ -16,18 +16,18 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cleanleague import ranks
-from cleanleague.checkpoints import SUFFIX
 from cleanleague.cli import check_range, command_for, run_script
-from cleanleague.errors import require
+from cleanleague.cli.trainer import changed_flags, parse_args
 from cleanleague.networks import Network
-from cleanleague.training.args import RunArgs, parse_args
+from cleanleague.networks.transfer import download, take_rows, upload
+from cleanleague.storage.checkpoints import SUFFIX
+from cleanleague.training import ranks
+from cleanleague.training.args import RunArgs
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
-from cleanleague.training.parsing import changed_flags
 from cleanleague.training.rollout import ENDED, UNKNOWN, shuffle_chunks
 from cleanleague.training.run import Run
-from cleanleague.transfer import download, take_rows, upload
+from cleanleague.util.errors import require
 
 # The clone and its critic hold only under these.
 KEPT_FOR_PPO = "agent action_repeat train_maps partial_obs max_ticks reward_weight reward_scale gamma"

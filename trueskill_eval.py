@@ -1,7 +1,7 @@
 """Rate checkpoints against the bots and each other, until every rating is sure enough."""
 
 if __name__ == "__main__":  # --help should not wait for the imports below.
-    from cleanleague.quick_help import answer_help
+    from cleanleague.cli.quick_help import answer_help
 
     answer_help(__file__)
 
@@ -12,12 +12,12 @@ from dataclasses import dataclass
 import numpy as np
 import trueskill
 
-from cleanleague.arena import Match
 from cleanleague.cli import check_range, parse_args, run_script
+from cleanleague.games.interface import Match
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.fit import Rating, match_quality
-from cleanleague.rating.opening import open_tournaments
 from cleanleague.rating.publish import publish
+from cleanleague.rating.setup import open_tournaments
 from cleanleague.rating.tournament import Tournament
 
 SMALL_FIELD = 12  # Up to this many players, everyone meets everyone.

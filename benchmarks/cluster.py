@@ -18,8 +18,8 @@ from pathlib import Path
 
 import psutil
 
-from cleanleague.errors import require
-from cleanleague.games.cache import CACHE_SETTING, cache_folder
+from cleanleague.util.cache import CACHE_SETTING, cache_folder
+from cleanleague.util.errors import require
 
 RAY_ADDRESS = "127.0.0.1:6379"
 NEEDS = "Linux's user namespaces, with the commands unshare, nsenter and ip"

@@ -5,11 +5,15 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from cleanleague.util import released, version
+
 if TYPE_CHECKING:
     from cleanleague.policy import Policy
 
-__version__ = "0.1.0"
+__version__ = version.VERSION
 __all__ = ["load_policy"]
+
+released.install()
 
 
 def load_policy(path: str | os.PathLike[str], agent: str | None = None) -> Policy:

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 
-from cleanleague.checkpoints import Checkpoint, check_playable, load_checkpoint
-from cleanleague.errors import UserError, require
 from cleanleague.games import load_game
 from cleanleague.games.interface import Game, GameOptions
-from cleanleague.user_code import is_user_code
+from cleanleague.storage.checkpoints import Checkpoint, check_playable, load_checkpoint
+from cleanleague.util.errors import UserError, require
+from cleanleague.util.user_code import is_user_code
 
 
 def _game_of(checkpoint: Checkpoint, path: Path) -> Game:

@@ -5,7 +5,7 @@ import toy_games
 
 from benchmarks import cluster
 from cleanleague.games import GAMES
-from cleanleague.stepping.failures import Failures
+from cleanleague.play.failures import Failures
 
 # Set for the tests' subprocesses too: nothing here may reach W&B.
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")

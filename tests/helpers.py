@@ -13,10 +13,10 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import ppo_league
 from cleanleague import cli
-from cleanleague.checkpoints import Checkpoint, copy_weights
+from cleanleague.cli.trainer import parse_args
 from cleanleague.games import load_game
 from cleanleague.networks import MLP
-from cleanleague.training.args import parse_args
+from cleanleague.storage.checkpoints import Checkpoint, copy_weights
 from cleanleague.training.league import League
 
 ROOT = Path(__file__).parent.parent

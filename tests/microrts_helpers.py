@@ -3,11 +3,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from cleanleague.checkpoints import Checkpoint, copy_weights
 from cleanleague.games import load_game
 from cleanleague.games.interface import GameOptions, Seat
 from cleanleague.games.microrts import layout
 from cleanleague.networks import AGENTS
+from cleanleague.storage.checkpoints import Checkpoint, copy_weights
 
 CALLER, CLASSIC = Seat(), Seat(classic=True)
 FIRST_FLAGS = np.cumsum((0, *layout.PART_SIZES))

@@ -10,12 +10,12 @@ import torch
 
 import ppo_league
 import ppo_selfplay
-from cleanleague import ranks
-from cleanleague.errors import UserError
+from cleanleague.cli.trainer import parse_args
 from cleanleague.games import load_game
 from cleanleague.networks import new_network
-from cleanleague.training.args import parse_args
+from cleanleague.training import ranks
 from cleanleague.training.learner import Learner
+from cleanleague.util.errors import UserError
 
 QUIET = "--max-eval-workers 0 --no-cuda"
 played = []

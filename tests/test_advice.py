@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from cleanleague.errors import UserError
 from cleanleague.games import load_game
 from cleanleague.games.interface import GameOptions, Seat
+from cleanleague.util.errors import UserError
 
 
 def play(game, seats, seed=5, choose=None):

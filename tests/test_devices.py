@@ -12,10 +12,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import ppo_league
 import ppo_selfplay
-from cleanleague import ranks, transfer
-from cleanleague.checkpoints import copy_weights, load_checkpoint
-from cleanleague.errors import UserError
+from cleanleague.networks import transfer
+from cleanleague.storage.checkpoints import copy_weights, load_checkpoint
+from cleanleague.training import ranks
 from cleanleague.training.league import MAIN, League
+from cleanleague.util.errors import UserError
 
 aten = torch.ops.aten
 RTS = "microrts --train-maps basesWorkers8x8A --num-bot-envs 2 --num-selfplay-envs 4 --num-steps 4"

@@ -10,9 +10,9 @@ from helpers import evaluate, query, read_csv, save_player
 
 import league_eval
 import trueskill_eval
-from cleanleague.checkpoints import Checkpoint
-from cleanleague.errors import UserError
 from cleanleague.games.slimevolley import SlimeVolley
+from cleanleague.storage.checkpoints import Checkpoint
+from cleanleague.util.errors import UserError
 
 LEDGER = "runs/ratings/slimevolley/ledger.sqlite"
 

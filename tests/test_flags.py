@@ -11,7 +11,7 @@ import league_eval
 import ppo_league
 import ppo_selfplay
 import trueskill_eval
-from cleanleague.errors import UserError
+from cleanleague.util.errors import UserError
 
 
 @pytest.mark.parametrize(

@@ -11,10 +11,10 @@ from helpers import evaluate, query, read_csv, train
 import cleanleague
 import ppo_league
 import trueskill_eval
-from cleanleague import checkpoints, ledger
-from cleanleague.checkpoints import copy_weights, load_checkpoint
 from cleanleague.games.microrts.bots import TRAINING_MIX
-from cleanleague.training import args, folder
+from cleanleague.storage import checkpoints, ledger, run_folder
+from cleanleague.storage.checkpoints import copy_weights, load_checkpoint
+from cleanleague.training import args
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -28,7 +28,7 @@ def expected(request):
 
 def test_the_present_versions_have_fixtures():
     kept = [json.loads(path.read_text())["versions"] for path in FIXTURES.glob("*/expected.json")]
-    assert [checkpoints.FORMAT_VERSION, ledger.FORMAT_VERSION, args.CONFIG_VERSION, folder.STATE_VERSION] in kept
+    assert [checkpoints.FORMAT_VERSION, ledger.FORMAT_VERSION, args.CONFIG_VERSION, run_folder.STATE_VERSION] in kept
 
 
 def test_checkpoints_keep_their_keys_and_their_moves(expected):

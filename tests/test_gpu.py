@@ -14,8 +14,8 @@ import cleanleague
 import ppo_league
 import ppo_selfplay
 from benchmarks.cluster import torchrun
-from cleanleague import transfer
-from cleanleague.checkpoints import copy_weights
+from cleanleague.networks import transfer
+from cleanleague.storage.checkpoints import copy_weights
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA GPU")
 NETWORKS = ["masked", "masked --hidden-sizes 256 256", "masked --recurrent", RTS, f"{RTS} --agent gridnet"]

@@ -2,9 +2,9 @@ from pathlib import Path
 
 import pytest
 
-from cleanleague.errors import UserError
-from cleanleague.rating.imports import read_anchors, read_results
+from cleanleague.rating.results_files import read_anchors, read_results
 from cleanleague.rating.tally import Tally
+from cleanleague.util.errors import UserError
 
 CLEAN = "player,opponent,wins,draws,losses\nané,b,2,1,1\n"
 

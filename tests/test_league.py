@@ -9,7 +9,7 @@ from helpers import make_league, mark, query, same_weights, save_player, train
 
 import ppo_league
 import ppo_selfplay
-from cleanleague.checkpoints import copy_weights, load_checkpoint
+from cleanleague.storage.checkpoints import copy_weights, load_checkpoint
 from cleanleague.training.payoff import Payoff
 from cleanleague.training.run import Run
 

@@ -13,11 +13,11 @@ from test_ppo import one_learner
 import cleanleague
 import ppo_league
 import ppo_selfplay
-from cleanleague.errors import UserError
 from cleanleague.games import load_game
 from cleanleague.games.interface import GameOptions
 from cleanleague.training.rollout import ENDED, UNKNOWN
 from cleanleague.training.run import Run
+from cleanleague.util.errors import UserError
 
 ALONE = "--env-id duel --num-main-exploiters 0 --num-league-exploiters 0"
 

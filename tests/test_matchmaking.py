@@ -6,7 +6,7 @@ from helpers import make_league, train_args
 
 import ppo_league
 import ppo_selfplay
-from cleanleague.training.payoff import Payoff, Record
+from cleanleague.training.payoff import PairRecord, Payoff
 from cleanleague.training.pool import Snapshot, least_needed
 
 
@@ -36,7 +36,12 @@ def test_pfsp_by_hand(weighting, scores, expected):
     assert ppo_league.pfsp(np.array(scores, float), weighting) == pytest.approx(expected)
 
 
-WON, LOST, DRAWN, NEW = Record(4, 0, 0, 4, 1.0), Record(0, 0, 4, 4, 0.0), Record(0, 4, 0, 4, 0.5), Record()
+WON, LOST, DRAWN, NEW = (
+    PairRecord(4, 0, 0, 4, 1.0),
+    PairRecord(0, 0, 4, 4, 0.0),
+    PairRecord(0, 4, 0, 4, 0.5),
+    PairRecord(),
+)
 
 
 @pytest.mark.parametrize(
@@ -56,7 +61,7 @@ def test_self_play_pool_probabilities_by_hand(sampling, records, weights):
 def league_with(scores, learner, flags=""):
     args, league = make_league(f"--retest-fraction 0 {flags}")
     league.snapshots = [Snapshot(name, name.split("_")[0], 0) for name in scores if "_" in name]
-    league.payoff.rows[learner] = {name: Record(games=1, score=score) for name, score in scores.items()}
+    league.payoff.rows[learner] = {name: PairRecord(games=1, score=score) for name, score in scores.items()}
     return args, league, next(other for other in league.learners if other.name == learner)
 
 
@@ -100,7 +105,7 @@ def test_an_opponent_that_its_score_rules_out_is_still_retested(learner, scores,
 
 def test_one_lucky_win_neither_jams_the_gate_nor_hides_a_snapshot():
     _, league, learner = league_with({"main_0": 1, "main_1": 1}, "main")
-    league.payoff.rows["main"] = {"main_0": Record(90, 0, 10, 500, 0.9), "main_1": Record(1, 0, 0, 1, 1.0)}
+    league.payoff.rows["main"] = {"main_0": PairRecord(90, 0, 10, 500, 0.9), "main_1": PairRecord(1, 0, 0, 1, 1.0)}
     for flags, share in (("--snapshot-rule gate", 1), ("--retest-fraction 0.2", 0.1)):
         args = train_args(ppo_selfplay, f"--latest-fraction 0 {flags}")
         met = Counter(ppo_selfplay.choose_opponent(args, league, learner) for _ in range(4000))
@@ -150,15 +155,15 @@ def test_who_resets_after_a_snapshot():
 @pytest.mark.parametrize(
     ("record", "opens"),
     [
-        (Record(6, 10, 4, 20), True),
-        (Record(5, 0, 5, 20), False),
-        (Record(19, 0, 0, 19), False),
-        (Record(0, 20, 0, 20), False),
+        (PairRecord(6, 10, 4, 20), True),
+        (PairRecord(5, 0, 5, 20), False),
+        (PairRecord(19, 0, 0, 19), False),
+        (PairRecord(0, 20, 0, 20), False),
     ],
 )
 def test_the_gate_needs_enough_wins_against_every_snapshot(record, opens):
     _, league, learner = league_with({"main_0": 1, "main_1": 1}, "main")
-    league.payoff.rows["main"] = {"main_0": record, "main_1": Record(20, 0, 0, 20)}
+    league.payoff.rows["main"] = {"main_0": record, "main_1": PairRecord(20, 0, 0, 20)}
     args = train_args(ppo_selfplay, "--snapshot-rule gate --gate-win-rate 0.55 --gate-min-games 20")
     assert ppo_selfplay.snapshot_is_due(args, league, learner) == opens
 

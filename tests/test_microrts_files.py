@@ -17,10 +17,10 @@ import pytest
 from helpers import ROOT, TINY, run_command
 from microrts_helpers import microrts, write_map
 
-from cleanleague.errors import UserError
 from cleanleague.games.microrts import engine
 from cleanleague.games.microrts.download import pip_settings
 from cleanleague.games.microrts.maps import Unit, load_map
+from cleanleague.util.errors import UserError
 
 ARCHIVE = f"{engine.RELEASE}.tar.gz"
 INSIDE = f"{engine.RELEASE}/gym_microrts/microrts"

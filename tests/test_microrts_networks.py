@@ -9,13 +9,13 @@ from microrts_helpers import CALLER, CLASSIC, begin, fresh_network, microrts, pl
 from torch.distributions import Categorical
 
 import cleanleague
-from cleanleague.checkpoints import check_playable, load_checkpoint
-from cleanleague.errors import UserError
 from cleanleague.games.microrts import layout, planes
-from cleanleague.networks import facts
-from cleanleague.networks.compact import FactTable
-from cleanleague.networks.orders import Acting, _find_acting
+from cleanleague.networks.microrts import facts
+from cleanleague.networks.microrts.compact import FactTable
+from cleanleague.networks.microrts.orders import Acting, _find_acting
 from cleanleague.rating.matches import both_seats, play_matches
+from cleanleague.storage.checkpoints import check_playable, load_checkpoint
+from cleanleague.util.errors import UserError
 
 AGENTS = ("gridnet", "gridnet-large", "gridnet-compact")
 MAPS = ("basesWorkers16x16A", "melee14x12Mixed18", "NoWhereToRun9x8")

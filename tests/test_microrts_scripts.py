@@ -20,11 +20,11 @@ import ppo_league
 import ppo_selfplay
 import trueskill_eval
 from cleanleague import cli
-from cleanleague.arena import Match
-from cleanleague.checkpoints import load_checkpoint
-from cleanleague.errors import UserError
+from cleanleague.games.interface import Match
 from cleanleague.games.microrts import MicroRTS
-from cleanleague.rating import matches, opening
+from cleanleague.rating import matches, setup
+from cleanleague.storage.checkpoints import load_checkpoint
+from cleanleague.util.errors import UserError
 
 SMALL = "--env-id microrts --num-bot-envs 2 --num-selfplay-envs 2 --num-steps 16 --num-minibatches 2 --hidden-sizes 16"
 DUEL = ("$W....", ".B..b.", "....w$")
@@ -149,14 +149,14 @@ def test_repeats_of_mayaris_games_count_once():
 
 
 def field(flags):
-    for tournament in opening.open_tournaments(
+    for tournament in setup.open_tournaments(
         cli.parse_args(trueskill_eval.Args, None, f"--models-dir runs {flags}".split())
     ):
         return set(tournament.bots), tournament._workers.count
 
 
 def test_search_bots_play_only_when_asked_and_each_gets_a_core(monkeypatch):
-    monkeypatch.setattr(opening, "usable_cores", lambda: 3)
+    monkeypatch.setattr(setup, "usable_cores", lambda: 3)
     save_agent("runs/ours.safetensors")
     search = {"naiveMCTSAI", "mixedBot", "droplet", "izanagi", "tiamat", "guidedRojoA3N"}
     usual, everyone = field("--num-workers 5"), field("--bots all --num-workers 5")

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 import torch
 
-from cleanleague import kernels
-from cleanleague.checkpoints import Checkpoint, copy_weights
 from cleanleague.games import load_game
-from cleanleague.networks import MLP
-from cleanleague.roster import Roster
+from cleanleague.networks import MLP, kernels
+from cleanleague.play.roster import Roster
+from cleanleague.storage.checkpoints import Checkpoint, copy_weights
 
 GAME = load_game("slimevolley")
 

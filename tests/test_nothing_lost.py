@@ -16,14 +16,14 @@ from helpers import command, comparable, evaluate, make_league, query, read_csv,
 import league_eval
 import ppo_league
 import trueskill_eval
-from benchmarks import kills
+from benchmarks.robustness import kills
 from cleanleague import cli
-from cleanleague.errors import UserError
 from cleanleague.games.boards.batch import BoardBatch
-from cleanleague.ledger import Ledger
 from cleanleague.rating import entrants
-from cleanleague.training.folder import RunFolder
+from cleanleague.storage.ledger import Ledger
+from cleanleague.storage.run_folder import RunFolder
 from cleanleague.training.run import Run
+from cleanleague.util.errors import UserError
 
 
 def test_a_few_kills_at_random_moments():

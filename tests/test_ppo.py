@@ -13,8 +13,8 @@ import cleanleague
 import ppo_league
 import ppo_selfplay
 import trueskill_eval
-from cleanleague.checkpoints import copy_weights, load_checkpoint
 from cleanleague.games.interface import LastStep, Ready, Result
+from cleanleague.storage.checkpoints import copy_weights, load_checkpoint
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.rollout import ENDED, UNKNOWN, Rollout
 from cleanleague.training.run import Run

@@ -12,12 +12,12 @@ from helpers import mark, same_weights, save_player, scalars, train, train_args
 import cleanleague
 import ppo_league
 import pretrain
-from cleanleague.checkpoints import load_checkpoint
-from cleanleague.errors import UserError
 from cleanleague.games import load_game
+from cleanleague.storage.checkpoints import load_checkpoint
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.rollout import ENDED, UNKNOWN
 from cleanleague.training.run import Run
+from cleanleague.util.errors import UserError
 
 
 @pytest.fixture(autouse=True)

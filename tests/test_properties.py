@@ -16,16 +16,16 @@ from microrts_helpers import write_map
 import cleanleague
 import ppo_league
 import ppo_selfplay
-from cleanleague.errors import UserError
 from cleanleague.games.microrts.maps import read_map
 from cleanleague.rating.fit import MU, SIGMA, Rating, fit_ratings
-from cleanleague.rating.imports import read_anchors, read_results
 from cleanleague.rating.nash import max_entropy_nash
-from cleanleague.rating.tables import usual_spelling, write_table
+from cleanleague.rating.results_files import read_anchors, read_results
 from cleanleague.rating.tally import Tally
+from cleanleague.storage.tables import usual_spelling, write_table
 from cleanleague.training.payoff import Payoff
 from cleanleague.training.pool import Snapshot, least_needed
 from cleanleague.training.rollout import ENDED, UNKNOWN
+from cleanleague.util.errors import UserError
 
 seeded = settings(derandomize=True, database=None, deadline=None, max_examples=60, suppress_health_check=HealthCheck)
 outcomes = st.sampled_from([1, 0, -1])

@@ -17,8 +17,8 @@ from microrts_helpers import write_map
 import ppo_league
 import ppo_selfplay
 from benchmarks.cluster import kill_family, torchrun
-from cleanleague.checkpoints import load_checkpoint
 from cleanleague.games.microrts.engine import engine_folder
+from cleanleague.storage.checkpoints import load_checkpoint
 from cleanleague.training.agreement import Drifted
 
 

@@ -11,9 +11,9 @@ from microrts_helpers import save_agent
 import league_eval
 import trueskill_eval
 from benchmarks.cluster import RAY_ADDRESS, ray_cluster
-from cleanleague.errors import UserError
-from cleanleague.games.cache import CACHE_SETTING, cache_folder
 from cleanleague.games.microrts.engine import ARCHIVE_SETTING, RELEASE, engine_folder
+from cleanleague.util.cache import CACHE_SETTING, cache_folder
+from cleanleague.util.errors import UserError
 
 pytest.importorskip("ray")
 

@@ -16,7 +16,7 @@ import ppo_league
 import ppo_selfplay
 import pretrain
 import trueskill_eval
-from benchmarks import reproduce
+from benchmarks.experiments import reproduce
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 COMMANDS = [

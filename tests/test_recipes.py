@@ -15,15 +15,16 @@ import cleanleague
 import ppo_league
 import ppo_selfplay
 import pretrain
-from benchmarks import curves, reproduce, runner, strength
 from benchmarks.common import final_model, original_slimevolley
-from benchmarks.recipes import FRESH, RECIPES, Recipe, Stage
-from cleanleague.checkpoints import load_checkpoint
-from cleanleague.errors import UserError
+from benchmarks.experiments import curves, reproduce, runner
+from benchmarks.experiments.recipes import FRESH, RECIPES, Recipe, Stage
+from benchmarks.learning import strength
+from cleanleague.cli.trainer import parse_args
 from cleanleague.games import load_game
 from cleanleague.games.interface import GameOptions, Seat
 from cleanleague.rating.matches import both_seats, play_matches
-from cleanleague.training.args import parse_args
+from cleanleague.storage.checkpoints import load_checkpoint
+from cleanleague.util.errors import UserError
 
 SCRIPTS = {"pretrain.py": pretrain, "ppo_league.py": ppo_league, "ppo_selfplay.py": ppo_selfplay}
 

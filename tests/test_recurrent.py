@@ -15,14 +15,14 @@ import league_eval
 import ppo_league
 import ppo_selfplay
 from benchmarks.games import Recall
-from cleanleague.arena import Arena, Match
-from cleanleague.errors import UserError
 from cleanleague.games import load_game
-from cleanleague.games.interface import LastStep, Result
+from cleanleague.games.interface import LastStep, Match, Result
 from cleanleague.networks import new_network
-from cleanleague.roster import Roster
+from cleanleague.play.arena import Arena
+from cleanleague.play.roster import Roster
 from cleanleague.training.rollout import Rollout, shuffle_chunks
 from cleanleague.training.run import Run
+from cleanleague.util.errors import UserError
 
 
 class ShortRecall(Recall):

@@ -27,10 +27,10 @@ from helpers import (
 import cleanleague
 import ppo_league
 import ppo_selfplay
-from cleanleague.checkpoints import load_checkpoint
-from cleanleague.errors import UserError
+from cleanleague.storage.checkpoints import load_checkpoint
 from cleanleague.training.league import League
 from cleanleague.training.run import Run
+from cleanleague.util.errors import UserError
 
 SHORT = "--env-id duel --phase-steps 200 --total-timesteps 5000"
 

@@ -22,12 +22,11 @@ from helpers import ROOT, evaluate, read_csv, save_player, train
 
 import ppo_selfplay
 import trueskill_eval
-from cleanleague.arena import Match
-from cleanleague.errors import UserError
 from cleanleague.games import load_game
-from cleanleague.games.interface import GameOptions, Seat
+from cleanleague.games.interface import GameOptions, Match, Seat
+from cleanleague.play.guarded import GuardedBatch
 from cleanleague.rating.matches import play_matches
-from cleanleague.stepping.guarded import GuardedBatch
+from cleanleague.util.errors import UserError
 
 pytest.importorskip("poke_env", reason="needs the showdown extra")
 from poke_env.battle import Battle

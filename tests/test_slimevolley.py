@@ -9,9 +9,8 @@ from helpers import ROOT, save_player
 from slimevolleygym.slimevolley import BaselinePolicy, SlimeVolleyEnv
 
 import cleanleague
-from cleanleague.arena import Match
 from cleanleague.games import load_game
-from cleanleague.games.interface import Seat
+from cleanleague.games.interface import Match, Seat
 from cleanleague.games.slimevolley import bots, physics
 from cleanleague.rating.matches import both_seats, play_matches, record_video
 

@@ -7,9 +7,9 @@ from helpers import TINY, comparable, train
 
 import ppo_league
 import ppo_selfplay
-from cleanleague import soap
-from cleanleague.errors import UserError
-from cleanleague.soap import Soap
+from cleanleague.networks import soap
+from cleanleague.networks.soap import Soap
+from cleanleague.util.errors import UserError
 
 
 def descend(optimizer_of, gradients, find_axes_at=()):

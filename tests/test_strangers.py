@@ -22,9 +22,9 @@ from test_flags import rewrite
 import league_eval
 import ppo_league
 import trueskill_eval
-from cleanleague import limits
-from cleanleague.errors import UserError
-from cleanleague.user_code import needs_naming
+from cleanleague.util import limits
+from cleanleague.util.errors import UserError
+from cleanleague.util.user_code import needs_naming
 
 SHORT = "--env-id duel --total-timesteps 300"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from benchmarks.report_study import Agent, gaps, league_wins
+from benchmarks.experiments.report_study import Agent, gaps, league_wins
 
 
 def exploitable(game, latest, pool, league):

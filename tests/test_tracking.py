@@ -14,7 +14,7 @@ from wandb.proto.wandb_internal_pb2 import Record
 import league_eval
 import ppo_league
 import ppo_selfplay
-from cleanleague.tracking import Tracker, WandbMirror
+from cleanleague.storage.tracking import Tracker, WandbMirror
 
 
 @pytest.fixture(autouse=True)

@@ -17,20 +17,19 @@ import league_eval
 import ppo_league
 import ppo_selfplay
 import trueskill_eval
-from cleanleague.arena import Match
-from cleanleague.checkpoints import copy_weights
 from cleanleague.games import load_game
-from cleanleague.games.interface import Seat
+from cleanleague.games.interface import Match, Seat
 from cleanleague.games.zoo import ZooGame
 from cleanleague.games.zoo.trials import Findings
 from cleanleague.networks import new_network
-from cleanleague.processes import WorkerLost
-from cleanleague.rating.jobs import play_jobs
-from cleanleague.roster import Roster
-from cleanleague.stepping.failures import Failures, GamesFailing
-from cleanleague.stepping.spread import GameWorkers
+from cleanleague.play.failures import Failures, GamesFailing
+from cleanleague.play.jobs import LocalRunner
+from cleanleague.play.roster import Roster
+from cleanleague.play.workers import GameWorkers
+from cleanleague.rating.dispatch import play_jobs
+from cleanleague.storage.checkpoints import copy_weights
 from cleanleague.training.rollout import Rollout
-from cleanleague.workers import Workers
+from cleanleague.util.processes import WorkerLost
 
 SMALL = "--num-selfplay-envs 8 --num-steps 16 --num-models 1"
 CALLERS = (Seat(), Seat())
@@ -252,7 +251,7 @@ def test_a_game_without_chance_that_always_fails_is_left_out(capsys):
 
 
 def test_a_job_after_a_lost_one_gets_a_new_process():
-    with contextlib.closing(Workers(1)) as workers:
+    with contextlib.closing(LocalRunner(1)) as workers:
         jobs = [workers.submit(*job) for job in ([os.getpid], [int, "x"], [os.getpid], [os._exit, 1], [os.getpid])]
         assert isinstance(jobs[1].exception(), ValueError)
         assert isinstance(jobs[3].exception(), WorkerLost)
@@ -267,7 +266,7 @@ def is_gone(process):
 
 
 def test_a_hung_workers_own_processes_end_with_it():
-    with contextlib.closing(Workers(1)) as workers:
+    with contextlib.closing(LocalRunner(1)) as workers:
         workers.submit(os.system, "echo $$ > pid; exec sleep 600")
         wait_until(lambda: Path("pid").exists() and Path("pid").read_text())
         sleeper = psutil.Process(int(Path("pid").read_text()))

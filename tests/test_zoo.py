@@ -17,13 +17,13 @@ import league_eval
 import ppo_league
 import ppo_selfplay
 import trueskill_eval
-from cleanleague.errors import UserError
 from cleanleague.games import load_game
 from cleanleague.games.interface import LastStep, Seat
 from cleanleague.games.zoo import load_zoo_game
 from cleanleague.games.zoo.codec import Codec, describe
 from cleanleague.games.zoo.outline import ZooOutline
 from cleanleague.networks import new_network
+from cleanleague.util.errors import UserError
 
 SMALL = "--num-selfplay-envs 16 --num-steps 16 --num-models 1"
 

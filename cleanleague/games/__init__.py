@@ -2,9 +2,9 @@
 
 import pkgutil
 
-from cleanleague.errors import unknown_name
 from cleanleague.games.interface import NO_OPTIONS, Game, GameOptions
-from cleanleague.user_code import is_user_code
+from cleanleague.util.errors import unknown_name
+from cleanleague.util.user_code import is_user_code
 
 GAMES = {
     "slimevolley": "cleanleague.games.slimevolley:SlimeVolley",

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.errors import UserError, require, unknown_name
+from cleanleague.util.errors import UserError, require, unknown_name
 
 
 class Seat(NamedTuple):
@@ -21,6 +21,13 @@ class Seat(NamedTuple):
     action_repeat: int = 1
     classic: bool = False  # Masks and waiting exactly as in the game's original environment, where ours differ.
     adviser: str | None = None  # A bot that watches the caller play, for `advice`.
+
+
+class Match(NamedTuple):
+    """One game to play. Its players, by seat, are fixed from start to result."""
+
+    players: tuple[str, str]
+    seed: int
 
 
 class LastStep(NamedTuple):
@@ -230,3 +237,14 @@ class Game(ABC):
             if name not in self.bots:
                 raise unknown_name(f"{self.name} bot", name, self.bots)
             require(name not in self.barred_bots, f"{name} {self.barred_bots.get(name)}. Leave it out.")
+
+
+def empty_rows(game: Game, count: int) -> list[np.ndarray]:
+    """The arrays of a `Ready`."""
+    obs, mask = (np.zeros((count, *(s.shape or ())), s.dtype) for s in (game.observation_space, game.mask_space))
+    games, seats, ticks = np.zeros((3, count), np.int32)
+    return [games, seats, obs, mask, np.zeros(count, np.float32), ticks, np.zeros(count, np.bool_)]
+
+
+def ready_of(columns: list[np.ndarray], finished: list[Result]) -> Ready:
+    return Ready._make([*columns, finished])

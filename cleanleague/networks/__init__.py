@@ -3,16 +3,17 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cleanleague.errors import require, unknown_name
 from cleanleague.games.interface import Game
 from cleanleague.networks.base import Network
 from cleanleague.networks.cnn import CNN
-from cleanleague.networks.compact import CompactGridNet
-from cleanleague.networks.gridnet import GridNet, LargeGridNet
+from cleanleague.networks.custom import CustomNetwork
+from cleanleague.networks.microrts.compact import CompactGridNet
+from cleanleague.networks.microrts.gridnet import GridNet, LargeGridNet
+from cleanleague.networks.microrts.recurrent import RecurrentGridNet
 from cleanleague.networks.mlp import MLP
-from cleanleague.networks.recurrent import RecurrentGridNet, RecurrentNetwork
-from cleanleague.networks.supplied import SuppliedNetwork
-from cleanleague.user_code import is_user_code
+from cleanleague.networks.recurrent import RecurrentNetwork
+from cleanleague.util.errors import require, unknown_name
+from cleanleague.util.user_code import is_user_code
 
 __all__ = ["AGENTS", "MLP", "Network", "build_network", "check_agent", "new_network"]
 
@@ -48,7 +49,7 @@ def build_network(game: Game, agent: str, config: dict[str, Any]) -> Network:
     check_agent(agent, game)
     if config.get("recurrent"):
         return _recurrent(game, agent, config.get("hidden_sizes", ()))
-    return SuppliedNetwork(game, agent) if is_user_code(agent) else AGENTS[agent](game, **config)
+    return CustomNetwork(game, agent) if is_user_code(agent) else AGENTS[agent](game, **config)
 
 
 def new_network(game: Game, agent: str, hidden_sizes: Sequence[int], recurrent: bool = False) -> Network:
@@ -56,8 +57,6 @@ def new_network(game: Game, agent: str, hidden_sizes: Sequence[int], recurrent: 
     if recurrent:
         network = _recurrent(game, agent, hidden_sizes)
     else:
-        network = (
-            SuppliedNetwork(game, agent) if is_user_code(agent) else AGENTS[agent].for_training(game, hidden_sizes)
-        )
+        network = CustomNetwork(game, agent) if is_user_code(agent) else AGENTS[agent].for_training(game, hidden_sizes)
     network.initialise()
     return network

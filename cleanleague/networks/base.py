@@ -8,10 +8,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cleanleague.errors import require
 from cleanleague.games.interface import Game
-from cleanleague.limits import MAX_LAYERS, MAX_PARAMETERS
-from cleanleague.transfer import upload
+from cleanleague.networks.transfer import upload
+from cleanleague.util.errors import require
+from cleanleague.util.limits import MAX_LAYERS, MAX_PARAMETERS
 
 
 class Network(nn.Module, ABC):

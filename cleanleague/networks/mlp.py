@@ -9,13 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cleanleague import kernels
-from cleanleague.errors import require
 from cleanleague.games.interface import Game
-from cleanleague.limits import MAX_MAPPED_INPUTS
+from cleanleague.networks import kernels
 from cleanleague.networks.base import check_hidden_sizes
 from cleanleague.networks.flat import FlatNetwork
-from cleanleague.transfer import download
+from cleanleague.networks.transfer import download
+from cleanleague.util.errors import require
+from cleanleague.util.limits import MAX_MAPPED_INPUTS
 
 
 class _TanhLayer(torch.autograd.Function):

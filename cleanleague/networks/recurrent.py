@@ -3,23 +3,21 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cleanleague.errors import require
 from cleanleague.games.interface import Game
 from cleanleague.networks.base import check_hidden_sizes
 from cleanleague.networks.cnn import CNN
-from cleanleague.networks.compact import CompactGridNet, FactTable
-from cleanleague.networks.facts import BOARD_FACTS, board_facts, unit_facts
+from cleanleague.networks.custom import CustomNetwork
 from cleanleague.networks.flat import FlatNetwork
-from cleanleague.networks.orders import Acting
-from cleanleague.networks.supplied import SuppliedNetwork
-from cleanleague.transfer import upload
-from cleanleague.user_code import is_user_code
+from cleanleague.networks.transfer import upload
+from cleanleague.util.errors import require
+from cleanleague.util.released import moved_names
+from cleanleague.util.user_code import is_user_code
 
 
 class Memory(nn.Module):
@@ -67,7 +65,7 @@ class RecurrentNetwork(FlatNetwork):
         check_hidden_sizes(hidden_sizes, math.prod(shape), sum(self.part_sizes))
         self.encoder: Any
         if is_user_code(agent):
-            self.encoder = SuppliedNetwork(game, agent).module
+            self.encoder = CustomNetwork(game, agent).module
             has_features = callable(getattr(self.encoder, "features", None))
             require(
                 has_features, f"For --recurrent, give {agent} a method features(obs) whose output the GRU can read."
@@ -114,38 +112,4 @@ class RecurrentNetwork(FlatNetwork):
         return features
 
 
-class _Recalled(NamedTuple):
-    obs: Tensor
-    board: list[Tensor]
-    state: Tensor
-
-
-class RecurrentGridNet(CompactGridNet):
-    """The state follows the whole board, and adds to the plan that all units share and to the critic."""
-
-    def __init__(self, game: Game, hidden_sizes: Sequence[int]) -> None:
-        super().__init__(game, hidden_sizes)
-        self.config["recurrent"] = True
-        width, self.memory_size = hidden_sizes[0], hidden_sizes[-1]
-        self.memory_board, self.memory_norm = FactTable(BOARD_FACTS, width), nn.LayerNorm(width)
-        self.memory = Memory(width, self.memory_size)
-        self.to_plan, self.to_critic = nn.Linear(self.memory_size, width), nn.Linear(self.memory_size, width)
-
-    def initialise(self) -> None:
-        super().initialise()
-        self.memory.initialise()
-
-    def recall(self, obs: Tensor, memory: Tensor, positions: Tensor | None = None) -> tuple[_Recalled, Tensor]:
-        board = self.tensors(*board_facts(obs.cpu().numpy()))
-        after = self.memory(self.memory_norm(self.memory_board(*board)).relu(), memory, positions)
-        return _Recalled(obs, board, after), after
-
-    def acting_logits(self, obs: Any, acting: Acting) -> Tensor:
-        units = self.tensors(acting.rows, *unit_facts(obs.obs.cpu().numpy(), *acting))
-        return self._logits(*obs.board, *units, recalled=self.to_plan(obs.state))
-
-    def value(self, obs: Any) -> Tensor:
-        return self._values(*obs.board, recalled=self.to_critic(obs.state))
-
-    def logits_and_values(self, obs: Any, acting: Acting) -> tuple[Tensor, Tensor]:
-        return self.acting_logits(obs, acting), self.value(obs)
+__getattr__ = moved_names(__name__)

@@ -3,12 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from cleanleague.cli import check_range
-from cleanleague.errors import require
 from cleanleague.games import load_game
 from cleanleague.games.interface import Game, GameOptions
-from cleanleague.limits import MAX_PROCESSES, MAX_TIMEOUT_SECONDS
-from cleanleague.processes import DEFAULT_TIMEOUT
+from cleanleague.util.command_line import check_range
+from cleanleague.util.errors import require
+from cleanleague.util.limits import MAX_PROCESSES, MAX_TIMEOUT_SECONDS
+from cleanleague.util.processes import DEFAULT_TIMEOUT
 
 
 @dataclass

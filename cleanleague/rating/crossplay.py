@@ -73,7 +73,7 @@ class CrossPlay:
         for index, name in enumerate(players):
             if (entrant := entrants.get(name)) and (checkpoint := entrant.checkpoint):
                 self._runs[entrant.run].append(index)
-                if entrant.in_series and checkpoint.player.startswith("main"):  # Exploiters forget on purpose.
+                if entrant.in_series and checkpoint.is_main:  # Exploiters forget on purpose.
                     self._careers[entrant.run, checkpoint.player].append((checkpoint.global_step, index))
 
     def score(self, player: int, opponent: int) -> Score:

@@ -7,7 +7,10 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from cleanleague.checkpoints import (
+from cleanleague.games import GAMES, load_game
+from cleanleague.games.interface import Game
+from cleanleague.rating.args import EvalArgs
+from cleanleague.storage.checkpoints import (
     PUBLISHED_SUFFIX,
     SUFFIX,
     Checkpoint,
@@ -15,13 +18,10 @@ from cleanleague.checkpoints import (
     load_checkpoint,
     warn_of_other_conditions,
 )
-from cleanleague.errors import UserError, printable, require, unknown_name, warn
-from cleanleague.games import GAMES, load_game
-from cleanleague.games.interface import Game
-from cleanleague.limits import MAX_PLAYERS
-from cleanleague.rating.args import EvalArgs
-from cleanleague.rating.tables import usual_spelling
-from cleanleague.user_code import is_user_code
+from cleanleague.storage.tables import usual_spelling
+from cleanleague.util.errors import UserError, printable, require, unknown_name, warn
+from cleanleague.util.limits import MAX_PLAYERS
+from cleanleague.util.user_code import is_user_code
 
 ALL_BOTS = "all"
 MAX_NAMED = 20  # Of the files that are skipped for one reason.

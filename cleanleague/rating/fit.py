@@ -16,8 +16,8 @@ import trueskill
 from scipy import sparse, special
 from scipy.sparse.linalg import cg
 
-from cleanleague.errors import warn
 from cleanleague.rating.tally import Tally
+from cleanleague.util.errors import warn
 
 MU, SIGMA, BETA = trueskill.MU, trueskill.SIGMA, trueskill.BETA
 DRAW_MARGIN = float(special.ndtri((trueskill.DRAW_PROBABILITY + 1) / 2)) * math.sqrt(2) * BETA

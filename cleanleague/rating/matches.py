@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from cleanleague.arena import Arena, Match
-from cleanleague.checkpoints import Checkpoint
-from cleanleague.errors import UserError, require
-from cleanleague.games.interface import Game
-from cleanleague.ledger import GameRecord
-from cleanleague.roster import Roster
-from cleanleague.stepping.failures import Failures
+from cleanleague.games.interface import Game, Match
+from cleanleague.play.arena import Arena
+from cleanleague.play.failures import Failures
+from cleanleague.play.roster import Roster
+from cleanleague.storage.checkpoints import Checkpoint
+from cleanleague.storage.ledger import LedgerRow
+from cleanleague.util.errors import UserError, require
 
 LEAST_CPU_SHARE = 0.8
 TRIES = 3
@@ -53,7 +53,7 @@ def has_chance(game: Game, checkpoints: Mapping[str, Checkpoint], players: Seque
 
 def play_fairly(
     game: Game, checkpoints: Mapping[str, Checkpoint], matches: Sequence[Match], failures: Failures | None = None
-) -> list[GameRecord]:
+) -> list[LedgerRow]:
     """A bot that thinks by the wall clock is weaker on a busy machine, so its games count only if they had a core."""
     if not any(is_timed(game, match) for match in matches):
         return play_matches(game, checkpoints, matches, None, failures)
@@ -75,7 +75,7 @@ def play_matches(
     matches: Sequence[Match],
     on_frame: Callable[[np.ndarray], object] | None = None,
     failures: Failures | None = None,
-) -> list[GameRecord]:
+) -> list[LedgerRow]:
     """Every match is played out: keeping only the first to finish would favour short games.
 
     A player is a bot's name or a key of `checkpoints`. The results, in the order of `matches`, depend on
@@ -90,7 +90,7 @@ def play_matches(
     tries = list(matches)
     waiting = list(reversed(range(len(matches))))
     playing: dict[int, int] = {}
-    records: dict[int, GameRecord] = {}
+    records: dict[int, LedgerRow] = {}
     failed = [0] * len(matches)
     ticks = itertools.count()
 
@@ -115,7 +115,7 @@ def play_matches(
                 on_frame(arena.games.render(0))
             arena.games.send(arena.act(ready)[0])
             for result in ready.finished:
-                records[playing[result.game]] = GameRecord.of(arena.finish(result), result)
+                records[playing[result.game]] = LedgerRow.of(arena.finish(result), result)
     return [records[index] for index in sorted(records)]
 
 

@@ -12,10 +12,10 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
-from cleanleague.errors import printable
 from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.leaderboard import LeaderboardRow
 from cleanleague.rating.tally import Tally
+from cleanleague.util.errors import printable
 
 # Orange to blue stays readable with any common kind of colour blindness.
 SCORE_COLOURS = LinearSegmentedColormap.from_list("score", ["#e08a3c", "#f7f5f0", "#4a98d0"])
@@ -65,10 +65,11 @@ def label_levels(axes: Axes, levels: Mapping[str, float]) -> None:
 def rating_curves(leaderboard: Sequence[LeaderboardRow], entrants: Mapping[str, Entrant]) -> str | None:
     """Each learner's rating against training steps, with the bots as level lines."""
     careers: defaultdict[tuple[str, str], list[tuple[int, float, float]]] = defaultdict(list)
-    bots = {}
+    bots, is_main = {}, {}
     for row in leaderboard:
         entrant = entrants.get(row.name)
         if entrant and entrant.checkpoint:
+            is_main[entrant.run, entrant.checkpoint.player] = entrant.checkpoint.is_main
             careers[entrant.run, entrant.checkpoint.player].append((entrant.checkpoint.global_step, row.mu, row.sigma))
         elif entrant:
             bots[row.name] = row.mu
@@ -77,12 +78,12 @@ def rating_curves(leaderboard: Sequence[LeaderboardRow], entrants: Mapping[str, 
     runs = sorted({run for run, _ in careers})
     figure = Figure(figsize=(9, 4.4))
     axes = figure.subplots()
-    in_order = sorted(careers, key=lambda career: (career[0], not career[1].startswith("main"), career[1]))
+    in_order = sorted(careers, key=lambda career: (career[0], not is_main[career], career[1]))
     for number, (run, player) in enumerate(in_order):
         steps, mu, sigma = np.array(sorted(careers[run, player])).T
         colour = LINE_COLOURS[(runs.index(run) if len(runs) > 1 else number) % len(LINE_COLOURS)]
         label = " " + printable(f"{run}: {player}" if len(runs) > 1 else player)[-60:]  # A leading _ would hide it.
-        if player.startswith("main"):
+        if is_main[run, player]:
             axes.plot(steps, mu, "o-" if player == "main" else "s--", color=colour, markersize=3, label=label)
             axes.fill_between(steps, mu - 2 * sigma, mu + 2 * sigma, color=colour, alpha=0.15, linewidth=0)
         else:  # An exploiter starts again after a snapshot, so no line joins its points.

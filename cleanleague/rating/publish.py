@@ -1,16 +1,16 @@
 """Writes out a tournament: the CSV files, the report, the video and their mirror in W&B."""
 
-from cleanleague.cli import plain_values
-from cleanleague.errors import warn
-from cleanleague.files import write_atomically
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.crossplay import CrossPlay, NashRow
 from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS, leaderboard_rows
 from cleanleague.rating.report import render_report
-from cleanleague.rating.tables import write_table
 from cleanleague.rating.terminal import print_leaderboard
 from cleanleague.rating.tournament import Tournament
-from cleanleague.tracking import WandbMirror
+from cleanleague.storage.tables import write_table
+from cleanleague.storage.tracking import WandbMirror
+from cleanleague.util.command_line import plain_values
+from cleanleague.util.errors import warn
+from cleanleague.util.files import write_atomically
 
 EXPLOIT_COLUMNS = ("name", "exploitability", "low", "high", "wins", "draws", "losses", "points", "steps", "response")
 

@@ -8,11 +8,11 @@ import jinja2
 from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
 
-import cleanleague
 from cleanleague.rating import plots
 from cleanleague.rating.crossplay import CrossPlay, wilson_score
 from cleanleague.rating.leaderboard import LeaderboardRow
 from cleanleague.rating.tournament import Tournament
+from cleanleague.util.version import VERSION
 
 MAX_TABLE_PLAYERS = 40
 TOP_ROWS = 20
@@ -30,7 +30,7 @@ def render_report(tournament: Tournament, leaderboard: Sequence[LeaderboardRow],
     return environment.from_string(template).render(
         title=tournament.title,
         date=datetime.date.today().isoformat(),
-        version=cleanleague.__version__,
+        version=VERSION,
         leaderboard=leaderboard,
         rank={name: rank for rank, name in enumerate(ranked, start=1)},
         top_rows=TOP_ROWS if len(ranked) > 1.5 * TOP_ROWS else len(ranked),

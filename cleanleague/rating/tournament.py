@@ -10,24 +10,23 @@ from pathlib import Path
 
 import filelock
 
-from cleanleague import interrupts
-from cleanleague.arena import Match
-from cleanleague.checkpoints import Checkpoint
-from cleanleague.errors import warn
-from cleanleague.files import remove_partial_files
 from cleanleague.games import folder_name, load_game
-from cleanleague.games.interface import Game
-from cleanleague.ledger import LEDGER_FILE, GameRecord, Ledger
+from cleanleague.games.interface import Game, Match
+from cleanleague.play.failures import Failures
+from cleanleague.play.jobs import JobRunner
 from cleanleague.rating.args import EvalArgs
+from cleanleague.rating.dispatch import play_jobs, split_into_jobs
 from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.exploits import Exploit
 from cleanleague.rating.fit import Rating, fit_ratings
-from cleanleague.rating.jobs import play_jobs, split_into_jobs
 from cleanleague.rating.matches import has_chance, nth_match, record_video
 from cleanleague.rating.tally import Tally
 from cleanleague.rating.terminal import progress_bar
-from cleanleague.stepping.failures import Failures
-from cleanleague.workers import JobRunner
+from cleanleague.storage.checkpoints import Checkpoint
+from cleanleague.storage.ledger import LEDGER_FILE, Ledger, LedgerRow
+from cleanleague.util import interrupts
+from cleanleague.util.errors import warn
+from cleanleague.util.files import remove_partial_files
 
 
 class Tournament:
@@ -205,7 +204,7 @@ class Tournament:
         entrants = (self.entrants[self._names[key]] for match in matches for key in match.players)
         return {entrant.key: entrant.checkpoint for entrant in entrants if entrant.checkpoint}
 
-    def _book(self, matches: Sequence[Match], records: list[GameRecord]) -> None:
+    def _book(self, matches: Sequence[Match], records: list[LedgerRow]) -> None:
         assert self._ledger
         self._ledger.add(records)
         for record in records:

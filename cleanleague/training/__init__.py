@@ -1,1 +1,1 @@
-"""What both trainers rely on: the run folder, the league's records, rollout storage and logging."""
+"""What the trainers rely on: the league, its learners, their rollouts, and the run around them."""

@@ -4,11 +4,11 @@ import hashlib
 import pickle
 from typing import NamedTuple
 
-from cleanleague import ranks
-from cleanleague.checkpoints import copy_weights
-from cleanleague.errors import UserError
+from cleanleague.storage.checkpoints import copy_weights
+from cleanleague.training import ranks
 from cleanleague.training.league import League
 from cleanleague.training.learner import Episode, Learner
+from cleanleague.util.errors import UserError
 
 
 class Drifted(UserError):

@@ -1,35 +1,25 @@
 """The flags that both trainers share and that are no part of the algorithm."""
 
 import filecmp
-import hashlib
-import json
-import os
-import sys
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from cleanleague import cli, limits
-from cleanleague.errors import UserError, require, warn
-from cleanleague.files import require_format, require_size
 from cleanleague.games import load_game
 from cleanleague.games.interface import Game, GameOptions
-from cleanleague.processes import DEFAULT_TIMEOUT
+from cleanleague.storage.run_files import kept_copy
+from cleanleague.util import limits
+from cleanleague.util.command_line import check_range
+from cleanleague.util.errors import require, warn
+from cleanleague.util.processes import DEFAULT_TIMEOUT
+from cleanleague.util.released import moved_names
 
-CONFIG_FILE = "config.json"
-CONFIG_VERSION = 1
 # The saved weights and league only make sense under the values that they were made with.
 FIXED_ON_RESUME = (
     *("env_id", "agent", "hidden_sizes", "action_repeat", "pretrain", "opponents", "anchors", "seed"),
     *("classic", "partial_obs", "eval_maps", "recurrent", "optimizer", "teacher", "clone"),
     *("num_main_agents", "num_main_exploiters", "num_league_exploiters"),
 )
-
-
-def kept_copy(word: str) -> Path:
-    """Where in its folder a run keeps the map file that was named by `word`."""
-    return Path("maps", hashlib.sha256(os.fsencode(word)).hexdigest()[:8], Path(word).name)
 
 
 @dataclass
@@ -149,15 +139,15 @@ class RunArgs:
             game.has_action_repeat or self.action_repeat == 1,
             f"An action in {game.name} lasts as long as the rules say. Leave out --action-repeat.",
         )
-        cli.check_range(self, "seed num_models", 0)
-        cli.check_range(self, "inference_batch_size chunk_length total_timesteps max_pool_size hidden_sizes", 1)
-        cli.check_range(self, "num_bot_envs num_selfplay_envs", 0, limits.MAX_ENVS)
-        cli.check_range(self, "num_workers max_eval_workers", 0, limits.MAX_PROCESSES)
-        cli.check_range(self, "num_threads", 1, limits.MAX_PROCESSES)
-        cli.check_range(self, "action_repeat", 1, limits.MAX_ACTION_REPEAT)
-        cli.check_range(self, "worker_timeout rank_timeout", 0, limits.MAX_TIMEOUT_SECONDS, exclusive=True)
-        cli.check_range(self, "max_ticks", 1, 2**31 - 1)
-        cli.check_range(self, "max_minutes", 0, exclusive=True)
+        check_range(self, "seed num_models", 0)
+        check_range(self, "inference_batch_size chunk_length total_timesteps max_pool_size hidden_sizes", 1)
+        check_range(self, "num_bot_envs num_selfplay_envs", 0, limits.MAX_ENVS)
+        check_range(self, "num_workers max_eval_workers", 0, limits.MAX_PROCESSES)
+        check_range(self, "num_threads", 1, limits.MAX_PROCESSES)
+        check_range(self, "action_repeat", 1, limits.MAX_ACTION_REPEAT)
+        check_range(self, "worker_timeout rank_timeout", 0, limits.MAX_TIMEOUT_SECONDS, exclusive=True)
+        check_range(self, "max_ticks", 1, 2**31 - 1)
+        check_range(self, "max_minutes", 0, exclusive=True)
         require(self.total_timesteps or self.max_minutes, "The run has no end. Set --total-timesteps or --max-minutes.")
         require(
             self.num_bot_envs or self.num_selfplay_envs,
@@ -179,29 +169,4 @@ class RunArgs:
 RunArgsT = TypeVar("RunArgsT", bound=RunArgs)
 
 
-def read_config(folder: Path) -> dict[str, Any]:
-    path = folder / CONFIG_FILE
-    require(path.is_file(), f"{folder} has no {CONFIG_FILE}, so it is not a run. Give --resume a folder under runs/.")
-    require_size(path, limits.MAX_CONFIG_BYTES, "Restore it, or start a new run with --pretrain.")
-    try:
-        config: dict[str, Any] = json.loads(path.read_bytes())
-        require_format(path, config["format_version"], CONFIG_VERSION)
-        config["args"] = dict(config["args"])
-    except UserError:
-        raise
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise UserError(f"{path} is damaged ({error}). Restore it, or start a new run with --pretrain.") from None
-    return config
-
-
-def parse_args(args_class: type[RunArgsT], description: str | None, argv: Sequence[str] | None = None) -> RunArgsT:
-    """A flag's value comes from the command line, else the resumed run, else the game, else the script."""
-    from cleanleague.training.parsing import parse
-
-    argv = sys.argv[1:] if argv is None else argv
-    if "TORCHELASTIC_RUN_ID" not in os.environ or "help" in cli.split_flags(args_class, argv):
-        return parse(args_class, description, argv)
-    from cleanleague.training.launch import shared_args
-
-    run_dir = cli.split_flags(args_class, argv).get("run_dir", ())
-    return shared_args(lambda words: parse(args_class, description, words), argv, run_dir)
+__getattr__ = moved_names(__name__)

@@ -11,9 +11,14 @@ import numpy as np
 import psutil
 import torch
 
-from cleanleague import ranks
-from cleanleague.arena import Arena
-from cleanleague.checkpoints import (
+from cleanleague.networks import Network, new_network
+from cleanleague.networks.acceleration import compile_update, use_mixed_precision
+from cleanleague.play.arena import Arena
+from cleanleague.play.failures import Failures
+from cleanleague.play.roster import Roster
+from cleanleague.play.workers import GameWorkers
+from cleanleague.storage.checkpoints import (
+    MAIN,
     SUFFIX,
     Checkpoint,
     check_playable,
@@ -21,22 +26,16 @@ from cleanleague.checkpoints import (
     load_checkpoint,
     warn_of_other_conditions,
 )
-from cleanleague.errors import printable, require, warn
-from cleanleague.files import plain_name
-from cleanleague.limits import MAX_ENVS
-from cleanleague.networks import Network, new_network
-from cleanleague.networks.faster import compile_update, use_mixed_precision
-from cleanleague.roster import Roster
-from cleanleague.stepping.failures import Failures
-from cleanleague.stepping.spread import GameWorkers
+from cleanleague.training import ranks
 from cleanleague.training.args import RunArgs
 from cleanleague.training.learner import Learner
-from cleanleague.training.payoff import Payoff, Record
+from cleanleague.training.payoff import PairRecord, Payoff
 from cleanleague.training.pool import Snapshot, least_needed
 from cleanleague.training.rollout import Rollout
-from cleanleague.workers import usable_cores
-
-MAIN = "main"  # The first learner's name, and the role of every main agent.
+from cleanleague.util.cpu import usable_cores
+from cleanleague.util.errors import printable, require, warn
+from cleanleague.util.files import plain_name
+from cleanleague.util.limits import MAX_ENVS
 
 
 def _snapshot_files(folder: Path) -> list[Path]:
@@ -291,7 +290,7 @@ class League:
             path = folder / "opponents" / (name + SUFFIX)
             self.roster.add_checkpoint(name, self._load(path, or_built_in=True))
         for player, row in state["payoff"].items():
-            self.payoff.rows[player] = {name: Record(*record) for name, record in row.items()}
+            self.payoff.rows[player] = {name: PairRecord(*record) for name, record in row.items()}
         self.rng.bit_generator.state, self._action_rng.bit_generator.state, torch_state = state["rngs"]
         torch.set_rng_state(torch_state)
         torch.cuda.manual_seed_all((self.args.seed + self.global_step) % 2**63)  # A GPU's own stream is not saved.

@@ -8,11 +8,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from cleanleague.arena import Arena, Match
-from cleanleague.errors import UserError
-from cleanleague.games.interface import Result
+from cleanleague.games.interface import Match, Result
 from cleanleague.networks import Network
+from cleanleague.play.arena import Arena
 from cleanleague.training.rollout import Rollout
+from cleanleague.util.errors import UserError
 
 
 class Episode(NamedTuple):

@@ -6,10 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cleanleague.util.released import moved_names
+
 DECAY = 0.99  # Learners change, so a result fades over about a hundred later games of the same pair.
 
 
-class Record(NamedTuple):
+class PairRecord(NamedTuple):
     wins: float = 0.0
     draws: float = 0.0
     losses: float = 0.0
@@ -17,14 +19,14 @@ class Record(NamedTuple):
     score: float = 0.5  # (wins + draws / 2) / all three
 
 
-_NO_GAMES = Record()
+_NO_GAMES = PairRecord()
 
 
 class Payoff:
     def __init__(self, pooled: bool = False) -> None:
         """A `pooled` payoff holds its results back until all ranks book them together, after the update."""
         self._held: list[tuple[str, str, int]] | None = [] if pooled else None
-        self.rows: defaultdict[str, dict[str, Record]] = defaultdict(dict)
+        self.rows: defaultdict[str, dict[str, PairRecord]] = defaultdict(dict)
 
     def add(self, learner: str, opponent: str, outcome: int) -> None:
         if self._held is None:
@@ -42,9 +44,9 @@ class Payoff:
         wins, draws = DECAY * old.wins + (outcome > 0), DECAY * old.draws + (outcome == 0)
         losses = DECAY * old.losses + (outcome < 0)
         score = (wins + draws / 2) / (wins + draws + losses)
-        self.rows[learner][opponent] = Record(wins, draws, losses, old.games + 1, score)
+        self.rows[learner][opponent] = PairRecord(wins, draws, losses, old.games + 1, score)
 
-    def record(self, learner: str, opponent: str) -> Record:
+    def record(self, learner: str, opponent: str) -> PairRecord:
         return self.rows[learner].get(opponent, _NO_GAMES)
 
     def scores(self, learner: str, opponents: Sequence[str]) -> np.ndarray:
@@ -55,3 +57,6 @@ class Payoff:
     def keep_only(self, opponents: Collection[str]) -> None:
         for learner, row in self.rows.items():
             self.rows[learner] = {name: record for name, record in row.items() if name in opponents}
+
+
+__getattr__ = moved_names(__name__)

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from cleanleague.arena import SeatMemory
 from cleanleague.games.interface import Game, Ready, Result
+from cleanleague.play.arena import SeatMemory
 
 # Values of `next_row` other than a row's number.
 ENDED = -1  # The game or round ended, so no value follows.

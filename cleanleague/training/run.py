@@ -11,16 +11,17 @@ from typing import Self
 
 from numba.core.event import TimingListener, install_listener
 
-from cleanleague import cli, ranks
-from cleanleague.errors import warn
-from cleanleague.stepping.failures import GamesFailing
+from cleanleague.play.failures import GamesFailing
+from cleanleague.storage.run_folder import read_state, reading_state
+from cleanleague.training import ranks
 from cleanleague.training.agreement import Agreement, Drifted, Pooled
-from cleanleague.training.folder import read_state, reading_state
-from cleanleague.training.launch import mark_drifted, mark_finished
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
-from cleanleague.training.records import Records
-from cleanleague.workers import tune_process
+from cleanleague.training.output import RunOutput
+from cleanleague.training.restarts import mark_drifted, mark_finished
+from cleanleague.util.command_line import hints
+from cleanleague.util.cpu import tune_process
+from cleanleague.util.errors import warn
 
 SAVE_SECONDS = 30.0
 LOG_SECONDS = 30.0
@@ -71,10 +72,10 @@ class Run:
         tune_process(args.num_threads)
         for learner in league.learners:
             stack.callback(learner.arena.games.close)
-        self._records: Records | None = None
+        self._records: RunOutput | None = None
 
-        def take_folder() -> Records:
-            self._records = Records(league, stack)
+        def take_folder() -> RunOutput:
+            self._records = RunOutput(league, stack)
             return self._records
 
         self.path = ranks.from_first(lambda: take_folder().path)
@@ -102,7 +103,7 @@ class Run:
             print("This run has reached its end. To train on, raise --total-timesteps or --max-minutes.")
         self._save()
         if self._records:
-            cli.hints["carry on"] = self._records.how_to_resume()
+            hints["carry on"] = self._records.how_to_resume()
 
     def _catch_signals(self, stack: contextlib.ExitStack) -> None:
         def ask_to_stop(number: int, frame: FrameType | None) -> None:
@@ -214,7 +215,7 @@ class Run:
         if stopped_by:
             raise SystemExit(128 + stopped_by)
 
-    def _say_farewell(self, records: Records, failure: BaseException | None, stopped_by: int | None) -> None:
+    def _say_farewell(self, records: RunOutput, failure: BaseException | None, stopped_by: int | None) -> None:
         if dropped := self.league.failures.dropped:
             warn(f"{dropped:,} games were dropped unfinished in this run. None counts as a result.")
         resume = records.how_to_resume()

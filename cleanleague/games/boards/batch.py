@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from cleanleague.games.boards.rules import Rules, bit_at, bot_action, has_line, move_bit, perfect_action
-from cleanleague.games.dice import uniform
 from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
+from cleanleague.games.rng import uniform
 
 CALLER = -2  # In place of a bot's depth.
 CELL_PIXELS = 64
@@ -21,11 +21,11 @@ BOARD = np.dtype(
     ],
     align=True,
 )
-Record = np.void
+Struct = np.void
 
 
 @numba.njit(cache=True)
-def _play(rules: Rules, board: Record, action: int) -> None:
+def _play(rules: Rules, board: Struct, action: int) -> None:
     seat, marks = board["moves"] % 2, board["marks"]
     bit = move_bit(rules, marks[0] | marks[1], action) if 0 <= action < rules.num_actions else 0
     if not bit:
@@ -45,7 +45,7 @@ def _play_all(shape: tuple[int, ...], boards: np.ndarray, games: np.ndarray, act
 
 
 @numba.njit(cache=True)
-def _choose(rules: Rules, board: Record, depth: int, solved: np.ndarray) -> int:
+def _choose(rules: Rules, board: Struct, depth: int, solved: np.ndarray) -> int:
     """The move of the bot with this depth, for the seat whose turn it is."""
     seat, dice = board["moves"] % 2, uniform(board, 0.0, 1.0)
     own, other = board["marks"][seat], board["marks"][1 - seat]

@@ -8,12 +8,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.errors import require, warn
 from cleanleague.games.interface import NO_OPTIONS, Game, GameBatch, GameOptions
 from cleanleague.games.microrts import layout, planes
 from cleanleague.games.microrts.bots import BOTS, FOG_BOTS, FOG_MIX, PUBLISHED_ANCHORS, TRAINING_MIX
 from cleanleague.games.microrts.engine import engine_folder
 from cleanleague.games.microrts.maps import Map, load_map, short_name
+from cleanleague.util.errors import require, warn
 
 USUAL_MAP = "maps/16x16/basesWorkers16x16A.xml"
 REWARD_WEIGHT = (10.0, 1.0, 1.0, 0.2, 1.0, 4.0)

@@ -8,10 +8,10 @@ import jpype
 import jpype.nio
 import numpy as np
 
-from cleanleague.errors import UserError, warn
 from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
 from cleanleague.games.microrts.bots import BOTS, CLASS_NAMES
 from cleanleague.games.microrts.jvm import DEFAULT_HEAP_MB, HEAP_SETTING, java_class
+from cleanleague.util.errors import UserError, warn
 
 if TYPE_CHECKING:
     from cleanleague.games.microrts import MicroRTS

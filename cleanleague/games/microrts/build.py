@@ -8,11 +8,11 @@ import tempfile
 import zipfile
 from pathlib import Path
 
-from cleanleague.cli import run_script
-from cleanleague.errors import require
-from cleanleague.files import write_atomically
 from cleanleague.games.microrts.engine import JARS, engine_folder
 from cleanleague.games.microrts.jvm import DRIVER_JAR
+from cleanleague.util.errors import require
+from cleanleague.util.exits import run_script
+from cleanleague.util.files import write_atomically
 
 SOURCES = sorted(Path(__file__).with_name("java").rglob("*.java"))
 

@@ -14,7 +14,7 @@ import unearth
 from unearth.auth import MultiDomainBasicAuth
 from unearth.fetchers import PyPIClient
 
-from cleanleague.errors import UserError
+from cleanleague.util.errors import UserError
 
 _TARGET = unearth.TargetPython((3, 9))  # Indexes hide gym-microrts 0.6.0 from later Pythons.
 _TIMEOUT_SECONDS = 30.0

@@ -12,8 +12,8 @@ from pathlib import Path, PurePosixPath
 
 import filelock
 
-from cleanleague.errors import UserError, require
-from cleanleague.games.cache import CACHE_SETTING, cache_folder
+from cleanleague.util.cache import CACHE_SETTING, cache_folder
+from cleanleague.util.errors import UserError, require
 
 RELEASE = "gym-microrts-0.6.0"
 SHA256 = "b88bb9cba6e7686bb98a62f1f8123bda0fa43109b5e7ea9d4e02c9bc5f65ec4e"

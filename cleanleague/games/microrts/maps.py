@@ -10,9 +10,9 @@ from xml.etree.ElementTree import Element
 import numpy as np
 from defusedxml import ElementTree
 
-from cleanleague.errors import UserError, did_you_mean, require
 from cleanleague.games.microrts.engine import engine_folder
 from cleanleague.games.microrts.layout import RESOURCE, UNIT_TYPES
+from cleanleague.util.errors import UserError, did_you_mean, require
 
 MAX_FILE_BYTES = 4 << 20
 MAX_SIDE = 255

@@ -3,9 +3,9 @@
 import numba
 import numpy as np
 
-from cleanleague.errors import require
 from cleanleague.games.microrts import layout
 from cleanleague.games.microrts.layout import ACTION, HIDDEN, HIT_POINTS, OWNER, RESOURCES, TYPE, WALL, X, Y
+from cleanleague.util.errors import require
 
 # The first plane of each one-hot group: hit points, resources, owner, unit type and action.
 GROUPS = (0, 5, 10, 13, 21)

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.errors import UserError, require
 from cleanleague.games.interface import Bot, Game, GameBatch
 from cleanleague.games.showdown import layout
+from cleanleague.util.errors import UserError, require
 
 
 def _require_extra() -> None:

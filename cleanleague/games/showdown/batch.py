@@ -9,12 +9,12 @@ import traceback
 
 import numpy as np
 
-from cleanleague.errors import UserError
 from cleanleague.games.interface import Failure, GameBatch, Ready, Result, Seat
 from cleanleague.games.showdown import layout
 from cleanleague.games.showdown.link import answers
 from cleanleague.games.showdown.picture import draw
 from cleanleague.games.showdown.table import Side, Table
+from cleanleague.util.errors import UserError
 
 WAIT_SECONDS = 0.1  # The longest that `recv` waits for a seat.
 STALL_SECONDS = 60.0

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import filelock
 
-from cleanleague.errors import UserError, require
-from cleanleague.games.cache import CACHE_SETTING, cache_folder
+from cleanleague.util.cache import CACHE_SETTING, cache_folder
+from cleanleague.util.errors import UserError, require
 
 VERSION = "0.11.11"
 COMMAND = "python -m cleanleague.games.showdown.install"
@@ -88,6 +88,6 @@ def _fetch(folder: Path) -> None:
 
 
 if __name__ == "__main__":
-    from cleanleague.cli import run_script
+    from cleanleague.util.exits import run_script
 
     run_script(lambda: print(f"Showdown's server is installed in {install()}"))

@@ -9,7 +9,7 @@ from websockets.frames import Frame, Opcode
 from websockets.protocol import State
 from websockets.uri import parse_uri
 
-from cleanleague.errors import require
+from cleanleague.util.errors import require
 
 ANSWER_SECONDS = 30
 

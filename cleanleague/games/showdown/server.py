@@ -8,9 +8,9 @@ import tempfile
 import threading
 from pathlib import Path
 
-from cleanleague.errors import UserError
 from cleanleague.games.showdown.install import find_program, server_folder
 from cleanleague.games.showdown.link import answers, parse_address
+from cleanleague.util.errors import UserError
 
 START_SECONDS = 120
 # A battle makes much short-lived garbage, which a larger nursery collects far more cheaply.

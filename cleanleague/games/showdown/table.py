@@ -14,11 +14,11 @@ from collections.abc import Callable
 from poke_env.battle import Battle
 from poke_env.player import BattleOrder, MaxBasePowerPlayer, Player, SimpleHeuristicsPlayer
 
-from cleanleague.errors import UserError
 from cleanleague.games.interface import LastStep, Result, Seat
 from cleanleague.games.showdown.layout import FORMAT
 from cleanleague.games.showdown.link import Link
 from cleanleague.games.showdown.view import View, lead, view_of
+from cleanleague.util.errors import UserError
 
 BOTS: dict[str, Callable[[Battle], BattleOrder]] = {
     "random": Player.choose_random_singles_move,

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.errors import require
 from cleanleague.games.interface import Game, GameBatch, GameOptions
 from cleanleague.games.slimevolley.batch import BUTTONS, OBS_SIZE, ORIGINAL_PAY, SlimeVolleyBatch
 from cleanleague.games.slimevolley.bots import BOTS
 from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP
+from cleanleague.util.errors import require
 
 
 def _input_map() -> np.ndarray:

@@ -5,7 +5,7 @@ import numpy as np
 
 from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
 from cleanleague.games.slimevolley import bots, physics
-from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP, Record
+from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP, Struct
 
 # Two of the eight button patterns repeat others. The order is slimevolleygym's Atari mode.
 BUTTONS = (0, FORWARD, FORWARD | JUMP, JUMP, BACKWARD | JUMP, BACKWARD)
@@ -37,7 +37,7 @@ def _start(balls: np.ndarray, slimes: np.ndarray, game: int, seed: int) -> None:
 
 
 @numba.njit(cache=True, inline="always")
-def _observe(ball: Record, me: Record, other: Record, obs: np.ndarray, row: int) -> None:
+def _observe(ball: Struct, me: Struct, other: Struct, obs: np.ndarray, row: int) -> None:
     values = physics.glimpse(me, me.side) + physics.glimpse(ball, me.side) + physics.glimpse(other, other.side)
     for column in range(OBS_SIZE):
         obs[row, column] = values[column]
@@ -52,7 +52,7 @@ def _final_obs(balls: np.ndarray, slimes: np.ndarray, game: int) -> np.ndarray:
 
 
 @numba.njit(cache=True)
-def _must_act(driver: Record) -> bool:
+def _must_act(driver: Struct) -> bool:
     return bool(driver.bot == CALLER and driver.hold == 0)
 
 

@@ -9,10 +9,10 @@ from pathlib import Path
 import numba
 import numpy as np
 
-from cleanleague.errors import UserError
 from cleanleague.games.interface import Bot
 from cleanleague.games.slimevolley import physics
-from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP, Record
+from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP, Struct
+from cleanleague.util.errors import UserError
 
 BOTS = {name: Bot(random=name == "random") for name in ("random", "chaser", "planner", "baseline")}
 RANDOM, CHASER, PLANNER, BASELINE = range(len(BOTS))
@@ -41,19 +41,19 @@ def baseline_weights() -> np.ndarray:
 
 
 @numba.njit(cache=True)
-def walk_to(me: Record, target: float, slack: float) -> int:
+def walk_to(me: Struct, target: float, slack: float) -> int:
     gap = target - me.seen_x * me.side
     return BACKWARD if gap > slack else FORWARD if gap < -slack else 0
 
 
 @numba.njit(cache=True)
-def chaser(ball: Record, me: Record) -> int:
+def chaser(ball: Struct, me: Struct) -> int:
     """Runs to just behind where the ball is heading. It knows nothing of walls and never jumps."""
     return walk_to(me, (ball.seen_x + 0.11 * ball.seen_vx) * me.side + 0.5, 0.3)
 
 
 @numba.njit(cache=True)
-def planner(ball: Record, me: Record) -> int:
+def planner(ball: Struct, me: Struct) -> int:
     """Works out where the ball will come down, runs behind that spot rather late, and jumps into it."""
     x, vx, vy = ball.seen_x * me.side, ball.seen_vx * me.side, ball.seen_vy
     drop = max(ball.seen_y - 4.0, 0.0)
@@ -68,7 +68,7 @@ def planner(ball: Record, me: Record) -> int:
 
 
 @numba.njit(cache=True, inline="always")
-def baseline(ball: Record, me: Record, driver: Record, weights: np.ndarray) -> int:
+def baseline(ball: Struct, me: Struct, driver: Struct, weights: np.ndarray) -> int:
     """A recurrent layer of seven units, three of which are the buttons."""
     inputs = physics.glimpse(me, me.side) + physics.glimpse(ball, me.side)
     for unit in range(BASELINE_UNITS):
@@ -88,7 +88,7 @@ def baseline(ball: Record, me: Record, driver: Record, weights: np.ndarray) -> i
 
 
 @numba.njit(cache=True, inline="always")
-def bot_buttons(ball: Record, me: Record, driver: Record, weights: np.ndarray) -> int:
+def bot_buttons(ball: Struct, me: Struct, driver: Struct, weights: np.ndarray) -> int:
     if driver.bot == BASELINE:
         return baseline(ball, me, driver, weights)
     if driver.bot == PLANNER:

@@ -10,9 +10,10 @@ from typing import Any
 import numba
 import numpy as np
 
-from cleanleague.games.dice import uniform
+from cleanleague.games.rng import uniform
+from cleanleague.util.released import moved_names
 
-Record = Any  # One element of a structured array. In compiled code its fields are attributes.
+Struct = Any  # One element of a structured array. In compiled code its fields are attributes.
 
 HALF_WIDTH, CEILING, GROUND = 24.0, 48.0, 1.5
 FENCE_HALF_WIDTH, FENCE_TOP = 0.5, 3.5
@@ -34,7 +35,7 @@ SLIME = np.dtype([*_MOTION, *_SEEN, ("side", "f8"), ("buttons", "i8"), ("lives",
 
 
 @numba.njit(cache=True)
-def serve(ball: Record) -> None:
+def serve(ball: Struct) -> None:
     ball.x, ball.y = 0.0, 12.0
     ball.vx = uniform(ball, -20.0, 20.0)
     ball.vy = uniform(ball, 10.0, 25.0)
@@ -42,19 +43,19 @@ def serve(ball: Record) -> None:
 
 
 @numba.njit(cache=True)
-def reveal(body: Record) -> None:
+def reveal(body: Struct) -> None:
     body.seen_x, body.seen_y, body.seen_vx, body.seen_vy = body.x, body.y, body.vx, body.vy
 
 
 @numba.njit(cache=True)
-def place(slime: Record, side: float, seed: int) -> None:
+def place(slime: Struct, side: float, seed: int) -> None:
     slime.x, slime.y, slime.vx, slime.vy = side * HALF_WIDTH / 2, GROUND, 0.0, 0.0
     slime.side, slime.buttons, slime.lives, slime.rng = side, 0, LIVES, seed
     reveal(slime)
 
 
 @numba.njit(cache=True)
-def glimpse(body: Record, side: float) -> tuple[float, float, float, float]:
+def glimpse(body: Struct, side: float) -> tuple[float, float, float, float]:
     """Four numbers of an observation, mirrored when `side` is -1."""
     return (
         body.seen_x * side / OBS_SCALE,
@@ -65,7 +66,7 @@ def glimpse(body: Record, side: float) -> tuple[float, float, float, float]:
 
 
 @numba.njit(cache=True)
-def move_slime(slime: Record) -> None:
+def move_slime(slime: Struct) -> None:
     slime.vy += GRAVITY * DT
     if slime.y <= GROUND + CLEARANCE:
         slime.vy = JUMP_SPEED if slime.buttons & JUMP else 0.0
@@ -82,7 +83,7 @@ def move_slime(slime: Record) -> None:
 
 
 @numba.njit(cache=True)
-def move_ball(ball: Record) -> None:
+def move_ball(ball: Struct) -> None:
     ball.vy += GRAVITY * DT
     speed_squared = ball.vx * ball.vx + ball.vy * ball.vy
     if speed_squared > MAX_BALL_SPEED * MAX_BALL_SPEED:
@@ -94,12 +95,12 @@ def move_ball(ball: Record) -> None:
 
 
 @numba.njit(cache=True)
-def squared_distance(ball: Record, x: float, y: float) -> float:
+def squared_distance(ball: Struct, x: float, y: float) -> float:
     return float((ball.x - x) * (ball.x - x) + (ball.y - y) * (ball.y - y))
 
 
 @numba.njit(cache=True)
-def bounce_off_disc(ball: Record, x: float, y: float, vx: float, vy: float, radius: float) -> None:
+def bounce_off_disc(ball: Struct, x: float, y: float, vx: float, vy: float, radius: float) -> None:
     touching = (BALL_RADIUS + radius) * (BALL_RADIUS + radius)
     if squared_distance(ball, x, y) >= touching:
         return
@@ -115,7 +116,7 @@ def bounce_off_disc(ball: Record, x: float, y: float, vx: float, vy: float, radi
 
 
 @numba.njit(cache=True)
-def bounce_off_walls(ball: Record, previous_x: float) -> None:
+def bounce_off_walls(ball: Struct, previous_x: float) -> None:
     wall, fence = HALF_WIDTH - BALL_RADIUS, FENCE_HALF_WIDTH + BALL_RADIUS
     if abs(ball.x) >= wall:
         ball.x, ball.vx = math.copysign(wall - CLEARANCE, ball.x), -ball.vx
@@ -129,7 +130,7 @@ def bounce_off_walls(ball: Record, previous_x: float) -> None:
 
 
 @numba.njit(cache=True)
-def tick(ball: Record, right: Record, left: Record) -> int:
+def tick(ball: Struct, right: Struct, left: Struct) -> int:
     """Advance one tick. Returns 1 if the right slime scored, -1 if the left one did, and otherwise 0."""
     move_slime(left)
     move_slime(right)
@@ -155,3 +156,6 @@ def tick(ball: Record, right: Record, left: Record) -> int:
     reveal(right)
     reveal(left)
     return 0
+
+
+__getattr__ = moved_names(__name__)

@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from cleanleague.games.slimevolley import physics
-from cleanleague.games.slimevolley.physics import Record
+from cleanleague.games.slimevolley.physics import Struct
 
 WIDTH, HEIGHT = 768, 384  # Multiples of 16 suit video encoders.
 PIXELS_PER_UNIT = WIDTH / (2 * physics.HALF_WIDTH)
@@ -17,7 +17,7 @@ def _box(x: float, y: float, half_width: float, half_height: float) -> tuple[flo
     return left, top, left + 2 * half_width * PIXELS_PER_UNIT, top + 2 * half_height * PIXELS_PER_UNIT
 
 
-def draw_court(ball: Record, slimes: np.ndarray) -> np.ndarray:
+def draw_court(ball: Struct, slimes: np.ndarray) -> np.ndarray:
     image = Image.new("RGB", (WIDTH, HEIGHT), SKY)
     draw = ImageDraw.Draw(image)
     post = physics.FENCE_HALF_WIDTH

@@ -13,14 +13,14 @@ from typing import Any
 
 import pettingzoo
 
-from cleanleague.errors import UserError, require
 from cleanleague.games.interface import GameBatch, Seat
 from cleanleague.games.zoo.batch import ZooBatch
 from cleanleague.games.zoo.codec import Codec, describe
 from cleanleague.games.zoo.outline import ZooOutline
 from cleanleague.games.zoo.table import Table
 from cleanleague.games.zoo.trials import Findings, find_out, unknown
-from cleanleague.user_code import import_named, keeping_tracebacks
+from cleanleague.util.errors import UserError, require
+from cleanleague.util.user_code import import_named, keeping_tracebacks
 
 LEAST_STEP_SECONDS = 2e-4  # A faster game gains little from workers, and keeps its repeatable runs.
 MAX_DEFAULT_WORKERS = 32

@@ -6,11 +6,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cleanleague.errors import UserError, require
-from cleanleague.games import pulse
-from cleanleague.games.interface import Failure, GameBatch, LastStep, Ready, Result, Seat
+from cleanleague.games.interface import Failure, GameBatch, LastStep, Ready, Result, Seat, empty_rows, ready_of
 from cleanleague.games.zoo.table import Table
-from cleanleague.stepping.guarded import empty_rows, ready_of
+from cleanleague.util import heartbeat
+from cleanleague.util.errors import UserError, require
 
 if TYPE_CHECKING:
     from cleanleague.games.zoo import ZooGame
@@ -50,7 +49,7 @@ class Sitting:
             if seat in self._bots:
                 actions[seat] = self._game.codec.action(self.ask_bot(seat))
         self.table.step(actions)
-        pulse.beat()
+        heartbeat.beat()
         if self.table.ticks >= MAX_TICKS:
             raise UserError(f"A game has not ended after {MAX_TICKS:,} steps. Give it a time limit.")
 
@@ -86,7 +85,7 @@ class ZooBatch(GameBatch):
             self._sittings[game] = Sitting(self._game, self._tables[game], seats, seed)
         except Exception as error:
             self._drop(game, error)
-        pulse.beat()
+        heartbeat.beat()
 
     def recv(self) -> Ready:
         codec, finished, self._rows = self._game.codec, [], []

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.errors import UserError, require
+from cleanleague.util.errors import UserError, require
 
 MASK_KEY, OBS_KEY = "action_mask", "observation"
 MAX_NUMBERS = 1_000_000  # In one observation or mask.

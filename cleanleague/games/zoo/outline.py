@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.errors import UserError
 from cleanleague.games.interface import Game, GameBatch
 from cleanleague.games.zoo.codec import Codec
+from cleanleague.util.errors import UserError
 
 
 class ZooOutline(Game):

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import pettingzoo
 
-from cleanleague.errors import UserError, require
 from cleanleague.games.zoo.codec import MASK_KEY
+from cleanleague.util.errors import UserError, require
 
 MAX_EMPTY_GAMES = 8  # In a row. A deal of cards may settle a game before anyone moves, but not every time.
 

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from cleanleague.errors import UserError, warn
 from cleanleague.games.interface import Bot, Seat
 from cleanleague.games.zoo.batch import Sitting
 from cleanleague.games.zoo.table import Table
-from cleanleague.processes import Child, WorkerLost
+from cleanleague.util.errors import UserError, warn
+from cleanleague.util.processes import Child, WorkerLost
 
 if TYPE_CHECKING:
     from cleanleague.games.zoo import ZooGame

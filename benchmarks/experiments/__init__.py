@@ -1,0 +1,1 @@
+"""The recipes and studies that the docs report, and their plots."""

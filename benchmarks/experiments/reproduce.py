@@ -1,0 +1,42 @@
+"""Runs a recipe's seeds, one to a core, then plots and scores them. Run it again to carry on after a stop."""
+
+from benchmarks.experiments import report_microrts, report_slimevolley, report_study
+from benchmarks.experiments.recipes import RECIPES
+from benchmarks.experiments.runner import Args, check_folder, label, train
+from cleanleague.cli import check_range, hints, parse_args, run_script
+from cleanleague.storage.checkpoints import load_checkpoint
+from cleanleague.util.cpu import tune_process
+from cleanleague.util.errors import unknown_name
+
+REPORTS = {
+    "slimevolley": report_slimevolley.report,
+    "microrts": report_microrts.report,
+    "microrts-stages": report_microrts.compare_stages,
+    "study": report_study.report,
+}
+
+
+def main(args: Args) -> None:
+    if not args.recipe:
+        print("\n".join(f"--recipe {name:<18} {recipe.about}" for name, recipe in RECIPES.items()))
+        return
+    if args.recipe not in RECIPES:
+        raise unknown_name("recipe", args.recipe, RECIPES)
+    check_range(args, "budget at_once", 0, exclusive=True)
+    check_range(args, "num_games", 2)
+    check_range(args, "seeds", 0)
+    for path in args.published_agents:  # Before the training, not after it.
+        load_checkpoint(path)
+    recipe, output = RECIPES[args.recipe], args.output_dir or args.runs_dir / label(args, args.recipe)
+    seeds = tuple(dict.fromkeys(args.seeds or recipe.seeds))
+    output.mkdir(parents=True, exist_ok=True)
+    for name in (args.recipe, *recipe.rival_recipes):
+        check_folder(args, name)
+    hints["carry on"] = "The same command carries on."
+    train(args, recipe, seeds)
+    tune_process(1)
+    REPORTS[recipe.report](args, recipe, seeds, output)
+
+
+if __name__ == "__main__":
+    run_script(lambda: main(parse_args(Args, __doc__)))

@@ -1,0 +1,1 @@
+"""How strong the agents become, and how quickly."""

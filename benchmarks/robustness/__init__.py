@@ -1,0 +1,1 @@
+"""Long runs, killed runs, large inputs and fresh installs."""

@@ -1,0 +1,1 @@
+"""Steps a second, games a second and memory."""

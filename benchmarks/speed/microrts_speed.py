@@ -1,0 +1,72 @@
+"""microRTS training speed on one core with 24 bot envs, at the start of training and in the middle of it."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+from benchmarks.common import final_model, keep_to_one_core, run, state, steps_per_second
+from benchmarks.learning.microrts_strength import BOTS_ONLY
+from benchmarks.speed import microrts_dense
+from cleanleague.cli import parse_args, run_script
+from cleanleague.games import load_game
+from cleanleague.networks.microrts.gridnet import GridNet
+from cleanleague.storage.checkpoints import load_checkpoint
+from cleanleague.util.cpu import tune_process
+
+DEFAULTS = f"{BOTS_ONLY} --no-classic"
+SAME = (
+    f"{DEFAULTS} --agent gridnet --num-steps 256 --update-epochs 4 --num-minibatches 4 --learning-rate 2.5e-4 "
+    "--gamma 0.99 --gae-lambda 0.95 --clip-coef 0.1 --ent-coef 0.01"
+)
+
+
+@dataclass
+class Args:
+    gridnet: Path | None = None
+    """a trained --agent gridnet, such as MicroRTS-Py's of 2023, to stand for the middle of training"""
+    compact: Path | None = None
+    """the same for the default agent"""
+    training_minutes: float = 15
+    """how long to train each of those two that is not given"""
+    minutes: float = 1
+    """how long to time each of our runs"""
+
+
+def ours(flags: str, minutes: float, folder: Path, start: Path | None = None) -> float:
+    pretrain: tuple[str | Path, ...] = ("--pretrain", start) if start else ()
+    run("ppo_selfplay.py", f"{flags} --max-minutes {minutes} --run-dir", folder, *pretrain)
+    return steps_per_second(folder)
+
+
+def trained(given: Path | None, flags: str, minutes: float, folder: Path) -> Path:
+    if not given:
+        print(f"No trained {folder.name} agent was given, so one is trained for {minutes:g} minutes.", flush=True)
+        ours(flags, minutes, folder)
+    return given or final_model(folder)
+
+
+def main(args: Args) -> None:
+    keep_to_one_core()
+    tune_process(1)
+    game, ratios = load_game("microrts"), []
+    with tempfile.TemporaryDirectory() as name:
+        gridnet = trained(args.gridnet, SAME, args.training_minutes, Path(name, "gridnet"))
+        compact = trained(args.compact, DEFAULTS, args.training_minutes, Path(name, "compact"))
+        fresh = GridNet.for_training(game, ())
+        fresh.initialise()
+        stages = {"start": (fresh, None, None), "middle": (load_checkpoint(gridnet).build(game), gridnet, compact)}
+        for stage, (network, same_start, default_start) in stages.items():
+            assert isinstance(network, GridNet)
+            dense = microrts_dense.ticks_per_second(network, warm_up_ticks=300)
+            same = ours(SAME, args.minutes, Path(name, stage, "same"), same_start)
+            defaults = ours(DEFAULTS, args.minutes, Path(name, stage, "defaults"), default_start)
+            print(
+                f"{stage}: dense {dense:,.0f} ticks/s, same network {same:,.0f}, defaults {defaults:,.0f}", flush=True
+            )
+            ratios.append((same / dense, defaults / dense))
+    state("The same network and settings, at the slower stage", min(r[0] for r in ratios), "x", must=15, aim=30)
+    state("Our defaults, at the slower stage", min(r[1] for r in ratios), "x", must=40, aim=100)
+
+
+if __name__ == "__main__":
+    run_script(lambda: main(parse_args(Args, __doc__)))

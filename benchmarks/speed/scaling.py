@@ -1,0 +1,57 @@
+"""Two torchrun ranks against one process, and a tournament on Ray against local workers."""
+
+import statistics
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from benchmarks.cluster import RAY_ADDRESS, private_network, ray_cluster, torchrun
+from benchmarks.common import ROOT, run, state, steps_per_second
+from benchmarks.speed.workers import microrts_tournament, tournament_seconds
+from cleanleague.cli import parse_args, run_script
+
+
+@dataclass
+class Args:
+    parts: tuple[Literal["slimevolley", "microrts", "ray"], ...] = ("slimevolley", "microrts", "ray")
+    """which to measure"""
+    minutes: float = 0.5
+    """how long to time each training run"""
+    rounds: int = 3
+    """pairs of training runs, of which the median counts"""
+
+
+def compare_ranks(game: str, minutes: float, rounds: int) -> None:
+    # The weights stand all but still, since a stronger microRTS agent has more units and so fewer steps a second.
+    flags = f"--env-id {game} --max-minutes {minutes} --learning-rate 1e-9 --no-cuda"
+    flags += " --max-eval-workers 0 --num-models 0 --run-dir"
+    ratios = []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as folder, private_network() as network:
+            run("ppo_selfplay.py", flags, Path(folder, "one"))
+            launch = torchrun(network, "--nproc-per-node 2", ROOT / "ppo_selfplay.py", flags)
+            subprocess.run([*launch, Path(folder, "two")], check=True, stdout=subprocess.DEVNULL)
+            one, two = (steps_per_second(Path(folder, name), after_step=50_000) for name in ("one", "two"))
+        print(f"{game}: {one:,.0f} steps/s in one process, {two:,.0f} on two ranks", flush=True)
+        ratios.append(two / one)
+    state(f"Two ranks against one, {game}", statistics.median(ratios), "x", must=1.6, aim=1.9)
+
+
+def compare_ray() -> None:
+    with tempfile.TemporaryDirectory() as folder, private_network() as network:
+        flags = microrts_tournament(Path(folder))
+        local = tournament_seconds("Two local workers", f"{flags} --num-workers 2")
+        with ray_cluster(network, cpus=2):
+            on_ray = tournament_seconds("Ray", f"{flags} --ray-address {RAY_ADDRESS}", network)
+    state("Ray, as a share of local workers' speed", 100 * local / on_ray, "%", must=80, aim=95)
+
+
+def main(args: Args) -> None:
+    for part in args.parts:
+        compare_ray() if part == "ray" else compare_ranks(part, args.minutes, args.rounds)
+
+
+if __name__ == "__main__":
+    run_script(lambda: main(parse_args(Args, __doc__)))

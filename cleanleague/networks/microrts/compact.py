@@ -1,0 +1,124 @@
+"""Our own GridNet. Its first layer is one wide convolution, computed only at the units that can act.
+
+The kernel is exact near a unit and coarse far from it. Since few cells hold anything, the convolution is a sum of
+one weight row for each fact that is true there, and it costs the same on a map of any size.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, cast
+
+import numba
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cleanleague.games.interface import Game
+from cleanleague.games.microrts.layout import NUM_FLAGS
+from cleanleague.networks.base import check_hidden_sizes
+from cleanleague.networks.microrts.facts import BOARD_FACTS, UNIT_FACTS, board_facts, unit_facts
+from cleanleague.networks.microrts.orders import Acting, OrderNetwork
+from cleanleague.util.errors import require
+
+VALUE_SCALE = 10.0  # Returns run to dozens, and a last layer of unit scale would be slow to get there.
+
+
+@numba.njit(cache=True)
+def _spread(gradient: np.ndarray, facts: np.ndarray, starts: np.ndarray, table: np.ndarray) -> None:
+    for bag in range(len(starts)):
+        own = gradient[bag]
+        for fact in facts[starts[bag] : starts[bag + 1] if bag + 1 < len(starts) else len(facts)]:
+            row = table[fact]
+            for column in range(len(own)):
+                row[column] += own[column]
+
+
+class _SumRows(torch.autograd.Function):
+    """An embedding bag for a CPU, where torch's own backward pass spends most of its time sorting the facts."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, facts: Tensor, starts: Tensor) -> Tensor:
+        ctx.save_for_backward(table, facts, starts)
+        return F.embedding_bag(facts, table.detach(), starts, mode="sum")
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
+        table, facts, starts = ctx.saved_tensors
+        total = torch.zeros_like(table)
+        _spread(gradient.contiguous().numpy(), facts.numpy(), starts.numpy(), total.numpy())
+        return total, None, None
+
+
+class FactTable(nn.Module):
+    """Sums a weight row for each fact of a bag."""
+
+    def __init__(self, num_facts: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.zeros(num_facts, width))
+
+    def forward(self, facts: Tensor, starts: Tensor) -> Tensor:
+        if not torch.is_grad_enabled():  # torch has a faster kernel for weights that need no gradient.
+            return F.embedding_bag(facts, self.weight.detach(), starts, mode="sum")
+        if self.weight.is_cpu:
+            return cast(Tensor, _SumRows.apply(self.weight, facts, starts))
+        return F.embedding_bag(facts, self.weight, starts, mode="sum")
+
+
+def _head(widths: Sequence[int], num_outputs: int) -> nn.Sequential:
+    head = nn.Sequential(nn.LayerNorm(widths[0]), nn.ReLU())
+    for inputs, outputs in itertools.pairwise(widths):
+        head += nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU())
+    return head.append(nn.Linear(widths[-1], num_outputs))
+
+
+class CompactGridNet(OrderNetwork):
+    agent = "gridnet-compact"
+    plays_original = False
+
+    def __init__(self, game: Game, hidden_sizes: Sequence[int]) -> None:
+        super().__init__()
+        require(hidden_sizes, f"--hidden-sizes needs at least one width for {self.agent}.")
+        check_hidden_sizes(hidden_sizes, UNIT_FACTS + BOARD_FACTS, NUM_FLAGS)
+        self.config = {"hidden_sizes": list(hidden_sizes)}
+        width = hidden_sizes[0]
+        self.surroundings = FactTable(UNIT_FACTS, width)
+        self.board = FactTable(BOARD_FACTS, width)
+        self.plan = _head([width], width)
+        self.actor = _head(hidden_sizes, NUM_FLAGS)
+        self.critic_board = FactTable(BOARD_FACTS, width)
+        self.critic = _head(hidden_sizes, 1)
+
+    def initialise(self) -> None:
+        gains = {self.actor[-1]: 0.01, self.critic[-1]: 0.1, self.plan[-1]: 0.3}
+        for layer in self.modules():
+            if isinstance(layer, FactTable):
+                nn.init.normal_(layer.weight, std=0.05)
+            elif isinstance(layer, nn.Linear):
+                nn.init.orthogonal_(layer.weight, gains.get(layer, math.sqrt(2)))
+                nn.init.zeros_(layer.bias)
+
+    def logits(self, obs: np.ndarray, acting: Acting) -> Tensor:
+        return self._logits(*self._facts(obs, acting))
+
+    def value(self, obs: Tensor) -> Tensor:
+        return self._values(*self.tensors(*board_facts(obs.cpu().numpy())))
+
+    def logits_and_values(self, obs: Tensor, acting: Acting) -> tuple[Tensor, Tensor]:
+        facts = self._facts(obs.cpu().numpy(), acting)
+        return self._logits(*facts), self._values(*facts[:2])
+
+    def _facts(self, obs: np.ndarray, acting: Acting) -> list[Tensor]:
+        return self.tensors(*board_facts(obs), acting.rows, *unit_facts(obs, *acting))
+
+    def _logits(self, *facts: Tensor, recalled: Tensor | float = 0) -> Tensor:
+        board, board_starts, rows, units, unit_starts = facts
+        plans = self.plan(self.board(board, board_starts) + recalled).index_select(0, rows)
+        logits: Tensor = self.actor(self.surroundings(units, unit_starts) + plans)
+        return logits
+
+    def _values(self, *board: Tensor, recalled: Tensor | float = 0) -> Tensor:
+        values: Tensor = self.critic(self.critic_board(*board) + recalled)[:, 0] * VALUE_SCALE
+        return values

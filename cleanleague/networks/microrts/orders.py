@@ -1,0 +1,109 @@
+"""A microRTS policy: an order for each unit that can act, and no logits for any other cell."""
+
+from abc import abstractmethod
+from typing import NamedTuple
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from cleanleague.games.microrts import layout
+from cleanleague.games.microrts.layout import NUM_FLAGS, PART_SIZES, TYPE_THAT_USES
+from cleanleague.networks.base import Network
+from cleanleague.networks.transfer import download, upload
+
+FIRST_FLAGS = np.cumsum((0, *PART_SIZES[:-1]))
+
+
+class Acting(NamedTuple):
+    """The units that can act, over all rows of a batch."""
+
+    rows: np.ndarray
+    slots: np.ndarray  # Places in their rows' lists of units.
+    legal: np.ndarray  # bool [flag, unit]
+
+
+@numba.njit(cache=True)
+def _find_acting(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    rows, slots = np.nonzero(mask[:, :, 0])  # The first byte has the action types.
+    legal = np.empty((NUM_FLAGS, len(rows)), np.bool_)
+    for unit in range(len(rows)):
+        for flag in range(NUM_FLAGS):
+            legal[flag, unit] = mask[rows[unit], slots[unit], flag >> 3] >> (flag & 7) & 1
+    return rows.copy(), slots.copy(), legal
+
+
+@numba.njit(cache=True)
+def places_of(obs: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> np.ndarray:
+    """[(y, x), unit]"""
+    places = np.empty((2, len(rows)), np.int64)
+    for index in range(len(rows)):
+        unit = layout.units_of(obs[rows[index]])[slots[index]]
+        places[0, index], places[1, index] = unit[layout.Y], unit[layout.X]
+    return places
+
+
+@numba.njit(cache=True)
+def _choose(logits: np.ndarray, legal: np.ndarray, dice: np.ndarray, greedy: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Each unit's type of action, then the parts which that type uses. In torch this costs more than the network."""
+    orders, logprobs = np.zeros((len(logits), len(PART_SIZES)), np.uint8), np.zeros(len(logits), np.float32)
+    for unit in range(len(logits)):
+        for part, first in enumerate(FIRST_FLAGS):
+            if part and TYPE_THAT_USES[part - 1] != orders[unit, 0]:
+                continue
+            flags = first + np.flatnonzero(legal[first : first + PART_SIZES[part], unit])
+            own = logits[unit][flags].astype(np.float64)
+            weights = np.exp(own - own.max())
+            pick = own.argmax() if greedy else np.sum(weights.cumsum()[:-1] <= dice[unit, part] * weights.sum())
+            orders[unit, part] = flags[pick] - first
+            logprobs[unit] += np.log(weights[pick] / weights.sum())
+    return orders, logprobs
+
+
+class OrderNetwork(Network):
+    """Only the parts that an order's type uses count toward its probability and entropy. The rest change nothing."""
+
+    reads_on_host = True
+
+    @abstractmethod
+    def logits(self, obs: np.ndarray, acting: Acting) -> Tensor:
+        """[unit, flag]"""
+
+    def acting_logits(self, obs: Tensor, acting: Acting) -> Tensor:
+        return self.logits(obs.cpu().numpy(), acting)
+
+    def logits_and_values(self, obs: Tensor, acting: Acting) -> tuple[Tensor, Tensor]:
+        return self.acting_logits(obs, acting), self.value(obs)
+
+    def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
+        acting = Acting(*_find_acting(mask.cpu().numpy()))
+        (logits,) = download([self.acting_logits(obs, acting)])
+        orders, logprobs = _choose(logits, acting.legal, torch.rand(len(logits), len(PART_SIZES)).numpy(), greedy)
+        actions = np.zeros((*mask.shape[:2], len(PART_SIZES)), np.uint8)
+        actions[acting.rows, acting.slots] = orders
+        totals = np.bincount(acting.rows, logprobs, len(mask)).astype(np.float32)
+        return torch.from_numpy(actions), torch.from_numpy(totals)
+
+    def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        acting = Acting(*_find_acting(mask.cpu().numpy()))
+        logits, values = self.logits_and_values(obs, acting)
+        given = actions.cpu().numpy()[acting.rows, acting.slots].T.astype(np.int64)
+        rows, legal, orders = self.tensors(acting.rows, acting.legal, given)
+        # Units are columns: a softmax over a few flags is then several times faster.
+        masked = torch.where(legal, logits.T.contiguous(), -1e9)
+        parts = [part.log_softmax(0) for part in masked.split(PART_SIZES)]
+        chosen = [part.gather(0, order[None])[0] for part, order in zip(parts, orders, strict=True)]
+        spreads = [-(part.exp() * part).sum(0) for part in parts]
+        logprob, entropy, type_probabilities = chosen[0], spreads[0], parts[0].exp()
+        for part, kind in enumerate(TYPE_THAT_USES, start=1):
+            logprob = logprob + chosen[part] * (orders[0] == kind)
+            entropy = entropy + spreads[part] * type_probabilities[kind]
+        totals = values.new_zeros(2, len(mask)).index_add(1, rows, torch.stack([logprob, entropy]))
+        return totals[0], totals[1], values
+
+    def tensors(self, *arrays: np.ndarray) -> list[Tensor]:
+        return upload(arrays, self.device)
+
+    def tensor(self, array: np.ndarray) -> Tensor:
+        return self.tensors(array)[0]

@@ -1,0 +1,1 @@
+"""Seats players in games and keeps the games running, in this process, in workers or on Ray."""

@@ -1,0 +1,78 @@
+"""A batch of games, and who sits in each seat."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from cleanleague.games.interface import GameBatch, Match, Ready, Result
+from cleanleague.play.failures import Failures
+from cleanleague.play.guarded import GuardedBatch
+from cleanleague.play.roster import Roster
+from cleanleague.util import interrupts
+
+
+class SeatMemory:
+    """The state of each seat's recurrent network. A narrower network uses the first columns."""
+
+    def __init__(self, num_games: int) -> None:
+        self.states = np.zeros((num_games, 2, 0), np.float32)
+        self.before = np.zeros((0, 0), np.float32)  # For each row that last acted, the state that it acted from.
+
+    def reset(self, game: int, width: int) -> None:
+        if width > self.states.shape[2]:
+            self.states = np.pad(self.states, ((0, 0), (0, 0), (0, width - self.states.shape[2])))
+        self.states[game] = 0
+
+
+class Arena:
+    def __init__(
+        self,
+        roster: Roster,
+        num_games: int,
+        watched: bool = False,
+        games: GameBatch | None = None,
+        failures: Failures | None = None,
+    ) -> None:
+        """Without `games`, they run in this process."""
+        self.games = games or GuardedBatch(roster.game, num_games, watched)
+        self.game, self.num_games = roster.game, num_games
+        self.matches: dict[int, Match] = {}
+        self.memory = SeatMemory(num_games)
+        self.on_drop: Callable[[int], None] = lambda game: None
+        self._roster, self._failures = roster, failures or Failures()
+        self._numbers = np.zeros((num_games, 2), np.int64)
+
+    def idle_games(self) -> list[int]:
+        """The places that need a new game: the last one there has finished, or has failed and is now dropped."""
+        interrupts.raise_if_received()  # Ctrl-C inside a game looks like a failure of that game.
+        for game, report in self.games.take_failures():
+            if self.matches.pop(game, None):
+                self._failures.add(report)
+                self.on_drop(game)
+        if len(self.matches) == self.num_games:
+            return []
+        return [game for game in range(self.num_games) if game not in self.matches]
+
+    def start(self, game: int, match: Match) -> None:
+        first, second = match.players
+        self.matches[game] = match
+        self._numbers[game] = self._roster.number(first), self._roster.number(second)
+        if self._roster.memory_size:
+            self.memory.reset(game, self._roster.memory_size)
+        self.games.start(game, (self._roster.seat(first), self._roster.seat(second)), match.seed)
+
+    def act(self, ready: Ready) -> tuple[np.ndarray, np.ndarray]:
+        """Each ready seat's action, from the network that sits there, and its log-probability."""
+        players = self._numbers[ready.game, ready.seat]
+        if not self._roster.memory_size:
+            return self._roster.act(players, ready.obs, ready.mask)
+        self.memory.before = self.memory.states[ready.game, ready.seat]
+        after = self.memory.before.copy()
+        chosen = self._roster.act(players, ready.obs, ready.mask, after)
+        self.memory.states[ready.game, ready.seat] = after
+        return chosen
+
+    def finish(self, result: Result) -> Match:
+        """Free a finished game's place, and say who played it."""
+        self._failures.add_finished()
+        return self.matches.pop(result.game)

@@ -1,0 +1,136 @@
+"""The networks that can take a seat, and batched inference over all of them."""
+
+import itertools
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from cleanleague.games.interface import Game, Seat
+from cleanleague.networks import MLP, Network, kernels
+from cleanleague.networks.transfer import download
+from cleanleague.storage.checkpoints import Checkpoint
+from cleanleague.util.limits import MAX_LAYERS
+
+# Up to this size an actor stays in the CPU's cache, and compiled code beats a batched call into torch.
+MAX_COMPILED_WEIGHTS = 30_000
+
+
+class Member(NamedTuple):
+    number: int
+    network: Network
+    seat: Seat
+
+
+class Roster:
+    """Small MLPs all act in one compiled call. Any other network runs once, on all of its rows."""
+
+    def __init__(
+        self, game: Game, rng: np.random.Generator, device: torch.device | str = "cpu", max_rows: int | None = None
+    ) -> None:
+        """No forward pass takes more than `max_rows`."""
+        self.game = game
+        self.memory_size = 0  # The widest state that any member has needed.
+        self._max_rows = max_rows
+        self.members: dict[str, Member] = {}
+        self._rng = rng
+        self._device = device
+        self._free_numbers: list[int] = []
+        self._torch_networks: dict[int, Network] = {}
+        self._weights = np.zeros((0, 0), np.float32)
+        self._widths = np.zeros((0, MAX_LAYERS + 3), np.int64)
+        self._greedy = np.zeros(0, np.bool_)
+
+    def add(self, name: str, network: Network, action_repeat: int, greedy: bool, classic: bool = False) -> None:
+        assert name not in self.members, f"Two players are called {name}."
+        if not self._free_numbers:
+            extra = max(len(self._greedy), 4)
+            self._free_numbers = [len(self._greedy) + offset for offset in reversed(range(extra))]
+            self._weights = np.pad(self._weights, ((0, extra), (0, 0)))
+            self._widths = np.pad(self._widths, ((0, extra), (0, 0)))
+            self._greedy = np.pad(self._greedy, (0, extra))
+        number = self._free_numbers.pop()
+        self.memory_size = max(self.memory_size, network.memory_size)
+        self._greedy[number], self._widths[number] = greedy, 0
+        self.members[name] = Member(number, network, Seat(None, action_repeat, classic))
+        if (
+            type(network) is MLP
+            and network.one_part
+            and sum(a * b for a, b in itertools.pairwise(network.widths)) <= MAX_COMPILED_WEIGHTS
+        ):
+            self._widths[number, : len(network.widths)] = network.widths
+            self.refresh(name)
+        else:
+            self._torch_networks[number] = network.to(self._device)
+
+    def set_adviser(self, name: str, bot: str) -> None:
+        member = self.members[name]
+        self.members[name] = member._replace(seat=member.seat._replace(adviser=bot))
+
+    def add_checkpoint(self, name: str, checkpoint: Checkpoint) -> None:
+        self.add(name, checkpoint.build(self.game), checkpoint.action_repeat, checkpoint.greedy, checkpoint.classic)
+
+    def refresh(self, name: str) -> None:
+        """Let a member play with its network's present weights. Compiled code works on a copy of them."""
+        number, network, _ = self.members[name]
+        if isinstance(network, MLP) and number not in self._torch_networks:
+            packed = network.packed_actor()
+            if len(packed) > self._weights.shape[1]:
+                self._weights = np.pad(self._weights, ((0, 0), (0, len(packed) - self._weights.shape[1])))
+            self._weights[number, : len(packed)] = packed
+
+    def keep_only(self, names: Collection[str]) -> None:
+        for name in [name for name in self.members if name not in names]:
+            number = self.members.pop(name).number
+            self._torch_networks.pop(number, None)
+            self._free_numbers.append(number)
+
+    def number(self, name: str) -> int:
+        """How `act` knows a player. Bots act inside the game and have no number."""
+        return -1 if name in self.game.bots else self.members[name].number
+
+    def seat(self, name: str) -> Seat:
+        return Seat(bot=name) if name in self.game.bots else self.members[name].seat
+
+    def act(
+        self, players: np.ndarray, obs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """An action and its log-probability for each row, from the player whose number the row has.
+
+        Recurrent players move their rows of `memory` on, in place.
+        """
+        space = self.game.action_space
+        actions = np.empty((len(players), *(space.shape or ())), space.dtype)
+        logprobs = np.empty(len(players), np.float32)
+        if len(players) and len(self._torch_networks) < len(self.members):
+            flat_obs, dice = obs.reshape(len(obs), -1), self._rng.random(len(players))
+            kernels.act_with_mlps(
+                self._weights, self._widths, self._greedy, players, flat_obs, mask, dice, actions, logprobs
+            )
+        groups = []
+        for number in sorted(self._torch_networks.keys() & set(players.tolist())) if self._torch_networks else ():
+            own = np.flatnonzero(players == number)
+            size = self._max_rows or len(own)
+            groups += [(number, own[start : start + size]) for start in range(0, len(own), size)]
+        if groups:
+            memory = np.zeros((len(players), 0), np.float32) if memory is None else memory
+            for (_, rows), answer in zip(groups, self._act_with_torch(groups, obs, mask, memory), strict=True):
+                actions[rows], logprobs[rows], memory[rows, : answer[2].shape[1]] = answer
+        return actions, logprobs
+
+    @torch.inference_mode()
+    def _act_with_torch(
+        self, groups: list[tuple[int, np.ndarray]], obs: np.ndarray, mask: np.ndarray, memory: np.ndarray
+    ) -> list[list[np.ndarray]]:
+        """Actions, log-probabilities and states for each group's rows. All groups travel together, once each way."""
+        networks, count = [self._torch_networks[number] for number, _ in groups], len(groups)
+        states = [memory[rows, : network.memory_size] for network, (_, rows) in zip(networks, groups, strict=True)]
+        sent = networks[0].place([array[rows] for array in (obs, mask) for _, rows in groups], states)
+        answers: list[torch.Tensor] = []
+        for index, (network, (number, _)) in enumerate(zip(networks, groups, strict=True)):
+            own_obs, own_mask, state = sent[index::count]
+            inputs, state = network.recall(own_obs, state)
+            answers += [*network.act(inputs, own_mask, bool(self._greedy[number])), state]
+        arrived = download(answers)
+        return [arrived[start : start + 3] for start in range(0, len(arrived), 3)]

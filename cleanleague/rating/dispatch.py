@@ -1,0 +1,103 @@
+"""Hands a tournament's matches to workers, and plays again whatever a lost worker held."""
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from typing import NamedTuple
+
+from cleanleague.games.interface import Game, Match
+from cleanleague.play.failures import Failures, GamesFailing
+from cleanleague.play.jobs import JobRunner
+from cleanleague.rating.matches import is_timed, play_fairly, substitute
+from cleanleague.storage.checkpoints import Checkpoint
+from cleanleague.storage.ledger import LedgerRow
+from cleanleague.util.processes import WorkerLost
+
+
+class Outcome(NamedTuple):
+    records: list[LedgerRow]
+    dropped: int
+    first_report: str
+    gave_up: GamesFailing | None
+
+
+class Job(NamedTuple):
+    asked: Sequence[Match]
+    matches: Sequence[Match]  # Those that stand in for them.
+    losses: int
+    future: Future[Outcome]
+
+
+def play_job(game: Game, checkpoints: Mapping[str, Checkpoint], matches: Sequence[Match]) -> Outcome:
+    failures, records, gave_up = Failures(quiet=True), [], None
+    try:
+        records = play_fairly(game, checkpoints, matches, failures)
+    except GamesFailing as error:
+        gave_up = error
+    return Outcome(records, failures.dropped, failures.first_report, gave_up)
+
+
+def split_into_jobs(game: Game, matches: Iterable[Match], singly: bool) -> Iterator[list[Match]]:
+    """A game with a search bot is a job of its own, after the others: it is long, and may have to be played again."""
+    timed = []
+
+    def fast() -> Iterator[Match]:
+        for match in matches:
+            if not singly and is_timed(game, match):
+                timed.append(match)
+            else:
+                yield match
+
+    stream = fast()
+    while job := list(itertools.islice(stream, 1 if singly else game.games_a_job)):
+        yield job
+    yield from ([match] for match in timed)
+
+
+def play_jobs(
+    game: Game,
+    jobs: Iterator[list[Match]],
+    checkpoints_in: Callable[[Sequence[Match]], Mapping[str, Checkpoint]],
+    workers: JobRunner,
+    failures: Failures,
+) -> Iterator[tuple[Sequence[Match], list[LedgerRow]]]:
+    """Each job's matches and their results, once and in order, so that a ledger never has a gap to fill."""
+
+    def submit(asked: Sequence[Match], matches: Sequence[Match], losses: int) -> Job:
+        return Job(asked, matches, losses, workers.submit(play_job, game, checkpoints_in(matches), matches))
+
+    def second_tries(job: Job) -> list[Job]:
+        """The same job gives the same results. If it is lost again, one of its games may be the cause."""
+        if job.losses == 0:
+            return [submit(job.asked, job.matches, 1)]
+        if len(job.asked) > 1:
+            return [submit([match], [match], 1) for match in job.asked]
+        return [submit(job.asked, [substitute(game, job.matches[0])], 1)]
+
+    pending = deque[Job]()
+    while True:
+        room = max(0, 4 * workers.count + 1 - len(pending))
+        pending += [submit(matches, matches, 0) for matches in itertools.islice(jobs, room)]
+        if not pending:
+            return
+        job = pending.popleft()
+        try:
+            outcome = job.future.result()
+        except WorkerLost as error:
+            # A machine takes many jobs with it. That is one failure, and all of them start again at once.
+            jobs_so_far, pending = [job, *pending], deque()
+            for each in jobs_so_far:
+                is_lost = each.future.done() and isinstance(each.future.exception(), WorkerLost)
+                failures.dropped += len(each.matches) * is_lost
+                pending += second_tries(each) if is_lost else [each]
+            failures.dropped -= 1
+            failures.add(str(error))
+            continue
+        failures.dropped += outcome.dropped
+        failures.show(outcome.first_report)
+        if outcome.gave_up:
+            advice = "Earlier games are saved. Run it again to go on, if need be without the player at fault."
+            raise GamesFailing(f"{outcome.gave_up}\n{advice}")
+        failures.add_finished(len(outcome.records))
+        yield job.asked, outcome.records

@@ -1,0 +1,132 @@
+"""From an evaluator's flags to its tournaments."""
+
+import contextlib
+import importlib.util
+import os
+import shlex
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+
+from cleanleague.games import GAMES, folder_name, load_game
+from cleanleague.games.interface import Game
+from cleanleague.play.jobs import JobRunner, LocalRunner
+from cleanleague.rating.args import EvalArgs
+from cleanleague.rating.entrants import Entrant, find_entrants
+from cleanleague.rating.fit import Rating
+from cleanleague.rating.results_files import read_anchors, read_results
+from cleanleague.rating.tournament import Tournament
+from cleanleague.storage.ledger import LEDGER_FILE, keys_by_name
+from cleanleague.util.command_line import command_for, hints
+from cleanleague.util.cpu import tune_process, usable_cores
+from cleanleague.util.errors import did_you_mean, require, warn
+
+MAX_DEFAULT_WORKERS = 8  # Each holds torch and an engine, about 0.6 GB.
+
+
+def _count_workers(args: EvalArgs, fields: list[tuple[Game | None, list[Entrant]]]) -> int:
+    cores = usable_cores()
+    if args.num_workers is None:
+        return min(MAX_DEFAULT_WORKERS, max(game.tournament_workers(cores) if game else 0 for game, _ in fields))
+    timed = any(game.bots[e.name].timed for game, entrants in fields for e in entrants if game and not e.checkpoint)
+    if timed and args.num_workers > cores:
+        warn(f"The search bots need a core each, so there will be {cores} workers, not {args.num_workers}.")
+        return cores
+    return args.num_workers
+
+
+def _open_workers(args: EvalArgs, fields: list[tuple[Game | None, list[Entrant]]]) -> JobRunner:
+    if args.ray_address is None:
+        return LocalRunner(_count_workers(args, fields), args.worker_timeout)
+    require(importlib.util.find_spec("ray"), "--ray-address needs Ray. In the checkout, run: pip install '.[ray]'")
+    from cleanleague.play.ray_jobs import RayRunner
+
+    return RayRunner(args.ray_address, args.worker_timeout)
+
+
+def _find_room_for_output(args: EvalArgs) -> None:
+    folder = args.output_folder
+    nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
+    if not args.output_dir and not os.access(nearest, os.W_OK) and os.access(Path(), os.W_OK):
+        args.output_dir = Path("ratings")
+        warn(f"{nearest} is read-only, so the results go to {args.output_dir}/. --output-dir chooses another folder.")
+
+
+def _anchors_by_content(args: EvalArgs, anchors: dict[str, Rating], entrants: list[Entrant]) -> dict[str, Rating]:
+    """Every run has a main_0. The ledger beside an earlier leaderboard knows which one that leaderboard meant."""
+    keys = keys_by_name(Path(args.anchors).expanduser().with_name(LEDGER_FILE)) if args.anchors else {}
+    names, taken = {entrant.key: entrant.name for entrant in entrants}, {entrant.name for entrant in entrants}
+    return {
+        names.get(keys[name], f"{name} (another file)" if name in taken else name) if name in keys else name: rating
+        for name, rating in anchors.items()
+    }
+
+
+def open_tournaments(
+    args: EvalArgs, published_procedure: bool = False, lone_player_meets_bots: bool = False
+) -> Iterator[Tournament]:
+    """One for each game. All input is read and checked before the first is handed out.
+
+    With `published_procedure`, a tournament on a published table of anchors keeps its games apart from all others.
+    """
+    args.check()
+    _find_room_for_output(args)
+    tune_process(1)
+    games = [load_game(name) for name in GAMES] if args.anchors else []
+    anchors = read_anchors(args.anchors, games) if args.anchors else {}
+    anchored_game = next((game.name for game in games if args.anchors in game.published_anchors), None)
+    purpose = "published procedure" if published_procedure and anchored_game else None
+    require(not (purpose and args.results), f"--anchors {args.anchors} plays its own games. Leave out --results.")
+    require(
+        not purpose or args.num_games in (None, 2), f"--anchors {args.anchors} plays in twos. Leave out --num-games."
+    )
+    if args.quick:
+        timed = {name for game in games for name, bot in game.bots.items() if bot.timed}
+        anchors = {name: rating for name, rating in anchors.items() if name not in timed or name in args.evals}
+    paths = [path.resolve() for path in args.results]
+    require(
+        len(set(paths)) == len(paths), "A file is in --results twice, so its games would count twice. Give it once."
+    )
+    fields: list[tuple[Game | None, list[Entrant]]] = [(None, [])]
+    if args.search_folder or args.evals or args.bots:
+        fields = [*find_entrants(args, anchors, args.env_id or anchored_game)]
+    for game, entrants in fields:
+        if lone_player_meets_bots and game and len(entrants) == 1 and entrants[0].checkpoint:
+            entrants += map(Entrant, game.tournament_bots)
+    results: list[tuple[str, str, int, int]] = []
+    for path in args.results:
+        known = [*anchors, *(name for result in results for name in result[:2])]
+        results += read_results(path, known + [entrant.name for _, entrants in fields for entrant in entrants])
+    require(len(fields) == 1 or not results, "--results holds one game's results. Say which with --env-id.")
+    for game, _ in fields:
+        require(
+            not game or (args.output_folder / folder_name(game.name) / "payoff.csv").resolve() not in paths,
+            "That payoff.csv sums the games in this ledger, so they would count twice. Leave it out of --results.",
+        )
+    anchors = _anchors_by_content(args, anchors, [entrant for _, entrants in fields for entrant in entrants])
+    imported = {name for result in results for name in result[:2] if result[3]}
+    for _, entrants in fields:
+        require(
+            len(entrants) >= 2 or imported,
+            "A tournament needs two different players, or results with games. Add more with --evals or --bots.",
+        )
+    if strangers := anchors.keys() - imported - {entrant.name for _, entrants in fields for entrant in entrants}:
+        listed = ", ".join(sorted(strangers)[:5])
+        hint = did_you_mean(min(strangers), imported | {entrant.name for _, each in fields for entrant in each})
+        require(
+            len(strangers) < len(anchors),
+            f"No player is named in {args.anchors} ({listed}).{hint or ' Check the names.'}",
+        )
+        warn(f"{len(strangers)} of the anchors are not among the players: {listed}.{hint}")
+
+    hints["carry on"] = f"To carry on: {command_for()} {shlex.join(sys.argv[1:])}"
+    with contextlib.closing(_open_workers(args, fields)) as workers:
+        for game, entrants in fields:
+            tournament = Tournament(args, game, entrants, anchors, workers, purpose)
+            if anchored_game and game and (args.quick or game.settings != load_game(game.name).settings):
+                tournament.caveat = "With --quick, other maps or fog, these ratings do not compare with published ones."
+                warn(tournament.caveat)
+            for result in results:
+                tournament.tally.add(*result)
+            with tournament.opened():
+                yield tournament

@@ -1,0 +1,189 @@
+"""Checkpoints: safetensors files whose metadata says enough to play them by path alone."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import json
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+import torch
+
+from cleanleague.games.interface import Game
+from cleanleague.networks import Network, build_network
+from cleanleague.networks.microrts.published import read_state_dict
+from cleanleague.networks.transfer import download
+from cleanleague.util.errors import UserError, require, warn
+from cleanleague.util.files import require_format, require_size, write_atomically
+from cleanleague.util.limits import MAX_ACTION_REPEAT, MAX_CHECKPOINT_BYTES, MAX_CONFIG_BYTES
+from cleanleague.util.user_code import is_user_code
+
+FORMAT_VERSION = 2  # An MLP may have an input map. Files of version 1 read as they are.
+SUFFIX = ".safetensors"
+PUBLISHED_SUFFIX = ".pt"
+MAIN = "main"  # The first learner's name, and the role of every main agent.
+_METADATA_KEY = "cleanleague"
+_FIELD_TYPES = {
+    "game": str,
+    "agent": str,
+    "network": dict,
+    "action_repeat": int,
+    "greedy": bool,
+    "player": str,
+    "global_step": int,
+    "classic": bool,
+    "conditions": dict,
+    "role": str,
+    "fingerprint": list,
+}
+_RANGES = {"action_repeat": range(1, MAX_ACTION_REPEAT + 1), "global_step": range(2**63)}
+_WIDE_LAYER = 512
+_OPTIONAL_FIELDS = {"classic": False, "conditions": {}, "role": "", "fingerprint": []}
+
+
+@dataclass(frozen=True, eq=False)
+class Checkpoint:
+    weights: dict[str, np.ndarray]
+    game: str
+    agent: str
+    network: dict[str, Any]
+    action_repeat: int
+    greedy: bool
+    player: str
+    global_step: int
+    classic: bool = False
+    conditions: dict[str, Any] = field(default_factory=dict)  # The game's, in training.
+    role: str = ""  # Its learner's.
+    fingerprint: list[float] = field(default_factory=list)  # What a user's network gave for fixed inputs.
+
+    @property
+    def is_main(self) -> bool:
+        """A file that records no role is from a release, whose learners were named after their roles."""
+        return self.role == MAIN if self.role else self.player.startswith(MAIN)
+
+    @property
+    def partial_obs(self) -> bool:
+        return bool(self.conditions.get("partial_obs"))
+
+    @functools.cached_property
+    def key(self) -> str:
+        """Equal for two checkpoints exactly when they play alike, whatever their names."""
+        style = [self.game, self.agent, self.network, self.action_repeat, self.greedy, *["classic"] * self.classic]
+        digest = hashlib.sha256(json.dumps(style, sort_keys=True).encode())
+        for name in sorted(self.weights):
+            digest.update(name.encode() + self.weights[name].tobytes())
+        return digest.hexdigest()[:32]
+
+    def build(self, game: Game) -> Network:
+        with torch.random.fork_rng(devices=[]):  # Loading a player must not change a seeded run.
+            network = build_network(game, self.agent, self.network)
+        network.load_state_dict({name: torch.tensor(array) for name, array in self.weights.items()})
+        return network
+
+    def save(self, path: Path) -> None:
+        described = {name: getattr(self, name) for name in _FIELD_TYPES}
+        metadata = {_METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **described})}
+        write_atomically(path, safetensors.numpy.save(self.weights, metadata))
+
+
+def copy_weights(network: Network) -> dict[str, np.ndarray]:
+    weights = network.state_dict()
+    return {name: array.copy() for name, array in zip(weights, download(list(weights.values())), strict=True)}
+
+
+def load_checkpoint(path: Path, agent: str | None = None, or_built_in: bool = False) -> Checkpoint:
+    """Read a checkpoint. Nothing in the file is run or imported.
+
+    `agent` is the network that it must hold, unless `or_built_in` admits ours too. A user's network is refused
+    unless it is named here, since building it would import its module.
+    """
+    require(path.is_file(), f"There is no checkpoint file at {path}. Give the path of a {SUFFIX} file.")
+    with contextlib.suppress(OSError):  # A trainer may prune it at any moment. The readers below will say so.
+        require_size(path, MAX_CHECKPOINT_BYTES, "Use another checkpoint.")
+    checkpoint = _read_published(path) if path.suffix.lower() == PUBLISHED_SUFFIX else _read_own(path)
+    require(
+        all(np.isfinite(array).all() for array in checkpoint.weights.values()),
+        f"{path} holds weights that are NaN or infinite. Use an earlier checkpoint.",
+    )
+    if is_user_code(checkpoint.agent):
+        require(
+            agent == checkpoint.agent,
+            f"{path} needs the network {checkpoint.agent!r}. If you trust that code, name it with --agent.",
+        )
+    elif not or_built_in:
+        require(agent in (None, checkpoint.agent), f"{path} holds a {checkpoint.agent!r} agent, not {agent!r}.")
+    return checkpoint
+
+
+def _read_own(path: Path) -> Checkpoint:
+    try:
+        with path.open("rb") as raw:
+            if (header_bytes := int.from_bytes(raw.read(8), "little")) > 8 * MAX_CONFIG_BYTES:
+                raise ValueError(f"it claims a header of {header_bytes:,} bytes")
+        with safetensors.safe_open(path, "numpy") as file:
+            metadata = file.metadata() or {}
+            require(_METADATA_KEY in metadata, f"{path} was not written by cleanleague. Use a trainer's checkpoint.")
+            described = _OPTIONAL_FIELDS | json.loads(metadata[_METADATA_KEY])
+            require_format(path, described["format_version"], FORMAT_VERSION)
+            for name, kind in _FIELD_TYPES.items():
+                if not isinstance(described[name], kind) or (name in _RANGES and described[name] not in _RANGES[name]):
+                    raise ValueError(f"its {name} is {described[name]!r:.50}")
+            weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (It is not a dict.)
+    except UserError:
+        raise
+    except (
+        safetensors.SafetensorError,
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        AttributeError,
+        RecursionError,
+    ) as error:
+        raise UserError(f"{path} is damaged or is not a checkpoint ({error}). Copy it again or use another.") from None
+    return Checkpoint(weights, **{name: described[name] for name in _FIELD_TYPES})
+
+
+def _read_published(path: Path) -> Checkpoint:
+    """MicroRTS-Py's agents sample their actions, and were trained under what we call classic rules."""
+    agent, config, weights = read_state_dict(path)
+    conditions = {"partial_obs": config["visibility"]}
+    return Checkpoint(weights, "microrts", agent, config, 1, False, path.stem, 0, True, conditions)
+
+
+def _check_weights(checkpoint: Checkpoint, game: Game) -> None:
+    """Before anything is allocated, since a tiny file can ask for a huge network."""
+    require(all(array.dtype.kind == "f" for array in checkpoint.weights.values()), "Its weights are not floats.")
+    if max(checkpoint.network.get("hidden_sizes", ()), default=0) > _WIDE_LAYER:
+        with torch.device("meta"):
+            tensors = build_network(game, checkpoint.agent, checkpoint.network).state_dict()
+        wanted = sum(each.numel() for each in tensors.values())
+        held = sum(array.size for array in checkpoint.weights.values())
+        require(held == wanted, f"It holds {held:,} of the network's {wanted:,} weights.")
+
+
+def check_playable(checkpoint: Checkpoint, path: Path, game: Game) -> Network:
+    require(
+        checkpoint.game == game.name,
+        f"{path} plays {checkpoint.game}, not {game.name}. Choose another checkpoint or another --env-id.",
+    )
+    try:
+        if not is_user_code(checkpoint.agent):
+            _check_weights(checkpoint, game)
+        return checkpoint.build(game)
+    except (ValueError, RuntimeError, TypeError) as error:
+        reason = " ".join(str(error).split())[:200]
+        raise UserError(f"{path} describes a network that cannot be built. Use another checkpoint. {reason}") from None
+
+
+def warn_of_other_conditions(checkpoint: Checkpoint, name: object, game: Game) -> bool:
+    """Returns whether there was anything to warn of."""
+    if differences := game.differences(checkpoint.conditions):
+        advice = "The map flags and --partial-obs set how it plays here." if game.has_options else "It may play badly."
+        warn(f"{name} was trained {' and '.join(differences)}. {advice}")
+    return bool(differences)

@@ -1,0 +1,126 @@
+"""The SQLite record of games: one row a game, in a run folder or beside a leaderboard."""
+
+import contextlib
+import json
+import sqlite3
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from cleanleague.games.interface import Game, Match, Result
+from cleanleague.util.errors import UserError
+from cleanleague.util.files import require_format
+
+LEDGER_FILE = "ledger.sqlite"
+FORMAT_VERSION = 1
+_SCHEMA = f"""
+BEGIN IMMEDIATE;
+CREATE TABLE IF NOT EXISTS settings (id INTEGER PRIMARY KEY, json TEXT UNIQUE NOT NULL);
+CREATE TABLE IF NOT EXISTS games (
+    id INTEGER PRIMARY KEY,
+    settings INTEGER NOT NULL REFERENCES settings,
+    first TEXT NOT NULL,       -- In seat 0.
+    second TEXT NOT NULL,
+    outcome INTEGER NOT NULL,  -- 1, 0 or -1, for the first player, as is the score.
+    score REAL NOT NULL,
+    ticks INTEGER NOT NULL,
+    seed INTEGER NOT NULL,
+    training_step INTEGER      -- Set for a training game, whose players go by name rather than by content.
+);
+CREATE TABLE IF NOT EXISTS players (key TEXT PRIMARY KEY, name TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, json TEXT NOT NULL);
+PRAGMA user_version = {FORMAT_VERSION};
+COMMIT;
+"""
+
+
+class LedgerRow(NamedTuple):
+    first: str
+    second: str
+    outcome: int
+    score: float
+    ticks: int
+    seed: int
+    training_step: int | None = None
+
+    @classmethod
+    def of(cls, match: Match, result: Result, training_step: int | None = None) -> "LedgerRow":
+        return cls(*match.players, result.outcome, result.score, result.ticks, match.seed, training_step)
+
+
+def keys_by_name(path: Path) -> dict[str, str]:
+    """The contents that an evaluator's ledger last knew under each name. Empty if there is no such ledger."""
+    try:
+        with contextlib.closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
+            return dict(database.execute("SELECT name, key FROM players ORDER BY rowid"))
+    except sqlite3.DatabaseError:
+        return {}
+
+
+class Ledger:
+    """Reads and writes the games that were played under one game's present settings."""
+
+    def __init__(self, path: Path, game: Game, purpose: str | None = None) -> None:
+        """Games with a `purpose` are kept apart from all others."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._db = sqlite3.connect(path, timeout=60)
+        try:
+            version = self._db.execute("PRAGMA user_version").fetchone()[0]
+            require_format(path, version, FORMAT_VERSION)
+            if version == 0:
+                self._db.executescript(_SCHEMA)
+            self._settings = self._settings_id(game, purpose)
+        except (sqlite3.DatabaseError, UserError) as error:
+            self._db.close()
+            if type(error) is not sqlite3.DatabaseError:
+                raise
+            raise UserError(f"{path} is damaged ({error}). Move it away to start a new ledger.") from None
+
+    def _settings_id(self, game: Game, purpose: str | None = None) -> int:
+        described = {"game": game.name, **game.settings, **({"purpose": purpose} if purpose else {})}
+        settings = json.dumps(described, sort_keys=True)
+        with self._db:
+            self._db.execute("INSERT OR IGNORE INTO settings (json) VALUES (?)", (settings,))
+        return int(self._db.execute("SELECT id FROM settings WHERE json = ?", (settings,)).fetchone()[0])
+
+    def add(self, games: Iterable[LedgerRow], played_in: Game | None = None) -> None:
+        """`played_in` is for games under other settings than this ledger was opened with."""
+        settings = self._settings_id(played_in) if played_in else self._settings
+        with self._db:
+            rows = ((settings, *game) for game in games)
+            self._db.executemany("INSERT INTO games VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+
+    def name_players(self, names: dict[str, str]) -> None:
+        """Note a readable name for each content key, for people who query the ledger."""
+        with self._db:
+            self._db.executemany("INSERT OR REPLACE INTO players VALUES (?, ?)", names.items())
+
+    def totals(self) -> list[tuple[str, str, int, int]]:
+        """First player, second player, outcome and count, leaving out training games."""
+        return self._db.execute(
+            "SELECT first, second, outcome, COUNT(*) FROM games WHERE settings = ? AND training_step IS NULL "
+            "GROUP BY first, second, outcome",
+            (self._settings,),
+        ).fetchall()
+
+    def outcomes(self) -> dict[Match, int]:
+        rows = self._db.execute("SELECT first, second, seed, outcome FROM games WHERE settings = ?", (self._settings,))
+        return {Match((first, second), seed): outcome for first, second, seed, outcome in rows}
+
+    def last_id(self) -> int:
+        return int(self._db.execute("SELECT COALESCE(MAX(id), 0) FROM games").fetchone()[0])
+
+    def drop_after(self, last_id: int) -> None:
+        with self._db:
+            self._db.execute("DELETE FROM games WHERE id > ?", (last_id,))
+
+    def read_note(self, name: str) -> Any:
+        row = self._db.execute("SELECT json FROM notes WHERE name = ?", (name,)).fetchone()
+        return json.loads(row[0]) if row else None
+
+    def write_note(self, name: str, value: Any) -> None:
+        with self._db:
+            self._db.execute("INSERT OR REPLACE INTO notes VALUES (?, ?)", (name, json.dumps(value)))
+
+    def close(self) -> None:
+        self._db.close()

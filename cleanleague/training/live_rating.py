@@ -1,0 +1,153 @@
+"""Rates checkpoints against the bots, and films them, in other processes while training goes on."""
+
+import itertools
+import math
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cleanleague.games.interface import Game, Match
+from cleanleague.play.failures import Failures
+from cleanleague.play.jobs import LocalRunner
+from cleanleague.rating.fit import Rating, fit_ratings
+from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS, leaderboard_rows
+from cleanleague.rating.matches import both_seats, play_matches, record_video
+from cleanleague.rating.tally import Tally
+from cleanleague.storage.checkpoints import SUFFIX, Checkpoint, load_checkpoint
+from cleanleague.storage.ledger import LedgerRow
+from cleanleague.storage.tables import write_table
+from cleanleague.storage.tracking import Tracker
+from cleanleague.training.args import RunArgs
+from cleanleague.training.league import MAIN
+from cleanleague.training.metrics import prefix
+from cleanleague.util.errors import warn
+from cleanleague.util.processes import WorkerLost
+
+GAMES_A_SEAT, SLOW_GAMES_A_SEAT = 50, 3
+MAX_VIDEOS = 10
+_failures = Failures()  # One for all of a worker's jobs, so that it shows one traceback.
+
+
+def _games_a_seat(game: Game, *players_are_random: bool) -> int:
+    """The same number on each map. Repeats of a game without chance are one game, not more evidence."""
+    wanted = (SLOW_GAMES_A_SEAT if game.slow else GAMES_A_SEAT) if game.random or any(players_are_random) else 1
+    return math.ceil(wanted / game.num_starts) * game.num_starts
+
+
+def rate_bots(game: Game) -> dict[str, Rating]:
+    """The seed is fixed, so that every run has the same scale."""
+    matches = []
+    for a, b in itertools.combinations(game.tournament_bots, 2):
+        matches += both_seats(game, a, b, _games_a_seat(game, game.bots[a].random, game.bots[b].random), seed=0)
+    tally = Tally()
+    for record in play_matches(game, {}, matches, failures=_failures) if matches else ():
+        tally.add(record.first, record.second, record.outcome)
+    return fit_ratings(tally, game.tournament_bots)
+
+
+def play_bots(game: Game, path: Path, agent: str, bots: list[str], seed: int) -> list[LedgerRow]:
+    checkpoint, matches = load_checkpoint(path, agent), []
+    for bot in bots:
+        games_a_seat = _games_a_seat(game, game.bots[bot].random, not checkpoint.greedy)
+        matches += both_seats(game, checkpoint.key, bot, games_a_seat, seed)
+    return play_matches(game, {checkpoint.key: checkpoint}, matches, failures=_failures)
+
+
+def film(game: Game, path: Path, agent: str, seed: int, video: Path) -> Path:
+    match = Match((path.stem, game.tournament_bots[-1]), seed)
+    return record_video(game, {path.stem: load_checkpoint(path, agent)}, match, video)
+
+
+class LiveRating:
+    def __init__(self, args: RunArgs, game: Game, folder: Path, tracker: Tracker) -> None:
+        self._args, self._game, self._folder, self._tracker = args, game, folder, tracker
+        self._bots = list(game.tournament_bots)
+        self._workers = LocalRunner(max(args.max_eval_workers, args.capture_video), args.worker_timeout)
+        self._jobs: deque[tuple[Future[Any], Callable[[Any], None], tuple[Any, ...]]] = deque()
+        self._last_error = ""
+        self.games: list[LedgerRow] = []  # Rating games that are not yet in the ledger.
+        self.anchors: dict[str, Rating] = {}
+        self.rated: dict[str, list[float]] = {}  # By model: mu, sigma, wins, draws and losses.
+        self.latest: dict[str, float] = {}  # The trueskill of each bot, and of each learner's last rated model.
+
+    def start(self, anchors: dict[str, Rating]) -> None:
+        if anchors:
+            self._bots = [bot for bot in self._game.bots if bot in anchors]
+            self._take_anchors(anchors)
+        elif self._args.max_eval_workers:
+            self._submit(self._take_anchors, rate_bots, self._game)
+
+    def add(self, name: str, checkpoint: Checkpoint, progress: tuple[float, float] | None = None) -> None:
+        """Queue a model of the run. `progress` is the part of the run since the model before it."""
+        args, path, step = self._args, self._folder / "models" / (name + SUFFIX), checkpoint.global_step
+        if name in self.rated:
+            self.latest[checkpoint.player] = Rating(*self.rated[name][:2]).trueskill
+        elif args.max_eval_workers:
+            player = checkpoint.player
+            job = (play_bots, self._game, path, args.agent, self._bots, args.seed)
+            self._submit(lambda games: self._take_rating(name, player, step, games), *job)
+        video_due = progress and int(progress[0] * MAX_VIDEOS) < int(progress[1] * MAX_VIDEOS)
+        if args.capture_video and checkpoint.player == MAIN and video_due:
+            video = self._folder / "videos" / f"{name}.mp4"
+            self._submit(
+                lambda path: self._take_video(path, step), film, self._game, path, args.agent, args.seed + step, video
+            )
+
+    def collect(self) -> int:
+        """Log finished jobs in the order they were queued, without waiting. Returns how many are left."""
+        while self._jobs and self._jobs[0][0].done():
+            future, take, second_try = self._jobs.popleft()
+            if isinstance(error := future.exception(), WorkerLost) and second_try:
+                self._jobs.appendleft((self._workers.submit(*second_try), take, ()))
+            elif error:
+                self._report(error)
+            else:
+                take(future.result())
+        return len(self._jobs)
+
+    def close(self) -> None:
+        self._workers.close()
+
+    def _submit(self, take: Callable[[Any], None], job: Callable[..., Any], *arguments: Any) -> None:
+        self._jobs.append((self._workers.submit(job, *arguments), take, (job, *arguments)))
+
+    def _report(self, error: BaseException) -> None:
+        if repr(error) != self._last_error:
+            warn(f"A background job failed, and training goes on. --resume rates what is left. {error!r}")
+        self._last_error = repr(error)
+
+    def _take_anchors(self, anchors: dict[str, Rating]) -> None:
+        self.anchors = anchors
+        self.latest.update({bot: rating.trueskill for bot, rating in anchors.items()})
+        write_table(self._folder / "anchors.csv", ("name", "mu", "sigma"), [(b, *r) for b, r in anchors.items()])
+
+    def _take_rating(self, name: str, player: str, step: int, games: list[LedgerRow]) -> None:
+        if not self.anchors or not games:
+            return
+        tally = Tally()
+        scores: dict[str, list[float]] = {bot: [] for bot in self._bots}
+        for game in games:
+            bot, sign = (game.second, 1) if game.second in scores else (game.first, -1)
+            tally.add(name, bot, sign * game.outcome)
+            scores[bot].append(sign * game.score)
+        rating = fit_ratings(tally, anchors=self.anchors)[name]
+        values = {"charts/trueskill": rating.trueskill, "charts/trueskill_mu": rating.mu}
+        for bot in filter(scores.get, self._bots):  # A game that always fails has no result.
+            values[f"eval/{bot}/win_rate"] = tally.record(name, bot)[0] / len(scores[bot])
+            values[f"eval/{bot}/score"] = float(np.mean(scores[bot]))
+        self._tracker.log({prefix(player) + key: value for key, value in values.items()}, step)
+        self.games += games
+        self.rated[name] = [*rating, *tally.totals()[name]]
+        self.latest[player] = rating.trueskill
+        if self._tracker.mirror:
+            ratings = self.anchors | {model: Rating(*row[:2]) for model, row in self.rated.items()}
+            rows = leaderboard_rows(ratings, {model: [int(n) for n in row[2:]] for model, row in self.rated.items()})
+            self._tracker.mirror.log_table("leaderboard", LEADERBOARD_COLUMNS, rows, step)
+
+    def _take_video(self, path: Path, step: int) -> None:
+        if self._tracker.mirror:
+            self._tracker.mirror.log_video("videos", path, step)

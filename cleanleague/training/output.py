@@ -1,0 +1,190 @@
+"""What a run leaves behind: its state, models, ledger, curves and ratings. Under torchrun, only rank 0 has these."""
+
+import contextlib
+import os
+import shlex
+import sys
+import time
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from cleanleague.games import load_game
+from cleanleague.rating.fit import Rating
+from cleanleague.rating.results_files import read_anchors
+from cleanleague.storage.checkpoints import SUFFIX, load_checkpoint
+from cleanleague.storage.ledger import LEDGER_FILE, Ledger, LedgerRow
+from cleanleague.storage.run_files import STATE_FILE
+from cleanleague.storage.run_folder import RunFolder, new_run_folder, reading_state
+from cleanleague.storage.tracking import Tracker, WandbMirror
+from cleanleague.training import ranks
+from cleanleague.training.display import Display
+from cleanleague.training.league import League
+from cleanleague.training.learner import Learner
+from cleanleague.training.live_rating import LiveRating
+from cleanleague.training.metrics import Metrics
+from cleanleague.training.restarts import mark_unfinished
+from cleanleague.util.command_line import command_for, plain_values
+from cleanleague.util.errors import UserError, require, warn
+from cleanleague.util.files import plain_name
+from cleanleague.util.user_code import is_user_code
+
+REMINDER_SECONDS = 30.0
+
+
+class RunOutput:
+    def __init__(self, league: League, stack: contextlib.ExitStack) -> None:
+        """Takes the run's folder. `stack` closes all that is opened."""
+        self._league, self._args, self._stack = league, league.args, stack
+        self._rating_game = league.args.rating_game()
+        self._anchors = self._given_anchors()
+        args = league.args
+        self.path = args.resume or args.run_dir or new_run_folder(args.env_id, args.exp_name, args.seed)
+        self._folder = stack.enter_context(contextlib.closing(RunFolder(self.path, bool(args.resume))))
+        self._models: list[str] = []
+        self._games: list[LedgerRow] = []  # Not yet in the ledger.
+        self._metrics = Metrics(league)
+
+    def _given_anchors(self) -> dict[str, Rating]:
+        game = self._rating_game
+        source = self._args.anchors or game.training_anchors
+        if not source or self._args.resume:
+            return {}
+        bots = [name for name, bot in game.bots.items() if not bot.timed]  # Training leaves no core to think on.
+        anchors = {name: rating for name, rating in read_anchors(source, [game]).items() if name in bots}
+        require(anchors, f"{source} rates none of the bots that play during training: {', '.join(bots)}.")
+        return anchors
+
+    def open(self, state: dict[str, Any]) -> None:
+        """`state` is empty for a new run. Otherwise the league has been restored from it."""
+        args, league, stack = self._args, self._league, self._stack
+        self._ledger = stack.enter_context(contextlib.closing(Ledger(self.path / LEDGER_FILE, league.game)))
+        if state:
+            with reading_state(self.path):
+                self._restore(state)
+        for game in (league.game, self._rating_game):
+            self._folder.keep_maps(game)
+        self._folder.write_config(plain_values(args), ranks.count(), league.game.training_bots)
+        mark_unfinished(self.path)
+        where = f"{ranks.count()} ranks ({league.device.type})" if ranks.count() > 1 else league.device
+        workers = f" with --num-workers {league.num_workers}" if league.num_workers else ""
+        print(f"{'Resuming' if state else 'Training'} on {where}{workers} in {self.path}", flush=True)
+
+        self._wandb_id, mirror, home = state.get("wandb_id"), None, Path(str(state.get("wandb_home", self.path)))
+        if os.access(home / STATE_FILE, os.F_OK) and not home.samefile(self.path):  # A copy is a run of its own.
+            self._wandb_id = None
+        if args.track:
+            names = (args.wandb_project_name, args.wandb_entity, self.path.resolve().name)
+            mirror = WandbMirror(*names, plain_values(args) | {"world_size": ranks.count()}, self.path, self._wandb_id)
+            self._wandb_id = mirror.run_id
+        self._tracker = Tracker(self.path, league.global_step if state else None, mirror)
+        stack.callback(self._tracker.close)
+        self._background = LiveRating(args, self._rating_game, self.path, self._tracker)
+        stack.callback(self._background.close)
+        self._background.rated = state.get("rated", {})
+        self._background.start(self._anchors)
+        for name in self._models:
+            if (path := self._model_path(name)).exists():  # The user may have cleared some out.
+                try:
+                    self._background.add(name, load_checkpoint(path, args.agent))
+                except UserError as error:  # Training needs none of them.
+                    warn(f"Skipped: {error}")
+        self._display = stack.enter_context(contextlib.closing(Display(league, self._background.latest)))
+
+    def _restore(self, state: dict[str, Any]) -> None:
+        self._anchors = {bot: Rating(*rating) for bot, rating in state["anchors"].items()}
+        self._models = [plain_name(name) for name in state["models"]]
+        if self._ledger.last_id() < state["last_game"]:
+            warn(f"{self.path / LEDGER_FILE} has lost games since it was saved. Training does not need them.")
+        self._ledger.drop_after(state["last_game"])  # Later games belong to training that was lost.
+        for learner in self._league.learners:
+            name = f"{learner.name}_{self._league.global_step}"
+            if name in self._models and not self._model_path(name).exists():
+                self._league.checkpoint(learner).save(self._model_path(name))
+
+    def add_update(self, learner: Learner, losses: Mapping[str, float]) -> None:
+        self._metrics.add(learner, {**losses, "charts/learning_rate": learner.optimizer.param_groups[0]["lr"]})
+        self.add_games(learner)
+
+    def add_games(self, learner: Learner) -> None:
+        step = self._league.global_step
+        self._games += [LedgerRow.of(match, result, step) for match, result, *_ in learner.episodes]
+
+    def log(self, seconds: float) -> None:
+        if values := self._metrics.take():
+            step = self._league.global_step
+            self._tracker.log({**values, "charts/SPS": step / seconds, "global_step": step}, step)
+
+    def show(self, progress: float, seconds: float, final: bool = False) -> None:
+        self._background.collect()
+        self._display.show(progress, seconds, final)
+        if final:
+            self._display.close()
+
+    def write_models(self, learners: list[Learner], seconds: float, since: tuple[float, float]) -> None:
+        """`since` is the run's progress at the models before these, and now."""
+        names = {f"{learner.name}_{self._league.global_step}": learner for learner in learners}
+        new = [name for name in names if name not in self._models]
+        self._models += new
+        self.save(seconds)  # First, so that no model is ever ahead of the state. A resume writes any that is missing.
+        for name in new:
+            checkpoint = self._league.checkpoint(names[name])
+            checkpoint.save(self._model_path(name))
+            self._background.add(name, checkpoint, since)
+
+    def _model_path(self, name: str) -> Path:
+        return self.path / "models" / (name + SUFFIX)
+
+    def save(self, seconds: float) -> None:
+        """The state goes last but for deletions, so that everything it lists is on disk at any moment."""
+        for learner in self._league.learners:
+            learner.require_finite()
+        self._league.write_files(self.path)
+        self._ledger.add(self._games)
+        self._ledger.add(self._background.games, self._rating_game)
+        self._games.clear()
+        self._background.games.clear()
+        self._tracker.flush()
+        self._folder.write_state(
+            {
+                "league": self._league.state(),
+                "seconds": seconds,
+                "models": self._models,
+                "last_game": self._ledger.last_id(),
+                "anchors": {bot: list(rating) for bot, rating in self._background.anchors.items()},
+                "rated": self._background.rated,
+                "wandb_id": self._wandb_id,
+                **({"wandb_home": str(self.path.resolve())} if self._wandb_id else {}),
+            }
+        )
+        self._league.remove_old_files(self.path)
+
+    def wait_for_background(self, give_up: Callable[[], bool], patience: float) -> None:
+        tell_at = time.monotonic() + patience
+        while (left := self._background.collect()) and not give_up():
+            if time.monotonic() > tell_at:
+                print(f"The models are saved. Waiting for {left} ratings or videos; Ctrl-C skips them.", flush=True)
+                tell_at = time.monotonic() + REMINDER_SECONDS
+            time.sleep(0.05)
+
+    def note_exit_code(self, code: int) -> None:
+        if self._tracker.mirror:
+            self._tracker.mirror.exit_code = code
+
+    def _own_code(self) -> list[str]:
+        """The flags without which another command would refuse to import the user's game or network."""
+        named = (("--env-id", self._args.env_id), ("--agent", self._args.agent))
+        return [word for flag, name in named if is_user_code(name) for word in (flag, name)]
+
+    def how_to_resume(self) -> str:
+        command = command_for()
+        if ranks.count() > 1:
+            nodes = " <the same options for the nodes>" * (ranks.count() > ranks.count_here())
+            command = f"torchrun --nproc-per-node {ranks.count_here()}{nodes} {shlex.quote(sys.argv[0])}"
+        return f"To carry on: {command} {shlex.join(['--resume', str(self.path), *self._own_code()])}"
+
+    def how_to_rate(self) -> str:
+        args, words = self._args, ["--models-dir", str(self.path), *self._own_code()]
+        if self._rating_game.settings != load_game(args.env_id).settings:
+            words += ["--eval-maps", *self._rating_game.options.maps, *["--partial-obs"] * args.partial_obs]
+        return f"{command_for('trueskill_eval')} {shlex.join(words)}"

@@ -1,0 +1,52 @@
+"""Speaks of flags and commands in messages, for the layers that do not parse them."""
+
+import dataclasses
+import math
+import shlex
+import shutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from cleanleague.util.errors import require
+
+_SCRIPTS = ("pretrain", "ppo_league", "ppo_selfplay", "trueskill_eval", "league_eval")
+
+
+hints: dict[str, str] = {}  # "carry on" is set once there is work to come back to, and shown if it is cut short.
+
+
+def flag(field: str) -> str:
+    return "--" + field.replace("_", "-")
+
+
+def check_range(args: object, names: str, lowest: float, highest: float = math.inf, exclusive: bool = False) -> None:
+    """Refuse any of the space-separated fields that is set and out of range. `exclusive` rules out `lowest`."""
+    wanted = f"{'above' if exclusive else 'at least'} {lowest}" + (f" and at most {highest:,}" * (highest < math.inf))
+    for name in names.split():
+        given = getattr(args, name)
+        for value in given if isinstance(given, tuple) else () if given is None else (given,):
+            in_range = lowest <= value <= highest and not (exclusive and value == lowest)
+            require(in_range, f"{flag(name)} is {value}, and must be {wanted}.")
+
+
+def plain_values(args: Any) -> dict[str, Any]:
+    """The arguments in a form that JSON can hold."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return [plain(item) for item in value]
+        return str(value) if isinstance(value, Path) else value
+
+    return {field.name: plain(getattr(args, field.name)) for field in dataclasses.fields(args)}
+
+
+def command_for(script: str | None = None) -> str:
+    """How the user would start this script, or another: with python, or as the command that pip installed."""
+    own = Path(sys.argv[0])
+    if own.suffix != ".py" and own.name.replace("-", "_") in _SCRIPTS:
+        name = (script or own.name).replace("_", "-")
+        return name if shutil.which(name) else shlex.quote(str(own.with_name(name)))
+    if script and not own.with_name(f"{script}.py").is_file():  # A copy of a trainer may lie anywhere.
+        return f"python -m {script}"
+    return f"python {shlex.quote(str(own.with_name(f'{script}.py') if script else own))}"

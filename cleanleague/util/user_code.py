@@ -1,0 +1,79 @@
+"""Imports what `--env-id` or `--agent` names as `module:name`. Nothing that a checkpoint says may lead here alone."""
+
+import contextlib
+import hashlib
+import importlib
+import os
+import re
+import sys
+from collections.abc import Iterator
+from importlib.machinery import PathFinder
+from pathlib import Path
+from typing import Any
+
+from cleanleague.util.errors import UserError, did_you_mean, require
+from cleanleague.util.files import write_atomically
+
+
+def is_user_code(name: str) -> bool:
+    return ":" in name
+
+
+def _record_of(name: str) -> Path:
+    """One for each name and place, since a stranger's module may be called the same as the user's."""
+    from cleanleague.util.cache import cache_folder  # Late, since the games import this module.
+
+    spec = PathFinder.find_spec(name.partition(":")[0].partition(".")[0], [*sys.path, str(Path.cwd())])
+    places = list(spec.submodule_search_locations or [str(spec.origin)]) if spec else []
+    identity = repr((name, sorted({str(Path(place).resolve()) for place in places})))
+    return cache_folder() / "named-code" / hashlib.sha256(identity.encode()).hexdigest()
+
+
+def remember_named(name: str) -> None:
+    """Notes, outside any run, that this user has typed the name."""
+    if is_user_code(name):
+        with contextlib.suppress(OSError):  # Then it has to be typed again.
+            write_atomically(_record_of(name), name)
+
+
+def needs_naming(name: str) -> bool:
+    """Whether a run's config may not import this by itself, since the run may be a stranger's."""
+    is_pettingzoos = re.fullmatch(r"pettingzoo\.\w+\.\w+_v\d+:\w*env", name)
+    return is_user_code(name) and not is_pettingzoos and not os.access(_record_of(name), os.F_OK)
+
+
+@contextlib.contextmanager
+def keeping_tracebacks() -> Iterator[None]:
+    """The scripts take an OSError for trouble with their own folders, and would hide where it came from."""
+    try:
+        yield
+    except OSError as error:
+        raise RuntimeError("Your own code raised the error above.") from error
+
+
+def import_named(name: str) -> Any:
+    """The module may lie in the working folder. An error inside it keeps its traceback."""
+    module_name, _, attribute = name.partition(":")
+    require(
+        all(part.isidentifier() for part in (*module_name.split("."), attribute)) and not module_name.endswith(".py"),
+        f"{name!r} is not of the form module:name. For env() in games/mine.py, write games.mine:env.",
+    )
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+    try:
+        with keeping_tracebacks():
+            module = importlib.import_module(module_name)
+    except ModuleNotFoundError as error:
+        if not f"{module_name}.".startswith(f"{error.name}."):
+            raise UserError(f"{module_name} needs the module {error.name}. Install it.") from None
+        raise UserError(f"There is no module {module_name}. Run from its folder, or add that to PYTHONPATH.") from None
+    local, source = Path(f"{module_name}.py"), getattr(module, "__file__", None)
+    require(
+        not local.is_file() or (source and Path(source).is_file() and local.samefile(source)),
+        f"{local} is hidden by another module called {module_name} ({source or 'built in'}). Rename your file.",
+    )
+    found = getattr(module, attribute, None)
+    require(
+        callable(found), f"{module_name} has no function or class {attribute!r}.{did_you_mean(attribute, vars(module))}"
+    )
+    return found

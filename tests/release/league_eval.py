@@ -1,0 +1,214 @@
+"""Who beats whom, where are the cycles, which run is better, and how easily is each exploited?"""
+
+if __name__ == "__main__":  # --help should not wait for the imports below.
+    from cleanleague.quick_help import answer_help
+
+    answer_help(__file__)
+
+import importlib.util
+import itertools
+import shlex
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cleanleague.checkpoints import Checkpoint
+from cleanleague.cli import check_range, parse_args, run_script
+from cleanleague.errors import UserError, require, warn
+from cleanleague.games.interface import Game
+from cleanleague.limits import MAX_CROSS_PLAY_PLAYERS
+from cleanleague.rating.args import EvalArgs
+from cleanleague.rating.crossplay import Comparison, CrossPlay
+from cleanleague.rating.exploits import play_response, train_response
+from cleanleague.rating.opening import open_tournaments
+from cleanleague.rating.publish import publish
+from cleanleague.rating.terminal import print_table
+from cleanleague.rating.tournament import Tournament
+from cleanleague.training.args import RunArgs
+from cleanleague.user_code import is_user_code
+
+MAX_PRINTED_PLAYERS, MAX_PRINTED_ROWS = 8, 30
+
+
+@dataclass
+class Args(EvalArgs):
+    num_games: int | None = None
+    """games for each pair, split over the seats (None: 40, or for microRTS 6 on each map)"""
+    max_checkpoints: int = 24
+    """the table's cost is the square of its size, so beyond this many each run is thinned evenly; --evals never is"""
+    exploitability: bool = False
+    """train a best response to each main agent's last checkpoint, or to each one in --evals, and see how it scores"""
+    exploit_steps: int | None = None
+    """the training steps of each best response (None: to suit the game)"""
+    exploit_games: int | None = None
+    """games for each best response's score (None: 1,000, or 100 in a slow game)"""
+    exploit_flags: str = ""
+    """more flags for its ppo_selfplay.py, as in --exploit-flags='--hidden-sizes 256 256'"""
+
+
+def share_out(places: int, sizes: list[int]) -> list[int]:
+    """Deal places round the groups, so that none gets more than it can use."""
+    shares = [0] * len(sizes)
+    turns = (group for turn in range(max(sizes, default=0)) for group, size in enumerate(sizes) if turn < size)
+    for group in itertools.islice(turns, places):
+        shares[group] += 1
+    return shares
+
+
+def evenly_spaced(names: list[str], count: int) -> list[str]:
+    """Always includes the last."""
+    return [names[index] for index in np.linspace(len(names) - 1, 0, count).round().astype(int)[::-1]]
+
+
+def choose_checkpoints(args: Args, tournament: Tournament) -> list[str]:
+    """Every run gets an equal share of the table, and its main agents get two thirds of that."""
+    checkpoints = tournament.checkpoints
+    if args.evals or len(checkpoints) <= args.max_checkpoints:
+        return list(checkpoints)
+    runs: defaultdict[str, list[str]] = defaultdict(list)
+    for name in sorted(checkpoints, key=lambda name: checkpoints[name].global_step):
+        runs[tournament.entrants[name].run].append(name)
+    chosen = []
+    places = share_out(max(args.max_checkpoints, len(runs)), [len(names) for names in runs.values()])
+    for names, count in zip(runs.values(), places, strict=True):
+        mains = [name for name in names if checkpoints[name].player.startswith("main")]
+        others = [name for name in names if name not in mains]
+        num_others = min(len(others), max(count // 3, count - len(mains)))
+        chosen += evenly_spaced(mains, count - num_others) + evenly_spaced(others, num_others)
+    print(f"The table has {len(chosen)} of the {len(checkpoints)} checkpoints. --max-checkpoints sets how many.")
+    return chosen
+
+
+def play_round_robin(args: Args, tournament: Tournament, players: list[str]) -> None:
+    pairs, num_games = list(itertools.combinations(players, 2)), args.games_a_pair(tournament.game, usual=40, if_slow=6)
+    count = sum(tournament.count_missing(a, b, num_games) for a, b in pairs)
+    print(f"Cross-play of {len(players)} players of {tournament.title}: {count:,} new games.", flush=True)
+    tournament.play_pairs(pairs, num_games)
+
+
+def choose_targets(args: Args, tournament: Tournament) -> list[str]:
+    """The last checkpoint of each main agent, and every file that is no part of a series."""
+    checkpoints = tournament.checkpoints
+    if args.evals:
+        return list(checkpoints)
+    last = {}
+    for name in sorted(checkpoints, key=lambda name: checkpoints[name].global_step):
+        entrant, player = tournament.entrants[name], checkpoints[name].player
+        if player.startswith("main") or not entrant.in_series:
+            last[entrant.run, player if entrant.in_series else name] = name
+    return list(last.values())
+
+
+def response_flags(args: Args, game: Game, target: Checkpoint) -> list[str]:
+    """PPO at the game's defaults, from random weights, with the target as its only opponent."""
+    num_envs = sum(game.defaults.get(name, getattr(RunArgs, name)) for name in ("num_bot_envs", "num_selfplay_envs"))
+    flags = ["--env-id", game.name, "--num-bot-envs", str(num_envs), "--num-selfplay-envs", "0"]
+    flags += ["--total-timesteps", str(args.exploit_steps or game.exploit_steps), "--seed", str(args.seed)]
+    flags += ["--anneal-entropy", "--num-models", "1", "--max-eval-workers", "0"]
+    if target.action_repeat < game.defaults.get("action_repeat", RunArgs.action_repeat):  # As quick as its target.
+        flags += ["--action-repeat", str(target.action_repeat)]
+    if is_user_code(target.agent):  # Or the target could not be loaded.
+        flags += ["--agent", target.agent]
+    if args.eval_maps:
+        flags += ["--train-maps", *args.eval_maps]
+    if args.partial_obs:
+        flags += ["--partial-obs"]
+    if args.showdown_server:
+        flags += ["--showdown-server", args.showdown_server]
+    return flags + shlex.split(args.exploit_flags)
+
+
+def measure_exploitability(args: Args, tournament: Tournament) -> None:
+    """A lower bound: a longer or luckier search may find a better response."""
+    game, targets = tournament.game, choose_targets(args, tournament)
+    require(game and targets, "--exploitability needs checkpoints of main agents, or any that you name with --evals.")
+    trainer = importlib.util.find_spec("ppo_selfplay")  # The one beside this script, or else the installed one.
+    assert game and trainer and trainer.origin
+    num_games, earlier = args.exploit_games or (100 if game.slow else 1000), tournament.exploits()
+    for number, name in enumerate(targets, start=1):
+        print(f"Best response {number} of {len(targets)}, to {name}.", flush=True)
+        target, folder = tournament.checkpoints[name], tournament.folder
+        response = train_response(Path(trainer.origin), game, target, response_flags(args, game, target), folder)
+        exploit = play_response(game, response, target, num_games, args.seed, folder)
+        if (old := earlier.get(name)) and old.score.low > exploit.score.high:
+            warn(f"This replaces a better response, which scored {old.score} after {old.steps:,} steps: {old.response}")
+        tournament.remember_exploit(name, exploit)
+
+
+def show_table(table: CrossPlay) -> None:
+    if len(table.players) > MAX_PRINTED_PLAYERS:
+        print("The table with its confidence intervals is in crossplay.csv and in the report.")
+    else:
+        winners_first = [row for row in table.comparisons if (row.score.value, row.opponent) > (0.5, row.player)]
+        show_comparisons("Cross-play", ("player", "opponent"), winners_first)
+
+
+def show_comparisons(title: str, columns: tuple[str, str], comparisons: list[Comparison]) -> None:
+    print_table(title, (*columns, "score (95% interval)"), comparisons[:MAX_PRINTED_ROWS], names=2)
+    if len(comparisons) > MAX_PRINTED_ROWS:
+        print(f"The other {len(comparisons) - MAX_PRINTED_ROWS:,} are in the report.")
+
+
+def show_findings(tournament: Tournament, table: CrossPlay) -> None:
+    nash = [(row.name, f"{row.nash_weight:.3f}", f"{row.nash_score:.3f}") for row in table.nash]
+    print_table("Nash averaging", ("name", "weight", "score"), nash[:10])
+    if table.cycles:
+        cycles = [(" > ".join(cycle.players), cycle.weakest) for cycle in table.cycles]
+        print_table("Strongest cycles", ("each beats the next, round the ring", "weakest link (95% interval)"), cycles)
+    else:
+        print("\nCycles: no three players beat each other in a ring.")
+    if table.forgetting:
+        show_comparisons("Forgetting", ("checkpoint", "loses to its earlier self"), table.forgetting)
+    elif tournament.checkpoints:
+        print("\nForgetting: no checkpoint of a main agent clearly loses to an earlier self.")
+    if table.populations:
+        show_comparisons("Run against run", ("this run's best mix", "against that of"), table.populations)
+    if exploits := tournament.exploits():
+        rows = [(name, each.score, f"{each.points:+.2f}", f"{each.steps:,}") for name, each in exploits.items()]
+        print_table("Exploitability", ("name", "a best response's score", "its points a game", "its steps"), rows)
+        if any(each.score.high < 0.5 or not each.wins + each.draws for each in exploits.values()):
+            print("A score under 50% only shows that the response did not catch up. Raise --exploit-steps.")
+        if sum(each.score.value > 0.99 for each in exploits.values()) > 1:
+            print("Scores near 100% tell no one apart. Lower --exploit-steps, or train the agents with --no-greedy.")
+
+
+def check_args(args: Args) -> None:
+    check_range(args, "max_checkpoints exploit_steps exploit_games", 1)
+    require(
+        args.exploitability or not (args.exploit_steps or args.exploit_games or args.exploit_flags),
+        "--exploit-steps, --exploit-games and --exploit-flags do nothing by themselves. Add --exploitability.",
+    )
+    try:
+        shlex.split(args.exploit_flags)
+    except ValueError as error:
+        raise UserError(f"--exploit-flags cannot be split into words ({error}). Check its quotes.") from None
+
+
+def main(args: Args) -> None:
+    check_args(args)
+    for tournament in open_tournaments(args, lone_player_meets_bots=args.exploitability):
+        if args.exploitability:
+            measure_exploitability(args, tournament)
+        players = [*choose_checkpoints(args, tournament), *tournament.bots]
+        imported = [name for name in tournament.tally.totals() if name not in tournament.entrants]
+        require(
+            len(players) + len(imported) <= MAX_CROSS_PLAY_PLAYERS,
+            f"A cross-play table takes up to {MAX_CROSS_PLAY_PLAYERS:,} players. Use fewer, or trueskill_eval.py.",
+        )
+        if len(players) >= 2:
+            play_round_robin(args, tournament, players)
+        players += imported
+
+        table = CrossPlay(tournament.tally, players, tournament.entrants)
+        if table.unplayed_pairs:
+            warn(f"{table.unplayed_pairs} pairs have no games in --results, and count as even.")
+        tournament.remember_cross_play(players)
+        show_table(table)
+        show_findings(tournament, table)
+        publish(args, tournament, table)
+
+
+if __name__ == "__main__":
+    run_script(lambda: main(parse_args(Args, __doc__)))

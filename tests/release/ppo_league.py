@@ -1,0 +1,486 @@
+"""Train a league with PPO: main agents, and exploiters that hunt for their weaknesses (AlphaStar's roles)."""
+
+if __name__ == "__main__":  # --help should not wait for the imports below.
+    from cleanleague.quick_help import answer_help
+
+    answer_help(__file__)
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from math import ceil
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numba
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cleanleague import ranks
+from cleanleague.cli import check_range, run_script
+from cleanleague.errors import require, warn
+from cleanleague.limits import MAX_LEARNERS
+from cleanleague.networks import Network
+from cleanleague.soap import Soap
+from cleanleague.training.args import RunArgs, parse_args
+from cleanleague.training.league import MAIN, League
+from cleanleague.training.learner import Learner
+from cleanleague.training.rollout import ENDED, UNKNOWN, Decisions, shuffle_chunks
+from cleanleague.training.run import Run
+from cleanleague.transfer import download, take_rows, upload
+
+MAIN_EXPLOITER, LEAGUE_EXPLOITER = "exploiter", "league"  # With MAIN, the roles. Learners are named after them.
+
+
+@dataclass
+class Args(RunArgs):
+    """These defaults suit SlimeVolley. Each game replaces those that it lists in its own `defaults`."""
+
+    exp_name: str = Path(__file__).stem
+    """the name of this experiment"""
+
+    num_steps: int = 128
+    """an update uses (bot envs + self-play envs) x this many decisions"""
+    num_minibatches: int = 8
+    """minibatches in each pass over those decisions"""
+    update_epochs: int = 1
+    """passes over those decisions"""
+    optimizer: Literal["adam", "soap"] = "adam"
+    """soap gets much more out of noisy gradients, but is slow for layers that are hundreds wide"""
+    learning_rate: float = 4e-3
+    """the learning rate at the start"""
+    anneal_lr: bool = True
+    """lower the learning rate to 0 over the run"""
+    gamma: float = 0.99
+    """the discount for each game tick"""
+    gae_lambda: float = 0.9
+    """lambda of generalised advantage estimation, for each decision"""
+    clip_coef: float = 0.2
+    """how far an action's probability ratio may stray from 1 before it is clipped"""
+    ent_coef: float = 0.003
+    """the weight of the entropy bonus"""
+    anneal_entropy: bool = False
+    """lower that weight to 0 over the run"""
+    reward_scale: float = 1.0
+    """multiplies rewards in training; values far below 1 drown in the noise of the critic's updates"""
+    penalty_weight: float = 1.0
+    """also multiplies negative rewards; below 1 it favours bold play, but in self-play both seats gain by trading"""
+    shaping: float = 1.0
+    """the weight of the game's own reward; the rest goes to plain win and loss"""
+    shaping_ends: float | None = None
+    """fade that weight to 0 by this share of the run"""
+    vf_coef: float = 0.5
+    """the weight of the value loss"""
+    max_grad_norm: float = 0.5
+    """gradients are scaled down to this norm"""
+    target_kl: float | None = None
+    """end an update after the pass in which the policy moves further than this"""
+
+    upgo_coef: float = 0.0
+    """the weight of AlphaStar's UPGO loss, which credits a decision with what followed only while that went well"""
+    teacher: Path | None = None
+    """a checkpoint that every learner is pulled toward, by a KL penalty"""
+    teacher_coef: float = 0.02
+    """the weight of that penalty"""
+    anneal_teacher: bool = True
+    """lower that weight to 0 over the run, so that the teacher can be outgrown"""
+
+    num_main_agents: int = 1
+    """learners that must beat everyone: main, main2, ..."""
+    num_main_exploiters: int = 1
+    """learners that must beat the live main agents: exploiter1, ..."""
+    num_league_exploiters: int = 1
+    """learners that must beat the whole pool: league1, ..."""
+    main_share: tuple[float, ...] = (1.0,)
+    """scales a main agent's envs and steps; give one value for all of them, or one each"""
+    main_exploiter_share: tuple[float, ...] = (0.25,)
+    """the same for main exploiters"""
+    league_exploiter_share: tuple[float, ...] = (0.25,)
+    """the same for league exploiters"""
+    pfsp_fraction: float = 0.5
+    """the share of a main agent's self-play games against the pool"""
+    verification_fraction: float = 0.15
+    """the share against its exploiters and forgotten selves; the rest are against itself"""
+    retest_fraction: float = 0.05
+    """the share of draws that ignore the scores; without it, a score that rules an opponent out is never updated"""
+    phase_steps: int = 2_000_000
+    """a learner is frozen after this many of its own steps if it is winning, and after twice as many if not"""
+    snapshot_score: float = 0.7
+    """winning means a score above this against every one of its targets; a draw is half a win"""
+    league_reset_probability: float = 0.25
+    """how often a league exploiter starts again after a snapshot; main exploiters always do"""
+    restart_from: Literal["start", "past", "main"] = "start"
+    """an exploiter starts again from its own starting weights, a random snapshot of main, or main as it is now"""
+
+
+# Matchmaking. A score is the learner's against one opponent: (wins + draws / 2) / games.
+
+
+def squared(scores: np.ndarray) -> np.ndarray:
+    """Favours whoever the learner cannot yet beat."""
+    return (1 - scores) ** 2
+
+
+def variance(scores: np.ndarray) -> np.ndarray:
+    """Favours even games, so that a beginner is not crushed."""
+    return scores * (1 - scores)
+
+
+def capped(scores: np.ndarray) -> np.ndarray:
+    """Treats all unbeaten opponents alike."""
+    return np.minimum(0.5, 1 - scores)
+
+
+Weighting = Callable[[np.ndarray], np.ndarray]
+
+
+def pfsp(scores: np.ndarray, weighting: Weighting) -> np.ndarray:
+    """Opponent probabilities for prioritised fictitious self-play."""
+    weights = weighting(scores)
+    # When every weight is 0, nothing tells the opponents apart.
+    return weights / weights.sum() if weights.sum() > 1e-10 else np.full(len(scores), 1 / len(scores))
+
+
+def draw(args: Args, league: League, learner: Learner, opponents: list[str], weighting: Weighting) -> str:
+    probabilities = pfsp(league.payoff.scores(learner.name, opponents), weighting)
+    probabilities = (1 - args.retest_fraction) * probabilities + args.retest_fraction / len(opponents)
+    return opponents[league.rng.choice(len(opponents), p=probabilities)]
+
+
+def verification_opponent(args: Args, league: League, learner: Learner) -> str:
+    """A main agent checks that no exploiter has found it out, and then that it has forgotten no one."""
+    exploits = league.snapshots_of(*league.names(MAIN_EXPLOITER))
+    if (league.payoff.scores(learner.name, exploits) < 0.3).any():
+        return draw(args, league, learner, exploits, squared)
+    past_selves = league.snapshots_of(learner.name)
+    forgotten = [name for name in past_selves if league.payoff.record(learner.name, name).score < 0.7]
+    return draw(args, league, learner, forgotten, squared) if forgotten else learner.name
+
+
+def choose_opponent(args: Args, league: League, learner: Learner) -> str:
+    """Who the learner meets in its next self-play game."""
+    if learner.role == LEAGUE_EXPLOITER:
+        return draw(args, league, learner, league.pool(), capped)
+
+    if learner.role == MAIN_EXPLOITER:
+        mains = league.names(MAIN)
+        target = mains[league.rng.integers(len(mains))]
+        stepping_stones = league.snapshots_of(target)
+        in_reach = league.payoff.record(learner.name, target).score > 0.1
+        if in_reach or not stepping_stones or league.rng.random() < args.retest_fraction:
+            return target
+        return draw(args, league, learner, stepping_stones, variance)
+
+    coin = league.rng.random()
+    if coin < args.pfsp_fraction:
+        return draw(args, league, learner, league.pool(), squared)
+    if coin < args.pfsp_fraction + args.verification_fraction:
+        return verification_opponent(args, league, learner)
+    return learner.name
+
+
+# Snapshots and resets
+
+
+def snapshot_is_due(args: Args, league: League, learner: Learner) -> bool:
+    if learner.steps_since_snapshot < args.phase_steps:
+        return False
+    targets = league.names(MAIN) if learner.role == MAIN_EXPLOITER else league.all_snapshots()
+    winning = league.payoff.scores(learner.name, targets).min() > args.snapshot_score
+    return bool(winning) or learner.steps_since_snapshot >= 2 * args.phase_steps
+
+
+def restart_point(args: Args, league: League) -> str | None:
+    """Whose weights a reset copies, or None for the learner's own starting weights."""
+    if args.restart_from == "past":
+        return str(league.shared_rng.choice(league.snapshots_of(MAIN) or [MAIN]))
+    return MAIN if args.restart_from == "main" else None
+
+
+def end_phase(args: Args, league: League, learner: Learner) -> None:
+    league.snapshot(learner)  # Before any reset, or the pool would get the starting weights.
+    chance = {MAIN: 0.0, MAIN_EXPLOITER: 1.0, LEAGUE_EXPLOITER: args.league_reset_probability}[learner.role]
+    if league.shared_rng.random() < chance:  # Every rank must decide alike.
+        league.reset(learner, restart_point(args, league))
+
+
+# Two more terms of AlphaStar's loss
+
+
+@numba.njit
+def compute_upgo(surprises: np.ndarray, ticks: np.ndarray, next_row: np.ndarray, gamma: float) -> np.ndarray:
+    """Advantages that sum one-step `surprises` along a seat's chain, and stop before the first bad one."""
+    advantages = surprises.copy()
+    for row in range(len(surprises) - 1, -1, -1):
+        following = next_row[row]
+        if following >= 0 and surprises[following] >= 0:
+            advantages[row] += gamma ** ticks[row] * advantages[following]
+    return advantages
+
+
+@torch.no_grad()
+def ask_teacher(teacher: Network, obs: Tensor, mask: Tensor, actions: Tensor, minibatch_size: int) -> Tensor:
+    """The teacher's log-probabilities of the learner's actions."""
+    parts = zip(obs.split(minibatch_size), mask.split(minibatch_size), actions.split(minibatch_size), strict=True)
+    return torch.cat([teacher.evaluate(*part)[0] for part in parts])
+
+
+def teacher_kl(logprobs: Tensor, teacher_logprobs: Tensor, ratio: Tensor) -> Tensor:
+    """KL(learner || teacher), estimated from the actions taken, so that the teacher may be any network."""
+    return (ratio * (logprobs - teacher_logprobs) - (ratio - 1)).mean()  # The last term averages 0, and cancels noise.
+
+
+# The PPO core, from here to `train_once`, is the same in both trainers, but for what is marked "League only".
+
+
+class Batch(NamedTuple):
+    obs: Tensor
+    mask: Tensor
+    actions: Tensor
+    logprobs: Tensor
+    values: Tensor
+    advantages: Tensor
+    # For --recurrent. Rows lie in chunks of one seat's decisions; without it, every chunk is one row.
+    memory: Tensor = torch.empty(0)  # The state before each decision.
+    positions: Tensor = torch.empty(0)  # Each row's place in its chunk.
+    upgo_advantages: Tensor = torch.empty(0)  # League only.
+    teacher_logprobs: Tensor = torch.empty(0)  # League only.
+
+
+def check_ppo_args(args: Args) -> None:
+    check_range(args, "num_steps update_epochs", 1)
+    check_range(args, "num_minibatches", 1, (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
+    require(args.shaping_ends != 0, "--shaping-ends cannot be 0. None keeps the shaping, and --shaping 0 removes it.")
+    check_range(args, "learning_rate clip_coef max_grad_norm target_kl reward_scale shaping_ends", 0, exclusive=True)
+    check_range(args, "ent_coef vf_coef penalty_weight", 0)
+    check_range(args, "gamma gae_lambda shaping shaping_ends", 0, 1)
+    require(
+        (args.shaping, args.shaping_ends) == (1, None) or args.training_game().win_reward is not None,
+        f"The reward in {args.env_id} is its score, with no shaping to fade. Leave out --shaping and --shaping-ends.",
+    )
+    if args.shaping_ends and args.training_game().win_reward == 0:
+        warn("A win pays 0, so fading the shaped reward would leave none. It is kept, as with --shaping-ends None.")
+        args.shaping_ends = None
+
+
+def make_optimizer(network: Network, kind: str = "adam") -> torch.optim.Optimizer:
+    weights = network.parameters()  # `train_once` sets the learning rate.
+    return Soap(weights) if kind == "soap" else torch.optim.Adam(weights, eps=1e-5, fused=True)
+
+
+def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
+    """Play the learner's games on until it has a batch of decisions whose outcomes are known."""
+    league, arena, rollout = run.league, learner.arena, learner.rollout
+    league.publish_weights()
+    while not rollout.full:
+        run.stop_if_asked()
+        for game in arena.idle_games():  # The last game here has finished, or has failed and been dropped.
+            if game < learner.num_bot_envs:
+                learner.start_game(game, league.bot_env_opponent(learner, game))
+            else:
+                learner.start_game(game, choose_opponent(args, league, learner))
+
+        ready = arena.games.recv()  # The seats that must act now, whoever sits in them.
+        actions, logprobs = arena.act(ready)
+        rollout.add(ready, actions, logprobs)
+        arena.games.send(actions)
+
+        for result in ready.finished:
+            episode = learner.finish_game(result)
+            if episode.opponent != learner.name:
+                league.payoff.add(learner.name, episode.opponent, episode.outcome)
+
+
+def training_rewards(args: Args, rows: Decisions, win_reward: float) -> np.ndarray:
+    rewards = args.shaping * rows.rewards + (1 - args.shaping) * win_reward * rows.outcomes
+    return args.reward_scale * np.where(rewards < 0, args.penalty_weight * rewards, rewards)
+
+
+@numba.njit
+def compute_advantages(
+    values: np.ndarray, rewards: np.ndarray, ticks: np.ndarray, next_row: np.ndarray, gamma: float, gae_lambda: float
+) -> np.ndarray:
+    """GAE along each seat's chain of decisions. A row with no outcome yet only lends its value to the one before."""
+    advantages = np.zeros_like(values)
+    for row in range(len(values) - 1, -1, -1):
+        following = next_row[row]
+        if following == ENDED:
+            advantages[row] = rewards[row] - values[row]
+        elif following != UNKNOWN:
+            future = values[following] + gae_lambda * advantages[following]
+            advantages[row] = rewards[row] + gamma ** ticks[row] * future - values[row]
+    return advantages
+
+
+@torch.no_grad()
+def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
+    network, rows = learner.network, learner.rollout.decisions()
+    obs, mask, actions, logprobs, memory = network.place(  # On the device where the network reads them.
+        (rows.obs, rows.mask, rows.actions), (rows.logprobs, rows.memory)
+    )
+    # The critic runs here, in large batches, rather than at every step of the rollout.
+    parts = zip(obs.split(minibatch_size), memory.split(minibatch_size), strict=True)
+    values = torch.cat([network.value(network.recall(*part)[0]) for part in parts])
+    rewards = training_rewards(args, rows, learner.arena.game.win_reward or 0)
+    chains = (download([values])[0], rewards, rows.ticks, rows.next_row)
+    advantages = compute_advantages(*chains, args.gamma, args.gae_lambda)
+    columns = (obs, mask, actions, logprobs, values, *upload([advantages], network.device), memory)
+    # Only the rows whose outcome is known are trained on.
+    used, positions = learner.rollout.chunks(args.chunk_length if args.recurrent else 1)
+    batch = Batch(*take_rows(columns, used))._replace(positions=torch.from_numpy(positions))
+    if args.upgo_coef:  # League only.
+        upgo = compute_upgo(compute_advantages(*chains, args.gamma, 0.0), rows.ticks, rows.next_row, args.gamma)
+        batch = batch._replace(upgo_advantages=upload([upgo[used]], network.device)[0])
+    return batch
+
+
+def ppo_loss(
+    args: Args, network: Network, batch: Batch, moments: Tensor | None = None
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """Under torchrun a minibatch is spread over the ranks, and `moments` describe all of its advantages."""
+    inputs = network.recall(batch.obs, batch.memory, batch.positions)[0] if args.recurrent else batch.obs
+    logprobs, entropies, values = network.evaluate(inputs, batch.mask, batch.actions)
+    log_ratio = logprobs - batch.logprobs
+    ratio = log_ratio.exp()
+    mean, std = (batch.advantages.mean(), batch.advantages.std(correction=0)) if moments is None else moments
+    advantages = (batch.advantages - mean) / (std + 1e-8)
+    clipped_ratio = ratio.clamp(1 - args.clip_coef, 1 + args.clip_coef)
+
+    policy_loss = -torch.min(ratio * advantages, clipped_ratio * advantages).mean()
+    value_loss = 0.5 * F.mse_loss(values, batch.values + batch.advantages)
+    entropy = entropies.mean()
+    loss = policy_loss - args.ent_coef * entropy + args.vf_coef * value_loss
+    terms = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+    if args.upgo_coef:  # League only.
+        upgo = batch.upgo_advantages / (std + 1e-8)
+        terms["upgo_loss"] = -torch.min(ratio * upgo, clipped_ratio * upgo).mean()
+        loss = loss + args.upgo_coef * terms["upgo_loss"]
+    if args.teacher:  # League only.
+        terms["teacher_kl"] = teacher_kl(logprobs, batch.teacher_logprobs, ratio)
+        loss = loss + args.teacher_coef * terms["teacher_kl"]
+
+    with torch.no_grad():
+        return loss, {name: term.detach() for name, term in terms.items()} | {
+            "old_approx_kl": -log_ratio.mean(),
+            "approx_kl": (ratio - 1 - log_ratio).mean(),
+            "clipfrac": (ratio != clipped_ratio).float().mean(),
+        }
+
+
+def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size: int) -> dict[str, float]:
+    """Returns the losses, averaged over the last pass."""
+    parameters = list(learner.network.parameters())
+    for _ in range(args.update_epochs):
+        if isinstance(learner.optimizer, Soap):
+            learner.optimizer.find_axes()
+        seen = []
+        minibatches = shuffle_chunks(batch.positions.numpy(), max(1, len(batch.obs) // minibatch_size), learner.rng)
+        for rows, moments in zip(minibatches, ranks.joined_moments(batch.advantages, minibatches), strict=True):
+            run.stop_if_asked()
+            loss, stats = ppo_loss(args, learner.network, Batch(*take_rows(batch, rows)), moments)
+            learner.optimizer.zero_grad()
+            loss.backward()
+            ranks.average_gradients(parameters)
+            torch.nn.utils.clip_grad_norm_(parameters, args.max_grad_norm, foreach=True)
+            learner.optimizer.step()
+            seen.append(torch.stack(list(stats.values())))  # Reading them here would make a GPU wait.
+        losses = dict(zip(stats, ranks.average(torch.stack(seen).mean(0)).tolist(), strict=True))
+        if args.target_kl is not None and losses["approx_kl"] > args.target_kl:
+            break
+    returns = batch.values + batch.advantages
+    losses["explained_variance"] = 1 - float(batch.advantages.var(correction=0) / (returns.var(correction=0) + 1e-8))
+    return {f"losses/{name}": value for name, value in losses.items()}
+
+
+def scheduled(args: Args, progress: float) -> Args:
+    """The settings at this share of the run."""
+    now = replace(args)
+    if args.anneal_lr:
+        now.learning_rate *= 1 - progress
+    if args.anneal_entropy:
+        now.ent_coef *= 1 - progress
+    if args.shaping_ends:
+        now.shaping *= max(0, 1 - progress / args.shaping_ends)
+    if args.anneal_teacher:  # League only.
+        now.teacher_coef *= 1 - progress
+    return now
+
+
+def train_once(args: Args, run: Run, learner: Learner) -> None:
+    args = scheduled(args, run.progress)
+    learner.optimizer.param_groups[0]["lr"] = args.learning_rate
+    minibatch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps // args.num_minibatches
+    collect_rollout(args, run, learner)
+    batch = make_batch(args, learner, minibatch_size)
+    if run.league.teacher:  # League only.
+        answers = ask_teacher(run.league.teacher, batch.obs, batch.mask, batch.actions, minibatch_size)
+        batch = batch._replace(teacher_logprobs=answers)
+    run.finish_update(learner, update(args, run, learner, batch, minibatch_size))
+
+
+# The run
+
+
+def roles(args: Args) -> list[tuple[str, int, tuple[float, ...]]]:
+    return [
+        (MAIN, args.num_main_agents, args.main_share),
+        (MAIN_EXPLOITER, args.num_main_exploiters, args.main_exploiter_share),
+        (LEAGUE_EXPLOITER, args.num_league_exploiters, args.league_exploiter_share),
+    ]
+
+
+def check_args(args: Args) -> None:
+    args.check()
+    check_ppo_args(args)
+    check_range(args, "upgo_coef teacher_coef", 0)
+    if not args.teacher and args.teacher_coef != Args.teacher_coef:
+        warn("--teacher-coef has no effect without --teacher.")
+    check_range(args, "phase_steps", 1)
+    check_range(args, "num_main_agents", 1, MAX_LEARNERS)
+    check_range(args, "num_main_exploiters num_league_exploiters", 0, MAX_LEARNERS)
+    check_range(args, "main_share main_exploiter_share league_exploiter_share", 0, exclusive=True)
+    check_range(args, "pfsp_fraction verification_fraction retest_fraction", 0, 1)
+    check_range(args, "snapshot_score league_reset_probability", 0, 1)
+    require(
+        args.pfsp_fraction + args.verification_fraction <= 1 + 1e-9,
+        "--pfsp-fraction and --verification-fraction add up to more than 1. Lower one of them.",
+    )
+    for _, count, shares in roles(args):
+        require(len(shares) in (1, count), f"{len(shares)} shares were given for {count} learners. Give 1 or {count}.")
+
+
+def add_learners(args: Args, league: League) -> None:
+    """Each learner has its own games and takes one batch a round, so its batch size sets its share of the steps."""
+    num_envs = args.num_bot_envs + args.num_selfplay_envs
+    optimizer = partial(make_optimizer, kind=args.optimizer)
+    for role, count, shares in roles(args):
+        for number, share in enumerate(shares * count if len(shares) == 1 else shares, start=1):
+            name = MAIN if (role, number) == (MAIN, 1) else f"{role}{number}"
+            if role == MAIN:
+                bot_envs, selfplay_games = ceil(share * args.num_bot_envs), ceil(share * args.num_selfplay_envs / 2)
+            else:  # An exploiter never plays itself, so each of its games gives it one seat.
+                bot_envs, selfplay_games = 0, ceil(share * num_envs)
+            batch_size = ceil(share * num_envs * args.num_steps)
+            league.add_learner(name, role, optimizer, bot_envs, selfplay_games, batch_size)
+
+
+def main(args: Args) -> Run:
+    check_args(args)
+    league = League(args)
+    add_learners(args, league)
+    if args.teacher:
+        league.add_teacher(args.teacher)
+
+    with Run(league) as run:
+        while run.continues():
+            for learner in league.learners:
+                train_once(args, run, learner)
+                if snapshot_is_due(args, league, learner):
+                    end_phase(args, league, learner)
+    return run
+
+
+if __name__ == "__main__":
+    run_script(lambda: main(parse_args(Args, __doc__)))

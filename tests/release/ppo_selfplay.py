@@ -1,0 +1,335 @@
+"""Train one PPO agent against bots, its latest self and its past selves."""
+
+if __name__ == "__main__":  # --help should not wait for the imports below.
+    from cleanleague.quick_help import answer_help
+
+    answer_help(__file__)
+
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numba
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cleanleague import ranks
+from cleanleague.cli import check_range, run_script
+from cleanleague.errors import require, warn
+from cleanleague.networks import Network
+from cleanleague.soap import Soap
+from cleanleague.training.args import RunArgs, parse_args
+from cleanleague.training.league import MAIN, League
+from cleanleague.training.learner import Learner
+from cleanleague.training.payoff import Record
+from cleanleague.training.rollout import ENDED, UNKNOWN, Decisions, shuffle_chunks
+from cleanleague.training.run import Run
+from cleanleague.transfer import download, take_rows, upload
+
+
+@dataclass
+class Args(RunArgs):
+    """These defaults suit SlimeVolley. Each game replaces those that it lists in its own `defaults`."""
+
+    exp_name: str = Path(__file__).stem
+    """the name of this experiment"""
+
+    num_steps: int = 128
+    """an update uses (bot envs + self-play envs) x this many decisions"""
+    num_minibatches: int = 8
+    """minibatches in each pass over those decisions"""
+    update_epochs: int = 1
+    """passes over those decisions"""
+    optimizer: Literal["adam", "soap"] = "adam"
+    """soap gets much more out of noisy gradients, but is slow for layers that are hundreds wide"""
+    learning_rate: float = 4e-3
+    """the learning rate at the start"""
+    anneal_lr: bool = True
+    """lower the learning rate to 0 over the run"""
+    gamma: float = 0.99
+    """the discount for each game tick"""
+    gae_lambda: float = 0.9
+    """lambda of generalised advantage estimation, for each decision"""
+    clip_coef: float = 0.2
+    """how far an action's probability ratio may stray from 1 before it is clipped"""
+    ent_coef: float = 0.003
+    """the weight of the entropy bonus"""
+    anneal_entropy: bool = False
+    """lower that weight to 0 over the run"""
+    reward_scale: float = 1.0
+    """multiplies rewards in training; values far below 1 drown in the noise of the critic's updates"""
+    penalty_weight: float = 1.0
+    """also multiplies negative rewards; below 1 it favours bold play, but in self-play both seats gain by trading"""
+    shaping: float = 1.0
+    """the weight of the game's own reward; the rest goes to plain win and loss"""
+    shaping_ends: float | None = None
+    """fade that weight to 0 by this share of the run"""
+    vf_coef: float = 0.5
+    """the weight of the value loss"""
+    max_grad_norm: float = 0.5
+    """gradients are scaled down to this norm"""
+    target_kl: float | None = None
+    """end an update after the pass in which the policy moves further than this"""
+
+    latest_fraction: float = 0.5
+    """the share of self-play games against the latest self; the rest are against the pool"""
+    pool_sampling: Literal["uniform", "pfsp", "loss-rate"] = "pfsp"
+    """how opponents are drawn from the pool"""
+    retest_fraction: float = 0.05
+    """the share of draws that ignore the scores; without it, a score that rules an opponent out is never updated"""
+    snapshot_rule: Literal["schedule", "gate"] = "schedule"
+    """freeze a copy every --snapshot-steps, or once it beats every snapshot in the pool"""
+    snapshot_steps: int = 2_000_000
+    """steps between scheduled snapshots"""
+    gate_win_rate: float = 0.55
+    """the gate needs wins / (wins + losses) above this against every snapshot"""
+    gate_min_games: int = 20
+    """and at least this many games against each"""
+
+
+# Matchmaking and snapshots
+
+LOSS_RATE_FLOOR = 0.05  # Beaten opponents still come up, so that forgetting how to beat them shows.
+
+
+def pool_probabilities(sampling: str, records: list[Record]) -> np.ndarray:
+    """How often to meet each pool member, from the learner's record against it."""
+    if sampling == "pfsp":
+        weights = np.array([(1 - record.score) ** 2 for record in records])
+    elif sampling == "loss-rate":
+        rates = [losses / (wins + draws + losses) if games else 0.5 for wins, draws, losses, games, _ in records]
+        weights = np.array(rates) + LOSS_RATE_FLOOR
+    else:
+        weights = np.ones(len(records))
+    if weights.sum() < 1e-10:  # Everyone is beaten, so nothing tells them apart.
+        weights = np.ones(len(records))
+    return weights / weights.sum()
+
+
+def choose_opponent(args: Args, league: League, learner: Learner) -> str:
+    """Who the learner meets in its next self-play game."""
+    if league.rng.random() < args.latest_fraction:
+        return learner.name
+    pool = league.pool()
+    if args.snapshot_rule == "gate":  # The gate stays shut until everyone has been met often enough.
+        pool = [name for name in pool if league.payoff.record(learner.name, name).games < args.gate_min_games] or pool
+    sampling = "uniform" if league.rng.random() < args.retest_fraction else args.pool_sampling
+    probabilities = pool_probabilities(sampling, [league.payoff.record(learner.name, name) for name in pool])
+    return pool[league.rng.choice(len(pool), p=probabilities)]
+
+
+def snapshot_is_due(args: Args, league: League, learner: Learner) -> bool:
+    if args.snapshot_rule == "schedule":
+        return learner.steps_since_snapshot >= args.snapshot_steps
+    records = (league.payoff.record(learner.name, name) for name in league.snapshots_of(learner.name))
+    return all(
+        record.games >= args.gate_min_games and record.wins > args.gate_win_rate * (record.wins + record.losses)
+        for record in records
+    )
+
+
+# The PPO core, from here to `train_once`, is the same in both trainers, but for what is marked "League only".
+
+
+class Batch(NamedTuple):
+    obs: Tensor
+    mask: Tensor
+    actions: Tensor
+    logprobs: Tensor
+    values: Tensor
+    advantages: Tensor
+    # For --recurrent. Rows lie in chunks of one seat's decisions; without it, every chunk is one row.
+    memory: Tensor = torch.empty(0)  # The state before each decision.
+    positions: Tensor = torch.empty(0)  # Each row's place in its chunk.
+
+
+def check_ppo_args(args: Args) -> None:
+    check_range(args, "num_steps update_epochs", 1)
+    check_range(args, "num_minibatches", 1, (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
+    require(args.shaping_ends != 0, "--shaping-ends cannot be 0. None keeps the shaping, and --shaping 0 removes it.")
+    check_range(args, "learning_rate clip_coef max_grad_norm target_kl reward_scale shaping_ends", 0, exclusive=True)
+    check_range(args, "ent_coef vf_coef penalty_weight", 0)
+    check_range(args, "gamma gae_lambda shaping shaping_ends", 0, 1)
+    require(
+        (args.shaping, args.shaping_ends) == (1, None) or args.training_game().win_reward is not None,
+        f"The reward in {args.env_id} is its score, with no shaping to fade. Leave out --shaping and --shaping-ends.",
+    )
+    if args.shaping_ends and args.training_game().win_reward == 0:
+        warn("A win pays 0, so fading the shaped reward would leave none. It is kept, as with --shaping-ends None.")
+        args.shaping_ends = None
+
+
+def make_optimizer(network: Network, kind: str = "adam") -> torch.optim.Optimizer:
+    weights = network.parameters()  # `train_once` sets the learning rate.
+    return Soap(weights) if kind == "soap" else torch.optim.Adam(weights, eps=1e-5, fused=True)
+
+
+def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
+    """Play the learner's games on until it has a batch of decisions whose outcomes are known."""
+    league, arena, rollout = run.league, learner.arena, learner.rollout
+    league.publish_weights()
+    while not rollout.full:
+        run.stop_if_asked()
+        for game in arena.idle_games():  # The last game here has finished, or has failed and been dropped.
+            if game < learner.num_bot_envs:
+                learner.start_game(game, league.bot_env_opponent(learner, game))
+            else:
+                learner.start_game(game, choose_opponent(args, league, learner))
+
+        ready = arena.games.recv()  # The seats that must act now, whoever sits in them.
+        actions, logprobs = arena.act(ready)
+        rollout.add(ready, actions, logprobs)
+        arena.games.send(actions)
+
+        for result in ready.finished:
+            episode = learner.finish_game(result)
+            if episode.opponent != learner.name:
+                league.payoff.add(learner.name, episode.opponent, episode.outcome)
+
+
+def training_rewards(args: Args, rows: Decisions, win_reward: float) -> np.ndarray:
+    rewards = args.shaping * rows.rewards + (1 - args.shaping) * win_reward * rows.outcomes
+    return args.reward_scale * np.where(rewards < 0, args.penalty_weight * rewards, rewards)
+
+
+@numba.njit
+def compute_advantages(
+    values: np.ndarray, rewards: np.ndarray, ticks: np.ndarray, next_row: np.ndarray, gamma: float, gae_lambda: float
+) -> np.ndarray:
+    """GAE along each seat's chain of decisions. A row with no outcome yet only lends its value to the one before."""
+    advantages = np.zeros_like(values)
+    for row in range(len(values) - 1, -1, -1):
+        following = next_row[row]
+        if following == ENDED:
+            advantages[row] = rewards[row] - values[row]
+        elif following != UNKNOWN:
+            future = values[following] + gae_lambda * advantages[following]
+            advantages[row] = rewards[row] + gamma ** ticks[row] * future - values[row]
+    return advantages
+
+
+@torch.no_grad()
+def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
+    network, rows = learner.network, learner.rollout.decisions()
+    obs, mask, actions, logprobs, memory = network.place(  # On the device where the network reads them.
+        (rows.obs, rows.mask, rows.actions), (rows.logprobs, rows.memory)
+    )
+    # The critic runs here, in large batches, rather than at every step of the rollout.
+    parts = zip(obs.split(minibatch_size), memory.split(minibatch_size), strict=True)
+    values = torch.cat([network.value(network.recall(*part)[0]) for part in parts])
+    rewards = training_rewards(args, rows, learner.arena.game.win_reward or 0)
+    chains = (download([values])[0], rewards, rows.ticks, rows.next_row)
+    advantages = compute_advantages(*chains, args.gamma, args.gae_lambda)
+    columns = (obs, mask, actions, logprobs, values, *upload([advantages], network.device), memory)
+    # Only the rows whose outcome is known are trained on.
+    used, positions = learner.rollout.chunks(args.chunk_length if args.recurrent else 1)
+    batch = Batch(*take_rows(columns, used))._replace(positions=torch.from_numpy(positions))
+    return batch
+
+
+def ppo_loss(
+    args: Args, network: Network, batch: Batch, moments: Tensor | None = None
+) -> tuple[Tensor, dict[str, Tensor]]:
+    """Under torchrun a minibatch is spread over the ranks, and `moments` describe all of its advantages."""
+    inputs = network.recall(batch.obs, batch.memory, batch.positions)[0] if args.recurrent else batch.obs
+    logprobs, entropies, values = network.evaluate(inputs, batch.mask, batch.actions)
+    log_ratio = logprobs - batch.logprobs
+    ratio = log_ratio.exp()
+    mean, std = (batch.advantages.mean(), batch.advantages.std(correction=0)) if moments is None else moments
+    advantages = (batch.advantages - mean) / (std + 1e-8)
+    clipped_ratio = ratio.clamp(1 - args.clip_coef, 1 + args.clip_coef)
+
+    policy_loss = -torch.min(ratio * advantages, clipped_ratio * advantages).mean()
+    value_loss = 0.5 * F.mse_loss(values, batch.values + batch.advantages)
+    entropy = entropies.mean()
+    loss = policy_loss - args.ent_coef * entropy + args.vf_coef * value_loss
+    terms = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+
+    with torch.no_grad():
+        return loss, {name: term.detach() for name, term in terms.items()} | {
+            "old_approx_kl": -log_ratio.mean(),
+            "approx_kl": (ratio - 1 - log_ratio).mean(),
+            "clipfrac": (ratio != clipped_ratio).float().mean(),
+        }
+
+
+def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size: int) -> dict[str, float]:
+    """Returns the losses, averaged over the last pass."""
+    parameters = list(learner.network.parameters())
+    for _ in range(args.update_epochs):
+        if isinstance(learner.optimizer, Soap):
+            learner.optimizer.find_axes()
+        seen = []
+        minibatches = shuffle_chunks(batch.positions.numpy(), max(1, len(batch.obs) // minibatch_size), learner.rng)
+        for rows, moments in zip(minibatches, ranks.joined_moments(batch.advantages, minibatches), strict=True):
+            run.stop_if_asked()
+            loss, stats = ppo_loss(args, learner.network, Batch(*take_rows(batch, rows)), moments)
+            learner.optimizer.zero_grad()
+            loss.backward()
+            ranks.average_gradients(parameters)
+            torch.nn.utils.clip_grad_norm_(parameters, args.max_grad_norm, foreach=True)
+            learner.optimizer.step()
+            seen.append(torch.stack(list(stats.values())))  # Reading them here would make a GPU wait.
+        losses = dict(zip(stats, ranks.average(torch.stack(seen).mean(0)).tolist(), strict=True))
+        if args.target_kl is not None and losses["approx_kl"] > args.target_kl:
+            break
+    returns = batch.values + batch.advantages
+    losses["explained_variance"] = 1 - float(batch.advantages.var(correction=0) / (returns.var(correction=0) + 1e-8))
+    return {f"losses/{name}": value for name, value in losses.items()}
+
+
+def scheduled(args: Args, progress: float) -> Args:
+    """The settings at this share of the run."""
+    now = replace(args)
+    if args.anneal_lr:
+        now.learning_rate *= 1 - progress
+    if args.anneal_entropy:
+        now.ent_coef *= 1 - progress
+    if args.shaping_ends:
+        now.shaping *= max(0, 1 - progress / args.shaping_ends)
+    return now
+
+
+def train_once(args: Args, run: Run, learner: Learner) -> None:
+    args = scheduled(args, run.progress)
+    learner.optimizer.param_groups[0]["lr"] = args.learning_rate
+    minibatch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps // args.num_minibatches
+    collect_rollout(args, run, learner)
+    batch = make_batch(args, learner, minibatch_size)
+    run.finish_update(learner, update(args, run, learner, batch, minibatch_size))
+
+
+# The run
+
+
+def check_args(args: Args) -> None:
+    args.check()
+    check_ppo_args(args)
+    check_range(args, "latest_fraction retest_fraction gate_win_rate", 0, 1)
+    check_range(args, "snapshot_steps gate_min_games", 1)
+    require(
+        args.snapshot_rule != "gate" or (args.num_selfplay_envs and args.latest_fraction < 1),
+        "The gate opens on games against the pool. Set --num-selfplay-envs above 0 and --latest-fraction below 1.",
+    )
+
+
+def main(args: Args) -> Run:
+    check_args(args)
+    league = League(args)
+    batch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps
+    optimizer = partial(make_optimizer, kind=args.optimizer)
+    learner = league.add_learner(MAIN, MAIN, optimizer, args.num_bot_envs, args.num_selfplay_envs // 2, batch_size)
+
+    with Run(league) as run:
+        while run.continues():
+            train_once(args, run, learner)
+            if snapshot_is_due(args, league, learner):
+                league.snapshot(learner)
+    return run
+
+
+if __name__ == "__main__":
+    run_script(lambda: main(parse_args(Args, __doc__)))

@@ -1,0 +1,206 @@
+"""Clone a bot into a checkpoint for the trainers' --pretrain. The bot labels whatever states the student reaches."""
+
+if __name__ == "__main__":  # --help should not wait for the imports below.
+    from cleanleague.quick_help import answer_help
+
+    answer_help(__file__)
+
+import os
+import shlex
+from dataclasses import dataclass
+from pathlib import Path
+
+import numba
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cleanleague import ranks
+from cleanleague.checkpoints import SUFFIX
+from cleanleague.cli import check_range, command_for, run_script
+from cleanleague.errors import require
+from cleanleague.networks import Network
+from cleanleague.training.args import RunArgs, parse_args
+from cleanleague.training.league import MAIN, League
+from cleanleague.training.learner import Learner
+from cleanleague.training.parsing import changed_flags
+from cleanleague.training.rollout import ENDED, UNKNOWN, shuffle_chunks
+from cleanleague.training.run import Run
+from cleanleague.transfer import download, take_rows, upload
+
+# The clone and its critic hold only under these.
+KEPT_FOR_PPO = "agent action_repeat train_maps partial_obs max_ticks reward_weight reward_scale gamma"
+
+
+@dataclass
+class Args(RunArgs):
+    """Each game replaces the defaults that it lists in its own `defaults`."""
+
+    exp_name: str = Path(__file__).stem
+    """the name of this experiment"""
+    total_timesteps: int | None = None
+    """game ticks lived by the student's seats; no limit if only --max-minutes is given"""
+    max_minutes: float | None = 3.0
+    """end the run, and its schedules, by the clock"""
+    num_workers: int | None = 0
+    """must be 0, since the bot labels in the main process; torchrun uses more cores"""
+    action_repeat: int = 1
+    """ticks for which each action is held; the bots decide every tick, and play badly when their actions are held"""
+    num_models: int = 5
+    """checkpoints to keep in models/, evenly spaced, the last being the final weights"""
+
+    clone: str | None = None
+    """the bot to clone (None: the strongest of the game's fast bots)"""
+    output: Path | None = None
+    """also write the final weights to this new .safetensors file"""
+    takeover: float = 0.5
+    """the student makes none of the moves at first, and all of them from this share of the run on"""
+    num_steps: int = 128
+    """an update uses (bot envs + self-play envs) x this many decisions"""
+    num_minibatches: int = 8
+    """minibatches in each pass over those decisions"""
+    update_epochs: int = 1
+    """passes over those decisions"""
+    learning_rate: float = 4e-3
+    """the learning rate at the start; it falls to 0"""
+    gamma: float = 0.99
+    """the critic's discount for each game tick; keep it for PPO"""
+    reward_scale: float = 1.0
+    """multiplies the critic's rewards; keep it for PPO"""
+    ent_coef: float = 0.003
+    """the weight of the entropy bonus, which leaves PPO something to explore"""
+    vf_coef: float = 0.5
+    """the weight of the value loss"""
+    max_grad_norm: float = 0.5
+    """gradients are scaled down to this norm"""
+
+
+def collect_labels(args: Args, run: Run, student: Learner) -> None:
+    """DAgger (Ross et al. 2011): whoever moves, the rollout keeps the bot's action."""
+    league, arena, rollout = run.league, student.arena, student.rollout
+    student_share = min(1, run.progress / args.takeover) if args.takeover else 1
+    league.publish_weights()
+    while not rollout.full:
+        run.stop_if_asked()
+        for game in arena.idle_games():
+            student.start_game(game, league.bot_env_opponent(student, game) if game < student.num_bot_envs else MAIN)
+
+        ready = arena.games.recv()
+        labels = arena.games.advice()
+        actions, logprobs = arena.act(ready)
+        rollout.add(ready, labels, logprobs)
+        overruled = rollout.is_learning(ready) & (student.rng.random(len(actions)) >= student_share)
+        actions[overruled] = labels[overruled]
+        arena.games.send(actions)
+
+        for result in ready.finished:
+            student.finish_game(result)
+
+
+@numba.njit
+def compute_returns(
+    values: np.ndarray, rewards: np.ndarray, ticks: np.ndarray, next_row: np.ndarray, gamma: float
+) -> np.ndarray:
+    """Discounted rewards along each seat's chain of decisions. Where a chain breaks off, the critic's value stands."""
+    returns = values.copy()
+    for row in range(len(values) - 1, -1, -1):
+        if next_row[row] != UNKNOWN:
+            returns[row] = rewards[row] + (
+                0 if next_row[row] == ENDED else gamma ** ticks[row] * returns[next_row[row]]
+            )
+    return returns
+
+
+@torch.no_grad()
+def make_batch(args: Args, student: Learner) -> list[Tensor]:
+    """The columns that `cloning_loss` takes."""
+    network, rows = student.network, student.rollout.decisions()
+    obs, mask, labels, memory = network.place((rows.obs, rows.mask, rows.actions), (rows.memory,))
+    parts = zip(obs.chunk(args.num_minibatches), memory.chunk(args.num_minibatches), strict=True)
+    (values,) = download([torch.cat([network.value(network.recall(*part)[0]) for part in parts])])
+    returns = compute_returns(values, args.reward_scale * rows.rewards, rows.ticks, rows.next_row, args.gamma)
+    used, positions = student.rollout.chunks(args.chunk_length if args.recurrent else 1)
+    columns = (obs, mask, labels, *upload([returns], network.device), memory)
+    return [*take_rows(columns, used), torch.from_numpy(positions)]
+
+
+def cloning_loss(args: Args, network: Network, batch: list[Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
+    obs, mask, labels, returns, memory, positions = batch
+    inputs = network.recall(obs, memory, positions)[0] if args.recurrent else obs
+    logprobs, entropies, values = network.evaluate(inputs, mask, labels)
+    policy_loss, value_loss, entropy = -logprobs.mean(), 0.5 * F.mse_loss(values, returns), entropies.mean()
+    return policy_loss - args.ent_coef * entropy + args.vf_coef * value_loss, {
+        "policy_loss": policy_loss,
+        "value_loss": value_loss,
+        "entropy": entropy,
+        "agreement": logprobs.exp().mean(),  # The chance that the student's whole action is the bot's.
+        "explained_variance": 1 - (returns - values).var(correction=0) / (returns.var(correction=0) + 1e-8),
+    }
+
+
+def update(args: Args, run: Run, student: Learner, batch: list[Tensor]) -> dict[str, float]:
+    """Returns the losses of the first pass, on rows that the student had not yet seen."""
+    parameters, seen = list(student.network.parameters()), []
+    student.optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - run.progress)
+    for _ in range(args.update_epochs):
+        for rows in shuffle_chunks(batch[-1].numpy(), args.num_minibatches, student.rng):
+            run.stop_if_asked()
+            loss, stats = cloning_loss(args, student.network, take_rows(batch, rows))
+            student.optimizer.zero_grad()
+            loss.backward()
+            ranks.average_gradients(parameters)
+            torch.nn.utils.clip_grad_norm_(parameters, args.max_grad_norm, foreach=True)
+            student.optimizer.step()
+            seen.append(torch.stack(list(stats.values())).detach())
+    means = ranks.average(torch.stack(seen[: args.num_minibatches]).mean(0)).tolist()
+    return {f"losses/{name}": value for name, value in zip(stats, means, strict=True)}
+
+
+def check_args(args: Args) -> None:
+    args.check()
+    check_range(args, "num_steps update_epochs", 1)
+    check_range(args, "num_minibatches", 1, (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
+    check_range(args, "learning_rate max_grad_norm reward_scale", 0, exclusive=True)
+    check_range(args, "ent_coef vf_coef", 0)
+    check_range(args, "gamma takeover", 0, 1)
+    require(args.num_workers == 0, "The bot labels in the main process. Leave out --num-workers, or use torchrun.")
+    if args.output:
+        require(args.output.suffix == SUFFIX, f"--output must end in {SUFFIX}, or no script would find it.")
+        require(not args.output.exists(), f"{args.output} exists. Move it, or give --output another name.")
+        folder = next(parent for parent in args.output.absolute().parents if parent.exists())
+        require(
+            folder.is_dir() and os.access(folder, os.W_OK),
+            f"{folder} is not a folder that can be written to. Give --output another path.",
+        )
+
+
+def main(args: Args) -> Run:
+    check_args(args)
+    league = League(args)
+    args.clone = args.clone or league.game.tournament_bots[-1]
+    league.game.check_bots([args.clone])
+    batch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps
+    envs = (args.num_bot_envs, args.num_selfplay_envs // 2)
+    student = league.add_learner(
+        MAIN, MAIN, lambda net: torch.optim.Adam(net.parameters(), fused=True), *envs, batch_size
+    )
+    league.roster.set_adviser(MAIN, args.clone)
+
+    with Run(league) as run:
+        while run.continues():
+            collect_labels(args, run, student)
+            run.finish_update(student, update(args, run, student, make_batch(args, student)))
+
+    if ranks.rank() == 0:
+        final = args.output or run.path / "models" / f"{MAIN}_{league.global_step}{SUFFIX}"
+        if args.output:
+            league.checkpoint(student).save(args.output)
+        kept = changed_flags(args, KEPT_FOR_PPO, trainer=Args(action_repeat=RunArgs.action_repeat))
+        flags = shlex.join(["--env-id", args.env_id, "--pretrain", str(final), *kept])
+        print(f"To train on from this clone of {args.clone}: {command_for('ppo_league')} {flags}")
+    return run
+
+
+if __name__ == "__main__":
+    run_script(lambda: main(parse_args(Args, __doc__)))

@@ -1,0 +1,178 @@
+"""Rate checkpoints against the bots and each other, until every rating is sure enough."""
+
+if __name__ == "__main__":  # --help should not wait for the imports below.
+    from cleanleague.quick_help import answer_help
+
+    answer_help(__file__)
+
+import itertools
+import random
+from dataclasses import dataclass
+
+import numpy as np
+import trueskill
+
+from cleanleague.arena import Match
+from cleanleague.cli import check_range, parse_args, run_script
+from cleanleague.rating.args import EvalArgs
+from cleanleague.rating.fit import Rating, match_quality
+from cleanleague.rating.opening import open_tournaments
+from cleanleague.rating.publish import publish
+from cleanleague.rating.tournament import Tournament
+
+SMALL_FIELD = 12  # Up to this many players, everyone meets everyone.
+LEAST_RIVALS = 4  # Bots alone cannot tell apart the checkpoints that beat them all.
+
+
+@dataclass
+class Args(EvalArgs):
+    highest_sigma: float = 1.4
+    """play until every sigma is under this"""
+    max_games: int = 200_000
+    """stop after this many new games of one game"""
+    max_games_per_player: int = 1_000
+    """give up on a sigma after this many games; it never settles for a player who wins or loses them all"""
+
+
+def games_a_pair(args: Args, tournament: Tournament) -> int:
+    return args.games_a_pair(tournament.game, usual=10, if_slow=2)
+
+
+def opening_pairs(tournament: Tournament) -> list[tuple[str, str]]:
+    """Everyone meets every bot, which ties all runs to one scale. Pairs that have met get --num-games too."""
+    players = list(tournament.entrants)
+    if len(players) <= SMALL_FIELD:
+        pairs = list(itertools.combinations(players, 2))
+    else:
+        pairs = [(player, bot) for bot in tournament.bots for player in players if player != bot]
+        pairs += [(a, b) for a, b, *_ in tournament.tally.pairs() if tournament.games_between(a, b)]
+    once_each = {frozenset(pair): pair for pair in pairs}.values()
+    return [(a, b) for a, b in once_each if not (a in tournament.anchors and b in tournament.anchors)]
+
+
+def unsure_players(args: Args, tournament: Tournament, ratings: dict[str, Rating]) -> list[str]:
+    free = (name for name in ratings if name not in tournament.anchors)
+    return [name for name in free if ratings[name].sigma >= args.highest_sigma]
+
+
+def past_meetings(tournament: Tournament) -> tuple[list[dict[int, int]], list[set[int]]]:
+    """By entrant's number: its games against each opponent, and those with whom no new game is possible."""
+    index = {name: number for number, name in enumerate(tournament.entrants)}
+    met: list[dict[int, int]] = [{} for _ in index]  # A full table would grow with the square.
+    barred = [{number} for number in index.values()]
+    for a, b, *record in tournament.tally.pairs():
+        if a in index and b in index:
+            met[index[a]][index[b]] = met[index[b]][index[a]] = sum(record)
+            if tournament.is_exhausted(a, b):
+                barred[index[a]].add(index[b])
+                barred[index[b]].add(index[a])
+    return met, barred
+
+
+def informative_matches(
+    args: Args, tournament: Tournament, ratings: dict[str, Rating], rng: np.random.Generator
+) -> list[Match]:
+    """One more pairing for each player who needs it, drawn toward even games and new opponents."""
+    players = list(tournament.entrants)
+    mu, sigma = np.array([ratings[name] for name in players]).T
+    is_checkpoint = np.array([tournament.entrants[name].checkpoint is not None for name in players])
+    met, barred = past_meetings(tournament)
+
+    matches = []
+    for player in np.argsort(-sigma, kind="stable").tolist():
+        games, allowed = np.zeros(len(players), np.int64), np.ones(len(players), bool)
+        games[list(met[player])], allowed[list(barred[player])] = list(met[player].values()), False
+        name, played = players[player], int(games.sum())
+        strangers = allowed & is_checkpoint & (games == 0)
+        if name in tournament.anchors:
+            continue
+        if is_checkpoint[player] and np.count_nonzero(games[is_checkpoint]) < LEAST_RIVALS and strangers.any():
+            candidates = strangers
+        elif sigma[player] >= args.highest_sigma and played < args.max_games_per_player and allowed.any():
+            candidates = allowed
+        else:
+            continue
+        weights = candidates * (match_quality(mu, sigma, player) + 1e-12) / np.sqrt(1 + games)
+        opponent = rng.choice(len(players), p=weights / weights.sum())
+        # A sigma that is slow to fall gets longer and longer matches, or the fits would cost more than the games.
+        more = max(games_a_pair(args, tournament), played // 20 * 2)
+        rival = players[opponent]
+        matches += tournament.missing_matches(name, rival, tournament.games_between(name, rival) + more)
+        barred[opponent].add(player)  # Once a round is enough.
+        met[opponent][player] = int(games[opponent]) + more
+    return matches
+
+
+def play_until_sure(args: Args, tournament: Tournament) -> None:
+    rng = np.random.default_rng(args.seed)
+    tournament.play_pairs(opening_pairs(tournament), games_a_pair(args, tournament), args.max_games)
+    while tournament.new_games < args.max_games:
+        matches = informative_matches(args, tournament, tournament.ratings(), rng)
+        if not matches:
+            break
+        tournament.play(matches[: args.max_games - tournament.new_games])
+
+
+def play_published_procedure(args: Args, tournament: Tournament) -> None:
+    """MicroRTS-Py's way, on which its published ratings rest, except that the two games swap seats.
+
+    Each newcomer meets one of the three anchors that suit it best, twice, and is updated game by game.
+    """
+    anchors = {
+        name: trueskill.Rating(*tournament.anchors[name]) for name in tournament.bots if name in tournament.anchors
+    }
+    ratings = {name: trueskill.Rating() for name in tournament.entrants if name not in anchors}
+    # Dice of its own for each newcomer, so that its rating does not depend on who else is rated.
+    dice = {name: random.Random(f"{args.seed} {tournament.entrants[name].key}") for name in ratings}
+    for played in range(0, args.max_games_per_player, 2):
+        pairs = []
+        for name in [name for name in ratings if ratings[name].sigma > args.highest_sigma]:
+            best = sorted(anchors, key=lambda anchor: -trueskill.quality_1vs1(ratings[name], anchors[anchor]))
+            pairs.append((name, dice[name].choice(best[:3])))
+        if not (pairs := pairs[: max(0, args.max_games - tournament.new_games + 1) // 2]):
+            break
+        seatings = [seats for pair in pairs for seats in (pair, pair[::-1])]
+        matches = [tournament.match(*seats, tournament.games_between(*seats) // 2) for seats in seatings]
+        for seats, outcome in zip(seatings, tournament.outcomes(matches), strict=True):
+            winner, loser = seats[::-1] if outcome < 0 else seats
+            before = anchors | ratings
+            after = trueskill.rate_1vs1(before[winner], before[loser], drawn=outcome == 0)
+            ratings |= {name: rating for name, rating in zip((winner, loser), after, strict=True) if name in ratings}
+        if played % 10 == 8:
+            print(f"After {played + 2} games each, the highest sigma is {max(r.sigma for r in ratings.values()):.2f}.")
+    tournament.given_ratings = {name: Rating(rating.mu, rating.sigma) for name, rating in ratings.items()}
+    tournament.given_ratings |= tournament.anchors
+
+
+def verdict(args: Args, tournament: Tournament) -> str:
+    """Says whether the ratings are as sure as was asked, and if not, why."""
+    ratings = tournament.ratings()
+    unsure = sorted(unsure_players(args, tournament, ratings), key=lambda name: -ratings[name].sigma)
+    played = f"Played {tournament.new_games:,} new games."
+    if not unsure:
+        return f"{played} Every sigma is under {args.highest_sigma}."
+    listed = ", ".join(f"{name} ({ratings[name].sigma:.2f})" for name in unsure[:3])
+    listed += f" and {len(unsure) - 3} more" if len(unsure) > 3 else ""
+    totals = tournament.tally.totals()
+    if tournament.new_games >= args.max_games:
+        reason = f"Reached --max-games {args.max_games}. Run it again to go on."
+    elif any(name in tournament.entrants and sum(totals.get(name, ())) >= args.max_games_per_player for name in unsure):
+        reason = f"Reached --max-games-per-player {args.max_games_per_player}. Opponents of like strength would help."
+    else:
+        reason = "No game is left to play that would add evidence."
+    return f"{played} Sigma is not under {args.highest_sigma} for {listed}. {reason}"
+
+
+def main(args: Args) -> None:
+    check_range(args, "highest_sigma", 0, exclusive=True)
+    check_range(args, "max_games max_games_per_player", 1)
+    for tournament in open_tournaments(args, published_procedure=True):
+        if len(tournament.entrants) >= 2:
+            print(f"Rating {len(tournament.entrants)} players of {tournament.title}.", flush=True)
+            (play_published_procedure if tournament.purpose else play_until_sure)(args, tournament)
+        print(verdict(args, tournament), flush=True)
+        publish(args, tournament)
+
+
+if __name__ == "__main__":
+    run_script(lambda: main(parse_args(Args, __doc__)))
