@@ -1,10 +1,5 @@
 """Who beats whom, where are the cycles, which run is better, and how easily is each exploited?"""
 
-if __name__ == "__main__":  # --help should not wait for the imports below.
-    from cleanleague.cli.quick_help import answer_help
-
-    answer_help(__file__)
-
 import importlib.util
 import itertools
 import shlex
@@ -15,6 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from cleanleague.cli import check_range, parse_args, run_script
+from cleanleague.games.flags import words_for
 from cleanleague.games.interface import Game
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.crossplay import Comparison, CrossPlay
@@ -111,13 +107,7 @@ def response_flags(args: Args, game: Game, target: Checkpoint) -> list[str]:
         flags += ["--action-repeat", str(target.action_repeat)]
     if is_user_code(target.agent):  # Or the target could not be loaded.
         flags += ["--agent", target.agent]
-    if args.eval_maps:
-        flags += ["--train-maps", *args.eval_maps]
-    if args.partial_obs:
-        flags += ["--partial-obs"]
-    if args.showdown_server:
-        flags += ["--showdown-server", args.showdown_server]
-    return flags + shlex.split(args.exploit_flags)
+    return flags + words_for(args.game_options, "training") + shlex.split(args.exploit_flags)
 
 
 def measure_exploitability(args: Args, tournament: Tournament) -> None:

@@ -1,14 +1,10 @@
 """Train a league with PPO: main agents, and exploiters that hunt for their weaknesses (AlphaStar's roles)."""
 
-if __name__ == "__main__":  # --help should not wait for the imports below.
-    from cleanleague.cli.quick_help import answer_help
-
-    answer_help(__file__)
-
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
-from math import ceil
+from itertools import pairwise
+from math import ceil, prod, sqrt
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -16,15 +12,15 @@ import numba
 import numpy as np
 import torch
 import torch.nn.functional as F
-from torch import Tensor
+from torch import Tensor, nn
 
 from cleanleague.cli import check_range, run_script
 from cleanleague.cli.trainer import parse_args
 from cleanleague.networks import Network
 from cleanleague.networks.soap import Soap
-from cleanleague.networks.transfer import download, take_rows, upload
+from cleanleague.networks.transfer import download, take_rows
 from cleanleague.training import ranks
-from cleanleague.training.args import RunArgs
+from cleanleague.training.args import PPOArgs
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
 from cleanleague.training.rollout import ENDED, UNKNOWN, Decisions, shuffle_chunks
@@ -36,8 +32,8 @@ MAIN_EXPLOITER, LEAGUE_EXPLOITER = "exploiter", "league"  # With MAIN, the roles
 
 
 @dataclass
-class Args(RunArgs):
-    """These defaults suit SlimeVolley. Each game replaces those that it lists in its own `defaults`."""
+class Args(PPOArgs):
+    """These defaults are SlimeVolley's. Another game may replace those that you have not edited, and says so."""
 
     exp_name: str = Path(__file__).stem
     """the name of this experiment"""
@@ -48,7 +44,7 @@ class Args(RunArgs):
     """minibatches in each pass over those decisions"""
     update_epochs: int = 1
     """passes over those decisions"""
-    optimizer: Literal["adam", "soap"] = "adam"
+    optimizer: Literal["adam", "soap"] = "soap"
     """soap gets much more out of noisy gradients, but is slow for layers that are hundreds wide"""
     learning_rate: float = 4e-3
     """the learning rate at the start"""
@@ -62,9 +58,9 @@ class Args(RunArgs):
     """how far an action's probability ratio may stray from 1 before it is clipped"""
     ent_coef: float = 0.003
     """the weight of the entropy bonus"""
-    anneal_entropy: bool = False
+    anneal_entropy: bool = True
     """lower that weight to 0 over the run"""
-    reward_scale: float = 1.0
+    reward_scale: float = 20.0
     """multiplies rewards in training; values far below 1 drown in the noise of the critic's updates"""
     penalty_weight: float = 1.0
     """also multiplies negative rewards; below 1 it favours bold play, but in self-play both seats gain by trading"""
@@ -211,12 +207,12 @@ def end_phase(args: Args, league: League, learner: Learner) -> None:
 
 
 @numba.njit
-def compute_upgo(surprises: np.ndarray, ticks: np.ndarray, next_row: np.ndarray, gamma: float) -> np.ndarray:
-    """Advantages that sum one-step `surprises` along a seat's chain, and stop before the first bad one."""
-    advantages = surprises.copy()
-    for row in range(len(surprises) - 1, -1, -1):
+def compute_upgo(td_errors: np.ndarray, ticks: np.ndarray, next_row: np.ndarray, gamma: float) -> np.ndarray:
+    """Advantages that sum TD errors along a seat's chain, and stop before the first bad one."""
+    advantages = td_errors.copy()
+    for row in range(len(td_errors) - 1, -1, -1):
         following = next_row[row]
-        if following >= 0 and surprises[following] >= 0:
+        if following >= 0 and td_errors[following] >= 0:
             advantages[row] += gamma ** ticks[row] * advantages[following]
     return advantages
 
@@ -234,6 +230,29 @@ def teacher_kl(logprobs: Tensor, teacher_logprobs: Tensor, ratio: Tensor) -> Ten
 
 
 # The PPO core, from here to `train_once`, is the same in both trainers, but for what is marked "League only".
+
+
+class Agent(nn.Module):
+    """CleanRL's MLP. Edit it freely: compiled code stands in for it only while the two compute the same."""
+
+    def __init__(self, observation_shape: tuple[int, ...], num_logits: int, hidden_sizes: tuple[int, ...]) -> None:
+        super().__init__()
+        self.actor, self.critic = nn.Sequential(), nn.Sequential()
+        widths = [prod(observation_shape), *hidden_sizes]
+        for stack, num_outputs in ((self.actor, num_logits), (self.critic, 1)):
+            for inputs, outputs in pairwise(widths):
+                stack.extend([nn.Linear(inputs, outputs), nn.Tanh()])
+            stack.append(nn.Linear(widths[-1], num_outputs))
+        for stack, last_gain in ((self.actor, 0.01), (self.critic, 1.0)):  # The policy starts out nearly uniform.
+            for layer in stack:
+                if isinstance(layer, nn.Linear):
+                    nn.init.orthogonal_(layer.weight, last_gain if layer is stack[-1] else sqrt(2))
+                    nn.init.zeros_(layer.bias)
+
+    def forward(self, obs: Tensor) -> tuple[Tensor, ...]:
+        """Logits as [sample, action], and values. The game's input scaling comes before this, and its mask after."""
+        obs = obs.flatten(1)
+        return self.actor(obs), self.critic(obs).squeeze(1)
 
 
 class Batch(NamedTuple):
@@ -327,13 +346,21 @@ def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
     rewards = training_rewards(args, rows, learner.arena.game.win_reward or 0)
     chains = (download([values])[0], rewards, rows.ticks, rows.next_row)
     advantages = compute_advantages(*chains, args.gamma, args.gae_lambda)
-    columns = (obs, mask, actions, logprobs, values, *upload([advantages], network.device), memory)
+    batch = Batch(
+        obs=obs,
+        mask=mask,
+        actions=actions,
+        logprobs=logprobs,
+        values=values,
+        advantages=network.tensor(advantages),
+        memory=memory,
+    )
     # Only the rows whose outcome is known are trained on.
     used, positions = learner.rollout.chunks(args.chunk_length if args.recurrent else 1)
-    batch = Batch(*take_rows(columns, used))._replace(positions=torch.from_numpy(positions))
+    batch = Batch(*take_rows(batch, used))._replace(positions=torch.from_numpy(positions))
     if args.upgo_coef:  # League only.
         upgo = compute_upgo(compute_advantages(*chains, args.gamma, 0.0), rows.ticks, rows.next_row, args.gamma)
-        batch = batch._replace(upgo_advantages=upload([upgo[used]], network.device)[0])
+        batch = batch._replace(upgo_advantages=network.tensor(upgo[used]))
     return batch
 
 
@@ -373,6 +400,7 @@ def ppo_loss(
 def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size: int) -> dict[str, float]:
     """Returns the losses, averaged over the last pass."""
     parameters = list(learner.network.parameters())
+    learner.network.train()
     for _ in range(args.update_epochs):
         if isinstance(learner.optimizer, Soap):
             learner.optimizer.find_axes()
@@ -390,6 +418,7 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
         losses = dict(zip(stats, ranks.average(torch.stack(seen).mean(0)).tolist(), strict=True))
         if args.target_kl is not None and losses["approx_kl"] > args.target_kl:
             break
+    learner.network.eval()
     returns = batch.values + batch.advantages
     losses["explained_variance"] = 1 - float(batch.advantages.var(correction=0) / (returns.var(correction=0) + 1e-8))
     return {f"losses/{name}": value for name, value in losses.items()}
@@ -467,19 +496,29 @@ def add_learners(args: Args, league: League) -> None:
             league.add_learner(name, role, optimizer, bot_envs, selfplay_games, batch_size)
 
 
+def model_is_due(args: Args, run: Run) -> bool:
+    """Models are evenly spaced over the run."""
+    return int(run.progress * args.num_models) > int(run.progress_at_last_model * args.num_models)
+
+
 def main(args: Args) -> Run:
     check_args(args)
-    league = League(args)
+    league = League(args, Agent)
     add_learners(args, league)
     if args.teacher:
         league.add_teacher(args.teacher)
+    main_agents = [learner for learner in league.learners if learner.role == MAIN]
+    for learner in () if args.resume else main_agents:
+        league.snapshot(learner)  # Matchmaking needs someone in the pool from the first game.
 
-    with Run(league) as run:
+    with Run(league, save_on_exit=league.learners) as run:
         while run.continues():
             for learner in league.learners:
                 train_once(args, run, learner)
                 if snapshot_is_due(args, league, learner):
                     end_phase(args, league, learner)
+            if model_is_due(args, run):  # An exploiter means most just before a reset, and the pool has it then.
+                run.save_models(main_agents)
     return run
 
 

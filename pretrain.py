@@ -1,10 +1,5 @@
 """Clone a bot into a checkpoint for the trainers' --pretrain. The bot labels whatever states the student reaches."""
 
-if __name__ == "__main__":  # --help should not wait for the imports below.
-    from cleanleague.cli.quick_help import answer_help
-
-    answer_help(__file__)
-
 import os
 import shlex
 from dataclasses import dataclass
@@ -19,23 +14,23 @@ from torch import Tensor
 from cleanleague.cli import check_range, command_for, run_script
 from cleanleague.cli.trainer import changed_flags, parse_args
 from cleanleague.networks import Network
-from cleanleague.networks.transfer import download, take_rows, upload
+from cleanleague.networks.transfer import download, take_rows
 from cleanleague.storage.checkpoints import SUFFIX
 from cleanleague.training import ranks
-from cleanleague.training.args import RunArgs
+from cleanleague.training.args import CloningArgs
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
 from cleanleague.training.rollout import ENDED, UNKNOWN, shuffle_chunks
 from cleanleague.training.run import Run
 from cleanleague.util.errors import require
 
-# The clone and its critic hold only under these.
-KEPT_FOR_PPO = "agent action_repeat train_maps partial_obs max_ticks reward_weight reward_scale gamma"
+# The clone and its critic hold only under these flags and the game's own.
+KEPT_FOR_PPO = "agent action_repeat reward_scale gamma"
 
 
 @dataclass
-class Args(RunArgs):
-    """Each game replaces the defaults that it lists in its own `defaults`."""
+class Args(CloningArgs):
+    """These defaults are SlimeVolley's. Another game may replace those that you have not edited, and says so."""
 
     exp_name: str = Path(__file__).stem
     """the name of this experiment"""
@@ -66,7 +61,7 @@ class Args(RunArgs):
     """the learning rate at the start; it falls to 0"""
     gamma: float = 0.99
     """the critic's discount for each game tick; keep it for PPO"""
-    reward_scale: float = 1.0
+    reward_scale: float = 20.0
     """multiplies the critic's rewards; keep it for PPO"""
     ent_coef: float = 0.003
     """the weight of the entropy bonus, which leaves PPO something to explore"""
@@ -121,7 +116,7 @@ def make_batch(args: Args, student: Learner) -> list[Tensor]:
     (values,) = download([torch.cat([network.value(network.recall(*part)[0]) for part in parts])])
     returns = compute_returns(values, args.reward_scale * rows.rewards, rows.ticks, rows.next_row, args.gamma)
     used, positions = student.rollout.chunks(args.chunk_length if args.recurrent else 1)
-    columns = (obs, mask, labels, *upload([returns], network.device), memory)
+    columns = (obs, mask, labels, network.tensor(returns), memory)
     return [*take_rows(columns, used), torch.from_numpy(positions)]
 
 
@@ -143,6 +138,7 @@ def update(args: Args, run: Run, student: Learner, batch: list[Tensor]) -> dict[
     """Returns the losses of the first pass, on rows that the student had not yet seen."""
     parameters, seen = list(student.network.parameters()), []
     student.optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - run.progress)
+    student.network.train()
     for _ in range(args.update_epochs):
         for rows in shuffle_chunks(batch[-1].numpy(), args.num_minibatches, student.rng):
             run.stop_if_asked()
@@ -153,6 +149,7 @@ def update(args: Args, run: Run, student: Learner, batch: list[Tensor]) -> dict[
             torch.nn.utils.clip_grad_norm_(parameters, args.max_grad_norm, foreach=True)
             student.optimizer.step()
             seen.append(torch.stack(list(stats.values())).detach())
+    student.network.eval()
     means = ranks.average(torch.stack(seen[: args.num_minibatches]).mean(0)).tolist()
     return {f"losses/{name}": value for name, value in zip(stats, means, strict=True)}
 
@@ -186,17 +183,21 @@ def main(args: Args) -> Run:
         MAIN, MAIN, lambda net: torch.optim.Adam(net.parameters(), fused=True), *envs, batch_size
     )
     league.roster.set_adviser(MAIN, args.clone)
+    if not args.resume:
+        league.snapshot(student)  # A resumed run reads the network's shape from it.
 
-    with Run(league) as run:
+    with Run(league, save_on_exit=[student]) as run:
         while run.continues():
             collect_labels(args, run, student)
             run.finish_update(student, update(args, run, student, make_batch(args, student)))
+            if int(run.progress * args.num_models) > int(run.progress_at_last_model * args.num_models):
+                run.save_models([student])
 
     if ranks.rank() == 0:
         final = args.output or run.path / "models" / f"{MAIN}_{league.global_step}{SUFFIX}"
         if args.output:
             league.checkpoint(student).save(args.output)
-        kept = changed_flags(args, KEPT_FOR_PPO, trainer=Args(action_repeat=RunArgs.action_repeat))
+        kept = changed_flags(args, KEPT_FOR_PPO)
         flags = shlex.join(["--env-id", args.env_id, "--pretrain", str(final), *kept])
         print(f"To train on from this clone of {args.clone}: {command_for('ppo_league')} {flags}")
     return run

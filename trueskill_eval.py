@@ -1,10 +1,5 @@
 """Rate checkpoints against the bots and each other, until every rating is sure enough."""
 
-if __name__ == "__main__":  # --help should not wait for the imports below.
-    from cleanleague.cli.quick_help import answer_help
-
-    answer_help(__file__)
-
 import itertools
 import random
 from dataclasses import dataclass

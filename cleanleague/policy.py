@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from cleanleague.games import load_game
+from cleanleague.games.custom.outline import BatchedOutline
 from cleanleague.games.interface import Game, GameOptions
 from cleanleague.storage.checkpoints import Checkpoint, check_playable, load_checkpoint
 from cleanleague.util.errors import UserError, require
@@ -21,6 +22,8 @@ def _game_of(checkpoint: Checkpoint, path: Path) -> Game:
     from cleanleague.games.zoo.outline import ZooOutline
 
     try:
+        if "arrays" in checkpoint.conditions:
+            return BatchedOutline(checkpoint.game, checkpoint.conditions["arrays"])
         return ZooOutline(checkpoint.game, Codec(**checkpoint.conditions["spaces"]))
     except (ValueError, LookupError, TypeError, AssertionError, RecursionError):
         raise UserError(f"{path} does not describe its game's spaces. Use another checkpoint.") from None

@@ -13,13 +13,14 @@ from typing import TypeVar
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
+from cleanleague.games.flags import TrainerGameFlags, game_flags
 from cleanleague.util.command_line import flag
 from cleanleague.util.errors import UserError, require
 
 ArgsT = TypeVar("ArgsT")
 
 _ALIASES = {"prod_mode": "track"}
-_MAY_BE_PATHS = ("anchors", "evals", "train_maps", "eval_maps")
+_MAY_BE_PATHS = ("anchors", "evals", *(name for name, each in game_flags(TrainerGameFlags()).items() if each.files))
 _TRUTH = dict.fromkeys(("true", "t", "yes", "y", "on", "1"), True)
 _TRUTH |= dict.fromkeys(("false", "f", "no", "n", "off", "0"), False)
 _registry = ConstructorRegistry()

@@ -1,4 +1,4 @@
-"""Answers a script's --help before its imports, which take seconds. It works for an edited copy of a script too."""
+"""Answers an installed command's --help before its script's imports, which take seconds."""
 
 import ast
 import contextlib

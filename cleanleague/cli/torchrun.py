@@ -7,6 +7,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from cleanleague.games.flags import game_flags
 from cleanleague.storage.checkpoints import SUFFIX
 from cleanleague.storage.run_files import STATE_FILE
 from cleanleague.training import ranks, restarts
@@ -58,4 +59,7 @@ def _copy_inputs(args: RunArgs) -> None:
         args.pretrain = args.pretrain and copy(args.pretrain, Path("pretrain", args.pretrain.name))
     if ranks.rank():
         args.resume = args.resume and copies / "run"
-        args.train_maps, args.eval_maps, args.capture_video = tuple(map(str, maps)), (), False
+        args.capture_video = False
+        for name, each in game_flags(args).items():
+            if each.files:  # Only rank 0 rates.
+                setattr(args, name, () if each.only_in == "rating" else tuple(map(str, maps)))

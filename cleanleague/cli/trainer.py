@@ -8,18 +8,22 @@ from pathlib import Path
 
 from cleanleague import cli
 from cleanleague.games import load_game
-from cleanleague.games.interface import GameOptions
+from cleanleague.games.flags import game_flags, options_of, stand_ins
 from cleanleague.storage.run_files import holds_training, read_config
 from cleanleague.training.args import FIXED_ON_RESUME, RunArgs, RunArgsT
+from cleanleague.training.defaults import SAFE, SHIPPED_PPO, script_defaults
+from cleanleague.util.command_line import flag_words
 from cleanleague.util.errors import require, warn
-from cleanleague.util.user_code import is_user_code, needs_naming, remember_named
+from cleanleague.util.user_code import importable_name, is_user_code, needs_naming, remember_named
 
 Flags = Mapping[str, list[str]]
 
 
-def _restore(defaults: RunArgsT, folder: Path, typed: Flags) -> RunArgsT:
+def _restore(args_class: type[RunArgsT], folder: Path, typed: Flags) -> RunArgsT:
     """The arguments of an earlier run, read by the same parser as a command line."""
-    config = read_config(folder)
+    config, usual = read_config(folder), script_defaults(args_class)
+    # A flag that is newer than the run takes the value that keeps it training as it did.
+    defaults = args_class(**usual | {name: value for name, value in SAFE.items() if name in usual})
     unknown = sorted(config["args"].keys() - vars(defaults).keys())
     require(
         not unknown,
@@ -31,6 +35,7 @@ def _restore(defaults: RunArgsT, folder: Path, typed: Flags) -> RunArgsT:
         words = [str(item) for item in (value if isinstance(value, list) else [value])]
         flags[name] = [words[0].lower()] if isinstance(value, bool) else words
     restored = cli.parse_flags(defaults, flags, None)
+    restored.env_id, restored.agent = importable_name(restored.env_id), importable_name(restored.agent)
     for name, code in (("env_id", restored.env_id), ("agent", restored.agent)):
         require(
             name in typed or not needs_naming(code),
@@ -38,41 +43,43 @@ def _restore(defaults: RunArgsT, folder: Path, typed: Flags) -> RunArgsT:
         )
     # A built-in game's mix of bots may have changed since. A user's game is not imported on a file's word.
     if restored.num_bot_envs and not (restored.bots or restored.opponents or is_user_code(restored.env_id)):
-        game = load_game(restored.env_id, GameOptions(partial_obs=restored.partial_obs))
+        game = load_game(restored.env_id, dataclasses.replace(options_of(restored, "training"), maps=()))
         mix = config.get("training_bots", game.unrecorded_training_bots)
         if isinstance(mix, list | tuple) and tuple(mix) != game.training_bots:
             restored.bots = tuple(map(str, mix))
     return restored
 
 
-def _tuned(defaults: RunArgsT, flags: Flags) -> RunArgsT:
-    game = load_game((flags.get("env_id") or [defaults.env_id])[0])
-    defaults = dataclasses.replace(defaults, **{k: v for k, v in game.defaults.items() if hasattr(defaults, k)})
+def _for_new_run(args_class: type[RunArgsT], flags: Flags) -> RunArgsT:
+    defaults = args_class(env_id=flags["env_id"][0]) if flags.get("env_id") else args_class()
+    defaults.take_game_defaults()  # A script may have a __post_init__ of its own.
     if flags.get("pretrain") not in (None, [], ["None"]):
-        from cleanleague.storage.checkpoints import (
-            check_playable,
-            load_checkpoint,  # Late, as --help must not wait for torch.
-        )
+        from cleanleague.storage import checkpoints  # Late, as --help must not wait for torch.
 
-        path, named = Path(flags["pretrain"][0]).expanduser(), next(iter(flags.get("agent", ())), None)
-        check_playable(start := load_checkpoint(path, named, or_built_in=True), path, game)
+        path = Path(flags["pretrain"][0]).expanduser()
+        named = importable_name(next(iter(flags.get("agent", ())), defaults.agent))
+        start = checkpoints.load_checkpoint(path, named, or_built_in=True, or_in_script=True)
+        checkpoints.check_playable(start, path, load_game(defaults.env_id))
         defaults.agent, defaults.classic = start.agent, start.classic
         defaults.recurrent = bool(start.network.get("recurrent"))
     return defaults
 
 
-def changed_flags(args: RunArgs, names: str, trainer: RunArgs) -> list[str]:
-    """The words that give the space-separated fields their values in `args`, where a trainer's defaults would not."""
-    usual, words = _tuned(trainer, {"env_id": [args.env_id]}), list[str]()
-    for name in names.split():
-        if (value := getattr(args, name)) != getattr(usual, name):
-            words += [cli.flag(name), *map(str, value if isinstance(value, tuple) else [value])]
-    return words
+def changed_flags(args: RunArgs, names: str, trainer: RunArgs | None = None) -> list[str]:
+    """The words that give these space-separated fields, and the game's own, their values in `args`.
+
+    Those are left out that the PPO trainers would give them anyway. `trainer` has the default of any other field.
+    """
+    usual = vars(trainer or args) | script_defaults(RunArgs) | SHIPPED_PPO | SAFE | dict(args.training_game().defaults)
+    held = {name: getattr(args, name) for name in [*names.split(), *game_flags(args, "training")]}
+    return [word for name, value in held.items() if value != usual[name] for word in flag_words(name, value)]
 
 
 def _check_resumed(args: RunArgsT, saved: RunArgsT, flags: Flags) -> None:
-    if args.train_maps != saved.train_maps and not args.eval_maps:  # Its ratings stay on one scale.
-        args.eval_maps = saved.eval_maps = saved.train_maps
+    for rated, trained in stand_ins(args).items():
+        if getattr(args, trained) != getattr(saved, trained) and not getattr(args, rated):
+            for each in (args, saved):  # Its ratings stay on one scale.
+                setattr(each, rated, getattr(saved, trained))
     require(
         "run_dir" not in flags or args.run_dir == args.resume,
         "--resume trains on in the same folder. To branch a run, copy its folder and resume the copy.",
@@ -89,19 +96,20 @@ def _check_resumed(args: RunArgsT, saved: RunArgsT, flags: Flags) -> None:
 def parse(args_class: type[RunArgsT], description: str | None, argv: Sequence[str]) -> RunArgsT:
     flags = cli.split_flags(args_class, argv)
     if flags.get("resume") not in (None, [], ["None"]):
-        defaults = _restore(args_class(), Path(flags["resume"][0]).expanduser(), flags)
+        defaults = _restore(args_class, Path(flags["resume"][0]).expanduser(), flags)
     else:
-        defaults = _tuned(args_class(), flags)
+        defaults = _for_new_run(args_class, flags)
     if any(flags.get(limit) not in (None, ["None"]) for limit in ("total_timesteps", "max_minutes")):
         defaults.total_timesteps = defaults.max_minutes = None  # Only the limits that were typed apply.
     args = cli.parse_flags(defaults, flags, description)
-    args.env_id = load_game(args.env_id).name
+    args.env_id, args.agent = load_game(args.env_id).name, importable_name(args.agent)
+    args.note_typed(flags)
     for name in {"env_id", "agent"} & flags.keys():
         remember_named(getattr(args, name))
     if "hidden_sizes" in flags and not args.recurrent:
-        from cleanleague.networks import AGENTS
+        from cleanleague.networks import has_fixed_layers
 
-        if args.agent not in AGENTS or AGENTS[args.agent].fixed_layers:
+        if has_fixed_layers(args.agent):
             warn(f"--hidden-sizes has no effect on {args.agent}, whose layers are fixed.")
     if args.resume:
         _check_resumed(args, defaults, flags)

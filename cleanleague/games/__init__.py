@@ -1,10 +1,13 @@
 """The games by name. A game's module, and so its libraries, is imported only when it is played."""
 
+import os
 import pkgutil
 
-from cleanleague.games.interface import NO_OPTIONS, Game, GameOptions
+from cleanleague.games.interface import NO_OPTIONS, Bot, Game, GameBatch, GameOptions, LastStep, Ready, Result, Seat
 from cleanleague.util.errors import unknown_name
-from cleanleague.util.user_code import is_user_code
+from cleanleague.util.user_code import import_named, importable_name, is_user_code
+
+__all__ = ["GAMES", "Bot", "Game", "GameBatch", "LastStep", "Ready", "Result", "Seat", "folder_name", "load_game"]
 
 GAMES = {
     "slimevolley": "cleanleague.games.slimevolley:SlimeVolley",
@@ -16,14 +19,25 @@ GAMES = {
 ALIASES = {"SlimeVolley-v0": "slimevolley"}
 
 
+def _load_users_game(env_id: str, options: GameOptions) -> Game:
+    for variable in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # Many games draw with pygame.
+        os.environ.setdefault(variable, "dummy")
+    os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    if isinstance(named := import_named(env_id), type) and issubclass(named, Game):
+        from cleanleague.games.custom import load_custom_game
+
+        return load_custom_game(env_id, options)
+    from cleanleague.games.zoo import load_zoo_game
+
+    game = load_zoo_game(env_id)
+    game.check_options(options)
+    return game
+
+
 def load_game(env_id: str, options: GameOptions = NO_OPTIONS) -> Game:
     """An `env_id` of the form module:factory imports that module, so it must come from the user, not from a file."""
     if is_user_code(env_id):
-        from cleanleague.games.zoo import load_zoo_game
-
-        own = load_zoo_game(env_id)
-        own.check_options(options)
-        return own
+        return _load_users_game(importable_name(env_id), options)
     name = ALIASES.get(env_id, env_id)
     if name not in GAMES:
         raise unknown_name("game", env_id, [*GAMES, *ALIASES])

@@ -3,15 +3,23 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from types import MappingProxyType
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
+from numpy.typing import ArrayLike
 
-from cleanleague.util.errors import UserError, require, unknown_name
+from cleanleague.games.traits import NO_OPTIONS as NO_OPTIONS
+from cleanleague.games.traits import Bot as Bot
+from cleanleague.games.traits import (
+    Bots,
+    Options,
+    Scheduling,
+    TrainingAdvice,
+)
+from cleanleague.games.traits import GameOptions as GameOptions
+from cleanleague.util.errors import UserError, require
 
 
 class Seat(NamedTuple):
@@ -47,6 +55,11 @@ class Result(NamedTuple):
     ticks: int
     last_steps: tuple[LastStep, LastStep]
 
+    @classmethod
+    def of(cls, game: int, outcome: int, ticks: int) -> Result:
+        """For a game whose only reward is 1 for a win and -1 for a loss."""
+        return cls(game, outcome, outcome, ticks, (LastStep(outcome, 1), LastStep(-outcome, 1)))
+
 
 class Ready(NamedTuple):
     """One row for each seat that must act now. The arrays hold until the next `recv`."""
@@ -59,6 +72,21 @@ class Ready(NamedTuple):
     ticks: np.ndarray  # int32, since this seat last acted
     terminal: np.ndarray  # bool: the game goes on, but a round has ended and earlier decisions no longer matter
     finished: list[Result]
+
+    @classmethod
+    def of(
+        cls,
+        game: ArrayLike,
+        seat: ArrayLike,
+        obs: ArrayLike,
+        finished: list[Result],
+        mask: ArrayLike = True,
+        reward: ArrayLike = 0.0,
+        ticks: ArrayLike = 1,
+        terminal: ArrayLike = False,
+    ) -> Ready:
+        """For a game of the user's, where a single value may stand for every row."""
+        return cls._make([*map(np.asarray, (game, seat, obs, mask, reward, ticks, terminal)), finished])
 
 
 class Failure(NamedTuple):
@@ -83,9 +111,9 @@ class GameBatch(ABC):
     def send(self, actions: np.ndarray) -> None:
         """Take one action for each row of the last `recv`."""
 
-    @abstractmethod
     def render(self, game: int) -> np.ndarray:
         """An RGB picture of one game, drawn without a display."""
+        raise UserError("This game draws no pictures. Add render() to its batch, or leave out --capture-video.")
 
     def advice(self) -> np.ndarray:
         """For each row of the last `recv`, the legal action that its seat's adviser would take. Ask once, then `send`.
@@ -102,65 +130,15 @@ class GameBatch(ABC):
         """Release whatever the games hold."""
 
 
-@dataclass(frozen=True)
-class Bot:
-    random: bool  # Whether it can play one position in two ways.
-    timed: bool = False  # Whether it thinks by the wall clock, so that a busy machine weakens it.
-
-
-@dataclass(frozen=True)
-class GameOptions:
-    """What flags can change about a game. Whatever is left empty takes the game's usual value for a rated game."""
-
-    maps: tuple[str, ...] = ()
-    partial_obs: bool = False
-    reward_weight: tuple[float, ...] = ()
-    max_ticks: int | None = None
-    server: str | None = None
-
-
-NO_OPTIONS = GameOptions()
-
-
-class Game(ABC):
-    """What the scripts need to know about a game."""
+class Game(Options, Bots, TrainingAdvice, Scheduling, ABC):
+    """A game needs its two spaces and `make_batch`. The base classes hold what else it may tell the scripts."""
 
     name: str
-    agents: tuple[str, ...] = ("mlp",)  # The networks that can play it.
-    bots: Mapping[str, Bot]  # Weakest first.
-    training_bots: tuple[str, ...]  # The default for --bots in the trainers.
-    unrecorded_training_bots: tuple[str, ...] = ()  # If another, that of runs whose config.json does not list it.
-    random: bool  # Whether the same moves can lead to different games.
-    num_starts: int = 1  # A game's seed, modulo this, picks its map.
-    slow: bool = False  # Whether a game takes so long that ratings should use few of them, on every core.
-    games_a_job: int = 512  # A tournament hands its games to workers in jobs of this many,
-    games_at_once: int = 256  # of which this many run side by side.
+    random: bool = True  # Whether the same moves can lead to different games.
     repeatable: bool = True  # Whether a seed and the same moves always give the same game.
-    win_reward: float | None = 1.0  # What a win pays without shaping. None if the reward is the score itself.
-    exploit_steps: int = 1_000_000  # The default for training a best response.
-    has_server: bool = False
-    has_options: bool = False
-    has_action_repeat: bool = True
-    has_classic_mode: bool = False
-    frames_per_second: int
+    num_starts: int = 1  # A game's seed, modulo this, picks its map.
+    frames_per_second: int = 4
     ticks_per_frame: int = 1
-    defaults: Mapping[str, Any] = MappingProxyType({})  # Flag defaults that differ from the scripts' own.
-    # What an MLP reads in place of the flat observation: a row of weights for each input, with its offset last.
-    input_map: np.ndarray | None = None
-    # Names that --anchors accepts, each with its bots' mu and sigma, and the one that rates a run as it trains.
-    published_anchors: Mapping[str, Mapping[str, tuple[float, float]]] = MappingProxyType({})
-    training_anchors: str | None = None
-
-    def __init__(self, options: GameOptions = NO_OPTIONS) -> None:
-        self.check_options(options)
-        self.options = options
-
-    def check_options(self, options: GameOptions) -> None:
-        require(self.has_server or not options.server, f"{self.name} has no server. Leave out --showdown-server.")
-        require(
-            self.has_options or options == GameOptions(server=options.server),
-            f"{self.name} has no maps, fog or other options. Leave out the flags marked microRTS, or change --env-id.",
-        )
 
     @property
     @abstractmethod
@@ -171,47 +149,18 @@ class Game(ABC):
     def action_space(self) -> spaces.Space[Any]: ...
 
     @property
-    @abstractmethod
-    def mask_space(self) -> spaces.Space[Any]: ...
+    def mask_space(self) -> spaces.Space[Any]:
+        """A flag for each value of each part of an action."""
+        space = self.action_space
+        assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
+        return spaces.MultiBinary(int(space.n if isinstance(space, spaces.Discrete) else space.nvec.sum()))
 
     @property
-    @abstractmethod
     def settings(self) -> Mapping[str, Any]:
         """Whatever changes results. Games under other settings are kept apart in a ledger."""
-
-    @property
-    def conditions(self) -> dict[str, Any]:
-        """The options that a checkpoint notes, so that an evaluator can tell when it is rated under others."""
         return {}
 
-    def differences(self, conditions: Mapping[str, Any]) -> list[str]:
-        """In words, how a checkpoint's `conditions` differ from this game's."""
-        return []
-
-    @property
-    def barred_bots(self) -> Mapping[str, str]:
-        """Those that cannot play under the present options, each with the reason."""
-        return {}
-
-    @property
-    def own_files(self) -> dict[str, bytes]:
-        """The user's files that the options name. A run keeps copies."""
-        return {}
-
-    @property
-    def tournament_bots(self) -> Sequence[str]:
-        """The default for --bots in the evaluators."""
-        return list(self.bots)
-
-    def training_workers(self, cores: int) -> int:
-        """The default for --num-workers in the trainers. Compiled games cost less than a message to a worker."""
-        return 0
-
-    def tournament_workers(self, cores: int) -> int:
-        """The same for the evaluators."""
-        return cores if self.slow and cores > 1 else 0
-
-    def prepare(self, video: bool = False) -> None:  # noqa: B027  (Most games need nothing.)
+    def prepare(self, video: bool = False) -> None:
         """Fetch and check whatever the game needs, so that a fault shows before any work starts."""
 
     @abstractmethod
@@ -228,15 +177,9 @@ class Game(ABC):
         require(np.isfinite(obs).all(), "The observation holds NaN or infinity, so no action can be chosen.")
         return obs, mask
 
-    @abstractmethod
     def original_action(self, action: np.ndarray, obs: Any) -> Any:
         """One of our actions in the form that the original environment takes, having shown `obs`."""
-
-    def check_bots(self, names: Sequence[str]) -> None:
-        for name in names:
-            if name not in self.bots:
-                raise unknown_name(f"{self.name} bot", name, self.bots)
-            require(name not in self.barred_bots, f"{name} {self.barred_bots.get(name)}. Leave it out.")
+        return action if action.ndim else int(action)
 
 
 def empty_rows(game: Game, count: int) -> list[np.ndarray]:

@@ -6,14 +6,15 @@ from typing import Any
 from cleanleague.games.interface import Game
 from cleanleague.networks.base import Network
 from cleanleague.networks.cnn import CNN
-from cleanleague.networks.custom import CustomNetwork
+from cleanleague.networks.custom import CustomNetwork, takes_hidden_sizes
+from cleanleague.networks.inputs import MappedInputs, count_mapped_inputs
 from cleanleague.networks.microrts.compact import CompactGridNet
 from cleanleague.networks.microrts.gridnet import GridNet, LargeGridNet
 from cleanleague.networks.microrts.recurrent import RecurrentGridNet
 from cleanleague.networks.mlp import MLP
 from cleanleague.networks.recurrent import RecurrentNetwork
 from cleanleague.util.errors import require, unknown_name
-from cleanleague.util.user_code import is_user_code
+from cleanleague.util.user_code import import_named, is_user_code
 
 __all__ = ["AGENTS", "MLP", "Network", "build_network", "check_agent", "new_network"]
 
@@ -23,7 +24,8 @@ AGENTS: dict[str, type[Network]] = {kind.agent: kind for kind in (MLP, CNN, Comp
 def check_agent(agent: str, game: Game | None = None, recurrent: bool = False) -> None:
     if is_user_code(agent):
         if game:
-            require(MLP.agent in game.agents, f"--agent {agent} cannot play {game.name}, whose actions are not flat.")
+            is_flat = MLP.agent in game.agents or _network_class(agent)
+            require(is_flat, f"--agent {agent} cannot play {game.name}, whose actions are not flat.")
         return
     if agent not in AGENTS:
         raise unknown_name("agent", agent, AGENTS)
@@ -37,26 +39,53 @@ def check_agent(agent: str, game: Game | None = None, recurrent: bool = False) -
         )
 
 
-def _recurrent(game: Game, agent: str, hidden_sizes: Sequence[int]) -> Network:
+def _network_class(agent: str) -> type[Network] | None:
+    """None for a plain torch module of the user's, which `CustomNetwork` wraps."""
+    kind = import_named(agent) if is_user_code(agent) else AGENTS[agent]
+    return kind if isinstance(kind, type) and issubclass(kind, Network) else None
+
+
+def has_fixed_layers(agent: str) -> bool:
+    if not is_user_code(agent) and agent not in AGENTS:
+        return False
+    kind = _network_class(agent)
+    return kind.fixed_layers if kind else not takes_hidden_sizes(import_named(agent))
+
+
+def _recurrent(game: Game, agent: str, hidden_sizes: Sequence[int], mapped_inputs: int | None) -> Network:
     check_agent(agent, game, recurrent=True)
     require(hidden_sizes, "--recurrent takes its width from --hidden-sizes. Give at least one.")
     if agent == CompactGridNet.agent:
         return RecurrentGridNet(game, hidden_sizes)
-    return RecurrentNetwork(game, agent, hidden_sizes)
+    return RecurrentNetwork(game, agent, hidden_sizes, mapped_inputs)
 
 
 def build_network(game: Game, agent: str, config: dict[str, Any]) -> Network:
     check_agent(agent, game)
     if config.get("recurrent"):
-        return _recurrent(game, agent, config.get("hidden_sizes", ()))
-    return CustomNetwork(game, agent) if is_user_code(agent) else AGENTS[agent](game, **config)
-
-
-def new_network(game: Game, agent: str, hidden_sizes: Sequence[int], recurrent: bool = False) -> Network:
-    """With the weights that training starts from."""
-    if recurrent:
-        network = _recurrent(game, agent, hidden_sizes)
-    else:
-        network = CustomNetwork(game, agent) if is_user_code(agent) else AGENTS[agent].for_training(game, hidden_sizes)
-    network.initialise()
+        return _recurrent(game, agent, config.get("hidden_sizes", ()), config.get("mapped_inputs"))
+    kind = _network_class(agent)
+    network = kind(game, **config) if kind else CustomNetwork(game, agent, **config)
+    network.agent = agent  # A subclass would otherwise be saved under its parent's name, and rebuilt as that.
     return network
+
+
+def new_network(
+    game: Game, agent: str, hidden_sizes: Sequence[int], recurrent: bool = False, is_scripts: bool = False
+) -> Network:
+    """With the weights that training starts from. `is_scripts` marks a script's edited `Agent`."""
+    kind = _network_class(agent)
+    # A class of the user's without `hidden_sizes` expects the raw observation.
+    is_like_agent = not kind and (is_scripts or takes_hidden_sizes(import_named(agent)))
+    mapped_inputs = count_mapped_inputs(game) if is_like_agent else None
+    if recurrent:
+        network = _recurrent(game, agent, hidden_sizes, mapped_inputs)
+    elif kind:
+        network = kind.for_training(game, hidden_sizes)
+    else:
+        network = CustomNetwork(game, agent, hidden_sizes if is_like_agent else None, mapped_inputs)
+    if mapped_inputs and isinstance(network, MappedInputs):
+        network.take_input_map(game)
+    network.agent = agent
+    network.initialise()
+    return network.eval()

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from cleanleague.games.interface import Game
 from cleanleague.networks.transfer import upload
-from cleanleague.util.errors import require
+from cleanleague.util.errors import UserError, require
 from cleanleague.util.limits import MAX_LAYERS, MAX_PARAMETERS
 
 
@@ -39,6 +39,10 @@ class Network(nn.Module, ABC):
             return [*map(torch.from_numpy, of_game), *upload(others, self.device)]
         return upload([*of_game, *others], self.device)
 
+    def tensor(self, array: np.ndarray) -> Tensor:
+        """The array on this network's device."""
+        return upload([array], self.device)[0]
+
     def recall(self, obs: Tensor, memory: Tensor, positions: Tensor | None = None) -> tuple[Any, Tensor]:
         """What `act`, `evaluate` and `value` take in place of `obs`, and the state after each row.
 
@@ -54,6 +58,10 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Log-probabilities of the given actions, entropies and values."""
+
+    def action_log_probs(self, obs: Tensor, mask: Tensor) -> Tensor:
+        """Of every action, as [sample, action]. Illegal ones are very low but finite, so a KL needs no mask."""
+        raise UserError(f"{self.agent} has too many actions to list. Compare policies by evaluate(), on those taken.")
 
     @abstractmethod
     def value(self, obs: Tensor) -> Tensor: ...

@@ -31,8 +31,16 @@ class FlatNetwork(Network):
         return self.logits(obs), self.value(obs)
 
     def log_probabilities(self, obs: Tensor, mask: Tensor) -> Tensor:
-        """[flag, sample]"""
+        """[action, sample]. Scripts want `action_log_probs`, which has the usual layout."""
         return torch.cat(self._parts(self.logits(obs), mask))
+
+    def forward(self, obs: Tensor) -> tuple[Tensor, ...]:
+        """As the scripts' `Agent` gives them: logits of [sample, action], and values."""
+        logits, values = self.logits_and_values(obs)
+        return logits.T, values
+
+    def action_log_probs(self, obs: Tensor, mask: Tensor) -> Tensor:
+        return self.log_probabilities(obs, mask).T
 
     def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
         parts = self._parts(self.logits(obs), mask)

@@ -1,4 +1,4 @@
-"""CleanRL's MLP, with a faster tanh for CPUs."""
+"""The scripts' `Agent` in a faster form: samples are columns, and on a CPU the tanh is compiled."""
 
 import itertools
 import math
@@ -12,10 +12,8 @@ from torch import Tensor, nn
 from cleanleague.games.interface import Game
 from cleanleague.networks import kernels
 from cleanleague.networks.base import check_hidden_sizes
-from cleanleague.networks.flat import FlatNetwork
-from cleanleague.networks.transfer import download
-from cleanleague.util.errors import require
-from cleanleague.util.limits import MAX_MAPPED_INPUTS
+from cleanleague.networks.inputs import MappedInputs
+from cleanleague.networks.transfer import download, upload
 
 
 class _TanhLayer(torch.autograd.Function):
@@ -58,24 +56,17 @@ class _TanhStack(nn.ModuleList):
         return torch.addmm(last.bias[:, None], last.weight, units)
 
 
-class MLP(FlatNetwork):
+class MLP(MappedInputs):
     """CleanRL's network: a separate actor and critic of tanh layers. Both read the game's `input_map`, if any."""
 
     agent = "mlp"
-    input_map: Tensor | None
 
     def __init__(self, game: Game, hidden_sizes: Sequence[int], mapped_inputs: int | None = None) -> None:
-        super().__init__(game)
-        obs_size = math.prod(game.observation_space.shape)
-        self.widths = [obs_size, *hidden_sizes, sum(self.part_sizes)]
-        self.config = {"hidden_sizes": list(hidden_sizes)}
-        if mapped_inputs is not None:
-            require(mapped_inputs in range(1, MAX_MAPPED_INPUTS + 1), f"It may map 1 to {MAX_MAPPED_INPUTS} inputs.")
-            self.config["mapped_inputs"] = mapped_inputs
-        trunk = [obs_size if mapped_inputs is None else mapped_inputs, *hidden_sizes]
+        super().__init__(game, mapped_inputs)
+        self.config = {"hidden_sizes": list(hidden_sizes), **self.config}
+        self.widths = [math.prod(game.observation_space.shape), *hidden_sizes, sum(self.part_sizes)]
+        trunk = [math.prod(self.input_shape), *hidden_sizes]
         check_hidden_sizes(hidden_sizes, trunk[0], self.widths[-1])
-        # It is saved with the weights, so that a checkpoint plays as before when the game's map changes.
-        self.register_buffer("input_map", torch.zeros(mapped_inputs, obs_size + 1) if mapped_inputs else None)
         self.actor = _TanhStack([*trunk, self.widths[-1]])
         self.critic = _TanhStack([*trunk, 1])
 
@@ -84,7 +75,7 @@ class MLP(FlatNetwork):
         if game.input_map is None:
             return cls(game, hidden_sizes)
         network = cls(game, hidden_sizes, len(game.input_map))
-        network.input_map = torch.tensor(game.input_map, dtype=torch.float32)
+        network.take_input_map(game)
         return network
 
     def initialise(self) -> None:
@@ -94,19 +85,25 @@ class MLP(FlatNetwork):
                 nn.init.zeros_(layer.bias)
 
     def logits(self, obs: Tensor) -> Tensor:
-        logits: Tensor = self.actor(self._inputs(obs))
+        logits: Tensor = self.actor(self.inputs(obs))
         return logits
 
     def value(self, obs: Tensor) -> Tensor:
-        values: Tensor = self.critic(self._inputs(obs)).squeeze(0)
+        values: Tensor = self.critic(self.inputs(obs)).squeeze(0)
         return values
 
-    def _inputs(self, obs: Tensor) -> Tensor:
-        if self.input_map is None:
-            return obs
-        weights, offsets = self.input_map[:, :-1], self.input_map[:, -1:]
-        with torch.autocast("cuda" if obs.is_cuda else "cpu", enabled=False):  # It magnifies small differences.
-            return torch.addmm(offsets, weights, obs.flatten(1).to(weights.dtype).T).T
+    @torch.no_grad()
+    def matches_kernel(self) -> bool:
+        """Whether `kernels.act_with_mlps` computes what this network does, which an edit to either may have ended."""
+        rng, count = np.random.default_rng(0), 16
+        obs, mask = rng.normal(size=(count, self.widths[0])).astype("f4"), np.ones((count, self.widths[-1]), np.int8)
+        actions, logprobs, widths = np.zeros(count, np.int64), np.zeros(count, np.float32), [[*self.widths, 0]]
+        players = (self.packed_actor()[None], np.array(widths), np.zeros(1, np.bool_), np.zeros(count, np.int64))
+        kernels.act_with_mlps(*players, obs, mask, rng.random(count), actions, logprobs)
+        (logits,) = download([self.logits(*upload([obs], self.device)).float()])
+        expected = torch.from_numpy(logits).log_softmax(0).numpy()[actions, np.arange(count)]
+        # Weights that are not finite have a message of their own.
+        return not (np.abs(logprobs - expected) > 1e-4 * (1 + np.abs(logits).max())).any()
 
     @torch.no_grad()
     def packed_actor(self) -> np.ndarray:

@@ -13,7 +13,7 @@ from cleanleague.games.interface import Game
 from cleanleague.networks.base import check_hidden_sizes
 from cleanleague.networks.cnn import CNN
 from cleanleague.networks.custom import CustomNetwork
-from cleanleague.networks.flat import FlatNetwork
+from cleanleague.networks.inputs import MappedInputs
 from cleanleague.networks.transfer import upload
 from cleanleague.util.errors import require
 from cleanleague.util.released import moved_names
@@ -55,17 +55,17 @@ def _tanh_layers(widths: Sequence[int]) -> list[nn.Module]:
     return [layer for pair in itertools.pairwise(widths) for layer in (nn.Linear(*pair), nn.Tanh())]
 
 
-class RecurrentNetwork(FlatNetwork):
+class RecurrentNetwork(MappedInputs):
     """The hidden layers of mlp or cnn, or the user's own features, then a GRU, then an actor and a critic."""
 
-    def __init__(self, game: Game, agent: str, hidden_sizes: Sequence[int]) -> None:
-        super().__init__(game)
-        self.agent, self.config = agent, {"hidden_sizes": list(hidden_sizes), "recurrent": True}
-        shape = game.observation_space.shape
+    def __init__(self, game: Game, agent: str, hidden_sizes: Sequence[int], mapped_inputs: int | None = None) -> None:
+        super().__init__(game, mapped_inputs)
+        self.agent, shape = agent, self.input_shape
+        self.config |= {"hidden_sizes": list(hidden_sizes), "recurrent": True}
         check_hidden_sizes(hidden_sizes, math.prod(shape), sum(self.part_sizes))
         self.encoder: Any
         if is_user_code(agent):
-            self.encoder = CustomNetwork(game, agent).module
+            self.encoder = CustomNetwork(game, agent, hidden_sizes, mapped_inputs).module
             has_features = callable(getattr(self.encoder, "features", None))
             require(
                 has_features, f"For --recurrent, give {agent} a method features(obs) whose output the GRU can read."
@@ -93,7 +93,7 @@ class RecurrentNetwork(FlatNetwork):
         self.memory.initialise()
 
     def recall(self, obs: Tensor, memory: Tensor, positions: Tensor | None = None) -> tuple[Tensor, Tensor]:
-        features = self._features(obs.float())
+        features = self._features(self.inputs(obs).float())
         after = self.memory(features, memory, positions)
         return torch.cat([features, after], 1), after
 

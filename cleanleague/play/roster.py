@@ -58,6 +58,7 @@ class Roster:
             type(network) is MLP
             and network.one_part
             and sum(a * b for a, b in itertools.pairwise(network.widths)) <= MAX_COMPILED_WEIGHTS
+            and network.matches_kernel()
         ):
             self._widths[number, : len(network.widths)] = network.widths
             self.refresh(name)

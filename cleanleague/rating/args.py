@@ -4,15 +4,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from cleanleague.games import load_game
+from cleanleague.games.flags import EvaluatorGameFlags, options_of
 from cleanleague.games.interface import Game, GameOptions
 from cleanleague.util.command_line import check_range
 from cleanleague.util.errors import require
 from cleanleague.util.limits import MAX_PROCESSES, MAX_TIMEOUT_SECONDS
 from cleanleague.util.processes import DEFAULT_TIMEOUT
+from cleanleague.util.user_code import importable_name
 
 
 @dataclass
-class EvalArgs:
+class _TournamentFlags:
     models_dir: Path | None = None
     """a folder to search for checkpoints (None: runs/, unless other flags name the players)"""
     evals: tuple[str, ...] = ()
@@ -29,12 +31,6 @@ class EvalArgs:
     """rate only this game; your own must be named here (None: each built-in game that has checkpoints)"""
     agent: str | None = None
     """rate only checkpoints of this built-in network, or also those of your own module:Class"""
-    eval_maps: tuple[str, ...] = ()
-    """microRTS: map files or built-in maps, which take turns (empty: basesWorkers16x16A)"""
-    partial_obs: bool = False
-    """microRTS: each side sees only what is near its own units"""
-    showdown_server: str | None = None
-    """Showdown: a running server, as host:port or a ws:// address (None: start one on loopback)"""
     num_games: int | None = None
     """games for each pair that meets, split over the seats (None: 10, or for microRTS 2 on each map)"""
     num_workers: int | None = None
@@ -56,6 +52,9 @@ class EvalArgs:
     wandb_entity: str | None = None
     """the W&B team or user"""
 
+
+@dataclass
+class EvalArgs(EvaluatorGameFlags, _TournamentFlags):
     def check(self) -> None:
         check_range(self, "num_games", 1)
         check_range(self, "seed", 0)
@@ -65,6 +64,7 @@ class EvalArgs:
             self.ray_address is None or self.num_workers is None,
             "With --ray-address, each CPU of the cluster is a worker. Leave out --num-workers.",
         )
+        self.env_id, self.agent = (name and importable_name(name) for name in (self.env_id, self.agent))
         if self.agent:
             from cleanleague.networks import check_agent  # Late, as --help must not wait for torch.
 
@@ -75,7 +75,11 @@ class EvalArgs:
             )
 
     def game(self, env_id: str) -> Game:
-        return load_game(env_id, GameOptions(self.eval_maps, self.partial_obs, server=self.showdown_server))
+        return load_game(env_id, self.game_options)
+
+    @property
+    def game_options(self) -> GameOptions:
+        return options_of(self, "rating")
 
     def games_a_pair(self, game: Game | None, usual: int, if_slow: int) -> int:
         return self.num_games or (if_slow * game.num_starts if game and game.slow else usual)

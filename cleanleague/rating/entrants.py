@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cleanleague.games import GAMES, load_game
@@ -21,7 +21,7 @@ from cleanleague.storage.checkpoints import (
 from cleanleague.storage.tables import usual_spelling
 from cleanleague.util.errors import UserError, printable, require, unknown_name, warn
 from cleanleague.util.limits import MAX_PLAYERS
-from cleanleague.util.user_code import is_user_code
+from cleanleague.util.user_code import is_same_code, is_user_code
 
 ALL_BOTS = "all"
 MAX_NAMED = 20  # Of the files that are skipped for one reason.
@@ -43,6 +43,8 @@ class Entrant:
 
 def _load(path: Path, args: EvalArgs) -> Checkpoint:
     checkpoint = load_checkpoint(path, args.agent, or_built_in=is_user_code(args.agent or ""))
+    if args.env_id and is_same_code(checkpoint.game, args.env_id):
+        checkpoint = replace(checkpoint, game=args.env_id)
     if is_user_code(checkpoint.game) and checkpoint.game != args.env_id:
         raise UserError(f"{path} plays {checkpoint.game!r}. If you trust that code, name it with --env-id.")
     try:
@@ -196,7 +198,7 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
         by_game = defaultdict(dict, {only: by_game[only]})
 
     names = sorted(by_game)
-    if args.eval_maps or args.partial_obs:  # Those flags say which of several games is meant.
+    if args.game_options.change_the_rules:  # Those flags say which of several games is meant.
         names = [name for name in names if load_game(name).has_options] or names
     games = [args.game(name) for name in names]
     all_bots = list(dict.fromkeys(bot for game in games for bot in game.bots))

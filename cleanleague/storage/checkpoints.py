@@ -6,7 +6,7 @@ import contextlib
 import functools
 import hashlib
 import json
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,12 +16,13 @@ import torch
 
 from cleanleague.games.interface import Game
 from cleanleague.networks import Network, build_network
+from cleanleague.networks.fingerprint import has_fingerprint
 from cleanleague.networks.microrts.published import read_state_dict
 from cleanleague.networks.transfer import download
 from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.files import require_format, require_size, write_atomically
 from cleanleague.util.limits import MAX_ACTION_REPEAT, MAX_CHECKPOINT_BYTES, MAX_CONFIG_BYTES
-from cleanleague.util.user_code import is_user_code
+from cleanleague.util.user_code import is_in_running_script, is_same_code, is_user_code
 
 FORMAT_VERSION = 2  # An MLP may have an input map. Files of version 1 read as they are.
 SUFFIX = ".safetensors"
@@ -83,7 +84,7 @@ class Checkpoint:
         with torch.random.fork_rng(devices=[]):  # Loading a player must not change a seeded run.
             network = build_network(game, self.agent, self.network)
         network.load_state_dict({name: torch.tensor(array) for name, array in self.weights.items()})
-        return network
+        return network.eval()
 
     def save(self, path: Path) -> None:
         described = {name: getattr(self, name) for name in _FIELD_TYPES}
@@ -96,11 +97,13 @@ def copy_weights(network: Network) -> dict[str, np.ndarray]:
     return {name: array.copy() for name, array in zip(weights, download(list(weights.values())), strict=True)}
 
 
-def load_checkpoint(path: Path, agent: str | None = None, or_built_in: bool = False) -> Checkpoint:
+def load_checkpoint(
+    path: Path, agent: str | None = None, or_built_in: bool = False, or_in_script: bool = False
+) -> Checkpoint:
     """Read a checkpoint. Nothing in the file is run or imported.
 
     `agent` is the network that it must hold, unless `or_built_in` admits ours too. A user's network is refused
-    unless it is named here, since building it would import its module.
+    unless it is named here, since building it would import its module. `or_in_script` admits the running script's.
     """
     require(path.is_file(), f"There is no checkpoint file at {path}. Give the path of a {SUFFIX} file.")
     with contextlib.suppress(OSError):  # A trainer may prune it at any moment. The readers below will say so.
@@ -110,9 +113,11 @@ def load_checkpoint(path: Path, agent: str | None = None, or_built_in: bool = Fa
         all(np.isfinite(array).all() for array in checkpoint.weights.values()),
         f"{path} holds weights that are NaN or infinite. Use an earlier checkpoint.",
     )
+    if agent and is_same_code(checkpoint.agent, agent):
+        checkpoint = replace(checkpoint, agent=agent)
     if is_user_code(checkpoint.agent):
         require(
-            agent == checkpoint.agent,
+            agent == checkpoint.agent or (or_in_script and is_in_running_script(checkpoint.agent)),
             f"{path} needs the network {checkpoint.agent!r}. If you trust that code, name it with --agent.",
         )
     elif not or_built_in:
@@ -169,16 +174,22 @@ def _check_weights(checkpoint: Checkpoint, game: Game) -> None:
 
 def check_playable(checkpoint: Checkpoint, path: Path, game: Game) -> Network:
     require(
-        checkpoint.game == game.name,
+        is_same_code(checkpoint.game, game.name),
         f"{path} plays {checkpoint.game}, not {game.name}. Choose another checkpoint or another --env-id.",
     )
     try:
         if not is_user_code(checkpoint.agent):
             _check_weights(checkpoint, game)
-        return checkpoint.build(game)
+        network = checkpoint.build(game)
     except (ValueError, RuntimeError, TypeError) as error:
         reason = " ".join(str(error).split())[:200]
         raise UserError(f"{path} describes a network that cannot be built. Use another checkpoint. {reason}") from None
+    require(
+        not checkpoint.fingerprint or has_fingerprint(network, game, checkpoint.fingerprint),
+        f"{path} was trained with another version of {checkpoint.agent}, which gave other outputs. "
+        "Restore that code, and give a changed network a new name or a new file.",
+    )
+    return network
 
 
 def warn_of_other_conditions(checkpoint: Checkpoint, name: object, game: Game) -> bool:

@@ -1,4 +1,4 @@
-"""How ranks keep one league between them: they pool what each saw in an update, and check that they still agree."""
+"""How ranks keep one league between them: they share what each saw in an update, and check that they still agree."""
 
 import hashlib
 import pickle
@@ -9,20 +9,22 @@ from cleanleague.training import ranks
 from cleanleague.training.league import League
 from cleanleague.training.learner import Episode, Learner
 from cleanleague.util.errors import UserError
+from cleanleague.util.released import moved_names
+from cleanleague.util.user_code import is_user_code
 
 
 class Drifted(UserError):
     """The ranks no longer hold the same weights and league."""
 
 
-class Pooled(NamedTuple):
+class Totals(NamedTuple):
     ticks: int
     seconds: float  # By rank 0's clock.
     signal: int | None  # One that any rank has had.
 
 
 class _Report(NamedTuple):
-    own: Pooled
+    own: Totals
     dropped: int
     results: list[tuple[str, str, int]]
     episodes: bytes  # Only rank 0 spends the time to unpack them.
@@ -38,10 +40,12 @@ class Agreement:
         self._league = league
         self._dropped = league.failures.dropped
 
-    def pool(self, learner: Learner, own: Pooled) -> Pooled:
+    def sync(self, learner: Learner, own: Totals) -> Totals:
         """Every rank books all results in the same order, and rank 0's learner gets all episodes."""
         if ranks.count() == 1:
             return own
+        if is_user_code(learner.network.agent):  # Such as BatchNorm's statistics, which each rank gathers alone.
+            ranks.average_buffers(learner.network)
         payoff, failures = self._league.payoff, self._league.failures
         episodes = pickle.dumps([_without_observations(each) for each in learner.episodes] if ranks.rank() else [])
         reports = ranks.gather(_Report(own, failures.dropped - self._dropped, payoff.take_held(), episodes))
@@ -52,7 +56,7 @@ class Agreement:
             if ranks.rank() == 0:
                 learner.episodes += pickle.loads(report.episodes)
         signal = next((report.own.signal for report in reports if report.own.signal), None)
-        return Pooled(sum(report.own.ticks for report in reports), reports[0].own.seconds, signal)
+        return Totals(sum(report.own.ticks for report in reports), reports[0].own.seconds, signal)
 
     def check(self) -> None:
         if ranks.count() == 1:
@@ -76,3 +80,6 @@ class Agreement:
         scores = [[league.payoff.record(each.name, name) for name in league.pool()] for each in league.learners]
         records = repr((league.global_step, league.pool(), counts, scores))
         return {"weights": weights.hexdigest(), "league's records": hashlib.sha256(records.encode()).hexdigest()}
+
+
+__getattr__ = moved_names(__name__)

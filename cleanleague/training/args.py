@@ -1,31 +1,36 @@
 """The flags that both trainers share and that are no part of the algorithm."""
 
 import filecmp
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TypeVar
 
 from cleanleague.games import load_game
-from cleanleague.games.interface import Game, GameOptions
+from cleanleague.games.flag_fields import Use
+from cleanleague.games.flags import TrainerGameFlags, game_flags, options_of
+from cleanleague.games.interface import Game
 from cleanleague.storage.run_files import kept_copy
+from cleanleague.training.defaults import SAFE, SHIPPED_CLONING, SHIPPED_PPO, GameDefaults
 from cleanleague.util import limits
 from cleanleague.util.command_line import check_range
 from cleanleague.util.errors import require, warn
 from cleanleague.util.processes import DEFAULT_TIMEOUT
 from cleanleague.util.released import moved_names
+from cleanleague.util.user_code import importable_name
 
 # The saved weights and league only make sense under the values that they were made with.
 FIXED_ON_RESUME = (
     *("env_id", "agent", "hidden_sizes", "action_repeat", "pretrain", "opponents", "anchors", "seed"),
-    *("classic", "partial_obs", "eval_maps", "recurrent", "optimizer", "teacher", "clone"),
+    *("recurrent", "optimizer", "teacher", "clone"),
     *("num_main_agents", "num_main_exploiters", "num_league_exploiters"),
+    *(name for name, each in game_flags(TrainerGameFlags()).items() if each.fixed),
 )
 
 
 @dataclass
-class RunArgs:
+class _RunFlags:
     env_id: str = "slimevolley"
-    """slimevolley, microrts, tictactoe, connect4, showdown, or module:factory for a PettingZoo game"""
+    """slimevolley, microrts, tictactoe, connect4, showdown, or your own as module:name, a PettingZoo env or a Game"""
     exp_name: str = ""
     """the name of this experiment"""
     seed: int = 1
@@ -68,23 +73,8 @@ class RunArgs:
     opponents: tuple[Path, ...] = ()
     """checkpoints as fixed opponents: they join the pool, and take the bot envs along with any --bots"""
 
-    train_maps: tuple[str, ...] = ()
-    """microRTS: map files or built-in maps; each game draws one"""
-    eval_maps: tuple[str, ...] = ()
-    """microRTS: the maps for ratings and videos during training (empty: --train-maps)"""
-    partial_obs: bool = False
-    """microRTS: each side sees only what is near its own units"""
-    reward_weight: tuple[float, ...] = ()
-    """microRTS: the pay for a win, resource, worker, building, attack, combat unit; SlimeVolley: point, fence point"""
-    max_ticks: int | None = None
-    """microRTS: cut training games off at this tick"""
-    classic: bool = False
-    """microRTS: MicroRTS-Py's masks and one-tick waits, for an agent that must play in its environment"""
-    showdown_server: str | None = None
-    """Showdown: a running server, as host:port or a ws:// address (None: start one on loopback)"""
-
     agent: str = "mlp"
-    """mlp, cnn or module:Class; for microRTS gridnet-compact, gridnet or gridnet-large; --pretrain brings its own"""
+    """mlp (the script's Agent), cnn or module:Class; for microRTS gridnet-compact, gridnet or gridnet-large"""
     hidden_sizes: tuple[int, ...] = (64, 64)
     """the widths of the hidden layers of mlp, cnn and gridnet-compact"""
     recurrent: bool = False
@@ -113,14 +103,22 @@ class RunArgs:
     capture_video: bool = False
     """record up to ten checkpoints against the strongest bot"""
 
+
+@dataclass
+class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
+    """The base of the first release's scripts, whose defaults were the safe ones. Today's use the subclasses below."""
+
+    shipped = SHIPPED_PPO | SHIPPED_CLONING | SAFE
+
     def training_game(self) -> Game:
-        maps = self._kept_copies(self.train_maps)
-        options = GameOptions(maps, self.partial_obs, self.reward_weight, self.max_ticks, self.showdown_server)
-        return load_game(self.env_id, options)
+        return self._game("training")
 
     def rating_game(self) -> Game:
-        maps = self._kept_copies(self.eval_maps or self.train_maps)
-        return load_game(self.env_id, GameOptions(maps, self.partial_obs, server=self.showdown_server))
+        return self._game("rating")
+
+    def _game(self, use: Use) -> Game:
+        options = options_of(self, use)
+        return load_game(self.env_id, replace(options, maps=self._kept_copies(options.maps)))
 
     def _kept_copies(self, maps: tuple[str, ...]) -> tuple[str, ...]:
         """A resumed run plays its own copies, since the originals may have moved or changed."""
@@ -131,7 +129,9 @@ class RunArgs:
         """Refuse impossible flags before anything is written."""
         from cleanleague.networks import check_agent  # Late, as --help must not wait for torch.
 
+        self.take_game_defaults()
         game = self.training_game()
+        self.env_id, self.agent = game.name, importable_name(self.agent)
         game.check_bots(self.bots)
         check_agent(self.agent, game, self.recurrent)
         require(game.has_classic_mode or not self.classic, f"{game.name} has no classic mode. Leave out --classic.")
@@ -146,7 +146,6 @@ class RunArgs:
         check_range(self, "num_threads", 1, limits.MAX_PROCESSES)
         check_range(self, "action_repeat", 1, limits.MAX_ACTION_REPEAT)
         check_range(self, "worker_timeout rank_timeout", 0, limits.MAX_TIMEOUT_SECONDS, exclusive=True)
-        check_range(self, "max_ticks", 1, 2**31 - 1)
         check_range(self, "max_minutes", 0, exclusive=True)
         require(self.total_timesteps or self.max_minutes, "The run has no end. Set --total-timesteps or --max-minutes.")
         require(
@@ -158,12 +157,22 @@ class RunArgs:
         require(not {"/", "\\"} & set(self.exp_name), "--exp-name is part of a folder's name. Leave out the slashes.")
         if self.bots and not self.num_bot_envs:
             warn("--bots has no effect on training while --num-bot-envs is 0.")
-        words = (*self.train_maps, *self.eval_maps)
+        words = (*options_of(self, "training").maps, *options_of(self, "rating").maps)
         for word, copy in dict(zip(words, self._kept_copies(words), strict=True)).items():
             if (path := Path(word).expanduser()).is_file() and not filecmp.cmp(path, Path(copy).expanduser(), False):
                 warn(f"{word} has changed. The run plays its own copy, {copy}; give the new map a new name.")
         for each in (game, self.rating_game()):
             each.prepare(self.capture_video)
+
+
+@dataclass
+class PPOArgs(RunArgs):
+    shipped = SHIPPED_PPO
+
+
+@dataclass
+class CloningArgs(RunArgs):
+    shipped = SHIPPED_CLONING
 
 
 RunArgsT = TypeVar("RunArgsT", bound=RunArgs)

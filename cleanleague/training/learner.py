@@ -11,6 +11,7 @@ import torch
 from cleanleague.games.interface import Match, Result
 from cleanleague.networks import Network
 from cleanleague.play.arena import Arena
+from cleanleague.training.extras import extras_state, restore_extras
 from cleanleague.training.rollout import Rollout
 from cleanleague.util.errors import UserError
 
@@ -42,8 +43,11 @@ class Learner:
     resets: int = 0
     games_started: Counter[str] = field(default_factory=Counter)  # By opponent.
     episodes: list[Episode] = field(default_factory=list)  # Finished since the last update.
+    extras: dict[str, Any] = field(default_factory=dict)  # A script's own state, which --resume restores.
+    model: Network = field(init=False)  # What is saved as a model: `network`, unless the script sets a copy of it.
 
     def __post_init__(self) -> None:
+        self.model = self.network
         self.arena.on_drop = self.rollout.drop_game
 
     def start_game(self, game: int, opponent: str) -> None:
@@ -61,7 +65,8 @@ class Learner:
         return self.episodes[-1]
 
     def require_finite(self) -> None:
-        if not torch.stack([weight.isfinite().all() for weight in self.network.parameters()]).all():
+        weights = {*self.network.parameters(), *self.model.parameters()}
+        if not torch.stack([weight.isfinite().all() for weight in weights]).all():
             raise self.no_longer_finite("weights")
 
     def no_longer_finite(self, what: str) -> UserError:
@@ -78,6 +83,7 @@ class Learner:
             "rng": self.rng.bit_generator.state,
             "games_started": dict(self.games_started),
             "counts": [self.steps, self.decisions, self.steps_since_snapshot, self.resets],
+            "extras": extras_state(self._kept()),
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -88,3 +94,9 @@ class Learner:
         self.rng.bit_generator.state = state["rng"]
         self.games_started = Counter(state["games_started"])
         self.steps, self.decisions, self.steps_since_snapshot, self.resets = map(operator.index, state["counts"])
+        kept = self._kept()
+        restore_extras(kept, state.get("extras", {}), self.network)
+        self.extras.update({name: kept[name] for name in self.extras})
+
+    def _kept(self) -> dict[str, Any]:
+        return self.extras | ({} if self.model is self.network else {"learner.model": self.model})

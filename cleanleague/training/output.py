@@ -5,11 +5,12 @@ import os
 import shlex
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from cleanleague.games import load_game
+from cleanleague.games.flags import words_for
 from cleanleague.rating.fit import Rating
 from cleanleague.rating.results_files import read_anchors
 from cleanleague.storage.checkpoints import SUFFIX, load_checkpoint
@@ -24,10 +25,10 @@ from cleanleague.training.learner import Learner
 from cleanleague.training.live_rating import LiveRating
 from cleanleague.training.metrics import Metrics
 from cleanleague.training.restarts import mark_unfinished
-from cleanleague.util.command_line import command_for, plain_values
+from cleanleague.util.command_line import command_for, flag_words, plain_values
 from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.files import plain_name
-from cleanleague.util.user_code import is_user_code
+from cleanleague.util.user_code import folder_to_import_from, is_user_code
 
 REMINDER_SECONDS = 30.0
 
@@ -70,6 +71,9 @@ class RunOutput:
         workers = f" with --num-workers {league.num_workers}" if league.num_workers else ""
         print(f"{'Resuming' if state else 'Training'} on {where}{workers} in {self.path}", flush=True)
 
+        if not state and (changed := args.changed_by_game()):
+            words = [word for name in changed for word in flag_words(name, getattr(args, name))]
+            print(f"{args.env_id} has changed these of the script's defaults: {shlex.join(words)}", flush=True)
         self._wandb_id, mirror, home = state.get("wandb_id"), None, Path(str(state.get("wandb_home", self.path)))
         if os.access(home / STATE_FILE, os.F_OK) and not home.samefile(self.path):  # A copy is a run of its own.
             self._wandb_id = None
@@ -79,17 +83,17 @@ class RunOutput:
             self._wandb_id = mirror.run_id
         self._tracker = Tracker(self.path, league.global_step if state else None, mirror)
         stack.callback(self._tracker.close)
-        self._background = LiveRating(args, self._rating_game, self.path, self._tracker)
-        stack.callback(self._background.close)
-        self._background.rated = state.get("rated", {})
-        self._background.start(self._anchors)
+        self._ratings = LiveRating(args, self._rating_game, self.path, self._tracker)
+        stack.callback(self._ratings.close)
+        self._ratings.rated = state.get("rated", {})
+        self._ratings.start(self._anchors)
         for name in self._models:
             if (path := self._model_path(name)).exists():  # The user may have cleared some out.
                 try:
-                    self._background.add(name, load_checkpoint(path, args.agent))
+                    self._ratings.add(name, load_checkpoint(path, args.agent))
                 except UserError as error:  # Training needs none of them.
                     warn(f"Skipped: {error}")
-        self._display = stack.enter_context(contextlib.closing(Display(league, self._background.latest)))
+        self._display = stack.enter_context(contextlib.closing(Display(league, self._ratings.latest)))
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._anchors = {bot: Rating(*rating) for bot, rating in state["anchors"].items()}
@@ -116,12 +120,12 @@ class RunOutput:
             self._tracker.log({**values, "charts/SPS": step / seconds, "global_step": step}, step)
 
     def show(self, progress: float, seconds: float, final: bool = False) -> None:
-        self._background.collect()
+        self._ratings.collect()
         self._display.show(progress, seconds, final)
         if final:
             self._display.close()
 
-    def write_models(self, learners: list[Learner], seconds: float, since: tuple[float, float]) -> None:
+    def write_models(self, learners: Sequence[Learner], seconds: float, since: tuple[float, float]) -> None:
         """`since` is the run's progress at the models before these, and now."""
         names = {f"{learner.name}_{self._league.global_step}": learner for learner in learners}
         new = [name for name in names if name not in self._models]
@@ -130,7 +134,7 @@ class RunOutput:
         for name in new:
             checkpoint = self._league.checkpoint(names[name])
             checkpoint.save(self._model_path(name))
-            self._background.add(name, checkpoint, since)
+            self._ratings.add(name, checkpoint, since)
 
     def _model_path(self, name: str) -> Path:
         return self.path / "models" / (name + SUFFIX)
@@ -141,9 +145,9 @@ class RunOutput:
             learner.require_finite()
         self._league.write_files(self.path)
         self._ledger.add(self._games)
-        self._ledger.add(self._background.games, self._rating_game)
+        self._ledger.add(self._ratings.games, self._rating_game)
         self._games.clear()
-        self._background.games.clear()
+        self._ratings.games.clear()
         self._tracker.flush()
         self._folder.write_state(
             {
@@ -151,8 +155,8 @@ class RunOutput:
                 "seconds": seconds,
                 "models": self._models,
                 "last_game": self._ledger.last_id(),
-                "anchors": {bot: list(rating) for bot, rating in self._background.anchors.items()},
-                "rated": self._background.rated,
+                "anchors": {bot: list(rating) for bot, rating in self._ratings.anchors.items()},
+                "rated": self._ratings.rated,
                 "wandb_id": self._wandb_id,
                 **({"wandb_home": str(self.path.resolve())} if self._wandb_id else {}),
             }
@@ -161,7 +165,7 @@ class RunOutput:
 
     def wait_for_background(self, give_up: Callable[[], bool], patience: float) -> None:
         tell_at = time.monotonic() + patience
-        while (left := self._background.collect()) and not give_up():
+        while (left := self._ratings.collect()) and not give_up():
             if time.monotonic() > tell_at:
                 print(f"The models are saved. Waiting for {left} ratings or videos; Ctrl-C skips them.", flush=True)
                 tell_at = time.monotonic() + REMINDER_SECONDS
@@ -186,5 +190,9 @@ class RunOutput:
     def how_to_rate(self) -> str:
         args, words = self._args, ["--models-dir", str(self.path), *self._own_code()]
         if self._rating_game.settings != load_game(args.env_id).settings:
-            words += ["--eval-maps", *self._rating_game.options.maps, *["--partial-obs"] * args.partial_obs]
-        return f"{command_for('trueskill_eval')} {shlex.join(words)}"
+            words += words_for(self._rating_game.options, "rating")
+        command = f"{command_for('trueskill_eval')} {shlex.join(words)}"
+        folder = folder_to_import_from(args.agent) or folder_to_import_from(args.env_id)
+        if folder and not (folder / "trueskill_eval.py").is_file():
+            return f"PYTHONPATH={shlex.quote(str(folder))} {command}"
+        return command

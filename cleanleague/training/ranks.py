@@ -232,3 +232,11 @@ def average_gradients(parameters: Iterable[Tensor]) -> None:
     joined = average(torch.cat([gradient.flatten() for gradient in gradients]))
     for gradient, part in zip(gradients, joined.split([each.numel() for each in gradients]), strict=True):
         gradient.copy_(part.view_as(gradient))
+
+
+def average_buffers(network: torch.nn.Module) -> None:
+    """Those of its submodules. The network's own are constants."""
+    for module in network.children():
+        for buffer in module.buffers():
+            if buffer.is_floating_point():
+                buffer.copy_(average(buffer.double()))

@@ -4,9 +4,12 @@ from typing import NamedTuple
 
 import numba
 import numpy as np
+import psutil
+from numpy.typing import ArrayLike
 
 from cleanleague.games.interface import Game, Ready, Result
 from cleanleague.play.arena import SeatMemory
+from cleanleague.util.errors import require
 
 # Values of `next_row` other than a row's number.
 ENDED = -1  # The game or round ended, so no value follows.
@@ -103,6 +106,7 @@ class Rollout:
         columns += [np.zeros(capacity, kind) for kind in (np.float32, np.float32, np.int32, np.int64)]
         columns += [np.zeros((capacity, memory_size), np.float32), np.zeros(capacity, np.float32)]
         self._rows = Decisions._make(columns)
+        self._fields: dict[str, np.ndarray] = {}
         self.clear()
 
     def clear(self) -> None:
@@ -121,8 +125,8 @@ class Rollout:
         learning: np.ndarray = self._seats["learning"][ready.game, ready.seat]
         return learning
 
-    def add(self, ready: Ready, actions: np.ndarray, logprobs: np.ndarray) -> None:
-        """Keep the rows of learning seats, and no others."""
+    def add(self, ready: Ready, actions: np.ndarray, logprobs: np.ndarray, **fields: ArrayLike) -> None:
+        """Keep the rows of learning seats, and no others. `fields` are a script's own, with a value for each row."""
         rows = self._room_for(len(actions))
         picked, closed, other_ticks = _link(
             self._seats,
@@ -134,11 +138,33 @@ class Rollout:
         for source, target in zip((ready.obs, ready.mask, actions, logprobs), rows, strict=False):
             source.take(picked, 0, target[self._size : end], "clip")
         rows.outcomes[self._size : end] = 0
+        if fields or self._fields:
+            self._add_fields(fields, len(actions), picked)
         if self._memory:
             rows.memory[self._size : end] = self._memory.before[picked, : self._memory_size]
         self._size = end
         self._num_known += closed
         self._other_ticks += other_ticks
+
+    def _add_fields(self, fields: dict[str, ArrayLike], num_rows: int, picked: np.ndarray) -> None:
+        require(
+            not (self._fields or self._size) or fields.keys() == self._fields.keys(),
+            "rollout.add() must be given the same fields at every step.",
+        )
+        for name, given in fields.items():
+            values = np.asarray(given)
+            require(values.shape[:1] == (num_rows,), f"The field {name} needs a value for each row of `ready`.")
+            values = values.astype(np.float32) if values.dtype.kind == "f" else values  # As the network's outputs are.
+            if name not in self._fields or not self._size:
+                self._fields[name] = np.zeros((len(self._rows.obs), *values.shape[1:]), values.dtype)
+            elif len(picked) and not np.can_cast(values.dtype, self._fields[name].dtype, "same_kind"):
+                self._fields[name] = self._fields[name].astype(values.dtype)  # Its first values looked like integers.
+            if len(picked):
+                self._fields[name][self._size : self._size + len(picked)] = values[picked]
+
+    def field(self, name: str) -> np.ndarray:
+        """A script's own field, for the rows of `decisions()`."""
+        return self._fields[name][: self._size]
 
     def end_game(self, result: Result) -> list[float]:
         """Give each learning seat's last decision its outcome. Returns those seats' total rewards."""
@@ -188,7 +214,7 @@ class Rollout:
         keep[self._seats["last_row"][waiting]] = True
         new_row = np.cumsum(keep) - 1
         self._size = int(keep.sum())
-        for column in self._rows:
+        for column in (*self._rows, *self._fields.values()):
             column[: self._size] = column[np.flatnonzero(keep)]
         links = self._rows.next_row[: self._size]
         links[links >= 0] = new_row[links[links >= 0]]
@@ -200,4 +226,17 @@ class Rollout:
         capacity = len(self._rows.obs)
         if self._size + count > capacity:  # Only very short games, all cut off, come to this.
             self._rows = Decisions(*(np.resize(old, (2 * capacity, *old.shape[1:])) for old in self._rows))
+            self._fields = {name: np.resize(old, (2 * capacity, *old.shape[1:])) for name, old in self._fields.items()}
         return self._rows
+
+
+def require_room(game: Game, num_rows: int) -> None:
+    """Memory is handed out only as it is touched, so too large a batch would be killed much later."""
+    spaces = (game.observation_space, game.mask_space, game.action_space)
+    needed = num_rows * sum(np.zeros(space.shape or (), space.dtype).nbytes for space in spaces)
+    there = psutil.virtual_memory().total
+    require(
+        needed < there,
+        f"The rollouts need {needed / 1e9:,.0f} GB, and this machine has {there / 1e9:.0f}. "
+        "Use fewer envs or fewer --num-steps.",
+    )

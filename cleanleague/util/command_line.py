@@ -20,6 +20,12 @@ def flag(field: str) -> str:
     return "--" + field.replace("_", "-")
 
 
+def flag_words(field: str, value: Any) -> list[str]:
+    if isinstance(value, bool):
+        return [flag(field if value else f"no_{field}")]
+    return [flag(field), *map(str, value if isinstance(value, tuple) else [value])]
+
+
 def check_range(args: object, names: str, lowest: float, highest: float = math.inf, exclusive: bool = False) -> None:
     """Refuse any of the space-separated fields that is set and out of range. `exclusive` rules out `lowest`."""
     wanted = f"{'above' if exclusive else 'at least'} {lowest}" + (f" and at most {highest:,}" * (highest < math.inf))

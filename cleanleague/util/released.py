@@ -63,6 +63,7 @@ MOVED = {
     "play.jobs:usable_cores": "util.cpu:usable_cores",
     "play.ray_jobs:RayWorkers": "play.ray_jobs:RayRunner",
     "storage.ledger:GameRecord": "storage.ledger:LedgerRow",
+    "training.agreement:Pooled": "training.agreement:Totals",
     "training.args:CONFIG_FILE": "storage.run_files:CONFIG_FILE",
     "training.args:CONFIG_VERSION": "storage.run_files:CONFIG_VERSION",
     "training.args:parse_args": "cli.trainer:parse_args",

@@ -11,6 +11,7 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
+from cleanleague.util.cache import cache_folder
 from cleanleague.util.errors import UserError, did_you_mean, require
 from cleanleague.util.files import write_atomically
 
@@ -19,10 +20,45 @@ def is_user_code(name: str) -> bool:
     return ":" in name
 
 
+def _script_module() -> str | None:
+    """What another process would import the running script as, if it can."""
+    script = sys.modules["__main__"]
+    if spec := getattr(script, "__spec__", None):
+        return str(spec.name)
+    path = Path(getattr(script, "__file__", ""))
+    return path.stem if path.suffix == ".py" and re.fullmatch(r"[\w -]+", path.stem) else None
+
+
+def importable_name(name: str) -> str:
+    """`__main__` is another module in every script, so code in the running one goes by its file's name, if it can."""
+    module, _, attribute = name.partition(":")
+    own, script = _script_module(), sys.modules["__main__"]
+    # Without this entry, importing the name would run the script's definitions a second time.
+    if attribute and own and module in ("__main__", own) and sys.modules.setdefault(own, script) is script:
+        return f"{own}:{attribute}"
+    return name
+
+
+def is_same_code(recorded: str, named: str) -> bool:
+    """A release recorded code in the running script as `__main__`, which stands for any module."""
+    return recorded in (named, f"__main__:{named.partition(':')[2]}")
+
+
+def is_in_running_script(name: str) -> bool:
+    module, _, attribute = name.partition(":")
+    found = getattr(sys.modules["__main__"], attribute, None)
+    return module in ("__main__", _script_module()) and isinstance(found, type) and found.__module__ == "__main__"
+
+
+def folder_to_import_from(name: str) -> Path | None:
+    """The running script's folder, if `name` lies there and another command would not look there by itself."""
+    folder = Path(sys.path[0]).resolve()
+    is_there = is_user_code(name) and PathFinder.find_spec(name.partition(":")[0].partition(".")[0], [str(folder)])
+    return folder if is_there and folder != Path.cwd().resolve() else None
+
+
 def _record_of(name: str) -> Path:
     """One for each name and place, since a stranger's module may be called the same as the user's."""
-    from cleanleague.util.cache import cache_folder  # Late, since the games import this module.
-
     spec = PathFinder.find_spec(name.partition(":")[0].partition(".")[0], [*sys.path, str(Path.cwd())])
     places = list(spec.submodule_search_locations or [str(spec.origin)]) if spec else []
     identity = repr((name, sorted({str(Path(place).resolve()) for place in places})))
@@ -39,7 +75,11 @@ def remember_named(name: str) -> None:
 def needs_naming(name: str) -> bool:
     """Whether a run's config may not import this by itself, since the run may be a stranger's."""
     is_pettingzoos = re.fullmatch(r"pettingzoo\.\w+\.\w+_v\d+:\w*env", name)
-    return is_user_code(name) and not is_pettingzoos and not os.access(_record_of(name), os.F_OK)
+    return (
+        is_user_code(name)
+        and not (is_pettingzoos or is_in_running_script(name))
+        and not os.access(_record_of(name), os.F_OK)
+    )
 
 
 @contextlib.contextmanager
@@ -55,7 +95,7 @@ def import_named(name: str) -> Any:
     """The module may lie in the working folder. An error inside it keeps its traceback."""
     module_name, _, attribute = name.partition(":")
     require(
-        all(part.isidentifier() for part in (*module_name.split("."), attribute)) and not module_name.endswith(".py"),
+        re.fullmatch(r"[\w -]+(\.[\w -]+)*:\w+", name) and not module_name.endswith(".py"),
         f"{name!r} is not of the form module:name. For env() in games/mine.py, write games.mine:env.",
     )
     if str(Path.cwd()) not in sys.path:

@@ -13,6 +13,7 @@ from cleanleague.games.microrts import layout, planes
 from cleanleague.games.microrts.bots import BOTS, FOG_BOTS, FOG_MIX, PUBLISHED_ANCHORS, TRAINING_MIX
 from cleanleague.games.microrts.engine import engine_folder
 from cleanleague.games.microrts.maps import Map, load_map, short_name
+from cleanleague.util.command_line import check_range
 from cleanleague.util.errors import require, warn
 
 USUAL_MAP = "maps/16x16/basesWorkers16x16A.xml"
@@ -63,6 +64,7 @@ class MicroRTS(Game):
             self.training_bots, self.unrecorded_training_bots, self.training_anchors = FOG_MIX, (), None
         self.map_words = options.maps or (USUAL_MAP,)
         self.num_starts = len(self.map_words)
+        check_range(options, "max_ticks", 1, 2**31 - 1)
         self.max_ticks = options.max_ticks or RATED_TICKS
         self.reward_weight = options.reward_weight or REWARD_WEIGHT
         require(

@@ -4,7 +4,6 @@ import contextlib
 import functools
 import hashlib
 import inspect
-import os
 import re
 import sys
 from collections.abc import Mapping
@@ -14,6 +13,7 @@ from typing import Any
 import pettingzoo
 
 from cleanleague.games.interface import GameBatch, Seat
+from cleanleague.games.traits import OWN_GAME_DEFAULTS
 from cleanleague.games.zoo.batch import ZooBatch
 from cleanleague.games.zoo.codec import Codec, describe
 from cleanleague.games.zoo.outline import ZooOutline
@@ -25,11 +25,6 @@ from cleanleague.util.user_code import import_named, keeping_tracebacks
 LEAST_STEP_SECONDS = 2e-4  # A faster game gains little from workers, and keeps its repeatable runs.
 MAX_DEFAULT_WORKERS = 32
 _LEARNER_NAMES = re.compile(r"all|(main|exploiter|league|fixed)\d*(_.*)?")
-_DEFAULTS = {
-    **{"action_repeat": 1, "greedy": False, "num_selfplay_envs": 64, "num_steps": 32, "num_minibatches": 4},
-    **{"update_epochs": 3, "learning_rate": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "ent_coef": 0.02},
-    **{"total_timesteps": 2_000_000, "snapshot_steps": 50_000, "phase_steps": 50_000},
-}
 
 
 class ZooGame(ZooOutline):
@@ -38,9 +33,6 @@ class ZooGame(ZooOutline):
     games_a_job, games_at_once = 64, 16
 
     def __init__(self, name: str, findings: Findings | None = None) -> None:
-        for variable in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # Many games draw with pygame.
-            os.environ.setdefault(variable, "dummy")
-        os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
         self._factory = import_named(name)
         module = sys.modules[name.partition(":")[0]]
         self._source = Path(module.__file__).read_bytes() if module.__file__ else b""
@@ -51,7 +43,7 @@ class ZooGame(ZooOutline):
         except UserError as error:
             raise UserError(f"{name} cannot be played: {error}.") from None
         self.frames_per_second = int(getattr(env, "metadata", {}).get("render_fps") or 4)
-        self.defaults = {**_DEFAULTS, "agent": self.agents[0]}
+        self.defaults = {**OWN_GAME_DEFAULTS, "agent": self.agents[0]}
         env.close()
         bots = list(dict.fromkeys(["random", *self._bots]))
         self._findings = unknown(bots)  # What the copy that plays the trial games is given.

@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import multiprocessing
 import statistics
+import sys
 import time
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -43,7 +44,8 @@ def unknown(bots: list[str]) -> Findings:
 
 def find_out(game: "ZooGame", bots: list[str]) -> Findings:
     """In another process, since a game that hangs or crashes must not take the script with it."""
-    if game.name.startswith("__main__:") or multiprocessing.current_process().daemon:  # Neither can have one.
+    is_in_script = sys.modules.get(game.name.partition(":")[0]) is sys.modules["__main__"]
+    if is_in_script or multiprocessing.current_process().daemon:  # Neither can have one.
         return Trials(game).run(bots)
     with contextlib.closing(Child(_run_trials, (), HUNG_SECONDS, with_script=False)) as child:
         child.ask((game, bots))

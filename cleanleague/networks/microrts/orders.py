@@ -104,6 +104,3 @@ class OrderNetwork(Network):
 
     def tensors(self, *arrays: np.ndarray) -> list[Tensor]:
         return upload(arrays, self.device)
-
-    def tensor(self, array: np.ndarray) -> Tensor:
-        return self.tensors(array)[0]

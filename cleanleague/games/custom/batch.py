@@ -1,0 +1,94 @@
+"""Stands between the scripts and a user's own batch: it checks what that hands out, and plays the random bot."""
+
+import numpy as np
+from gymnasium import spaces
+
+from cleanleague.games.interface import Failure, Game, GameBatch, LastStep, Ready, Result, Seat, empty_rows, ready_of
+from cleanleague.util.errors import UserError, require
+
+RANDOM_BOT = "random"
+
+
+class CheckedBatch(GameBatch):
+    def __init__(self, game: Game, batch: GameBatch, num_games: int, plays_random_bot: bool) -> None:
+        require(isinstance(batch, GameBatch), f"make_batch() of {game.name} must return a GameBatch.")
+        self._game, self._batch, self._plays_random_bot = game, batch, plays_random_bot
+        self._models = empty_rows(game, 0)
+        self._running = np.zeros(num_games, np.bool_)
+        self._is_random = np.zeros((num_games, 2), np.bool_)
+        self._rngs: dict[int, np.random.Generator] = {}
+        self._actions = np.zeros(0)  # For every row of the user's batch.
+        self._callers_rows = np.zeros(0, np.bool_)
+
+    def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
+        is_random = [self._plays_random_bot and seat.bot == RANDOM_BOT for seat in seats]
+        self._running[game], self._is_random[game] = True, is_random
+        if any(is_random):
+            self._rngs[game] = np.random.default_rng([seed, 1])  # The game may draw from the seed itself.
+        self._batch.start(game, (Seat() if is_random[0] else seats[0], Seat() if is_random[1] else seats[1]), seed)
+
+    def recv(self) -> Ready:
+        given = self._batch.recv()
+        self._require(isinstance(given, Ready), "must return a Ready")
+        finished = [self._checked_result(result) for result in given.finished]
+        ready = ready_of(self._checked_columns(given), finished)
+        space, is_random = self._game.action_space, self._is_random[ready.game, ready.seat]
+        self._actions, self._callers_rows = np.zeros((len(is_random), *(space.shape or ())), space.dtype), ~is_random
+        for row in np.flatnonzero(is_random):
+            self._actions[row] = self._random_action(ready.mask[row], self._rngs[ready.game[row]])
+        return ready_of([column[self._callers_rows] for column in ready[:-1]], finished)
+
+    def send(self, actions: np.ndarray) -> None:
+        self._actions[self._callers_rows] = actions
+        self._batch.send(self._actions)
+
+    def advice(self) -> np.ndarray:
+        advice: np.ndarray = np.asarray(self._batch.advice())[self._callers_rows]
+        return advice
+
+    def render(self, game: int) -> np.ndarray:
+        return self._batch.render(game)
+
+    def take_failures(self) -> list[Failure]:
+        failures = self._batch.take_failures()
+        self._running[[failure.game for failure in failures]] = False
+        return failures
+
+    def close(self) -> None:
+        self._batch.close()
+
+    def _require(self, condition: object, rule: str) -> None:
+        if not condition:
+            raise UserError(f"The recv() of {self._game.name} {rule}.")
+
+    def _checked_result(self, result: Result) -> Result:
+        """In Python's own numbers, since SQLite would store NumPy's as bytes."""
+        game = int(result.game)
+        self._require(game in range(len(self._running)) and self._running[game], "must report a result only once")
+        self._require(result.outcome in (1, 0, -1), "must give seat 0's outcome as 1, 0 or -1")
+        first, second = (LastStep(float(step.reward), int(step.ticks), step.cut_off_obs) for step in result.last_steps)
+        self._running[game] = False
+        return Result(game, int(result.outcome), float(result.score), int(result.ticks), (first, second))
+
+    def _checked_columns(self, ready: Ready) -> list[np.ndarray]:
+        count, columns = np.size(ready.game), []
+        for name, given, model in zip(Ready._fields, map(np.asarray, ready[:-1]), self._models, strict=False):
+            shape = (count, *model.shape[1:])
+            fits = given.shape == shape or given.ndim == 0 or count == given.size == 0
+            self._require(fits, f"gave `{name}` the shape {given.shape}, and {count} rows need {shape}")
+            self._require(np.isfinite(given).all(), f"gave NaN or infinity in `{name}`")
+            columns.append(np.broadcast_to(given if given.size else 0, shape).astype(model.dtype))
+            is_whole = model.dtype.kind == "f" or not count or (columns[-1] == given).all()
+            self._require(is_whole, f"gave values in `{name}` that its type, {model.dtype}, cannot hold")
+        games, seats = columns[:2]
+        self._require(((seats == 0) | (seats == 1)).all(), "must number the seats 0 and 1")
+        is_running = ((games >= 0) & (games < len(self._running))).all() and self._running[games].all()
+        self._require(is_running, "must hand out no seat of a game that has finished or has not been started")
+        self._require(np.bincount(2 * games + seats).max(initial=0) < 2, "must hand out each seat only once")
+        return columns
+
+    def _random_action(self, mask: np.ndarray, rng: np.random.Generator) -> int | list[int]:
+        space = self._game.action_space
+        parts = np.split(mask, space.nvec.cumsum()[:-1]) if isinstance(space, spaces.MultiDiscrete) else [mask]
+        picks = [int(rng.choice(np.flatnonzero(part == part.max()))) for part in parts]  # An empty mask allows all.
+        return picks if space.shape else picks[0]

@@ -1,0 +1,29 @@
+"""The flags that microRTS adds to the scripts."""
+
+from dataclasses import dataclass
+
+from cleanleague.games.flag_fields import game_flag
+
+
+@dataclass
+class MicroRTSTrainerFlags:
+    train_maps: tuple[str, ...] = game_flag((), "maps", "training", files=True)
+    """microRTS: map files or built-in maps; each game draws one"""
+    eval_maps: tuple[str, ...] = game_flag((), "maps", "rating", fixed=True, files=True)
+    """microRTS: the maps for ratings and videos during training (empty: --train-maps)"""
+    partial_obs: bool = game_flag(False, "partial_obs", fixed=True)
+    """microRTS: each side sees only what is near its own units"""
+    reward_weight: tuple[float, ...] = game_flag((), "reward_weight", "training")
+    """microRTS: the pay for a win, resource, worker, building, attack, combat unit; SlimeVolley: point, fence point"""
+    max_ticks: int | None = game_flag(None, "max_ticks", "training")
+    """microRTS: truncate training games at this tick"""
+    classic: bool = game_flag(False, None, fixed=True)
+    """microRTS: MicroRTS-Py's masks and one-tick waits, for an agent that must play in its environment"""
+
+
+@dataclass
+class MicroRTSEvaluatorFlags:
+    eval_maps: tuple[str, ...] = game_flag((), "maps", "rating", files=True)
+    """microRTS: map files or built-in maps, which take turns (empty: basesWorkers16x16A)"""
+    partial_obs: bool = game_flag(False, "partial_obs")
+    """microRTS: each side sees only what is near its own units"""

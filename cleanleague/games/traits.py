@@ -1,0 +1,132 @@
+"""The optional parts of a `Game`, one class for each job. Every attribute has a default that is safe for any game."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from cleanleague.util.errors import require, unknown_name
+
+# For a game that nobody has tuned the trainers on.
+OWN_GAME_DEFAULTS = MappingProxyType(
+    {"action_repeat": 1, "greedy": False, "num_selfplay_envs": 64, "num_steps": 32, "num_minibatches": 4}
+    | {"update_epochs": 3, "learning_rate": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "ent_coef": 0.02}
+    | {"total_timesteps": 2_000_000, "snapshot_steps": 50_000, "phase_steps": 50_000}
+)
+
+
+@dataclass(frozen=True)
+class Bot:
+    random: bool  # Whether it can play one position in two ways.
+    timed: bool = False  # Whether it thinks by the wall clock, so that a busy machine weakens it.
+
+
+@dataclass(frozen=True)
+class GameOptions:
+    """What flags can change about a game. Whatever is left empty takes the game's usual value for a rated game."""
+
+    maps: tuple[str, ...] = ()
+    partial_obs: bool = False
+    reward_weight: tuple[float, ...] = ()
+    max_ticks: int | None = None
+    server: str | None = None
+
+    @property
+    def change_the_rules(self) -> bool:
+        return self != GameOptions(server=self.server)
+
+
+NO_OPTIONS = GameOptions()
+
+
+class Bots:
+    """The game's scripted players, and their published ratings."""
+
+    name: str
+    bots: Mapping[str, Bot] = MappingProxyType({})  # Weakest first.
+    training_bots: tuple[str, ...] = ()  # The default for --bots in the trainers.
+    unrecorded_training_bots: tuple[str, ...] = ()  # If another, that of runs whose config.json does not list it.
+    # Names that --anchors accepts, each with its bots' mu and sigma, and the one that rates a run as it trains.
+    published_anchors: Mapping[str, Mapping[str, tuple[float, float]]] = MappingProxyType({})
+    training_anchors: str | None = None
+
+    @property
+    def barred_bots(self) -> Mapping[str, str]:
+        """Those that cannot play under the present options, each with the reason."""
+        return {}
+
+    @property
+    def tournament_bots(self) -> Sequence[str]:
+        """The default for --bots in the evaluators."""
+        return list(self.bots)
+
+    def check_bots(self, names: Sequence[str]) -> None:
+        for name in names:
+            if name not in self.bots:
+                raise unknown_name(f"{self.name} bot", name, self.bots)
+            require(name not in self.barred_bots, f"{name} {self.barred_bots.get(name)}. Leave it out.")
+
+
+class TrainingAdvice:
+    """What the trainers should know in order to learn the game."""
+
+    agents: tuple[str, ...] = ("mlp",)  # The networks that can play it.
+    defaults: Mapping[str, Any] = MappingProxyType({})  # Flag defaults that differ from the scripts' own.
+    # What an MLP reads in place of the flat observation: a row of weights for each input, with its offset last.
+    input_map: np.ndarray | None = None
+    win_reward: float | None = 1.0  # What a win pays without shaping. None if the reward is the score itself.
+    exploit_steps: int = 1_000_000  # The default for training a best response.
+
+
+class Scheduling:
+    """How the game's matches are best spread over processes."""
+
+    slow: bool = False  # Whether a game takes so long that ratings should use few of them, on every core.
+    games_a_job: int = 512  # A tournament hands its games to workers in jobs of this many,
+    games_at_once: int = 256  # of which this many run side by side.
+
+    def training_workers(self, cores: int) -> int:
+        """The default for --num-workers in the trainers. Compiled games cost less than a message to a worker."""
+        return 0
+
+    def tournament_workers(self, cores: int) -> int:
+        """The same for the evaluators."""
+        return cores if self.slow and cores > 1 else 0
+
+
+class Options:
+    """What flags may change about the game, and how a checkpoint notes the values that it was trained under."""
+
+    name: str
+    has_server: bool = False
+    has_options: bool = False
+    has_action_repeat: bool = True
+    has_classic_mode: bool = False
+    options: GameOptions = NO_OPTIONS
+
+    def __init__(self, options: GameOptions = NO_OPTIONS) -> None:
+        self.check_options(options)
+        self.options = options
+
+    def check_options(self, options: GameOptions) -> None:
+        require(self.has_server or not options.server, f"{self.name} has no server. Leave out --showdown-server.")
+        require(
+            self.has_options or not options.change_the_rules,
+            f"{self.name} has no maps, fog or other options. Leave out the flags marked microRTS, or change --env-id.",
+        )
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        """The options that a checkpoint notes, so that an evaluator can tell when it is rated under others."""
+        return {}
+
+    def differences(self, conditions: Mapping[str, Any]) -> list[str]:
+        """In words, how a checkpoint's `conditions` differ from this game's."""
+        return []
+
+    @property
+    def own_files(self) -> dict[str, bytes]:
+        """The user's files that the options name. A run keeps copies."""
+        return {}

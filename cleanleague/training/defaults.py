@@ -1,0 +1,99 @@
+"""A flag takes the value that is given, else a default that the user edited, else the game's, else the script's."""
+
+import dataclasses
+import inspect
+from collections.abc import Collection, Mapping
+from typing import Any, ClassVar, Self
+
+from cleanleague.games import load_game
+from cleanleague.util.errors import did_you_mean, require
+
+# The scripts show SlimeVolley's values for these. Other games get the ones here, unless they list their own.
+SAFE: dict[str, Any] = {"optimizer": "adam", "reward_scale": 1.0, "anneal_entropy": False}
+
+# The defaults that the scripts ship with, by which an edit is recognised. A test holds them equal to the scripts'.
+SHIPPED_PPO: dict[str, Any] = (
+    {"num_steps": 128, "num_minibatches": 8, "update_epochs": 1, "optimizer": "soap", "learning_rate": 4e-3}
+    | {"anneal_lr": True, "gamma": 0.99, "gae_lambda": 0.9, "clip_coef": 0.2, "ent_coef": 0.003}
+    | {"anneal_entropy": True, "reward_scale": 20.0, "penalty_weight": 1.0, "shaping": 1.0, "shaping_ends": None}
+    | {"vf_coef": 0.5, "max_grad_norm": 0.5, "target_kl": None, "retest_fraction": 0.05}
+    | {"latest_fraction": 0.5, "pool_sampling": "pfsp", "snapshot_rule": "schedule", "snapshot_steps": 2_000_000}
+    | {"gate_win_rate": 0.55, "gate_min_games": 20}
+    | {"upgo_coef": 0.0, "teacher": None, "teacher_coef": 0.02, "anneal_teacher": True}
+    | {"num_main_agents": 1, "num_main_exploiters": 1, "num_league_exploiters": 1, "main_share": (1.0,)}
+    | {"main_exploiter_share": (0.25,), "league_exploiter_share": (0.25,), "pfsp_fraction": 0.5}
+    | {"verification_fraction": 0.15, "phase_steps": 2_000_000, "snapshot_score": 0.7}
+    | {"league_reset_probability": 0.25, "restart_from": "start"}
+)
+SHIPPED_CLONING: dict[str, Any] = (
+    {"total_timesteps": None, "max_minutes": 3.0, "num_workers": 0, "action_repeat": 1, "num_models": 5}
+    | {"clone": None, "output": None, "takeover": 0.5, "num_steps": 128, "num_minibatches": 8, "update_epochs": 1}
+    | {"learning_rate": 4e-3, "gamma": 0.99, "reward_scale": 20.0, "ent_coef": 0.003, "vf_coef": 0.5}
+    | {"max_grad_norm": 0.5}
+)
+
+
+def script_defaults(args_class: Any) -> dict[str, Any]:
+    return {
+        each.name: each.default_factory() if callable(each.default_factory) else each.default
+        for each in dataclasses.fields(args_class)
+        if each.init
+    }
+
+
+class GameDefaults:
+    """Makes `Args(env_id="tictactoe")` the same as `--env-id tictactoe`."""
+
+    __slots__ = ("_applied", "_given", "_tuned_for")  # `vars(args)` holds the flags and nothing else.
+    shipped: ClassVar[Mapping[str, Any]]
+    env_id: str
+    _given: Collection[str]
+    _applied: dict[str, Any]
+    _tuned_for: str | None
+
+    def __new__(cls, *values: Any, **named: Any) -> Self:
+        args = super().__new__(cls)
+        args._given = frozenset([*named, *(list(script_defaults(cls))[: len(values)] if values else ())])
+        args._applied, args._tuned_for = {}, None
+        return args
+
+    def __post_init__(self) -> None:
+        self.take_game_defaults()
+
+    def take_game_defaults(self) -> None:
+        """A flag that has been given, or has been assigned to since, keeps its value."""
+        if self._tuned_for == self.env_id or vars(self).keys() <= set(self._given):
+            return
+        usual, tuned = script_defaults(type(self)), self._game_values()
+        for name in (self._applied.keys() | tuned.keys()) - set(self._given):
+            if getattr(self, name) == self._applied.get(name, usual[name]):
+                setattr(self, name, tuned.get(name, usual[name]))
+        self._applied, self._tuned_for = tuned, self.env_id
+
+    def note_typed(self, names: Collection[str]) -> None:
+        """For the parser, which has applied the game's defaults already, and passes every flag to the constructor."""
+        self._given, self._applied, self._tuned_for = frozenset(names), self._game_values(), self.env_id
+
+    def was_given(self, name: str) -> bool:
+        return name in self._given
+
+    def changed_by_game(self) -> list[str]:
+        """The flags whose values are the game's and not the script's. The game's own flags are left out."""
+        usual, tuned = script_defaults(type(self)), self._game_values()
+        own = {each.name for each in dataclasses.fields(self) if each.metadata.get("game")}  # type: ignore[arg-type]
+        held = [name for name in usual if name in tuned and usual[name] != tuned[name] == getattr(self, name)]
+        return [name for name in held if name not in own]
+
+    def _game_values(self) -> dict[str, Any]:
+        game, usual = load_game(self.env_id), script_defaults(type(self))
+        known = {*usual, *SHIPPED_PPO, *SHIPPED_CLONING}
+        for name in game.defaults:
+            hint = did_you_mean(name, known) or " Remove it."
+            require(name in known, f"The `defaults` of {game.name} list {name!r}, and no trainer has that flag.{hint}")
+        return {name: value for name, value in (SAFE | dict(game.defaults)).items() if self._is_unedited(name, usual)}
+
+    def _is_unedited(self, name: str, usual: Mapping[str, Any]) -> bool:
+        if name in self.shipped or name not in usual:
+            return name in usual and usual[name] == self.shipped[name]
+        declarations = sum(name in inspect.get_annotations(kind) for kind in type(self).__mro__)
+        return declarations < 2  # A second one is a script's, over the package's.
