@@ -2,11 +2,12 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 
+from cleanleague.util.jit import jit
 
-@numba.njit(cache=True)
+
+@jit
 def uniform(owner: Any, low: float, high: float) -> float:
     """SplitMix64 on the owner's own state, so that a game depends on its seed and on nothing else in the batch."""
     owner.rng += np.uint64(0x9E3779B97F4A7C15)

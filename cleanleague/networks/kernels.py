@@ -2,15 +2,16 @@
 
 import math
 
-import numba
 import numpy as np
+
+from cleanleague.util.jit import jit
 
 # Sums may be reordered, so that they vectorise, but NaN must still come through as NaN.
 _FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 _f32 = np.float32
 
 
-@numba.njit(cache=True, fastmath=_FAST_MATH, error_model="numpy", inline="always")
+@jit(fastmath=_FAST_MATH, error_model="numpy", inline="always")
 def _tanh(x: np.float32) -> np.float32:
     """Lambert's continued fraction, cut at its twelfth term. Within 1e-6 of tanh, and it vectorises."""
     x = _f32(7.5) if x > _f32(7.5) else x
@@ -25,7 +26,7 @@ def _tanh(x: np.float32) -> np.float32:
     return x * top / bottom
 
 
-@numba.njit(cache=True, fastmath=_FAST_MATH, error_model="numpy")
+@jit(fastmath=_FAST_MATH, error_model="numpy")
 def add_bias_and_tanh(units: np.ndarray, bias: np.ndarray) -> None:
     """In place, on an array with a row for each unit and a column for each sample."""
     for unit in range(units.shape[0]):
@@ -34,7 +35,7 @@ def add_bias_and_tanh(units: np.ndarray, bias: np.ndarray) -> None:
             units[unit, sample] = _tanh(units[unit, sample] + offset)
 
 
-@numba.njit(cache=True, fastmath=_FAST_MATH, error_model="numpy")
+@jit(fastmath=_FAST_MATH, error_model="numpy")
 def act_with_mlps(
     weights: np.ndarray,
     widths: np.ndarray,

@@ -3,13 +3,13 @@
 import functools
 from collections.abc import Mapping
 
-import numba
 import numpy as np
 from PIL import Image, ImageDraw
 
 from cleanleague.games.boards.rules import Rules, bit_at, bot_action, has_line, move_bit, perfect_action
 from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
 from cleanleague.games.rng import uniform
+from cleanleague.util.jit import jit
 
 CALLER = -2  # In place of a bot's depth.
 CELL_PIXELS = 64
@@ -24,7 +24,7 @@ BOARD = np.dtype(
 Struct = np.void
 
 
-@numba.njit(cache=True)
+@jit
 def _play(rules: Rules, board: Struct, action: int) -> None:
     seat, marks = board["moves"] % 2, board["marks"]
     bit = move_bit(rules, marks[0] | marks[1], action) if 0 <= action < rules.num_actions else 0
@@ -37,14 +37,14 @@ def _play(rules: Rules, board: Struct, action: int) -> None:
     board["over"] = board["outcome"] != 0 or board["moves"] == rules.height * rules.width
 
 
-@numba.njit(cache=True)
+@jit
 def _play_all(shape: tuple[int, ...], boards: np.ndarray, games: np.ndarray, actions: np.ndarray) -> None:
     rules = Rules(shape[0], shape[1], shape[2], shape[3] != 0, shape[4])
     for row, game in enumerate(games):
         _play(rules, boards[game], actions[row])
 
 
-@numba.njit(cache=True)
+@jit
 def _choose(rules: Rules, board: Struct, depth: int, solved: np.ndarray) -> int:
     """The move of the bot with this depth, for the seat whose turn it is."""
     seat, dice = board["moves"] % 2, uniform(board, 0.0, 1.0)
@@ -54,7 +54,7 @@ def _choose(rules: Rules, board: Struct, depth: int, solved: np.ndarray) -> int:
     return int(bot_action(rules, own, other, depth, dice))
 
 
-@numba.njit(cache=True)
+@jit
 def _advise(
     shape: tuple[int, ...], boards: np.ndarray, games: np.ndarray, depths: np.ndarray, solved: np.ndarray
 ) -> np.ndarray:
@@ -65,7 +65,7 @@ def _advise(
     return actions
 
 
-@numba.njit(cache=True)
+@jit
 def _advance(
     shape: tuple[int, ...], boards: np.ndarray, watched: bool, solved: np.ndarray, obs: np.ndarray, mask: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:

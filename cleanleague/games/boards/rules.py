@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
+
+from cleanleague.util.jit import jit
 
 RANDOM, BLOCK_WIN = 0, -1  # A bot's depth, for the two that do not search.
 _WIN = 100
@@ -17,13 +18,13 @@ class Rules(NamedTuple):
     num_actions: int
 
 
-@numba.njit(cache=True)
+@jit
 def bit_at(rules: Rules, row: int, column: int) -> int:
     """Row 0 is the top, as in PettingZoo."""
     return 1 << (column * (rules.height + 1) + rules.height - 1 - row)
 
 
-@numba.njit(cache=True)
+@jit
 def move_bit(rules: Rules, taken: int, action: int) -> int:
     """The cell that an action fills, or 0 if it is not legal."""
     if not rules.gravity:
@@ -32,7 +33,7 @@ def move_bit(rules: Rules, taken: int, action: int) -> int:
     return (taken + bottom) & ((bottom << rules.height) - bottom)
 
 
-@numba.njit(cache=True)
+@jit
 def has_line(rules: Rules, marks: int) -> bool:
     for stride in (1, rules.height, rules.height + 1, rules.height + 2):
         run = marks
@@ -43,7 +44,7 @@ def has_line(rules: Rules, marks: int) -> bool:
     return False
 
 
-@numba.njit(cache=True)
+@jit
 def value_to_mover(rules: Rules, mine: int, theirs: int, depth: int) -> int:
     """Negamax with alpha-beta pruning: above 0 for a forced win within `depth` moves, and higher the sooner.
 
@@ -74,7 +75,7 @@ def value_to_mover(rules: Rules, mine: int, theirs: int, depth: int) -> int:
         stack[level, alpha] = max(stack[level, alpha], -value)
 
 
-@numba.njit(cache=True)
+@jit
 def _liked_actions(rules: Rules, mine: int, theirs: int, depth: int) -> np.ndarray:
     liking = np.full(rules.num_actions, -2 * _WIN)
     for action in range(rules.num_actions):
@@ -92,19 +93,19 @@ def _liked_actions(rules: Rules, mine: int, theirs: int, depth: int) -> np.ndarr
     return liking == liking.max()
 
 
-@numba.njit(cache=True)
+@jit
 def _pick(liked: np.ndarray, dice: float) -> int:
     best = np.flatnonzero(liked)
     return int(best[int(dice * len(best))])
 
 
-@numba.njit(cache=True)
+@jit
 def bot_action(rules: Rules, mine: int, theirs: int, depth: int, dice: float) -> int:
     """`dice`, from 0 to 1, picks evenly among the moves that the bot likes best."""
     return _pick(_liked_actions(rules, mine, theirs, depth), dice)
 
 
-@numba.njit(cache=True)
+@jit
 def perfect_action(rules: Rules, mine: int, theirs: int, solved: np.ndarray, dice: float) -> int:
     """`solved` has a row for each position of a small board, so that each is searched only once."""
     position = 0

@@ -4,8 +4,9 @@ An observation is a header, a byte for each cell, and then the units in reading 
 a network needs no other word on the map. A mask and an action have an entry for each place in that list of units.
 """
 
-import numba
 import numpy as np
+
+from cleanleague.util.jit import jit
 
 # The header. Every number in an observation stops at 255.
 WIDTH, HEIGHT, STOCK, UNSPENT_STOCK, ENEMY_STOCK, CLOCK, NUM_UNITS_LOW, NUM_UNITS_HIGH = range(8)
@@ -36,14 +37,14 @@ def observation_size(num_cells: int, max_units: int) -> int:
     return HEADER_BYTES + num_cells + max_units * UNIT_BYTES
 
 
-@numba.njit(cache=True)
+@jit
 def cells_of(obs: np.ndarray) -> np.ndarray:
     """One observation's cells, as [y, x]."""
     height, width = np.int64(obs[HEIGHT]), np.int64(obs[WIDTH])
     return obs[HEADER_BYTES : HEADER_BYTES + height * width].reshape(height, width)
 
 
-@numba.njit(cache=True)
+@jit
 def units_of(obs: np.ndarray) -> np.ndarray:
     """One observation's units, as [unit, byte]."""
     start = HEADER_BYTES + np.int64(obs[HEIGHT]) * np.int64(obs[WIDTH])

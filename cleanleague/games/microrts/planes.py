@@ -1,18 +1,18 @@
 """Between our compact rows and the dense arrays of MicroRTS-Py's environments."""
 
-import numba
 import numpy as np
 
 from cleanleague.games.microrts import layout
 from cleanleague.games.microrts.layout import ACTION, HIDDEN, HIT_POINTS, OWNER, RESOURCES, TYPE, WALL, X, Y
 from cleanleague.util.errors import require
+from cleanleague.util.jit import jit
 
 # The first plane of each one-hot group: hit points, resources, owner, unit type and action.
 GROUPS = (0, 5, 10, 13, 21)
 STOCK_PLANES = 27
 
 
-@numba.njit(cache=True)
+@jit
 def unit_planes(unit: np.ndarray) -> tuple[int, int, int, int, int]:
     """Which plane of each group a unit sets. An empty cell sets each group's first."""
     return (
@@ -24,7 +24,7 @@ def unit_planes(unit: np.ndarray) -> tuple[int, int, int, int, int]:
     )
 
 
-@numba.njit(cache=True)
+@jit
 def changes_from_empty(obs: np.ndarray, terrain: bool, visibility: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The planes of a free cell in plain view, how other cells differ from it, and where, as [(row, y, x), cell].
 

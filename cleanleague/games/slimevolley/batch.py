@@ -1,11 +1,11 @@
 """Many SlimeVolley games behind the ready-batch interface, stepped in one compiled call."""
 
-import numba
 import numpy as np
 
 from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
 from cleanleague.games.slimevolley import bots, physics
 from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP, Struct
+from cleanleague.util.jit import jit
 
 # Two of the eight button patterns repeat others. The order is slimevolleygym's Atari mode.
 BUTTONS = (0, FORWARD, FORWARD | JUMP, JUMP, BACKWARD | JUMP, BACKWARD)
@@ -26,7 +26,7 @@ DRIVER = np.dtype(
 )
 
 
-@numba.njit(cache=True)
+@jit
 def _start(balls: np.ndarray, slimes: np.ndarray, game: int, seed: int) -> None:
     ball = balls[game]
     ball.rng = seed
@@ -36,14 +36,14 @@ def _start(balls: np.ndarray, slimes: np.ndarray, game: int, seed: int) -> None:
     physics.place(slimes[game, 1], -1.0, seed ^ 0x3333333333333333)
 
 
-@numba.njit(cache=True, inline="always")
+@jit(inline="always")
 def _observe(ball: Struct, me: Struct, other: Struct, obs: np.ndarray, row: int) -> None:
     values = physics.glimpse(me, me.side) + physics.glimpse(ball, me.side) + physics.glimpse(other, other.side)
     for column in range(OBS_SIZE):
         obs[row, column] = values[column]
 
 
-@numba.njit(cache=True)
+@jit
 def _final_obs(balls: np.ndarray, slimes: np.ndarray, game: int) -> np.ndarray:
     obs = np.empty((2, OBS_SIZE), np.float32)
     for seat in range(2):
@@ -51,12 +51,12 @@ def _final_obs(balls: np.ndarray, slimes: np.ndarray, game: int) -> np.ndarray:
     return obs
 
 
-@numba.njit(cache=True)
+@jit
 def _must_act(driver: Struct) -> bool:
     return bool(driver.bot == CALLER and driver.hold == 0)
 
 
-@numba.njit(cache=True)
+@jit
 def _advance(
     balls: np.ndarray,
     slimes: np.ndarray,
@@ -107,7 +107,7 @@ def _advance(
     return num_rows, num_finished
 
 
-@numba.njit(cache=True)
+@jit
 def _press(slimes: np.ndarray, drivers: np.ndarray, games: np.ndarray, seats: np.ndarray, actions: np.ndarray) -> None:
     for row in range(len(actions)):
         slime, driver = slimes[games[row], seats[row]], drivers[games[row], seats[row]]
@@ -115,7 +115,7 @@ def _press(slimes: np.ndarray, drivers: np.ndarray, games: np.ndarray, seats: np
         driver.hold, driver.ticks, driver.reward, driver.point_scored = driver.repeat, 0, 0, 0
 
 
-@numba.njit(cache=True)
+@jit
 def _advise(
     balls: np.ndarray,
     slimes: np.ndarray,

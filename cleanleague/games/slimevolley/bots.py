@@ -6,13 +6,13 @@ import importlib.util
 import math
 from pathlib import Path
 
-import numba
 import numpy as np
 
 from cleanleague.games.interface import Bot
 from cleanleague.games.slimevolley import physics
 from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP, Struct
 from cleanleague.util.errors import UserError
+from cleanleague.util.jit import jit
 
 BOTS = {name: Bot(random=name == "random") for name in ("random", "chaser", "planner", "baseline")}
 RANDOM, CHASER, PLANNER, BASELINE = range(len(BOTS))
@@ -40,19 +40,19 @@ def baseline_weights() -> np.ndarray:
     return np.column_stack([arrays["weight"].reshape(BASELINE_UNITS, -1), arrays["bias"]])
 
 
-@numba.njit(cache=True)
+@jit
 def walk_to(me: Struct, target: float, slack: float) -> int:
     gap = target - me.seen_x * me.side
     return BACKWARD if gap > slack else FORWARD if gap < -slack else 0
 
 
-@numba.njit(cache=True)
+@jit
 def chaser(ball: Struct, me: Struct) -> int:
     """Runs to just behind where the ball is heading. It knows nothing of walls and never jumps."""
     return walk_to(me, (ball.seen_x + 0.11 * ball.seen_vx) * me.side + 0.5, 0.3)
 
 
-@numba.njit(cache=True)
+@jit
 def planner(ball: Struct, me: Struct) -> int:
     """Works out where the ball will come down, runs behind that spot rather late, and jumps into it."""
     x, vx, vy = ball.seen_x * me.side, ball.seen_vx * me.side, ball.seen_vy
@@ -67,7 +67,7 @@ def planner(ball: Struct, me: Struct) -> int:
     return walk_to(me, landing + 0.6, 0.3) | (JUMP if seconds < 0.1 else 0)
 
 
-@numba.njit(cache=True, inline="always")
+@jit(inline="always")
 def baseline(ball: Struct, me: Struct, driver: Struct, weights: np.ndarray) -> int:
     """A recurrent layer of seven units, three of which are the buttons."""
     inputs = physics.glimpse(me, me.side) + physics.glimpse(ball, me.side)
@@ -87,7 +87,7 @@ def baseline(ball: Struct, me: Struct, driver: Struct, weights: np.ndarray) -> i
     return pressed
 
 
-@numba.njit(cache=True, inline="always")
+@jit(inline="always")
 def bot_buttons(ball: Struct, me: Struct, driver: Struct, weights: np.ndarray) -> int:
     if driver.bot == BASELINE:
         return baseline(ball, me, driver, weights)

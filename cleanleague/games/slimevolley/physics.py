@@ -7,10 +7,10 @@ arithmetic matters here, and nothing may be compiled with fastmath.
 import math
 from typing import Any
 
-import numba
 import numpy as np
 
 from cleanleague.games.rng import uniform
+from cleanleague.util.jit import jit
 from cleanleague.util.released import moved_names
 
 Struct = Any  # One element of a structured array. In compiled code its fields are attributes.
@@ -34,7 +34,7 @@ BALL = np.dtype([*_MOTION, *_SEEN, ("delay", "i8"), ("through_fence", "i8"), ("r
 SLIME = np.dtype([*_MOTION, *_SEEN, ("side", "f8"), ("buttons", "i8"), ("lives", "i8"), ("rng", "u8")], align=True)
 
 
-@numba.njit(cache=True)
+@jit
 def serve(ball: Struct) -> None:
     ball.x, ball.y = 0.0, 12.0
     ball.vx = uniform(ball, -20.0, 20.0)
@@ -42,19 +42,19 @@ def serve(ball: Struct) -> None:
     ball.delay = SERVE_DELAY
 
 
-@numba.njit(cache=True)
+@jit
 def reveal(body: Struct) -> None:
     body.seen_x, body.seen_y, body.seen_vx, body.seen_vy = body.x, body.y, body.vx, body.vy
 
 
-@numba.njit(cache=True)
+@jit
 def place(slime: Struct, side: float, seed: int) -> None:
     slime.x, slime.y, slime.vx, slime.vy = side * HALF_WIDTH / 2, GROUND, 0.0, 0.0
     slime.side, slime.buttons, slime.lives, slime.rng = side, 0, LIVES, seed
     reveal(slime)
 
 
-@numba.njit(cache=True)
+@jit
 def glimpse(body: Struct, side: float) -> tuple[float, float, float, float]:
     """Four numbers of an observation, mirrored when `side` is -1."""
     return (
@@ -65,7 +65,7 @@ def glimpse(body: Struct, side: float) -> tuple[float, float, float, float]:
     )
 
 
-@numba.njit(cache=True)
+@jit
 def move_slime(slime: Struct) -> None:
     slime.vy += GRAVITY * DT
     if slime.y <= GROUND + CLEARANCE:
@@ -82,7 +82,7 @@ def move_slime(slime: Struct) -> None:
         slime.x, slime.vx = slime.side * min(max(distance, nearest), farthest), 0.0
 
 
-@numba.njit(cache=True)
+@jit
 def move_ball(ball: Struct) -> None:
     ball.vy += GRAVITY * DT
     speed_squared = ball.vx * ball.vx + ball.vy * ball.vy
@@ -94,12 +94,12 @@ def move_ball(ball: Struct) -> None:
     ball.y += ball.vy * DT
 
 
-@numba.njit(cache=True)
+@jit
 def squared_distance(ball: Struct, x: float, y: float) -> float:
     return float((ball.x - x) * (ball.x - x) + (ball.y - y) * (ball.y - y))
 
 
-@numba.njit(cache=True)
+@jit
 def bounce_off_disc(ball: Struct, x: float, y: float, vx: float, vy: float, radius: float) -> None:
     touching = (BALL_RADIUS + radius) * (BALL_RADIUS + radius)
     if squared_distance(ball, x, y) >= touching:
@@ -115,7 +115,7 @@ def bounce_off_disc(ball: Struct, x: float, y: float, vx: float, vy: float, radi
     ball.vy = relative_y - normal_y * impulse + vy
 
 
-@numba.njit(cache=True)
+@jit
 def bounce_off_walls(ball: Struct, previous_x: float) -> None:
     wall, fence = HALF_WIDTH - BALL_RADIUS, FENCE_HALF_WIDTH + BALL_RADIUS
     if abs(ball.x) >= wall:
@@ -129,7 +129,7 @@ def bounce_off_walls(ball: Struct, previous_x: float) -> None:
         ball.x, ball.vx = side * (fence + CLEARANCE), -ball.vx
 
 
-@numba.njit(cache=True)
+@jit
 def tick(ball: Struct, right: Struct, left: Struct) -> int:
     """Advance one tick. Returns 1 if the right slime scored, -1 if the left one did, and otherwise 0."""
     move_slime(left)

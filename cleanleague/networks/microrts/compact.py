@@ -9,7 +9,6 @@ import math
 from collections.abc import Sequence
 from typing import Any, cast
 
-import numba
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -21,11 +20,12 @@ from cleanleague.networks.base import check_hidden_sizes
 from cleanleague.networks.microrts.facts import BOARD_FACTS, UNIT_FACTS, board_facts, unit_facts
 from cleanleague.networks.microrts.orders import Acting, OrderNetwork
 from cleanleague.util.errors import require
+from cleanleague.util.jit import jit
 
 VALUE_SCALE = 10.0  # Returns run to dozens, and a last layer of unit scale would be slow to get there.
 
 
-@numba.njit(cache=True)
+@jit
 def _spread(gradient: np.ndarray, facts: np.ndarray, starts: np.ndarray, table: np.ndarray) -> None:
     for bag in range(len(starts)):
         own = gradient[bag]

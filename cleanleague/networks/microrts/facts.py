@@ -2,7 +2,6 @@
 
 import itertools
 
-import numba
 import numpy as np
 
 from cleanleague.games.microrts import layout
@@ -20,6 +19,7 @@ from cleanleague.games.microrts.layout import (
     X,
     Y,
 )
+from cleanleague.util.jit import jit
 
 # A kind is a resource pile, or a side's base, barracks, worker, light, heavy, ranged or laden worker.
 ROLES, KINDS = 7, 15
@@ -58,7 +58,7 @@ STOCK, CLOCK, LEFT, COUNT, PLACE, STATE, ACTIVITY, PRODUCT, THREAT, ERRAND, BOAR
 )
 
 
-@numba.njit(cache=True)
+@jit
 def _read(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     units = layout.units_of(obs).astype(np.int64)
     kinds = np.zeros(len(units), np.int64)
@@ -69,7 +69,7 @@ def _read(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return units, kinds
 
 
-@numba.njit(cache=True)
+@jit
 def _ring(offset: int) -> int:
     """Exact within reach, and coarser further out."""
     far = abs(offset)
@@ -77,27 +77,27 @@ def _ring(offset: int) -> int:
     return RINGS // 2 + (far if offset > 0 else -far)
 
 
-@numba.njit(cache=True)
+@jit
 def _distance(steps: int) -> int:
     return steps if steps < 6 else 6 + (steps > 7) + (steps > 11) + (steps > 16)
 
 
-@numba.njit(cache=True)
+@jit
 def _place(obs: np.ndarray, x: int, y: int) -> int:
     return int(8 * y // obs[layout.HEIGHT] * 8 + 8 * x // obs[layout.WIDTH])
 
 
-@numba.njit(cache=True)
+@jit
 def _near(dx: int, dy: int) -> int:
     return (dy + REACH) * SPAN + dx + REACH if abs(dx) <= REACH and abs(dy) <= REACH else -1
 
 
-@numba.njit(cache=True)
+@jit
 def _steps(units: np.ndarray, first: int, second: int) -> int:
     return int(abs(units[first, X] - units[second, X]) + abs(units[first, Y] - units[second, Y]))
 
 
-@numba.njit(cache=True)
+@jit
 def _find_nearest(units: np.ndarray, kinds: np.ndarray, me: int, nearest: np.ndarray, steps: np.ndarray) -> None:
     nearest[:], steps[:] = -1, 1000
     for other in range(len(units)):
@@ -106,7 +106,7 @@ def _find_nearest(units: np.ndarray, kinds: np.ndarray, me: int, nearest: np.nda
             nearest[group], steps[group] = other, away
 
 
-@numba.njit(cache=True)
+@jit
 def _add_own(obs: np.ndarray, unit: np.ndarray, role: int, legal: np.ndarray, facts: np.ndarray, end: int) -> int:
     facts[end] = MY_STOCK + role * 12 + min(obs[layout.UNSPENT_STOCK], 11)
     facts[end + 1] = MY_HEALTH + role * 5 + min(unit[HIT_POINTS], 4)
@@ -123,7 +123,7 @@ def _add_own(obs: np.ndarray, unit: np.ndarray, role: int, legal: np.ndarray, fa
     return end
 
 
-@numba.njit(cache=True)
+@jit
 def _add_nearest(units: np.ndarray, kinds: np.ndarray, me: int, facts: np.ndarray, end: int) -> int:
     nearest, steps, role = np.empty(GROUPS, np.int64), np.empty(GROUPS, np.int64), kinds[me] - 1
     _find_nearest(units, kinds, me, nearest, steps)
@@ -142,7 +142,7 @@ def _add_nearest(units: np.ndarray, kinds: np.ndarray, me: int, facts: np.ndarra
     return end + 1
 
 
-@numba.njit(cache=True)
+@jit
 def _add_others(units: np.ndarray, kinds: np.ndarray, me: int, facts: np.ndarray, end: int) -> int:
     for other, kind in enumerate(kinds):
         if other == me:
@@ -164,7 +164,7 @@ def _add_others(units: np.ndarray, kinds: np.ndarray, me: int, facts: np.ndarray
     return end
 
 
-@numba.njit(cache=True)
+@jit
 def unit_facts(
     obs: np.ndarray, rows: np.ndarray, slots: np.ndarray, legal: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -184,7 +184,7 @@ def unit_facts(
     return facts[:end], starts
 
 
-@numba.njit(cache=True)
+@jit
 def board_facts(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Every row's facts in one array, and where each row's start."""
     room = 0

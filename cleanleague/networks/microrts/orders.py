@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from typing import NamedTuple
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
@@ -12,6 +11,7 @@ from cleanleague.games.microrts import layout
 from cleanleague.games.microrts.layout import NUM_FLAGS, PART_SIZES, TYPE_THAT_USES
 from cleanleague.networks.base import Network
 from cleanleague.networks.transfer import download, upload
+from cleanleague.util.jit import jit
 
 FIRST_FLAGS = np.cumsum((0, *PART_SIZES[:-1]))
 
@@ -24,7 +24,7 @@ class Acting(NamedTuple):
     legal: np.ndarray  # bool [flag, unit]
 
 
-@numba.njit(cache=True)
+@jit
 def _find_acting(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     rows, slots = np.nonzero(mask[:, :, 0])  # The first byte has the action types.
     legal = np.empty((NUM_FLAGS, len(rows)), np.bool_)
@@ -34,7 +34,7 @@ def _find_acting(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return rows.copy(), slots.copy(), legal
 
 
-@numba.njit(cache=True)
+@jit
 def places_of(obs: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> np.ndarray:
     """[(y, x), unit]"""
     places = np.empty((2, len(rows)), np.int64)
@@ -44,7 +44,7 @@ def places_of(obs: np.ndarray, rows: np.ndarray, slots: np.ndarray) -> np.ndarra
     return places
 
 
-@numba.njit(cache=True)
+@jit
 def _choose(logits: np.ndarray, legal: np.ndarray, dice: np.ndarray, greedy: bool) -> tuple[np.ndarray, np.ndarray]:
     """Each unit's type of action, then the parts which that type uses. In torch this costs more than the network."""
     orders, logprobs = np.zeros((len(logits), len(PART_SIZES)), np.uint8), np.zeros(len(logits), np.float32)
