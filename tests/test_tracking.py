@@ -1,6 +1,8 @@
+import errno
 import json
 import shutil
 import threading
+import time
 from pathlib import Path
 from types import SimpleNamespace
 from unittest.mock import MagicMock
@@ -9,6 +11,9 @@ import imageio_ffmpeg
 import pytest
 import wandb
 from helpers import TINY, evaluate, scalars, train
+from tensorboard.backend.event_processing.plugin_event_accumulator import EventAccumulator
+from tensorboard.summary.writer import event_file_writer
+from torch.utils.tensorboard import SummaryWriter
 from wandb.proto.wandb_internal_pb2 import Record
 
 import league_eval
@@ -57,6 +62,57 @@ def test_a_late_rating_keeps_its_step_in_both_sinks(tmp_path):
     assert rows == [(5000, None), (1000, 20), (6000, None)]
     axes = {record.metric.glob_name: record.metric.step_metric for record in offline_records(tmp_path)}
     assert axes["*"] == "global_step"
+
+
+def log_steps(resumed_step, steps):
+    tracker = Tracker(Path(), resumed_step, None)
+    for step in steps:
+        tracker.log({"loss": -step}, step)
+    tracker.close()
+
+
+def steps_in_tensorboard():
+    return [event.step for event in EventAccumulator(".").Reload().Tensors("loss")]
+
+
+def test_a_resume_drops_lost_points_though_the_earlier_file_marks_no_start():
+    writer = SummaryWriter(".")
+    for step in (1, 2, 3):
+        writer.add_scalar("loss", -step, step)
+    writer.close()
+    log_steps(2, [4])
+    assert steps_in_tensorboard() == [1, 2, 4]
+
+
+def test_files_begun_in_one_second_are_read_in_order(monkeypatch):
+    now = [time.time()]
+    monkeypatch.setattr(time, "time", lambda: now[0])
+    monkeypatch.setattr(time, "sleep", lambda seconds: now.append(now.pop() + seconds))
+    monkeypatch.setattr(event_file_writer, "_global_uid", event_file_writer.AtomicCounter(9))  # "10" is before "9".
+    log_steps(None, [1, 2, 3])
+    log_steps(1, [4])
+    assert scalars(".") == {"loss": [(1, -1), (4, -4)]}
+    assert steps_in_tensorboard() == [1, 4]
+    assert len(list(Path().glob("events.*"))) == 2
+
+
+def test_a_full_disk_is_raised_by_the_tracker_and_not_printed_by_its_thread(monkeypatch):
+    printed = []
+    monkeypatch.setattr(threading, "excepthook", lambda failure: printed.append(failure.exc_type))
+    before = set(threading.enumerate())
+    tracker = Tracker(Path(), None, None)
+    (writer,) = set(threading.enumerate()) - before
+    monkeypatch.setattr(event_file_writer.RecordWriter, "write", MagicMock(side_effect=OSError(errno.ENOSPC, "Full")))
+    with pytest.raises(OSError, match="Full"):
+        for step in range(100_000):
+            tracker.log({"loss": 1}, step)
+    with pytest.raises(OSError, match="Full"):
+        tracker.close()
+    writer.join()
+    other = threading.Thread(target=Path("missing").read_text)
+    other.start()
+    other.join()
+    assert printed == [FileNotFoundError]
 
 
 def test_track_mirrors_curves_leaderboard_and_video():

@@ -1,43 +1,63 @@
-"""TensorBoard's event files. torch's writer uses a thread, which on a full disk dies with a traceback of its own."""
+"""TensorBoard's event files, written by torch's `SummaryWriter`."""
 
-import io
-import os
+import threading
 import time
 from collections.abc import Mapping
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 from tensorboard.compat.proto.summary_pb2 import Summary
-from tensorboard.summary.writer.record_writer import RecordWriter
+from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from torch.utils.tensorboard import SummaryWriter
 
-FLUSH_SECONDS = 10.0
+FLUSH_SECONDS = 10
+MAX_WAITING_EVENTS = 1000  # So that a slow disk seldom holds training up.
+_FILES = "events.out.tfevents.*"
+
+
+class _QuietWriterThreads:
+    """On a full disk the writer's thread dies with a traceback, though the writer's next call raises its error too."""
+
+    def __init__(self) -> None:
+        self._report = threading.excepthook
+
+    def __call__(self, failure: threading.ExceptHookArgs) -> None:
+        if type(failure.thread).__module__ != EventFileWriter.__module__ or not isinstance(failure.exc_value, OSError):
+            self._report(failure)
 
 
 class EventFile:
     def __init__(self, folder: Path, first_step: int) -> None:
         """Readers drop the points of earlier files from `first_step` on."""
-        seconds, rest = divmod(time.time_ns(), 10**9)
-        self._path = folder / f"events.out.tfevents.{seconds}.{rest:09}.{os.getpid()}"  # They are read in this order.
-        self._waiting = io.BytesIO()
-        self._add(Event(file_version="brain.Event:2"))
-        # TensorBoard takes the first start that it sees for the beginning, and only later ones for restarts.
-        for step in (first_step, first_step) if first_step else (0,):
-            self._add(Event(step=step, session_log=SessionLog(status=SessionLog.START)))
+        if not isinstance(threading.excepthook, _QuietWriterThreads):
+            threading.excepthook = _QuietWriterThreads()
+        earlier = set(folder.glob(_FILES))
+        self._open(folder, first_step)
+        # Files are read in the order of their names, which tell the time only to the second.
+        if max(folder.glob(_FILES)) in earlier:
+            self.close()
+            for misplaced in set(folder.glob(_FILES)) - earlier:
+                misplaced.unlink()
+            time.sleep(1)
+            self._open(folder, first_step)
+
+    def _open(self, folder: Path, first_step: int) -> None:
+        self._writer = SummaryWriter(
+            str(folder), purge_step=first_step, max_queue=MAX_WAITING_EVENTS, flush_secs=FLUSH_SECONDS
+        )
+        if first_step:  # TensorBoard takes the first start that it sees for the beginning, and later ones for restarts.
+            self._writer._get_file_writer().add_event(
+                Event(session_log=SessionLog(status=SessionLog.START)), first_step
+            )
         self.flush()
 
     def add_scalars(self, values: Mapping[str, float], step: int) -> None:
+        """As one event, since `add_scalar` would open the file once for each value."""
         points = [Summary.Value(tag=tag, simple_value=value) for tag, value in values.items()]
-        self._add(Event(step=step, summary=Summary(value=points)))
-        if time.monotonic() > self._flush_at:
-            self.flush()
+        self._writer._get_file_writer().add_summary(Summary(value=points), step)
 
     def flush(self) -> None:
-        self._flush_at = time.monotonic() + FLUSH_SECONDS
-        records, self._waiting = self._waiting.getvalue(), io.BytesIO()
-        if records:
-            with self._path.open("ab") as file:
-                file.write(records)
+        self._writer.flush()
 
-    def _add(self, event: Event) -> None:
-        event.wall_time = time.time()
-        RecordWriter(self._waiting).write(event.SerializeToString())
+    def close(self) -> None:
+        self._writer.close()

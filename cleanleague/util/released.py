@@ -63,6 +63,8 @@ MOVED = {
     "play.jobs:usable_cores": "util.cpu:usable_cores",
     "play.ray_jobs:RayWorkers": "play.ray_jobs:RayRunner",
     "storage.ledger:GameRecord": "storage.ledger:LedgerRow",
+    "storage.tracking:WANDB_FINISH_SECONDS": "storage.wandb_mirror:WANDB_FINISH_SECONDS",
+    "storage.tracking:WANDB_TIMEOUT_SECONDS": "storage.wandb_mirror:WANDB_TIMEOUT_SECONDS",
     "training.args:CONFIG_FILE": "storage.run_files:CONFIG_FILE",
     "training.args:CONFIG_VERSION": "storage.run_files:CONFIG_VERSION",
     "training.args:parse_args": "cli.trainer:parse_args",
