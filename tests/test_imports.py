@@ -21,7 +21,9 @@ def results(content):
     "content",
     [
         CLEAN,
-        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "cp1252")),
+        *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")),
+        *((CLEAN + "\x1a").encode(encoding) for encoding in ("utf-8", "utf-16-be", "cp1252")),
+        "# coding: cp1252\n" + CLEAN,
         *(CLEAN.replace(",", separator) for separator in (";", "\t", " , ")),
         *(CLEAN.replace("\n", ending) for ending in ("\r\n", "\r", "\n\n,,,,\n", ",\n")),
         "Our results, week 2\n\n" + CLEAN.replace("player", "Player").replace("2,1,1", "2.0,1,1"),
@@ -64,12 +66,27 @@ def test_every_form_gives_the_same_record(content):
         ("player,opponent,result,count\na,b,win,90\n", "line 2: count is '90'"),
         ("player,opponent,result,winner\na,b,win,b\n", "line 2: result and winner disagree"),
         (CLEAN.encode() + "ané,c,1,0,0".encode("cp1252"), "one known encoding"),
+        (CLEAN.encode("utf-8-sig") + "ané,c,1,0,0".encode("cp1252"), "one known encoding"),
+        (CLEAN.encode("utf-16")[:-1], "one known encoding"),
+        (bytes(range(256)), "one known encoding"),
         (b"PK\x03\x04...", "workbook"),
     ],
 )
 def test_what_cannot_be_read_surely_is_refused_with_its_line(content, message):
     with pytest.raises(UserError, match=message):
         results(content)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        *((name, "cp1252") for name in ("ß", "José", "Škoda", "€uro", "Þór")),
+        *((name, code) for name in ("Ж", "Иванов", "田中", "🤖") for code in ("utf-8", "utf-16", "utf-16-le")),
+    ],
+)
+@pytest.mark.parametrize("title", ["", "x" * 100_000 + "," + "y" * 100_000 + ",z\n"], ids=["short", "long"])
+def test_one_name_at_the_very_end_keeps_its_letters(name, encoding, title):
+    assert results(f"{title}winner,loser\nA,{name}".encode(encoding)) == [("A", name, 1, 0, 0)]
 
 
 def test_a_full_matrix_is_counted_as_given_with_a_warning(capsys):

@@ -153,13 +153,20 @@ def test_seat_1_turns_the_map_to_suit_it(rows, flips):
     assert load_map(str(write_map("m.xml", *rows))).flips == flips
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "cp1252"])
 def test_a_map_reads_the_same_however_it_was_saved(encoding):
     text = write_map("m.xml", "B.#", "$.w").read_text()
     saved = '\n<?xml version="1.0" encoding="UTF-8"?><!-- é -->' + text.replace("<terrain>001", "<terrain>\n  001\n  ")
     Path("saved.xml").write_text(saved, encoding, newline="\r\n")
     assert load_map("saved.xml").key == load_map("m.xml").key
     assert microrts("saved.xml").settings == microrts("m.xml").settings != microrts().settings
+
+
+@pytest.mark.parametrize("start", [b"", b"\xef\xbb\xbf"])
+def test_a_comment_in_any_code_page_does_not_spoil_a_map(start):
+    content = write_map("m.xml", "B.#", "$.w").read_bytes()
+    Path("saved.xml").write_bytes(start + "<!-- 地図、森 -->".encode("shift_jis") + content)
+    assert load_map("saved.xml").key == load_map("m.xml").key
 
 
 @pytest.mark.parametrize(

@@ -1,9 +1,7 @@
 """CSV files as people and spreadsheets really save them."""
 
-import codecs
 import contextlib
 import csv
-import functools
 import io
 import itertools
 import re
@@ -16,6 +14,7 @@ from typing import Any
 from cleanleague.util.errors import UserError, require
 from cleanleague.util.files import require_size, write_atomically
 from cleanleague.util.limits import MAX_CSV_BYTES
+from cleanleague.util.text import encoding_of
 
 MAX_TITLE_LINES = 50
 _END = "\ud800"  # No text decodes to this, so it shows whether a quote has swallowed the end of the file.
@@ -69,17 +68,12 @@ def _open_text(path: Path) -> Callable[[], io.TextIOWrapper]:
     require_size(path, MAX_CSV_BYTES, "Sum its games by pair, or split it.")
     content = path.read_bytes()
     require(not content.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")), f"{path} is a workbook. Save it as CSV.")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encodings = ["utf-16"]
-    elif b"\0" in content[:2]:
-        encodings = ["utf-16-be" if content[0] == 0 else "utf-16-le"]
-    else:
-        encodings = ["utf-8-sig"]
-        encodings += ["cp1252"] * content.decode(errors="ignore").isascii()  # With any UTF-8 in it, it is mixed.
-    for encoding in encodings:
+    encoding = encoding_of(content)
+    is_mixed = encoding == "cp1252" and not content.decode(errors="ignore").isascii()  # Some of it is UTF-8.
+    if encoding and not is_mixed:
         with contextlib.suppress(UnicodeDecodeError):
             content.decode(encoding)
-            return functools.partial(lambda encoding: io.TextIOWrapper(io.BytesIO(content), encoding), encoding)
+            return lambda: io.TextIOWrapper(io.BytesIO(content), encoding)
     raise UserError(f"{path} is not text in one known encoding. Save it as UTF-8 CSV.")
 
 

@@ -1,5 +1,6 @@
 """Finds, reads and checks map files. The engine only ever gets the numbers."""
 
+import codecs
 import dataclasses
 import hashlib
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from defusedxml import ElementTree
 from cleanleague.games.microrts.engine import engine_folder
 from cleanleague.games.microrts.layout import RESOURCE, UNIT_TYPES
 from cleanleague.util.errors import UserError, did_you_mean, require
+from cleanleague.util.text import encoding_of
 
 MAX_FILE_BYTES = 4 << 20
 MAX_SIDE = 255
@@ -95,7 +97,9 @@ def read_map(path: Path, advice: str = "Mend it, or choose another") -> Map:
 
 def _text_of(content: bytes) -> str:
     """Editors change the encoding without changing the declaration, and all that matters in a map is ASCII."""
-    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    content = content.removeprefix(codecs.BOM_UTF8)  # It is a declaration too, and no more to be trusted.
+    if not (encoding := encoding_of(content)):
+        raise UserError("it is not text")
     return content.decode(encoding, errors="replace").strip()
 
 
