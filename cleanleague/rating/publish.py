@@ -7,7 +7,7 @@ from cleanleague.rating.report import render_report
 from cleanleague.rating.terminal import print_leaderboard
 from cleanleague.rating.tournament import Tournament
 from cleanleague.storage.tables import write_table
-from cleanleague.storage.tracking import WandbMirror
+from cleanleague.storage.wandb_mirror import WandbMirror
 from cleanleague.util.command_line import plain_values
 from cleanleague.util.errors import warn
 from cleanleague.util.files import write_atomically

@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-import numba
 import numpy as np
 import psutil
 from numpy.typing import ArrayLike
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike
 from cleanleague.games.interface import Game, Ready, Result
 from cleanleague.play.arena import SeatMemory
 from cleanleague.util.errors import require
+from cleanleague.util.jit import jit
 
 # Values of `next_row` other than a row's number.
 ENDED = -1  # The game or round ended, so no value follows.
@@ -31,7 +31,7 @@ class Decisions(NamedTuple):
     outcomes: np.ndarray = np.zeros(0, np.float32)  # The seat's result at its game's last decision, else 0.
 
 
-@numba.njit(cache=True)
+@jit
 def _link(
     seats: np.ndarray,
     ready: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray],
@@ -64,7 +64,7 @@ def _link(
     return picked[:count], closed, ticks_before_first_moves
 
 
-@numba.njit(cache=True)
+@jit
 def _chunks(used: np.ndarray, next_row: np.ndarray, length: int) -> tuple[np.ndarray, np.ndarray]:
     left = np.zeros(len(next_row), np.bool_)
     left[used] = True
