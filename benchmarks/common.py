@@ -78,12 +78,16 @@ def original_slimevolley() -> Any:
     return SlimeVolleyEnv()
 
 
-def state(what: str, value: float, unit: str, must: float, aim: float | None = None, at_most: bool = False) -> None:
+def state(
+    what: str, value: float, unit: str, must: float | None = None, aim: float | None = None, at_most: bool = False
+) -> None:
     """Print a figure beside its targets, and fail if it misses the one that it must meet."""
 
-    def verdict(target: float) -> str:
-        return f"{target:g}{unit}: {'met' if (value <= target if at_most else value > target) else 'MISSED'}"
+    def meets(target: float) -> bool:
+        return value <= target if at_most else value > target
 
-    print(f"{what}: {value:.4g}{unit}  (must {verdict(must)}{'' if aim is None else f'; aim {verdict(aim)}'})")
-    if verdict(must).endswith("MISSED"):
+    targets = {name: target for name, target in (("must", must), ("aim", aim)) if target is not None}
+    verdicts = (f"{name} {target:g}{unit}: {'met' if meets(target) else 'MISSED'}" for name, target in targets.items())
+    print(f"{what}: {value:.4g}{unit}  ({'; '.join(verdicts)})")
+    if must is not None and not meets(must):
         sys.exit(1)

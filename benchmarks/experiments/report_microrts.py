@@ -102,6 +102,21 @@ def draw(recipe: Recipe, curve: Sequence[Rated], finals: Sequence[Rated], title:
     figure.savefig(path, dpi=100)
 
 
+def state_generalisation(meetings: Sequence[Meeting], published_agents: Sequence[Path]) -> None:
+    """Wins against the opponents, and on the maps, that training never showed."""
+
+    def wins(map_name: str, *names: str) -> float:
+        chosen = [each for each in meetings if each.map == map_name and each.opponent in names]
+        return 100 * sum(each.wins for each in chosen) / sum(each.games for each in chosen)
+
+    for path in published_agents:
+        state(f"Wins against {path.stem}", wins(USUAL_MAP, path.stem), "%", aim=70)
+    search_bots = [name for name, bot in BOTS.items() if bot.timed]
+    state("Wins against the search bots", wins(USUAL_MAP, *search_bots), "%", aim=80)
+    for unseen in UNSEEN_MAPS:
+        state(f"Wins on {unseen}", wins(unseen, *FOUR_BOTS), "%", aim=80)
+
+
 def report(args: Args, recipe: Recipe, seeds: tuple[int, ...], output: Path) -> None:
     name, num_games = label(args, args.recipe), args.num_games or recipe.num_games
     ledgers, limit = args.runs_dir / name / "ratings", f"--max-games-per-player {min(num_games, MOST_RATING_GAMES)}"
@@ -127,6 +142,7 @@ def report(args: Args, recipe: Recipe, seeds: tuple[int, ...], output: Path) -> 
     if is_in_full(args, recipe, seeds) and recipe.must is not None:
         runs = (stage_folders(args, args.recipe, seed) for seed in seeds)
         minutes = max(sum(read_state(folder)["seconds"] for folder in stages) / 60 for stages in runs)
+        state_generalisation(meetings, args.published_agents)
         state("Training, cloning included", minutes, " minutes", must=240, aim=60, at_most=True)
         state("TrueSkill, mean of three ratings", rating, "", recipe.must, recipe.aim)
         state("Fewest wins against one of the four bots", wins, "%", must=80, aim=95)

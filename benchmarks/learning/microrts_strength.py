@@ -53,7 +53,7 @@ def main(args: Args) -> None:
     print(f"{ticks:,} ticks. Memory was {settled[0]:.3f} GB after the warm-up, and {settled[-1]:.3f} GB at the end.")
     print(f"Wins against coacAI: {rates['coacAI']:.0f}%  (aim 50%: {'met' if rates['coacAI'] >= 50 else 'MISSED'})")
     state("Wins against workerRushAI", rates["workerRushAI"], "%", must=80)
-    state("Memory growth, projected to 100M ticks", slope * 1e8, " GB", must=1, at_most=True)
+    state("Memory growth, projected to 100M ticks", slope * 1e8, " GB", must=1, aim=0, at_most=True)
 
 
 if __name__ == "__main__":
