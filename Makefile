@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 DEMO_MINUTES ?= 2
 DEMO_DIR := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install showdown demo test lint gpu driver
+.PHONY: install showdown demo test test-slow test-all lint gpu driver
 
 install: $(VENV)/.installed
 
@@ -23,7 +23,12 @@ showdown: install
 
 # Without Node.js, the Showdown tests are skipped.
 test: install $(if $(shell command -v npm),showdown)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -m "not slow"
+
+test-slow: install $(if $(shell command -v npm),showdown)
+	$(BIN)/python -m pytest -m slow
+
+test-all: test test-slow
 
 # Both say why they skip where there is no GPU.
 gpu: install

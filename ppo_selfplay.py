@@ -296,7 +296,8 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
         minibatches = shuffle_chunks(batch.positions.numpy(), max(1, len(batch.obs) // minibatch_size), learner.rng)
         for rows, moments in zip(minibatches, ranks.joined_moments(batch.advantages, minibatches), strict=True):
             run.stop_if_asked()
-            loss, stats = ppo_loss(args, learner.network, Batch(*take_rows(batch, rows)), moments)
+            minibatch = Batch(*take_rows(batch, rows))
+            loss, stats = ppo_loss(args, learner.network, minibatch, moments)
             learner.optimizer.zero_grad()
             loss.backward()
             ranks.average_gradients(parameters)

@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 import toy_games
@@ -20,6 +21,11 @@ def sandbox(tmp_path, monkeypatch):
     for game in toy_games.TOYS:
         monkeypatch.setitem(GAMES, game.name, f"toy_games:{game.__name__}")
     toy_games.FINISHED.clear()
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    yield
+    for name, module in list(sys.modules.items()):  # The next test may have a file of the same name.
+        if "." not in name and str(getattr(module, "__file__", "")).startswith(str(tmp_path)):
+            del sys.modules[name]
 
 
 @pytest.fixture(autouse=True)

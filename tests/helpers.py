@@ -1,4 +1,5 @@
 import csv
+import importlib.util
 import shlex
 import sqlite3
 import subprocess
@@ -100,3 +101,22 @@ def query(path, sql):
 def scalars(folder):
     events = EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
     return {tag: [(event.step, event.value) for event in events.Scalars(tag)] for tag in events.Tags()["scalars"]}
+
+
+def import_file(path, source):
+    """A module whose file lies in the test's folder, as a user's would."""
+    path = Path(path)
+    path.write_text(source, encoding="utf-8")
+    spec = importlib.util.spec_from_file_location(path.stem, path.resolve())
+    module = sys.modules[path.stem] = importlib.util.module_from_spec(spec)
+    exec(compile(source, spec.origin, "exec"), vars(module))
+    return module
+
+
+def edited(script, *changes, name="mine"):
+    """A copy of a script, with each old text replaced by the new one."""
+    source = Path(script.__file__).read_text(encoding="utf-8")
+    for old, new in changes:
+        assert source.count(old) == 1, old
+        source = source.replace(old, new)
+    return import_file(f"{name}.py", source)

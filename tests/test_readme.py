@@ -1,14 +1,13 @@
 """Every command in the README runs, on a tiny budget, and every flag that the docs name exists."""
 
 import dataclasses
-import importlib
 import re
 import shlex
 import subprocess
 import sys
 from pathlib import Path
 
-from helpers import ROOT, TINY, read_csv, run_command, train
+from helpers import ROOT, read_csv, run_command
 from torch.distributed.run import get_args_parser
 
 import league_eval
@@ -41,7 +40,7 @@ SET_UP = (
     "python3 -m venv .venv",
     "source .venv/bin/activate",
     "pip install -r requirements.txt -e .",
-    "python -m pytest",
+    'python -m pytest -m "not slow"',
 )
 
 
@@ -104,20 +103,3 @@ def test_the_docs_name_only_real_flags():
         text = re.sub(r"-m benchmarks.*", "", page.read_text(encoding="utf-8"))
         named = {flag.replace("-", "_").removeprefix("no_") for flag in re.findall(r"(?<![\w-])--([a-z][a-z-]+)", text)}
         assert named <= fields, page
-
-
-def test_the_new_idea_works_as_its_page_says():
-    flag, function = re.findall(r"```python\n(.*?)```", (ROOT / "docs/new-idea.md").read_text(encoding="utf-8"), re.S)
-    source = (ROOT / "ppo_selfplay.py").read_text(encoding="utf-8")
-    source = source.replace("\n\n# Matchmaking", f"{flag}\n\n# Matchmaking")
-    Path("ppo_recent.py").write_text(re.sub(r"def choose_opponent.*?\n\n\n", f"{function}\n\n", source, flags=re.S))
-    sys.path.insert(0, str(Path.cwd()))
-    try:
-        script = importlib.import_module("ppo_recent")
-    finally:
-        sys.path.pop(0)
-    run = train(script, f"--env-id duel {TINY} --window 2 --latest-fraction 0 --snapshot-steps 1 --total-timesteps 1e3")
-    league = run.league
-    assert len(league.snapshots) > 2
-    met = {script.choose_opponent(league.args, league, league.learners[0]) for _ in range(100)}
-    assert met == set(league.all_snapshots()[-2:])

@@ -2,9 +2,10 @@
 
 import importlib
 import pickle
+from pathlib import Path
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, TINY, evaluate, import_file, read_csv, train
 
 RELEASE = ROOT / "tests/release"
 
@@ -28,3 +29,20 @@ def test_a_released_path_gives_the_same_objects_and_passes_patches_on(monkeypatc
     assert moved.MAX_ENVS == limits.MAX_ENVS == 7
     with pytest.raises(ImportError):
         from cleanleague.errors import nothing  # noqa: F401
+
+
+def released(name):
+    return import_file(f"released_{name}.py", (RELEASE / f"{name}.py").read_text(encoding="utf-8"))
+
+
+@pytest.mark.parametrize("name", ["ppo_selfplay", "ppo_league", "pretrain"])
+def test_a_released_trainer_trains_resumes_and_is_rated(name):
+    script = released(name)
+    train(script, f"{TINY} --total-timesteps 2000 --num-models 2")
+    run = train(script, "--resume run --total-timesteps 3000")
+    assert (run.args.reward_scale, getattr(run.args, "optimizer", "soap")) == (20, "soap")
+    models = {path.stem for path in Path("run").glob("*/main_*")}
+    assert len(models) == 4 and "main_0" in models
+    for evaluator in ("trueskill_eval", "league_eval"):
+        evaluate(released(evaluator), f"--models-dir run --bots random --num-games 2 --output-dir {evaluator}")
+        assert {row["name"] for row in read_csv(f"{evaluator}/slimevolley/leaderboard.csv")} >= models
