@@ -1,9 +1,10 @@
 """Train one PPO agent against bots, its latest self and its past selves."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import pairwise
-from math import prod, sqrt
+from math import exp, prod, sqrt
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -71,6 +72,15 @@ class Args(PPOArgs):
     """gradients are scaled down to this norm"""
     target_kl: float | None = None
     """end an update after the pass in which the policy moves further than this"""
+
+    average_coef: float = 0.0
+    """the weight of a KL pull toward a moving average of the weights, which stops self-play from going in circles"""
+    average_window: float = 0.02
+    """the share of the run over which that average fades"""
+    play_average: bool = False
+    """save that average as the model, in place of the latest weights"""
+    opening_moves: int = 0
+    """games against itself start with up to this many random moves"""
 
     latest_fraction: float = 0.5
     """the share of self-play games against the latest self; the rest are against the pool"""
@@ -165,6 +175,7 @@ class Batch(NamedTuple):
     # For --recurrent. Rows lie in chunks of one seat's decisions; without it, every chunk is one row.
     memory: Tensor = torch.empty(0)  # The state before each decision.
     positions: Tensor = torch.empty(0)  # Each row's place in its chunk.
+    average_logprobs: Tensor = torch.empty(0)  # Of the same actions, under the averaged weights.
 
 
 def check_ppo_args(args: Args) -> None:
@@ -172,7 +183,8 @@ def check_ppo_args(args: Args) -> None:
     check_range(args, "num_minibatches", 1, (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
     require(args.shaping_ends != 0, "--shaping-ends cannot be 0. None keeps the shaping, and --shaping 0 removes it.")
     check_range(args, "learning_rate clip_coef max_grad_norm target_kl reward_scale shaping_ends", 0, exclusive=True)
-    check_range(args, "ent_coef vf_coef penalty_weight", 0)
+    check_range(args, "ent_coef vf_coef penalty_weight average_coef opening_moves", 0)
+    check_range(args, "average_window", 0, 1, exclusive=True)
     check_range(args, "gamma gae_lambda shaping shaping_ends", 0, 1)
     require(
         (args.shaping, args.shaping_ends) == (1, None) or args.training_game().win_reward is not None,
@@ -198,7 +210,8 @@ def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
             if game < learner.num_bot_envs:
                 learner.start_game(game, league.bot_env_opponent(learner, game))
             else:
-                learner.start_game(game, choose_opponent(args, league, learner))
+                opponent = choose_opponent(args, league, learner)
+                learner.start_game(game, opponent, args.opening_moves if opponent == learner.name else 0)
 
         ready = arena.games.recv()  # The seats that must act now, whoever sits in them.
         actions, logprobs = arena.act(ready)
@@ -233,6 +246,20 @@ def compute_advantages(
 
 
 @torch.no_grad()
+def logprobs_under(other: Network, batch: Batch, minibatch_size: int) -> Tensor:
+    """Another network's log-probabilities of the learner's actions."""
+    parts = (column.split(minibatch_size) for column in (batch.obs, batch.memory, batch.mask, batch.actions))
+    return torch.cat(
+        [other.evaluate(other.recall(obs, memory)[0], *rest)[0] for obs, memory, *rest in zip(*parts, strict=True)]
+    )
+
+
+def sampled_kl(logprobs: Tensor, other_logprobs: Tensor, ratio: Tensor) -> Tensor:
+    """KL(learner || other), estimated from the actions taken, so that it works for any network."""
+    return (ratio * (logprobs - other_logprobs) - (ratio - 1)).mean()  # The last term averages 0, and cancels noise.
+
+
+@torch.no_grad()
 def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
     network, rows = learner.network, learner.rollout.decisions()
     obs, mask, actions, logprobs, memory = network.place(  # On the device where the network reads them.
@@ -253,6 +280,8 @@ def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
         advantages=network.tensor(advantages),
         memory=memory,
     )
+    if args.average_coef:
+        batch = batch._replace(average_logprobs=logprobs_under(learner.extras["average"], batch, minibatch_size))
     # Only the rows whose outcome is known are trained on.
     used, positions = learner.rollout.chunks(args.chunk_length if args.recurrent else 1)
     batch = Batch(*take_rows(batch, used))._replace(positions=torch.from_numpy(positions))
@@ -276,6 +305,9 @@ def ppo_loss(
     entropy = entropies.mean()
     loss = policy_loss - args.ent_coef * entropy + args.vf_coef * value_loss
     terms = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
+    if args.average_coef:
+        terms["average_kl"] = sampled_kl(logprobs, batch.average_logprobs, ratio)
+        loss = loss + args.average_coef * terms["average_kl"]
 
     with torch.no_grad():
         return loss, {name: term.detach() for name, term in terms.items()} | {
@@ -313,6 +345,20 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
     return {f"losses/{name}": value for name, value in losses.items()}
 
 
+def keep_average(args: Args, learner: Learner) -> None:
+    if args.average_coef or args.play_average:
+        learner.extras.update(average=deepcopy(learner.network).requires_grad_(False), averaged_at=0.0)
+        learner.model = learner.extras["average"] if args.play_average else learner.network
+
+
+@torch.no_grad()
+def move_average(average: Network, network: Network, windows_passed: float) -> None:
+    for mean, weight in zip(average.parameters(), network.parameters(), strict=True):
+        mean.lerp_(weight, 1 - exp(-windows_passed))
+    for mean, statistic in zip(average.buffers(), network.buffers(), strict=True):
+        mean.copy_(statistic)
+
+
 def scheduled(args: Args, progress: float) -> Args:
     """The settings at this share of the run."""
     now = replace(args)
@@ -332,6 +378,9 @@ def train_once(args: Args, run: Run, learner: Learner) -> None:
     collect_rollout(args, run, learner)
     batch = make_batch(args, learner, minibatch_size)
     run.finish_update(learner, update(args, run, learner, batch, minibatch_size))
+    if "average" in learner.extras:
+        since, learner.extras["averaged_at"] = learner.extras["averaged_at"], run.progress
+        move_average(learner.extras["average"], learner.network, abs(run.progress - since) / args.average_window)
 
 
 # The run
@@ -359,6 +408,7 @@ def main(args: Args) -> Run:
     batch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps
     optimizer = partial(make_optimizer, kind=args.optimizer)
     learner = league.add_learner(MAIN, MAIN, optimizer, args.num_bot_envs, args.num_selfplay_envs // 2, batch_size)
+    keep_average(args, learner)
     if not args.resume:
         league.snapshot(learner)  # Matchmaking needs someone in the pool from the first game.
 

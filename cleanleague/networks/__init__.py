@@ -6,6 +6,7 @@ from typing import Any
 from cleanleague.games.interface import Game
 from cleanleague.networks.base import Network
 from cleanleague.networks.cnn import CNN
+from cleanleague.networks.columns import ColumnNet
 from cleanleague.networks.custom import CustomNetwork, takes_hidden_sizes
 from cleanleague.networks.inputs import MappedInputs, count_mapped_inputs
 from cleanleague.networks.microrts.compact import CompactGridNet
@@ -18,7 +19,9 @@ from cleanleague.util.user_code import import_named, is_user_code
 
 __all__ = ["AGENTS", "MLP", "Network", "build_network", "check_agent", "new_network"]
 
-AGENTS: dict[str, type[Network]] = {kind.agent: kind for kind in (MLP, CNN, CompactGridNet, GridNet, LargeGridNet)}
+AGENTS: dict[str, type[Network]] = {
+    kind.agent: kind for kind in (MLP, CNN, ColumnNet, CompactGridNet, GridNet, LargeGridNet)
+}
 
 
 def check_agent(agent: str, game: Game | None = None, recurrent: bool = False) -> None:

@@ -17,6 +17,7 @@ SHIPPED_PPO: dict[str, Any] = (
     | {"anneal_lr": True, "gamma": 0.99, "gae_lambda": 0.9, "clip_coef": 0.2, "ent_coef": 0.003}
     | {"anneal_entropy": True, "reward_scale": 20.0, "penalty_weight": 1.0, "shaping": 1.0, "shaping_ends": None}
     | {"vf_coef": 0.5, "max_grad_norm": 0.5, "target_kl": None, "retest_fraction": 0.05}
+    | {"average_coef": 0.0, "average_window": 0.02, "play_average": False, "opening_moves": 0}
     | {"latest_fraction": 0.5, "pool_sampling": "pfsp", "snapshot_rule": "schedule", "snapshot_steps": 2_000_000}
     | {"gate_win_rate": 0.55, "gate_min_games": 20}
     | {"upgo_coef": 0.0, "teacher": None, "teacher_coef": 0.02, "anneal_teacher": True}

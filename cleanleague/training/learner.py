@@ -11,6 +11,7 @@ import torch
 from cleanleague.games.interface import Match, Result
 from cleanleague.networks import Network
 from cleanleague.play.arena import Arena
+from cleanleague.play.openings import RandomOpenings
 from cleanleague.training.extras import extras_state, restore_extras
 from cleanleague.training.rollout import Rollout
 from cleanleague.util.errors import UserError
@@ -50,11 +51,18 @@ class Learner:
         self.model = self.network
         self.arena.on_drop = self.rollout.drop_game
 
-    def start_game(self, game: int, opponent: str) -> None:
-        """Seats alternate against each opponent. Against itself, the learner learns from both."""
+    def start_game(self, game: int, opponent: str, opening_moves: int = 0) -> None:
+        """Seats alternate against each opponent. Against itself, the learner learns from both.
+
+        The game starts with a random number of random moves, up to `opening_moves`, which nobody learns from.
+        """
         players = (opponent, self.name) if self.games_started[opponent] % 2 else (self.name, opponent)
         self.games_started[opponent] += 1
         self.arena.start(game, Match(players, int(self.rng.integers(2**63))))
+        if opening_moves:
+            if not isinstance(self.arena.games, RandomOpenings):
+                self.arena.games = RandomOpenings(self.arena.games, self.arena.game, self.arena.num_games, self.rng)
+            self.arena.games.moves_left[game] = self.rng.integers(opening_moves + 1)
         self.rollout.start_game(game, (players[0] == self.name, players[1] == self.name))
 
     def finish_game(self, result: Result) -> Episode:
@@ -99,4 +107,5 @@ class Learner:
         self.extras.update({name: kept[name] for name in self.extras})
 
     def _kept(self) -> dict[str, Any]:
-        return self.extras | ({} if self.model is self.network else {"learner.model": self.model})
+        is_kept = any(self.model is each for each in (self.network, *self.extras.values()))
+        return self.extras | ({} if is_kept else {"learner.model": self.model})

@@ -18,7 +18,7 @@ _DEFAULTS = {"action_repeat": 1, "num_selfplay_envs": 512, "num_steps": 16, "gam
 class BoardGame(Game):
     rules: Rules
     depths: Mapping[str, int]  # Of each bot's search, in moves by either side.
-    agents = ("mlp", "cnn")
+    agents: tuple[str, ...] = ("mlp", "cnn")
     training_bots = ("block_win",)
     random = False
     has_action_repeat = False
@@ -69,6 +69,7 @@ class TicTacToe(BoardGame):
 
 class ConnectFour(BoardGame):
     name = "connect4"
+    agents = ("mlp", "cnn", "columns")
     rules = Rules(height=6, width=7, in_a_row=4, gravity=True, num_actions=7)
     depths = MappingProxyType({"random": RANDOM, "block_win": BLOCK_WIN, "search4": 4, "search6": 6})
     bots = MappingProxyType(dict.fromkeys(depths, Bot(random=True)))
