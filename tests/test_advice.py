@@ -18,6 +18,7 @@ def play(game, seats, seed=5, choose=None):
     return ready.finished[0][1:4]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "bot", "opponent"),
     [
@@ -36,6 +37,7 @@ def test_following_the_advice_repeats_the_bots_own_game(name, bot, opponent):
         assert play(game, advised, seed) == play(game, own, seed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seat", [0, 1])
 def test_microrts_advice_is_legal_and_wins_as_the_bot_does(seat):
     game, order = load_game("microrts"), 1 - 2 * seat

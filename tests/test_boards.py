@@ -112,6 +112,7 @@ def test_load_policy_plays_legally_in_pettingzoo(bare):
     assert moves[6] != 3
 
 
+@pytest.mark.slow
 def test_a_gated_snapshots_first_win_rate_is_an_even_one():
     """A copy that was listed before its weights were in place would play at random, and lose nearly every game."""
     flags = "--env-id tictactoe --snapshot-rule gate --gate-win-rate 0.85 --gate-min-games 100 --ent-coef 0.02"

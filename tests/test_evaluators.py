@@ -94,6 +94,7 @@ def test_games_under_other_settings_are_kept_but_not_counted(monkeypatch):
     assert query("ratings/slimevolley/ledger.sqlite", "SELECT COUNT(*) FROM games") == [(6,)]
 
 
+@pytest.mark.slow
 def test_workers_play_the_same_games_as_the_main_process():
     save_run("runs/a", 3)
     save_player("runs/a/models/sampler.safetensors", "slimevolley", greedy=False)

@@ -18,7 +18,7 @@ import trueskill_eval
 from cleanleague.games import load_game
 from cleanleague.storage.checkpoints import copy_weights, load_checkpoint
 
-TRAINERS = pytest.mark.parametrize("trainer", [ppo_selfplay, ppo_league])
+TRAINERS = pytest.mark.parametrize("trainer", [ppo_selfplay, pytest.param(ppo_league, marks=pytest.mark.slow)])
 
 
 def block(page, heading, language):
@@ -121,6 +121,7 @@ def test_a_batched_game(trainer):
     assert query("run/ledger.sqlite", "SELECT DISTINCT typeof(outcome), typeof(ticks) FROM games") == [("integer",) * 2]
 
 
+@pytest.mark.slow
 def test_the_batched_game_is_learnt_and_plays_without_its_code():
     import_file("fast_nim.py", block("own-game.md", "A batched game", "python"))
     run = train(ppo_selfplay, "--env-id fast_nim:Nim --total-timesteps 50000 --greedy")

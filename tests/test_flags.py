@@ -83,6 +83,7 @@ def test_bad_flags_are_refused_before_anything_is_written(script, flags, message
     assert list(Path().iterdir()) == []
 
 
+@pytest.mark.slow
 def test_bad_input_is_one_line_and_a_failing_exit():
     result = run_command("ppo_league.py", "--bots baselin")
     assert (result.returncode, result.stdout, len(result.stderr.splitlines())) == (1, "", 1)

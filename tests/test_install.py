@@ -26,6 +26,7 @@ def run(*words, **settings):
     return result
 
 
+@pytest.mark.slow
 def test_the_wheel_has_every_file_and_its_commands_run_outside_the_checkout():
     shutil.copytree(ROOT / "cleanleague", "source/cleanleague", ignore=shutil.ignore_patterns("__pycache__"))
     for path in [*ROOT.glob("*.py"), *(ROOT / name for name in ("pyproject.toml", "README.md", "LICENSE"))]:
@@ -47,6 +48,7 @@ def test_the_wheel_has_every_file_and_its_commands_run_outside_the_checkout():
     assert "block_win" in {row["name"] for row in read_csv("run/ratings/tictactoe/leaderboard.csv")}
 
 
+@pytest.mark.slow
 def test_a_trainer_that_was_copied_and_edited_runs(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     text = (ROOT / "ppo_league.py").read_text()
@@ -64,8 +66,9 @@ def test_a_trainer_that_was_copied_and_edited_runs(monkeypatch):
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
-def test_help_is_whole_and_imports_no_slow_library(script, capsys, monkeypatch):
-    result = run(sys.executable, "-X", "importtime", script.__file__, "--help", COLUMNS="100")
+def test_an_installed_commands_help_is_whole_and_imports_no_slow_library(script, capsys, monkeypatch):
+    command = f"from cleanleague.cli.commands import {script.__name__} as command; command()"
+    result = run(sys.executable, "-X", "importtime", "-c", command, "--help", COLUMNS="100", PYTHONPATH=str(ROOT))
     imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
     assert not imported & {"torch", "matplotlib", "wandb", "scipy.optimize"}
     monkeypatch.setenv("COLUMNS", "100")

@@ -17,9 +17,9 @@ from cleanleague.training.run import Run
 def first_move_logprobs(league, name):
     """Of each action in turn, through the same code that plays games."""
     mask = 1 - np.eye(4, dtype=np.int8)[::-1]
-    state = league._action_rng.bit_generator.state
+    state = league._streams.actions.bit_generator.state
     played = league.roster.act(np.full(4, league.roster.number(name)), np.ones((4, 3), np.float32), mask)
-    league._action_rng.bit_generator.state = state
+    league._streams.actions.bit_generator.state = state
     return np.concatenate(played).tolist()
 
 
@@ -154,6 +154,7 @@ def test_bots_are_dealt_round_the_bot_envs(envs, expected):
     assert [[league.bot_env_opponent(league.learners[0], game) for _ in range(2)] for game in range(envs)] == expected
 
 
+@pytest.mark.slow
 def test_500_snapshots_level_off_and_none_in_play_is_deleted():
     args, league = make_league("--max-pool-size 3 --num-steps 1 --pfsp-fraction 1 --verification-fraction 0")
     main, pruned_in_play = league.learners[0], 0

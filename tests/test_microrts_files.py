@@ -123,6 +123,7 @@ def test_a_local_copy_needs_no_index_and_is_checked_too(archive, monkeypatch):
     assert (engine.engine_folder() / "microrts.jar").read_bytes() == b"abc"
 
 
+@pytest.mark.slow
 def test_without_the_engine_only_microrts_fails_and_leaves_nothing(archive):
     failed = run_command("ppo_selfplay.py", "--env-id microrts")
     assert (failed.returncode, "Traceback" in failed.stderr, Path("runs").exists()) == (1, False, False)

@@ -40,6 +40,7 @@ def test_the_shipped_jar_was_built_from_the_shipped_source():
         assert jar.read("source.sha256").decode() == build.source_hash(), "Run: make driver"
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not shutil.which("javac"), reason="needs a JDK")
 def test_building_again_gives_the_same_jar():
     with zipfile.ZipFile(DRIVER_JAR) as jar:
@@ -71,6 +72,7 @@ def test_under_fog_the_default_bots_find_and_beat_a_hidden_enemy():
     assert [play_out(begin(game, (bot, "passiveAI")))[0].outcome for bot in rushes] == [1] * 4
 
 
+@pytest.mark.slow
 def test_a_bot_that_never_answers_ends_the_process_with_its_name():
     code = (
         f"import sys; sys.path[:0] = {[str(ROOT), str(ROOT / 'tests')]}\n"

@@ -31,6 +31,7 @@ DUEL = ("$W....", ".B..b.", "....w$")
 LEDGER = "ratings/microrts/ledger.sqlite"
 
 
+@pytest.mark.slow
 def test_a_league_trains_on_the_users_map_is_rated_and_filmed_and_resumes_without_the_file(capsys):
     write_map("my maps/duel.xml", *DUEL)
     flags = "--train-maps 'my maps/duel.xml' --max-ticks 300 --phase-steps 200 --num-models 1"
@@ -111,6 +112,7 @@ def test_impossible_flags_are_refused_before_anything_is_written(flags, message)
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_ctrl_c_ends_a_run_within_ten_seconds_and_it_resumes():
     flags = f"{SMALL} --bots naiveMCTSAI coacAI --max-eval-workers 0 --run-dir run"
     with subprocess.Popen(command("ppo_selfplay.py", flags), stdout=subprocess.PIPE, text=True) as process:

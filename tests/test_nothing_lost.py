@@ -26,6 +26,7 @@ from cleanleague.training.run import Run
 from cleanleague.util.errors import UserError
 
 
+@pytest.mark.slow
 def test_a_few_kills_at_random_moments():
     dice = random.Random(0)
     kills.kill_training(Path("run"), 3, dice)
@@ -58,6 +59,7 @@ def test_a_stop_in_the_middle_of_a_rollout_books_its_games_in_both_places(monkey
     assert kills.check_run(Path("run")) > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
 def test_a_stopped_evaluator_prints_the_command_that_carries_on(stop):
     words, ledger = command("league_eval.py", "--env-id tictactoe --bots all --num-games 1e7"), "ledger.sqlite"
@@ -102,6 +104,7 @@ def test_a_signal_that_compiled_code_disguises_or_swallows_still_stops(stop, whe
     assert capsys.readouterr().err.startswith("Interrupted.")
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_last_good_state(network):
     Path("disk").mkdir()
     trainer = shlex.join(
@@ -116,6 +119,7 @@ def test_a_full_disk_leaves_the_last_good_state(network):
     assert kills.check_run(Path("run")) > 0
 
 
+@pytest.mark.slow
 def test_a_disk_that_fills_at_any_write_leaves_a_run_that_resumes(monkeypatch):
     fsync = os.fsync
     for writes in range(2, 24, 2):  # A file and its folder each.
@@ -155,6 +159,7 @@ def test_resuming_one_state_gives_one_run_whatever_the_workers():
     assert scalars("copy0")["losses/entropy"] == scalars("copy2")["losses/entropy"]
 
 
+@pytest.mark.slow
 def test_a_run_is_rated_while_it_trains_and_prunes_its_pool(capsys):
     words = command("ppo_league.py", f"{kills.TRAINING} --num-models 0 --max-eval-workers 0 --run-dir run")
     with subprocess.Popen(words, stdout=subprocess.DEVNULL) as trainer:

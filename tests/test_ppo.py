@@ -202,6 +202,7 @@ def test_steps_count_the_ticks_of_learning_seats():
     assert scalars("run")["charts/decisions"] == [(96, 32), (192, 64)]
 
 
+@pytest.mark.slow
 def test_one_seed_gives_the_same_weights_in_fresh_processes():
     keys = []
     for folder, seed in (("a", 5), ("b", 5), ("c", 6)):

@@ -114,7 +114,7 @@ def test_bad_flags_are_refused_before_anything_is_written(flags, message):
         ("--env-id slimevolley", "--action-repeat 1"),
         (
             "--env-id slimevolley --action-repeat 2 --reward-weight 1 2 --gamma 0.9",
-            "--reward-weight 1.0 2.0 --gamma 0.9",
+            "--gamma 0.9 --reward-weight 1.0 2.0",
         ),
     ],
 )

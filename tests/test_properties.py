@@ -43,6 +43,7 @@ def ratings_of(results, rename=str):
     return fit_ratings(tally)
 
 
+@pytest.mark.slow
 @seeded
 @given(games, st.randoms())
 def test_ratings_depend_on_neither_order_nor_names_nor_who_reports(results, dice):
@@ -55,6 +56,7 @@ def test_ratings_depend_on_neither_order_nor_names_nor_who_reports(results, dice
     assert np.mean([rating.mu for rating in ratings.values()]) == pytest.approx(MU, abs=1e-3)
 
 
+@pytest.mark.slow
 @seeded
 @given(games)
 def test_reversing_every_result_mirrors_the_ratings(results):

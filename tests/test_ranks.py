@@ -55,6 +55,7 @@ def assert_one_league(first, second):
     assert len(set(seeds)) == len(seeds) > 50
 
 
+@pytest.mark.slow
 def test_two_ranks_train_one_league(launch):
     small = "--env-id tictactoe --num-selfplay-envs 8 --num-steps 8 --phase-steps 100"
     alone = train(ppo_league, f"{small} --total-timesteps 1000 --run-dir alone").league
@@ -93,6 +94,7 @@ def test_two_ranks_train_one_league(launch):
     assert "is not restarted" in str(first["restart after drift"])
 
 
+@pytest.mark.slow
 def test_two_nodes_with_separate_folders_carry_on_after_a_kill(launch):
     engine_folder()  # The nodes have no network to fetch it through.
     Path("a").mkdir()
@@ -132,6 +134,7 @@ def test_two_nodes_with_separate_folders_carry_on_after_a_kill(launch):
     assert len(set(seeds)) == len(seeds) > 50
 
 
+@pytest.mark.slow
 def test_a_restart_under_the_c10d_rendezvous_finishes_the_same_run(launch):
     Path("mortal.py").write_text(
         "import os, ppo_selfplay as script\n"

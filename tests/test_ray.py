@@ -39,6 +39,7 @@ class Game(Recall):
 """
 
 
+@pytest.mark.slow
 def test_ray_gives_the_local_results_and_replays_a_lost_workers_games(network):
     def on_both(script, flags):
         evaluate(script, f"{flags} --num-workers 0 --output-dir local")

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from helpers import ROOT, read_csv, run_command
 from torch.distributed.run import get_args_parser
 
@@ -44,6 +45,7 @@ SET_UP = (
 )
 
 
+@pytest.mark.slow
 def test_python_commands_and_the_python_example():
     scripts = set()
     for line in COMMANDS:
@@ -66,6 +68,7 @@ def test_python_commands_and_the_python_example():
     assert scope["done"]
 
 
+@pytest.mark.slow
 def test_make_demo_ends_with_a_leaderboard_and_a_report():
     for name in ("Makefile", "requirements.txt", "pyproject.toml", *BUDGETS, "cleanleague"):
         Path(name).symlink_to(ROOT / name)

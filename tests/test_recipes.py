@@ -94,6 +94,7 @@ def test_a_recipe_chains_its_stages_carries_on_and_is_not_trained_twice(in_proce
         reproduce.main(reproduce.Args("selfplay"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("more", "missed"), [({"must": 0.5}, "Median"), ({"rival_recipes": ("rival",)}, "Lowest")])
 def test_only_a_full_run_gets_a_verdict(more, missed, in_process, monkeypatch, capsys):
     tiny_recipe(monkeypatch, num_games=2, **more)
@@ -110,6 +111,7 @@ def test_only_a_full_run_gets_a_verdict(more, missed, in_process, monkeypatch, c
     assert re.search(f"{missed}.*MISSED", capsys.readouterr().out)
 
 
+@pytest.mark.slow
 def test_a_real_trainer_joins_the_wandb_group(monkeypatch):
     tiny_recipe(monkeypatch)
     command = runner.command

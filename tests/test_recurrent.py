@@ -145,6 +145,7 @@ def times_right(path):
     return right
 
 
+@pytest.mark.slow
 def test_a_memory_solves_a_game_that_a_feed_forward_agent_cannot():
     game, models = "--env-id test_recurrent:ShortRecall --num-workers 0", []
     for switch in ("recurrent", "no-recurrent"):

@@ -35,7 +35,9 @@ def released(name):
     return import_file(f"released_{name}.py", (RELEASE / f"{name}.py").read_text(encoding="utf-8"))
 
 
-@pytest.mark.parametrize("name", ["ppo_selfplay", "ppo_league", "pretrain"])
+@pytest.mark.parametrize(
+    "name", ["ppo_league", *(pytest.param(each, marks=pytest.mark.slow) for each in ("ppo_selfplay", "pretrain"))]
+)
 def test_a_released_trainer_trains_resumes_and_is_rated(name):
     script = released(name)
     train(script, f"{TINY} --total-timesteps 2000 --num-models 2")

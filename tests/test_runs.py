@@ -65,7 +65,7 @@ def test_a_crash_resumes_with_ledger_models_and_curves_at_the_saved_step():
     with pytest.raises(ZeroDivisionError), Run(league) as run:
         for _ in range(6):
             ppo_league.train_once(args, run, league.learners[0])
-        run._write_models(league.learners[:1], run.progress)
+        run.save_models(league.learners[:1])
         saved_step, state = league.global_step, Path("run/resume.state").read_bytes()
         saved_games = query("run/ledger.sqlite", "SELECT * FROM games")
         for _ in range(6):
@@ -135,6 +135,7 @@ def test_the_live_panel_fits_80_columns(monkeypatch, capsys):
     assert "exploiter1" in output
 
 
+@pytest.mark.slow
 def test_checkpoints_are_rated_in_the_background_at_their_own_step():
     flags = f"{TINY} --num-bot-envs 2 --total-timesteps 30000 --num-models 3"
     train(ppo_league, flags)
@@ -159,6 +160,7 @@ def test_checkpoints_are_rated_in_the_background_at_their_own_step():
     assert {"exploiter1/charts/trueskill", "exploiter1/win_rate/main", "league1/losses/entropy"} <= curves.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_a_stopped_run_resumes_and_leaves_no_process(stop):
     flags = f"{TINY} --run-dir run --total-timesteps 1e9 --num-models 50000 --phase-steps 2000 --no-cuda"
@@ -230,6 +232,7 @@ def test_resume_never_silently_starts_afresh():
         train(ppo_league, "--resume run")
 
 
+@pytest.mark.slow
 def test_the_default_folder_and_its_config():
     result = run_command(
         "ppo_selfplay.py", f"{TINY} --env-id SlimeVolley-v0 --total-timesteps 1e3 --max-eval-workers 0"

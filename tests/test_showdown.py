@@ -74,6 +74,7 @@ def first_rows(batch):
     return ready
 
 
+@pytest.mark.slow
 def test_results_agree_with_the_rewards_and_turns_of_both_seats(game, batch):
     seatings = [CALLERS] * 3 + [(Seat(), Seat("random")), (Seat("max_power"), Seat()), (Seat("heuristic"),) * 2]
     rewards, turns, asked = np.zeros((6, 2)), np.zeros((6, 2)), set()
@@ -228,6 +229,7 @@ def test_a_hidden_trap_asks_again_and_any_other_refusal_is_a_failure(game):
             side.follow(battle, "|error|[Invalid choice] The battle crashed")
 
 
+@pytest.mark.slow
 def test_the_server_is_one_process_on_loopback_and_forgets_deserted_battles(game, batch):
     play(batch, [(Seat("max_power"),) * 2])
     node = psutil.Process(server.own_server().process.pid)
@@ -281,6 +283,7 @@ def test_the_guard_lets_no_connection_or_program_out():
     }
 
 
+@pytest.mark.slow
 def test_a_server_outlasts_ctrl_c_serves_by_name_and_ends_with_its_killed_parent(game):
     script = """if True:
         import signal, sys
@@ -343,6 +346,7 @@ def test_the_manuals_poke_env_player(game):
         scope["policy"].predict(np.zeros(layout.OBSERVATION_SIZE))
 
 
+@pytest.mark.slow
 def test_a_killed_server_gives_no_result_and_is_replaced(game):
     with contextlib.closing(GuardedBatch(game, 2)) as batch:
         for index in range(2):

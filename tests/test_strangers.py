@@ -57,6 +57,7 @@ def compress_state():
         new.writestr("archive/data/999", bytes(10**7))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -151,6 +152,7 @@ def test_a_pickle_under_either_suffix_runs_nothing(capsys):
     assert not Path("exploded").exists()
 
 
+@pytest.mark.slow
 def test_inputs_beyond_the_limits_are_refused_under_a_cap_on_memory_and_time():
     def cap():
         resource.setrlimit(resource.RLIMIT_DATA, (1500 << 20,) * 2)
@@ -240,6 +242,7 @@ def test_odd_file_names_become_names_that_every_output_can_hold(capsys):
     assert "\x1b" not in "".join(capsys.readouterr())
 
 
+@pytest.mark.slow
 def test_a_read_only_models_folder_is_rated_into_the_working_folder(network):
     save_player("models/a.safetensors", "tictactoe")
     script = 'mount --bind -o ro models models && exec "$@"'

@@ -115,6 +115,7 @@ def test_a_full_disk_is_raised_by_the_tracker_and_not_printed_by_its_thread(monk
     assert printed == [FileNotFoundError]
 
 
+@pytest.mark.slow
 def test_track_mirrors_curves_leaderboard_and_video():
     train(ppo_league, f"{TINY} --total-timesteps 9000 --num-models 2 --max-eval-workers 1 --track --capture-video")
     rows = history("run")

@@ -36,6 +36,7 @@ CALLERS = (Seat(), Seat())
 failing_games = pytest.mark.failing_games
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flags", ["duel", "slimevolley", "microrts --train-maps basesWorkers8x8A --max-ticks 100"])
 def test_lock_step_gives_the_same_run_as_no_workers(flags):
     flags = f"--env-id {flags} {SMALL} --num-bot-envs 3 --total-timesteps 4000 --phase-steps 100 --lock-step"
@@ -46,6 +47,7 @@ def test_lock_step_gives_the_same_run_as_no_workers(flags):
     assert query("0/ledger.sqlite", "SELECT * FROM games") == query("2/ledger.sqlite", "SELECT * FROM games")
 
 
+@pytest.mark.slow
 def test_ready_batches_book_each_result_to_its_own_game_through_resets():
     flags = "--env-id lottery --num-bot-envs 4 --bots high --phase-steps 200 --inference-batch-size 2"
     run = train(ppo_league, f"{flags} --total-timesteps 15000 --num-workers 2")
@@ -273,6 +275,7 @@ def test_a_hung_workers_own_processes_end_with_it():
     wait_until(lambda: is_gone(sleeper))
 
 
+@pytest.mark.slow
 def test_no_worker_outlives_a_killed_trainer_not_even_a_hung_one():
     flags = "--env-id zoo_games:Hanging --num-workers 2 --max-eval-workers 0 --run-dir run"
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)}

@@ -150,6 +150,7 @@ def test_chance_is_found_by_trial_and_games_without_any_count_once():
     assert (games["zero", "counter"], games["zero", "coin"]) == (2, 6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "start"), [("Copycat", 1), ("Switches", 0)])
 def test_actions_of_several_parts_are_learned_under_their_masks(name, start):
     run = train(ppo_selfplay, f"--env-id zoo_games:{name} {SMALL} --total-timesteps 8000 --learning-rate 0.01 --greedy")
@@ -210,6 +211,7 @@ def test_what_cannot_be_played_is_refused_at_the_start(flags, message):
     assert not Path("run").exists()
 
 
+@pytest.mark.slow
 def test_a_checkpoint_never_imports_code_by_itself():
     own_module(
         "import torch\nopen('imported', 'w').close()\nclass Net(torch.nn.Linear):\n"
@@ -249,6 +251,7 @@ def test_pettingzoos_own_game_gets_a_cnn_and_a_video():
     assert imageio_ffmpeg.count_frames_and_secs(video)[0] >= 4
 
 
+@pytest.mark.slow
 def test_the_docs_page_goes_from_a_game_to_a_leaderboard():
     page = (ROOT / "docs/own-game.md").read_text(encoding="utf-8")
     for name, code in re.findall(r"as `(\w+\.py)`.*?```python\n(.*?)```", page, re.S):
