@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -136,6 +136,7 @@ class Game(Options, Bots, TrainingAdvice, Scheduling, ABC):
     name: str
     random: bool = True  # Whether the same moves can lead to different games.
     repeatable: bool = True  # Whether a seed and the same moves always give the same game.
+    rank_by: Literal["wins", "score"] = "wins"  # "score" where results come in sizes, as chips do in poker.
     num_starts: int = 1  # A game's seed, modulo this, picks its map.
     frames_per_second: int = 4
     ticks_per_frame: int = 1

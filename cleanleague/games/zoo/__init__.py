@@ -28,7 +28,7 @@ _LEARNER_NAMES = re.compile(r"all|(main|exploiter|league|fixed)\d*(_.*)?")
 
 
 class ZooGame(ZooOutline):
-    """Beside the factory, the module may define `BOTS`, `winner` and `HAS_CHANCE`."""
+    """Beside the factory, the module may define `BOTS`, `winner`, `HAS_CHANCE` and `RANK_BY`."""
 
     games_a_job, games_at_once = 64, 16
 
@@ -40,6 +40,8 @@ class ZooGame(ZooOutline):
             env = self.make_env(watched=False)
             super().__init__(name, _codec_for(env))
             self._winner, self._bots = getattr(module, "winner", None), _read_bots(module)
+            self.rank_by = getattr(module, "RANK_BY", "wins")
+            require(self.rank_by in ("wins", "score"), f'its RANK_BY is {self.rank_by!r}. Make it "wins" or "score"')
         except UserError as error:
             raise UserError(f"{name} cannot be played: {error}.") from None
         self.frames_per_second = int(getattr(env, "metadata", {}).get("render_fps") or 4)
@@ -101,15 +103,15 @@ class ZooGame(ZooOutline):
 
     def judge(self, table: Table) -> tuple[int, float]:
         """Seat 0's outcome and score."""
+        lead = round(table.returns[0] - table.returns[1], 9)  # Sums in another order differ in the last digit.
         if self._winner is None:
-            lead = round(table.returns[0] - table.returns[1], 9)  # Sums in another order differ in the last digit.
             return (lead > 0) - (lead < 0), lead / 2
         winner = self._winner(table.env.unwrapped, dict(zip(table.agents, table.returns, strict=True)))
         require(
             winner in (*table.agents, None), f"winner() gave {winner!r}. It must give None or one of {table.agents}."
         )
         outcome = 0 if winner is None else 1 - 2 * table.agents.index(winner)
-        return outcome, outcome
+        return outcome, lead / 2 if self.rank_by == "score" else outcome  # Otherwise the rewards may be shaped.
 
 
 def _codec_for(env: Any) -> Codec:
