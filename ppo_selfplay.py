@@ -7,13 +7,15 @@ from math import prod, sqrt
 from pathlib import Path
 from typing import Literal, NamedTuple
 
+from cleanleague.cli import check_range, run_script  # First, so that Ctrl-C can end the slow imports.
+
+# isort: split
 import numba
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from cleanleague.cli import check_range, run_script
 from cleanleague.cli.trainer import parse_args
 from cleanleague.networks import Network
 from cleanleague.networks.soap import Soap

@@ -5,13 +5,15 @@ import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
+from cleanleague.cli import check_range, command_for, run_script  # First, so that Ctrl-C can end the slow imports.
+
+# isort: split
 import numba
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cleanleague.cli import check_range, command_for, run_script
 from cleanleague.cli.trainer import changed_flags, parse_args
 from cleanleague.networks import Network
 from cleanleague.networks.transfer import download, take_rows

@@ -4,10 +4,12 @@ import itertools
 import random
 from dataclasses import dataclass
 
+from cleanleague.cli import check_range, parse_args, run_script  # First, so that Ctrl-C can end the slow imports.
+
+# isort: split
 import numpy as np
 import trueskill
 
-from cleanleague.cli import check_range, parse_args, run_script
 from cleanleague.games.interface import Match
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.fit import Rating, match_quality
