@@ -12,12 +12,13 @@ import tarfile
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest.mock import MagicMock
 
 import pytest
 from helpers import ROOT, TINY, run_command
 from microrts_helpers import microrts, write_map
 
-from cleanleague.games.microrts import engine
+from cleanleague.games.microrts import download, engine
 from cleanleague.games.microrts.download import pip_settings
 from cleanleague.games.microrts.maps import Unit, load_map
 from cleanleague.util.errors import UserError
@@ -91,6 +92,32 @@ def test_the_index_comes_from_pips_own_settings(index, monkeypatch):
     assert pip_settings()["index-url"] == os.environ["PIP_INDEX_URL"]
     monkeypatch.delenv("PIP_INDEX_URL")
     assert (pip_settings()["index-url"], pip_settings()["trusted-host"].split()) == ("file:///mirror", ["a", "b"])
+
+
+@pytest.mark.parametrize("setting", ["PIP_PROXY", "http_proxy"])
+@pytest.mark.parametrize("scheme", ["http://", ""])
+@pytest.mark.parametrize("trusted", ["", "127.0.0.1", "127.0.0.1:{port}"])
+def test_the_download_goes_through_the_proxy(archive, setting, scheme, trusted, monkeypatch):
+    class Proxy(http.server.BaseHTTPRequestHandler):
+        def do_GET(self):
+            self.send_response(200)
+            self.send_header("Content-Type", "text/html")
+            self.end_headers()
+            self.wfile.write(archive if self.path.endswith(ARCHIVE) else f'<a href="/{ARCHIVE}">it</a>'.encode())
+
+    with socket.socket() as closed, http.server.HTTPServer(("127.0.0.1", 0), Proxy) as proxy:
+        closed.bind(("127.0.0.1", 0))  # The index cannot be reached directly.
+        port = closed.getsockname()[1]
+        monkeypatch.delenv("PIP_NO_INDEX")
+        monkeypatch.setenv("PIP_INDEX_URL", f"http://127.0.0.1:{port}/simple")
+        monkeypatch.setenv("PIP_TRUSTED_HOST", trusted.format(port=port))
+        monkeypatch.setenv(setting, f"{scheme}127.0.0.1:{proxy.server_port}")
+        monkeypatch.setattr(download, "subprocess", MagicMock(**{"run.return_value.stdout": ""}))  # pip is slow.
+        threading.Thread(target=proxy.serve_forever, args=(0.01,)).start()
+        try:
+            assert (engine.engine_folder() / "microrts.jar").read_bytes() == b"abc"
+        finally:
+            proxy.shutdown()
 
 
 def test_a_changed_download_is_refused(index):

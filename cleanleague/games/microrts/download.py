@@ -7,9 +7,11 @@ import re
 import ssl
 import subprocess
 import sys
+import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 
+import httpx2
 import unearth
 from unearth.auth import MultiDomainBasicAuth
 from unearth.fetchers import PyPIClient
@@ -55,6 +57,19 @@ def download(requirement: str, is_right: Callable[[bytes], bool], max_bytes: int
     raise UserError(f"Could not fetch {requirement} ({tried}). {advice}")
 
 
+def _with_scheme(proxy: str | None) -> str | None:
+    """pip takes a bare host:port too."""
+    return (proxy if "://" in proxy else f"http://{proxy}") if proxy else None
+
+
+def _trusted_transport(scheme: str, host: str, proxy: str | None) -> httpx2.HTTPTransport:
+    """In place of unearth's own, which goes round every proxy."""
+    if not proxy and not urllib.request.proxy_bypass(host):
+        proxies = urllib.request.getproxies()
+        proxy = _with_scheme(proxies.get(scheme) or proxies.get("all"))
+    return httpx2.HTTPTransport(verify=False, proxy=proxy)
+
+
 def _fetch(requirement: str, place: dict[str, list[str]], settings: dict[str, str], max_bytes: int) -> bytes:
     trusted, cert = settings.get("trusted-host", "").split(), settings.get("cert")
     verify: ssl.SSLContext | bool = True
@@ -62,8 +77,14 @@ def _fetch(requirement: str, place: dict[str, list[str]], settings: dict[str, st
         verify = (
             ssl.create_default_context(capath=cert) if Path(cert).is_dir() else ssl.create_default_context(cafile=cert)
         )
+    proxy = _with_scheme(settings.get("proxy"))
+    mounts = {
+        f"{scheme}://{host}": _trusted_transport(scheme, host, proxy)
+        for host in trusted
+        for scheme in ("http", "https")
+    }
     with PyPIClient(
-        trusted_hosts=trusted, verify=verify, proxy=settings.get("proxy"), timeout=_TIMEOUT_SECONDS
+        trusted_hosts=trusted, verify=verify, proxy=proxy, mounts=mounts, timeout=_TIMEOUT_SECONDS
     ) as client:
         client.auth = MultiDomainBasicAuth(prompting=False, index_urls=place.get("index_urls", []))
         client.follow_redirects = True
