@@ -17,7 +17,10 @@ from cleanleague.util.errors import UserError, require
 
 
 def _require_extra() -> None:
-    require(importlib.util.find_spec("poke_env"), "Showdown needs poke-env. Run: pip install -e '.[showdown]'")
+    require(
+        importlib.util.find_spec("poke_env"),
+        "Showdown needs the [showdown] extra. Run: pip install 'poke-env>=0.16.1,<0.17' 'websockets>=15'",
+    )
 
 
 class Showdown(Game):

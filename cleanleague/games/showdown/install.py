@@ -10,10 +10,13 @@ from cleanleague.util.cache import CACHE_SETTING, cache_folder
 from cleanleague.util.errors import UserError, require
 
 VERSION = "0.11.11"
+# They pin the server and all that it needs. After a change to package.json, run this in their folder:
+# npm install --package-lock-only --omit-lockfile-registry-resolved --ignore-scripts
+_NPM_FILES = ("package.json", "package-lock.json")
 COMMAND = "python -m cleanleague.games.showdown.install"
 PACKAGE = Path("node_modules", "pokemon-showdown")
 # The package comes built. Its optional parts and its scripts would compile code or download programs.
-_NPM_FLAGS = "--omit=optional --omit=dev --ignore-scripts --no-audit --no-fund --no-package-lock --no-update-notifier"
+_NPM_FLAGS = "--omit=optional --omit=dev --ignore-scripts --no-audit --no-fund --no-update-notifier"
 # Only launch.js sets this variable, so the installed copy cannot start with the server's own open defaults.
 _CONFIG = "module.exports = require(process.env.CLEANLEAGUE_SHOWDOWN_CONFIG);\n"
 
@@ -61,16 +64,12 @@ def _is_whole(folder: Path) -> bool:
 
 def _fetch(folder: Path) -> None:
     partial = folder.with_name(f".{folder.name}.partial")
-    command = [
-        find_program("npm"),
-        "install",
-        f"pokemon-showdown@{VERSION}",
-        f"--prefix={partial}",
-        *_NPM_FLAGS.split(),
-    ]
+    command = [find_program("npm"), "ci", f"--prefix={partial}", *_NPM_FLAGS.split()]
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     try:
+        for name in _NPM_FILES:
+            shutil.copyfile(Path(__file__).with_name(name), partial / name)
         npm = subprocess.run(command, cwd=partial, stdin=subprocess.DEVNULL, capture_output=True, text=True)
         require(
             npm.returncode == 0,

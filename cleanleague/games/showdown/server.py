@@ -1,8 +1,6 @@
 """The server that this process starts for itself. It ends when the process does, however that happens."""
 
 import atexit
-import os
-import selectors
 import subprocess
 import tempfile
 import threading
@@ -15,6 +13,7 @@ from cleanleague.util.errors import UserError
 START_SECONDS = 120
 # A battle makes much short-lived garbage, which a larger nursery collects far more cheaply.
 _NODE_FLAGS = ("--max-semi-space-size=32",)
+_OWN_GROUP_ON_WINDOWS = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
 
 
 class Server:
@@ -24,11 +23,19 @@ class Server:
         with tempfile.TemporaryFile() as log:
             # Its own session keeps Ctrl-C from it, so that it lasts until the run has saved.
             self.process = subprocess.Popen(
-                command, cwd=folder, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=log, start_new_session=True
+                command,
+                cwd=folder,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=log,
+                start_new_session=True,
+                creationflags=_OWN_GROUP_ON_WINDOWS,
             )
             try:
                 if not (port := self._read_port()).isdigit():
-                    output = os.pread(log.fileno(), 4000, 0).decode(errors="replace").strip()
+                    self.stop()  # It shares our position in the log.
+                    log.seek(0)
+                    output = log.read(4000).decode(errors="replace").strip()
                     raise UserError(f"Showdown's server did not start. It needs Node.js 18 or later.\n{output}")
             except BaseException:
                 self.stop()
@@ -36,10 +43,19 @@ class Server:
         self.address = parse_address(f"127.0.0.1:{port}")
 
     def _read_port(self) -> str:
+        """A server that is late is ended, which ends the read too. Windows cannot `select` on a pipe."""
         assert self.process.stdout
-        with selectors.DefaultSelector() as selector:
-            selector.register(self.process.stdout, selectors.EVENT_READ)
-            return self.process.stdout.readline().decode().strip() if selector.select(START_SECONDS) else ""
+        deadline = threading.Timer(START_SECONDS, self._end)
+        deadline.start()
+        try:
+            return self.process.stdout.readline().decode().strip()
+        finally:
+            deadline.cancel()
+
+    def _end(self) -> None:
+        assert self.process.stdin
+        self.process.kill()
+        self.process.stdin.close()  # This reaches the server even if `node` is only a launcher for it.
 
     def stop(self) -> None:
         with self.process:
