@@ -1,5 +1,6 @@
 import errno
 import json
+import re
 import shutil
 import threading
 import time
@@ -153,7 +154,16 @@ FLAGS = "--env-id duel --total-timesteps 500 --track"
 def test_track_without_a_login_says_so_logs_offline_and_trains(fake_wandb, capsys):
     assert train(ppo_selfplay, FLAGS).league.global_step >= 500
     assert fake_wandb.call_args.kwargs["mode"] == "offline"
-    assert "no login" in capsys.readouterr().err
+    assert fake_wandb.call_args.kwargs["resume"] == "allow"
+    assert re.search("no login.*`wandb sync run/wandb`", capsys.readouterr().err)
+
+
+def test_an_unreachable_server_leaves_an_offline_part_of_the_same_run(fake_wandb, capsys):
+    Path("netrc").write_text("machine wandb.invalid login user password made-up\n")
+    fake_wandb.side_effect = [wandb.Error("down"), fake_wandb.return_value]
+    WandbMirror("project", None, "name", {}, Path("my run"), "abc")
+    assert [fake_wandb.call_args.kwargs[name] for name in ("mode", "id", "resume")] == ["offline", "abc", "allow"]
+    assert "`wandb sync 'my run/wandb'`" in capsys.readouterr().err
 
 
 def test_track_with_a_login_goes_online_and_resumes_the_same_run(fake_wandb):

@@ -3,6 +3,7 @@
 import contextlib
 import netrc
 import os
+import shlex
 import threading
 import uuid
 from collections.abc import Callable, Mapping, Sequence
@@ -55,9 +56,11 @@ class WandbMirror:
         import wandb
 
         settings = wandb.setup().settings
+        # Without a folder it looks only in ./wandb. This one holds every part of a resumed run.
+        sync = shlex.join(["wandb", "sync", str(Path(options["dir"], "wandb"))])
         online = settings.mode in ("online", "shared", "run")
         if online and not _has_login(settings):
-            warn("W&B has no login here, so it logs offline. Run `wandb login`, and `wandb sync` to upload this run.")
+            warn(f"W&B has no login here, so it logs offline. To upload this run, use `wandb login` and then `{sync}`.")
             online, options["mode"] = False, "offline"
         # W&B would otherwise wrap stdout, which breaks the live display.
         options["settings"] = wandb.Settings(console="off", init_timeout=WANDB_TIMEOUT_SECONDS)
@@ -65,12 +68,13 @@ class WandbMirror:
             options["settings"].finish_timeout = WANDB_FINISH_SECONDS
         if not os.environ.get("WANDB_SWEEP_ID"):  # A sweep hands out ids itself.
             options["id"] = self.run_id
+        options["resume"] = "allow"  # Offline too, or the parts of a resumed run may replace each other on upload.
         try:
-            self._run = wandb.init(**options, resume="allow" if online else None)
+            self._run = wandb.init(**options)
         except wandb.Error as error:
             if not online:
                 raise
-            warn(f"W&B could not be reached ({error}), so it logs offline. Upload this run with `wandb sync`.")
+            warn(f"W&B could not be reached ({error}), so it logs offline. Upload this run with `{sync}`.")
             self._run = wandb.init(**options, mode="offline")
         self.run_id = self._run.id
         # W&B drops a row whose own step goes backward. Plotting against a metric lets a late rating keep its place.
