@@ -21,6 +21,7 @@ from cleanleague.storage.checkpoints import (
 from cleanleague.storage.tables import usual_spelling
 from cleanleague.util.errors import UserError, printable, require, unknown_name, warn
 from cleanleague.util.limits import MAX_PLAYERS
+from cleanleague.util.shipped import or_shipped
 from cleanleague.util.user_code import is_same_code, is_user_code
 
 ALL_BOTS = "all"
@@ -181,7 +182,7 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
     for word in args.evals:
         if word.lower().endswith((SUFFIX, PUBLISHED_SUFFIX)) or Path(word).name != word:
             path = Path(word).expanduser()
-            if path.exists() or not found:
+            if or_shipped(path).exists() or not found:
                 found[path] = _load(path, args)
     by_game: defaultdict[str, Found] = defaultdict(dict)
     for path, checkpoint in found.items():

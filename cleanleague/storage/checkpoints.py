@@ -22,6 +22,7 @@ from cleanleague.networks.transfer import download
 from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.files import require_format, require_size, write_atomically
 from cleanleague.util.limits import MAX_ACTION_REPEAT, MAX_CHECKPOINT_BYTES, MAX_CONFIG_BYTES
+from cleanleague.util.shipped import or_shipped
 from cleanleague.util.user_code import is_in_running_script, is_same_code, is_user_code
 
 FORMAT_VERSION = 2  # An MLP may have an input map. Files of version 1 read as they are.
@@ -105,6 +106,7 @@ def load_checkpoint(
     `agent` is the network that it must hold, unless `or_built_in` admits ours too. A user's network is refused
     unless it is named here, since building it would import its module. `or_in_script` admits the running script's.
     """
+    path = or_shipped(path)
     require(path.is_file(), f"There is no checkpoint file at {path}. Give the path of a {SUFFIX} file.")
     with contextlib.suppress(OSError):  # A trainer may prune it at any moment. The readers below will say so.
         require_size(path, MAX_CHECKPOINT_BYTES, "Use another checkpoint.")
