@@ -1,20 +1,31 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# On Linux, TORCH=cpu installs the build of torch that comes without CUDA.
+TORCH ?=
+CPU_TORCH_INDEX ?= https://download.pytorch.org/whl/cpu
 DEMO_MINUTES ?= 2
 DEMO_DIR := runs/demo-$(shell date +%Y%m%d-%H%M%S)
 
-.PHONY: install showdown demo test lint gpu driver
+.PHONY: install install-core showdown demo test lint gpu driver
 
 install: $(VENV)/.installed
 
-$(VENV)/.installed: requirements.txt pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("cleanleague needs Python 3.11 or later. Name one: make PYTHON=python3.11")'
-	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install -r requirements.txt -e .
+# Only what training and rating need, at the same versions: no extras, test tools or linters.
+install-core: $(VENV)/.installed-core
+
+$(VENV)/.installed: $(VENV)/.installed-core
+	$(BIN)/python -m pip install -r requirements.txt
 	touch $@
 
-demo: install
+$(VENV)/.installed-core: requirements.txt pyproject.toml
+	@test -x $(BIN)/pip || $(PYTHON) -c 'import sys; (3, 11) <= sys.version_info < (3, 15) or sys.exit("The pinned versions need Python 3.11 to 3.14. Name one: make PYTHON=python3.14")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(if $(filter cpu,$(TORCH)),$(BIN)/python -m pip install --no-deps -c requirements.txt torch --index-url $(CPU_TORCH_INDEX))
+	$(BIN)/python -m pip install -c requirements.txt -e .
+	touch $@
+
+demo: install-core
 	$(BIN)/python ppo_league.py --max-minutes $(DEMO_MINUTES) --run-dir $(DEMO_DIR)
 	$(BIN)/python trueskill_eval.py --models-dir $(DEMO_DIR)
 

@@ -5,17 +5,21 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, TINY, read_csv
+from helpers import ROOT, TINY, evaluate, read_csv, save_player
+from packaging.requirements import Requirement
 
 import league_eval
 import ppo_league
 import ppo_selfplay
 import pretrain
 import trueskill_eval
+from cleanleague.storage.checkpoints import load_checkpoint
+from cleanleague.util.errors import UserError
 
 SCRIPTS = [pretrain, ppo_league, ppo_selfplay, trueskill_eval, league_eval]
 
@@ -28,9 +32,11 @@ def run(*words, **settings):
 
 def test_the_wheel_has_every_file_and_its_commands_run_outside_the_checkout():
     shutil.copytree(ROOT / "cleanleague", "source/cleanleague", ignore=shutil.ignore_patterns("__pycache__"))
+    shutil.copytree(ROOT / "pretrained", "source/pretrained")
     for path in [*ROOT.glob("*.py"), *(ROOT / name for name in ("pyproject.toml", "README.md", "LICENSE"))]:
         shutil.copy(path, "source")
     wanted = {path.relative_to("source").as_posix() for path in Path("source/cleanleague").rglob("*.*")}
+    wanted |= {f"pretrained/{path.name}" for path in ROOT.glob("pretrained/*.safetensors")}
     pip = (sys.executable, "-m", "pip")
     run(*pip, "wheel", "--no-deps", "--no-build-isolation", "--no-index", "./source")
     (wheel,) = Path().glob("*.whl")
@@ -45,6 +51,32 @@ def test_the_wheel_has_every_file_and_its_commands_run_outside_the_checkout():
     assert rate == ["trueskill-eval", "--models-dir", "run"]
     run(*rate, "--bots", "block_win", "--max-games", "20", **settings)
     assert "block_win" in {row["name"] for row in read_csv("run/ratings/tictactoe/leaderboard.csv")}
+    run("league-eval", "--evals", "pretrained/slimevolley_league.safetensors", "random", "--num-games", "2", **settings)
+    assert read_csv("ratings/slimevolley/leaderboard.csv")[0]["name"] == "slimevolley_league"
+
+
+def test_a_shipped_agent_is_found_from_any_folder_unless_that_folder_has_its_own():
+    path = Path("pretrained/slimevolley_league.safetensors")
+    assert load_checkpoint(path).key == load_checkpoint(ROOT / path).key
+    save_player("models/mine.safetensors", "slimevolley")
+    evaluate(league_eval, f"--models-dir models --evals mine {path} --num-games 2")
+    assert len(read_csv("models/ratings/slimevolley/leaderboard.csv")) == 2
+    with pytest.raises(UserError, match="no checkpoint file at elsewhere"):
+        load_checkpoint("elsewhere" / path)
+    own = save_player(path)
+    assert load_checkpoint(path).key == own.key
+
+
+def test_the_demo_installs_only_the_dependencies_and_each_has_a_pin():
+    def commands(*words):
+        return run("make", "--dry-run", "-C", ROOT, f"VENV={Path('new').absolute()}", *words).stdout
+
+    assert re.findall("pip install (.*)", commands("demo")) == ["-c requirements.txt -e ."]
+    assert "pip install -r requirements.txt" in commands("lint")
+    assert re.search(r"torch --index-url \S+/cpu\n.* -e \.", commands("demo", "TORCH=cpu"))
+    pins = dict(re.findall(r"^([\w-]+)==(\S+)", (ROOT / "requirements.txt").read_text(), re.M))
+    for needed in map(Requirement, tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"]):
+        assert pins[needed.name] in needed.specifier
 
 
 def test_a_trainer_that_was_copied_and_edited_runs(monkeypatch):

@@ -70,7 +70,7 @@ def test_python_commands_and_the_python_example():
 def test_make_demo_ends_with_a_leaderboard_and_a_report():
     for name in ("Makefile", "requirements.txt", "pyproject.toml", *BUDGETS, "cleanleague"):
         Path(name).symlink_to(ROOT / name)
-    make = ["make", "--assume-old=install", f"BIN={Path(sys.executable).parent}", "DEMO_MINUTES=0.01"]
+    make = ["make", "--assume-old=install-core", f"BIN={Path(sys.executable).parent}", "DEMO_MINUTES=0.01"]
     output = subprocess.run([*make, "demo"], capture_output=True, text=True, check=True).stdout
     assert "baseline (bot)" in output
     assert Path(re.search(r"Report: (.*)", output)[1]).is_file()
