@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from cleanleague.util import released, version
+from cleanleague.util import interrupts, released, version
 
 if TYPE_CHECKING:
     from cleanleague.policy import Policy
@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 __version__ = version.VERSION
 __all__ = ["load_policy"]
 
+interrupts.cover_imports()
 released.install()
 
 

@@ -8,14 +8,11 @@ from cleanleague.util.exits import run_script
 
 
 def _run(name: str) -> None:
-    def start() -> None:
-        spec = importlib.util.find_spec(name)
-        assert spec and spec.origin
-        answer_help(spec.origin)
-        script = importlib.import_module(name)
-        script.main(script.parse_args(script.Args, script.__doc__))
-
-    run_script(start)
+    spec = importlib.util.find_spec(name)
+    assert spec and spec.origin
+    answer_help(spec.origin)
+    script = importlib.import_module(name)
+    run_script(lambda: script.main(script.parse_args(script.Args, script.__doc__)))
 
 
 def pretrain() -> None:

@@ -27,7 +27,7 @@ from cleanleague.storage.run_files import (
     holds_training,
     kept_copy,
 )
-from cleanleague.util.errors import UserError, require
+from cleanleague.util.errors import UserError, is_out_of_memory, require
 from cleanleague.util.files import remove_partial_files, require_format, require_size, write_atomically
 from cleanleague.util.version import VERSION
 
@@ -57,7 +57,9 @@ def read_state(folder: Path) -> dict[str, Any]:
         with warnings.catch_warnings(action="ignore"):
             state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
         version = int(state["format_version"])
-    except Exception:  # What a damaged pickle raises is anyone's guess.
+    except Exception as error:  # What a damaged pickle raises is anyone's guess.
+        if is_out_of_memory(error):
+            raise
         raise UserError(f"{path} is damaged or was not written by cleanleague. {advice}") from None
     require_format(path, version, STATE_VERSION)
     return state
@@ -71,6 +73,8 @@ def reading_state(folder: Path) -> Iterator[None]:
     except UserError:
         raise
     except (LookupError, TypeError, ValueError, AttributeError, RuntimeError, AssertionError) as error:
+        if is_out_of_memory(error) or str(error).startswith("CUDA error"):  # The machine's fault, and not the file's.
+            raise
         raise UserError(
             f"{folder / STATE_FILE} does not fit this run or this script ({' '.join(repr(error).split())[:200]}). "
             "Start a new run from one of its models with --pretrain."

@@ -1,10 +1,12 @@
 """Faults that the user can fix, and how they are told."""
 
 import difflib
+import re
 import sys
 from collections.abc import Callable, Iterable
 
 MAX_CHOICES = 30
+_NO_MEMORY = re.compile("can't allocate memory|out of memory|_STATUS_ALLOC_FAILED")
 # torchrun's ranks share a terminal, and replace this so that what they all have to say is said once.
 is_news: Callable[[str], bool] = bool
 
@@ -16,6 +18,11 @@ class UserError(ValueError):
 def require(condition: object, message: str) -> None:
     if not condition:
         raise UserError(message)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch and CUDA's libraries raise a RuntimeError, and only its text tells."""
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(_NO_MEMORY.search(str(error))))
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

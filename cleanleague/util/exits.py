@@ -1,6 +1,5 @@
 """Ends a script with one message and a non-zero exit after bad input, a full disk or Ctrl-C."""
 
-import re
 import signal
 import sqlite3
 import sys
@@ -8,16 +7,20 @@ from collections.abc import Callable
 
 from cleanleague.util import errors, interrupts
 from cleanleague.util.command_line import hints
-from cleanleague.util.errors import UserError
-
-_NO_MEMORY = re.compile("can't allocate memory|out of memory")
+from cleanleague.util.errors import UserError, is_out_of_memory
+from cleanleague.util.pipes import reconnect_output
 
 
 def _message_for(error: Exception) -> str | None:
     """None for a fault in the code, which needs its traceback."""
     if isinstance(error, UserError):
         return str(error)
-    if isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and _NO_MEMORY.search(str(error))):
+    if is_out_of_memory(error):
+        if any(library in str(error) for library in ("CUDA", "CUBLAS", "CUDNN")):
+            return (
+                "the GPU's memory is full. Stop other programs that use it, raise --num-minibatches, "
+                "use fewer envs or fewer --num-steps, or add --no-cuda."
+            )
         return "there is not enough memory. Use fewer envs, fewer --num-steps, fewer players or a smaller network."
     if isinstance(error, FileExistsError | NotADirectoryError):
         return f"a file is in the way of the folder {error.filename}. Choose another folder."
@@ -35,6 +38,7 @@ def run_script(script: Callable[[], object]) -> None:
     except BrokenPipeError:  # The output went to a program such as `head`, which has seen enough.
         sys.exit(141)
     except KeyboardInterrupt as interrupt:
+        reconnect_output()
         print(f"Interrupted. What was saved so far is intact. {hints.get('carry on', '')}".strip(), file=sys.stderr)
         sys.exit(128 + (signal.SIGTERM if signal.SIGTERM in interrupt.args else signal.SIGINT))
     except Exception as error:
