@@ -3,6 +3,7 @@
 import pickle
 import shlex
 import signal
+import time
 from pathlib import Path
 
 import numpy as np
@@ -68,6 +69,19 @@ def main():
     ppo_selfplay.choose_opponent = signal_rank_1
     seen["signal"] = error_of(ppo_selfplay, f"{small} --run-dir signal")
     ppo_selfplay.choose_opponent = choose_opponent
+
+    collect_rollout = ppo_selfplay.collect_rollout
+    for name, stuck_ranks in (("one stuck", [1]), ("both stuck", [0, 1])):
+
+        def never_complete(args, run, learner, stuck_ranks=stuck_ranks):
+            while run.league.global_step and ranks.rank() in stuck_ranks:
+                run.stop_if_asked()
+                time.sleep(0.01)
+            collect_rollout(args, run, learner)
+
+        ppo_selfplay.collect_rollout = never_complete
+        seen[name] = train(ppo_selfplay, f"{small} --max-minutes 0.02 --run-dir '{name}'")
+    ppo_selfplay.collect_rollout = collect_rollout
     ranks.average_gradients = lambda parameters: None
     for attempt in ("drift", "restart after drift"):
         seen[attempt] = error_of(ppo_selfplay, f"{small} --total-timesteps 1 --run-dir drift")

@@ -85,6 +85,14 @@ def test_two_ranks_train_one_league(launch):
     updates = clocked["counts"][1] // 160
     assert 4 * updates < clocked["optimizer"]["state"][0]["step"] < 4 * 6 * updates  # Some stopped early, not all.
 
+    for run in ("one stuck", "both stuck"):  # The second rollout outlasts --max-minutes.
+        learners = [comparable(seen[run]["state"]["learners"]["main"]) for seen in (first, second)]
+        assert learners[0]["network"] == learners[1]["network"]
+        assert [learner["counts"][1] for learner in learners] == [160, 160]
+        assert (
+            f"Done. To rate the checkpoints: python -m trueskill_eval --models-dir '{run}'" in Path("log").read_text()
+        )
+
     assert first["signal"].code == second["signal"].code == 143
     assert re.search(r"To carry on: torchrun --nproc-per-node 2 \S+ --resume signal\n", Path("log").read_text())
     assert max(load_checkpoint(path).global_step for path in Path("signal/models").iterdir()) > 500

@@ -4,6 +4,9 @@ import hashlib
 import pickle
 from typing import NamedTuple
 
+import numpy as np
+import torch
+
 from cleanleague.storage.checkpoints import copy_weights
 from cleanleague.training import ranks
 from cleanleague.training.league import League
@@ -19,7 +22,7 @@ class Drifted(UserError):
 
 class Totals(NamedTuple):
     ticks: int
-    seconds: float  # By rank 0's clock.
+    seconds: float  # By rank 0's clock, or after a vote by the clock that is furthest on.
     signal: int | None  # One that any rank has had.
 
 
@@ -31,7 +34,11 @@ class _Report(NamedTuple):
 
 
 def _without_observations(episode: Episode) -> Episode:
-    first, second = (step._replace(cut_off_obs=None) for step in episode.result.last_steps)
+    """An empty array still tells that the game was truncated."""
+    first, second = (
+        step if step.cut_off_obs is None else step._replace(cut_off_obs=np.empty(0))
+        for step in episode.result.last_steps
+    )
     return episode._replace(result=episode.result._replace(last_steps=(first, second)))
 
 
@@ -57,6 +64,14 @@ class Agreement:
                 learner.episodes += pickle.loads(report.episodes)
         signal = next((report.own.signal for report in reports if report.own.signal), None)
         return Totals(sum(report.own.ticks for report in reports), reports[0].own.seconds, signal)
+
+    def vote(self, stop: bool, own: Totals) -> Totals | None:
+        """The totals to stop with, if any rank wants to. Each votes once a rollout: at its end, or when it gives up."""
+        if not ranks.average(torch.tensor(float(stop))):
+            return None
+        totals = ranks.gather(own)
+        signal = next((each.signal for each in totals if each.signal), None)
+        return Totals(0, max(each.seconds for each in totals), signal)
 
     def check(self) -> None:
         if ranks.count() == 1:

@@ -26,14 +26,20 @@ class Display:
         console = Console()
         self._live = Live(console=console, auto_refresh=False) if console.is_terminal else None
         self._shown_at = time.monotonic()
+        self._has_shown_a_rollout = False
 
-    def show(self, progress: float, seconds: float, final: bool = False) -> None:
-        if not final and time.monotonic() - self._shown_at < (PANEL_SECONDS if self._live else LINE_SECONDS):
+    def show(self, progress: float, seconds: float, final: bool = False, in_long_rollout: bool = False) -> None:
+        is_urgent = final or (in_long_rollout and not self._has_shown_a_rollout)
+        if not is_urgent and time.monotonic() - self._shown_at < (PANEL_SECONDS if self._live else LINE_SECONDS):
             return
         self._shown_at = time.monotonic()
         step = self._league.global_step
         left = _clock(seconds * (1 - progress) / progress) if progress else "?"
         status = f"{progress:4.0%}  step {step:,}  {step / max(seconds, 1e-9):,.0f} steps/s  {left} left"
+        if in_long_rollout:  # Its steps are counted only after the update.
+            self._has_shown_a_rollout = True
+            rollouts = [learner.rollout for learner in self._league.learners]
+            status += f"  rollout {max(len(each.batch_rows()) / each.batch_size for each in rollouts):.0%}"
         if self._live:
             self._live.start()
             panel = Table.grid()

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 
+from cleanleague.training.health import is_truncated
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
 
@@ -26,6 +27,8 @@ class Metrics:
         for episode in learner.episodes:
             self._samples[f"{start}charts/episodic_return"] += episode.returns
             self._samples[f"{start}charts/episodic_length"].append(episode.result.ticks)
+            self._samples[f"{start}charts/draw_rate"].append(episode.outcome == 0)
+            self._samples[f"{start}charts/truncation_rate"].append(is_truncated(episode))
             if episode.opponent != learner.name:
                 # Snapshots get a section of their own, or they would bury the bots' curves.
                 section = "win_rate" if episode.opponent in lasting else "pool_win_rate"

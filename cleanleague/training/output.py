@@ -20,6 +20,7 @@ from cleanleague.storage.run_folder import RunFolder, new_run_folder, reading_st
 from cleanleague.storage.tracking import Tracker, WandbMirror
 from cleanleague.training import ranks
 from cleanleague.training.display import Display
+from cleanleague.training.health import Health
 from cleanleague.training.league import League
 from cleanleague.training.learner import Learner
 from cleanleague.training.live_rating import LiveRating
@@ -31,6 +32,7 @@ from cleanleague.util.files import plain_name
 from cleanleague.util.user_code import folder_to_import_from, is_user_code
 
 REMINDER_SECONDS = 30.0
+LONGEST_JOB_SECONDS = 600.0  # In a user's game, a rating game may never end though the training games do.
 
 
 class RunOutput:
@@ -60,8 +62,9 @@ class RunOutput:
         """`state` is empty for a new run. Otherwise the league has been restored from it."""
         args, league, stack = self._args, self._league, self._stack
         self._ledger = stack.enter_context(contextlib.closing(Ledger(self.path / LEDGER_FILE, league.game)))
-        if state:
-            with reading_state(self.path):
+        with reading_state(self.path) if state else contextlib.nullcontext():
+            self.health = Health(league, state.get("health"))
+            if state:
                 self._restore(state)
         for game in (league.game, self._rating_game):
             self._folder.keep_maps(game)
@@ -109,19 +112,21 @@ class RunOutput:
     def add_update(self, learner: Learner, losses: Mapping[str, float]) -> None:
         self._metrics.add(learner, {**losses, "charts/learning_rate": learner.optimizer.param_groups[0]["lr"]})
         self.add_games(learner)
+        self.health.check()
 
     def add_games(self, learner: Learner) -> None:
         step = self._league.global_step
         self._games += [LedgerRow.of(match, result, step) for match, result, *_ in learner.episodes]
+        self.health.add(learner)
 
     def log(self, seconds: float) -> None:
         if values := self._metrics.take():
             step = self._league.global_step
             self._tracker.log({**values, "charts/SPS": step / seconds, "global_step": step}, step)
 
-    def show(self, progress: float, seconds: float, final: bool = False) -> None:
+    def show(self, progress: float, seconds: float, final: bool = False, in_long_rollout: bool = False) -> None:
         self._ratings.collect()
-        self._display.show(progress, seconds, final)
+        self._display.show(progress, seconds, final, in_long_rollout)
         if final:
             self._display.close()
 
@@ -157,6 +162,7 @@ class RunOutput:
                 "last_game": self._ledger.last_id(),
                 "anchors": {bot: list(rating) for bot, rating in self._ratings.anchors.items()},
                 "rated": self._ratings.rated,
+                "health": self.health.state(),
                 "wandb_id": self._wandb_id,
                 **({"wandb_home": str(self.path.resolve())} if self._wandb_id else {}),
             }
@@ -165,7 +171,19 @@ class RunOutput:
 
     def wait_for_background(self, give_up: Callable[[], bool], patience: float) -> None:
         tell_at = time.monotonic() + patience
+        left_before, moved_at = 0, 0.0
         while (left := self._ratings.collect()) and not give_up():
+            if left != left_before:
+                left_before, moved_at = left, time.monotonic()
+            if self.health.games_seem_endless:
+                print("The models are saved, but not rated, since their rating games might never end.", flush=True)
+                return
+            if not self.health.is_built_in and time.monotonic() - moved_at > LONGEST_JOB_SECONDS:
+                warn(
+                    f"No rating or video has finished in {LONGEST_JOB_SECONDS / 60:g} minutes, so the rest are "
+                    "skipped. The models are saved. Check that the game has a time limit."
+                )
+                return
             if time.monotonic() > tell_at:
                 print(f"The models are saved. Waiting for {left} ratings or videos; Ctrl-C skips them.", flush=True)
                 tell_at = time.monotonic() + REMINDER_SECONDS

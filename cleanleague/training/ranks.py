@@ -21,7 +21,7 @@ from torch import Tensor
 
 from cleanleague.networks.transfer import take_rows
 from cleanleague.util import errors
-from cleanleague.util.errors import UserError, require
+from cleanleague.util.errors import UserError, is_out_of_memory, require, warn
 
 T = TypeVar("T")
 SPIN_SECONDS = 0.05 if hasattr(os, "sched_yield") else 0.0
@@ -39,6 +39,7 @@ class _World:
     # torch's default group serves while the run starts. These have --rank-timeout.
     host_group: Any = None
     gpu_group: Any = None
+    before_next_exchange: Callable[[], None] | None = None
 
 
 _world = _World()
@@ -120,22 +121,41 @@ def join() -> None:
     errors.is_news = is_first_on_this_machine
 
 
+def _fault_of(gpu: torch.device) -> str:
+    """torch calls a GPU available even if this build has no kernels for it, so one kernel is tried."""
+    try:
+        torch.ones(1, device=gpu).add(1).item()
+    except Exception as error:  # Starting CUDA has several kinds of error.
+        if is_out_of_memory(error):
+            raise
+        return str(error).strip().partition("\n")[0] or type(error).__name__
+    return ""
+
+
 def choose_device(cuda: bool) -> torch.device:
     """Each rank takes a GPU of its own, or all take CPUs."""
     join()
     cuda = cuda and torch.cuda.is_available()
-    if count() == 1:
-        return torch.device("cuda" if cuda else "cpu")
     require(
         len(set(gather(cuda))) == 1, "Only some of the machines have a GPU. Leave the others out, or add --no-cuda."
     )
-    device = torch.device("cuda", int(os.environ["LOCAL_RANK"])) if cuda else torch.device("cpu")
-    if cuda:
+    if not cuda:
+        return torch.device("cpu")
+    device = torch.device("cuda")
+    if count() > 1:
         require(
             count_here() <= torch.cuda.device_count(),
             f"This machine has {count_here()} ranks and {torch.cuda.device_count()} GPUs, and a rank needs its own. "
             "Lower torchrun's --nproc-per-node, or add --no-cuda.",
         )
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    if fault := next(filter(None, gather(_fault_of(device))), None):
+        warn(
+            f"torch {torch.__version__} cannot use the GPU ({fault}), so training runs on the CPU. "
+            "Install a build of torch that supports this GPU and its driver, or add --no-cuda."
+        )
+        return torch.device("cpu")
+    if count() > 1:
         torch.cuda.set_device(device)
     return device
 
@@ -165,10 +185,27 @@ def start_training(device: torch.device, timeout: float) -> None:
                 _world.gpu_group = dist.new_group(backend="nccl", timeout=timedelta(seconds=timeout))
 
 
+def before_next_exchange(action: Callable[[], None] | None) -> None:
+    """Has `action` run once, just before the next collective function. Every rank must set it at the same point."""
+    _world.before_next_exchange = action if count() > 1 else None
+
+
+def is_before_exchange() -> bool:
+    """Whether that action has still to run."""
+    return _world.before_next_exchange is not None
+
+
+def _begin_exchange() -> None:
+    if action := _world.before_next_exchange:
+        _world.before_next_exchange = None
+        action()
+
+
 def gather(value: T) -> list[T]:
     """Every rank's value, in the order of the ranks."""
     values = [value] * count()
     if count() > 1:
+        _begin_exchange()
         with _others_answering():
             dist.all_gather_object(values, value, _world.host_group)
     return values
@@ -178,6 +215,7 @@ def from_first(make: Callable[[], T]) -> T:
     """What `make` returns on rank 0. If it raises there, the other ranks end without a word."""
     if count() == 1:
         return make()
+    _begin_exchange()
     box: list[Any] = [None, 1]  # The value, and an exit code if there is none.
     try:
         if rank() == 0:
@@ -198,6 +236,7 @@ def average(tensor: Tensor) -> Tensor:
     """The mean over the ranks, the same on each to the last bit."""
     if count() == 1:
         return tensor
+    _begin_exchange()
     total = tensor / count()
     with _others_answering():
         work = dist.all_reduce(total, group=_world.gpu_group if total.is_cuda else _world.host_group, async_op=True)

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from types import FrameType, TracebackType
 from typing import Self
 
+import numpy as np
 from numba.core.event import TimingListener, install_listener
 
 from cleanleague.play.failures import GamesFailing
@@ -21,17 +22,22 @@ from cleanleague.training.output import RunOutput
 from cleanleague.training.restarts import mark_drifted, mark_finished
 from cleanleague.util.command_line import hints
 from cleanleague.util.cpu import tune_process
-from cleanleague.util.errors import warn
+from cleanleague.util.errors import UserError, warn
+from cleanleague.util.pipes import reconnect_output
 
 SAVE_SECONDS = 30.0
 LOG_SECONDS = 30.0
 CHECK_SECONDS = 30.0
 PATIENCE_SECONDS = 5.0
 LOGGED_POINTS = 300  # Updates can come fifty times a second, and each logged point costs a few milliseconds.
+LOOK_UP_SECONDS = 0.25
+LONG_ROLLOUT_SECONDS = 2.0  # A rollout that has lasted this long shows its progress.
+OVERTIME_SECONDS = 2.0  # How far past --max-minutes a rollout may go before it is dropped.
+HUGE_REWARD = 1e15  # Summed over a game and then squared in the value loss, it comes near the largest float32.
 
 
 class _Stopped(Exception):
-    """A signal asked for the run to stop, and the loop has come to a safe point."""
+    """A signal or the clock asked for the run to stop, and the loop has come to a safe point."""
 
 
 class Run:
@@ -47,6 +53,7 @@ class Run:
         self._save_on_exit = league.learners if save_on_exit is None else save_on_exit
         self._signal: int | None = None
         self._ended_at: float | None = None
+        self._look_up_at = 0.0
 
     @property
     def seconds(self) -> float:
@@ -57,14 +64,16 @@ class Run:
     @property
     def progress(self) -> float:
         """From 0 to 1, by steps or by the clock, whichever is further on. It is the same on every rank."""
-        seconds = self.seconds if ranks.count() == 1 else self._totals.seconds
+        return self._progress_at(self.seconds if ranks.count() == 1 else self._totals.seconds)
+
+    def _progress_at(self, seconds: float) -> float:
         by_steps = self.league.global_step / self.args.total_timesteps if self.args.total_timesteps else 0.0
         by_clock = seconds / 60 / self.args.max_minutes if self.args.max_minutes else 0.0
         return min(max(by_steps, by_clock), 1.0)
 
     @property
     def _stopping(self) -> int | None:
-        """A rank cannot stop by itself, so ranks learn of a signal together, after an update."""
+        """A rank cannot stop by itself, so ranks learn of a signal together, in a vote or after an update."""
         return self._signal if ranks.count() == 1 else self._totals.signal
 
     def __enter__(self) -> Self:
@@ -103,7 +112,7 @@ class Run:
         self._agreement, self._totals = Agreement(league), Totals(0, seconds, None)
         self._started_at = time.monotonic() - self._totals.seconds
         self._logged_at = self.progress_at_last_model = self.progress
-        self._logged_seconds = self._check_after = self._totals.seconds
+        self._logged_seconds = self._check_after = self._updated_seconds = self._totals.seconds
         if self.progress == 1 and self._output:
             print("This run has reached its end. To train on, raise --total-timesteps or --max-minutes.")
         self._save()
@@ -121,14 +130,39 @@ class Run:
                 stack.callback(signal.signal, number, signal.signal(number, ask_to_stop))
 
     def stop_if_asked(self) -> None:
-        """Leaves the loop after Ctrl-C or SIGTERM. Call it wherever the weights are fit to be saved."""
+        """Leaves the loop after Ctrl-C or SIGTERM, or in a rollout that outlasts --max-minutes, and shows progress.
+
+        Call it wherever the weights are fit to be saved.
+        """
         if self._stopping:
+            raise _Stopped
+        if time.monotonic() > self._look_up_at:
+            self._look_up()
+
+    def _look_up(self) -> None:
+        self._look_up_at = time.monotonic() + LOOK_UP_SECONDS
+        seconds, limit = self.seconds, self.args.max_minutes
+        in_rollout = not any(learner.rollout.full for learner in self.league.learners)
+        if in_rollout and (self._signal or (limit and seconds > 60 * limit + OVERTIME_SECONDS)):
+            if ranks.count() == 1:
+                raise _Stopped
+            if ranks.is_before_exchange():
+                self._vote(stop=True)
+        if self._output and not self._signal:
+            is_long = in_rollout and seconds - self._updated_seconds > LONG_ROLLOUT_SECONDS
+            self._output.show(self._progress_at(seconds), seconds, in_long_rollout=is_long)
+
+    def _vote(self, stop: bool = False) -> None:
+        """Ranks whose rollouts are complete vote before their first exchange, so none waits for one that has left."""
+        ranks.before_next_exchange(None)
+        if totals := self._agreement.vote(stop, Totals(0, self.seconds, self._signal)):
+            self._totals = totals
             raise _Stopped
 
     def finish_update(self, learner: Learner, losses: Mapping[str, float]) -> None:
         """Count and log the batch that the learner has just trained on, over all ranks."""
         if not all(math.isfinite(value) for name, value in losses.items() if name.endswith(("_loss", "entropy"))):
-            raise learner.no_longer_finite("losses")
+            raise self._overflow(learner) or learner.no_longer_finite("losses")
         self._totals = self._agreement.sync(learner, Totals(learner.rollout.drop_batch(), self.seconds, self._signal))
         self.league.global_step += self._totals.ticks
         learner.steps += self._totals.ticks
@@ -137,10 +171,25 @@ class Run:
         if self._output:
             self._output.add_update(learner, losses)
         learner.episodes.clear()
+        self._updated_seconds = self.seconds
+        ranks.before_next_exchange(self._vote)
+
+    def _overflow(self, learner: Learner) -> UserError | None:
+        """The error for rewards that no learning rate could cope with."""
+        largest = float(np.abs(learner.rollout.decisions().rewards).max(initial=0))
+        scale = getattr(self.args, "reward_scale", 1.0)
+        if not largest * scale > HUGE_REWARD:
+            return None
+        advice = "Have the game pay smaller rewards" if largest > scale else f"Lower --reward-scale from {scale:g}"
+        return UserError(
+            f"A reward of {largest:g} has overflowed the losses of {learner.name}, so nothing more was saved. "
+            f"{advice}, and carry on from the last good state with --resume."
+        )
 
     def continues(self) -> bool:
         """Whether to go round the loop again. It logs and saves the resume state first, when those are due."""
         progress, seconds, num_models = self.progress, self.seconds, self.args.num_models
+        ranks.before_next_exchange(None)
         if progress == 1 or self._stopping:
             return False
         if self._totals.seconds > self._check_after:  # A drift found only at the end would waste the whole run.
@@ -152,8 +201,9 @@ class Run:
             self.save_models(self._main_agents())
         elif self.league.unwritten or seconds - self._saved_seconds >= SAVE_SECONDS:
             self._save()
-        if self._output:
+        if self._output and not self._signal:  # Ctrl-C may have ended the program that reads the output.
             self._output.show(progress, seconds)
+        ranks.before_next_exchange(self._vote)
         return True
 
     def _log(self) -> None:
@@ -179,17 +229,20 @@ class Run:
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    ) -> bool:
+        ranks.before_next_exchange(None)
         # When a rank is lost, an exchange on a CPU fails before it changes anything. On a GPU it may not.
         is_whole = isinstance(error, _Stopped | GamesFailing | Drifted | None) or (
             isinstance(error, ranks.RankLost) and self.league.device.type == "cpu"
         )
-        failure = None if isinstance(error, _Stopped) else error
+        was_cut_short = isinstance(error, _Stopped)
+        failure = None if was_cut_short else error
+        is_untrained = was_cut_short and not self.league.global_step
         with self._stack:
             if self._output:
-                self._output.note_exit_code(128 + self._stopping if self._stopping else int(error is not None))
+                self._output.note_exit_code(128 + self._stopping if self._stopping else int(failure is not None))
             if not is_whole:
-                return  # The last saved state stands, since this one may be half changed.
+                return False  # The last saved state stands, since this one may be half changed.
             self._ended_at = time.monotonic()
             self._log()
             for learner in self.league.learners:
@@ -197,7 +250,7 @@ class Run:
                 if self._output and ranks.count() == 1:  # The payoff has the games of an unfinished rollout already.
                     self._output.add_games(learner)
             self.save_models(self._save_on_exit)
-            if not failure:
+            if not error:  # In a vote, only some ranks may have begun the update and moved BatchNorm's statistics.
                 try:
                     self._agreement.check()
                 except Drifted as drift:
@@ -205,10 +258,14 @@ class Run:
             if self._output:
                 if isinstance(failure, Drifted):
                     mark_drifted(self.path)
+                if not (failure or self._signal or self._stopping):
+                    self._warn_at_the_end(self._output, is_untrained)
                 self._output.wait_for_background(
-                    lambda: bool(failure or self._signal or self._stopping), PATIENCE_SECONDS
+                    lambda: bool(failure or self._signal or self._stopping or is_untrained), PATIENCE_SECONDS
                 )
                 self._save()
+                if self._signal or self._stopping:
+                    reconnect_output()
                 self._output.show(self.progress, self.seconds, final=True)
             stopped_by = self._stopping or self._signal
             if self._output and stopped_by:  # Before the wait for W&B, which a pre-empted job may not outlive.
@@ -222,6 +279,15 @@ class Run:
                 ranks.gather(None)  # torchrun would end rank 0 as soon as another has gone.
         if stopped_by:
             raise SystemExit(128 + stopped_by)
+        return was_cut_short
+
+    def _warn_at_the_end(self, output: RunOutput, is_untrained: bool) -> None:
+        if is_untrained:
+            warn(
+                "--max-minutes ran out during the first rollout, so the models are untrained and are not rated. "
+                "Raise it, or use fewer envs, fewer --num-steps or more --num-workers."
+            )
+        output.health.check(final=True)
 
     def _say_farewell(self, output: RunOutput, failure: BaseException | None, stopped_by: int | None) -> None:
         if dropped := self.league.failures.dropped:

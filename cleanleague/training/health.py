@@ -1,0 +1,115 @@
+"""Says so, once, when a run's games show that it cannot be learning.
+
+Each symptom has to hold for every game from the start of the run, so one game without it rules it out for good.
+That is why a solved game may end in draws without a word.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+from cleanleague.games import GAMES
+from cleanleague.training import ranks
+from cleanleague.training.league import League
+from cleanleague.training.learner import Episode, Learner
+from cleanleague.util.errors import warn
+
+ENOUGH_GAMES = 100
+ENOUGH_GAMES_AT_THE_END = 20
+ENOUGH_SLOW_GAMES = 1000  # Beginners at microRTS run out of time, while they learn from its shaped reward.
+LONG_GAME_TICKS = 1000
+SYMPTOMS = ("endless", "unpaid", "truncated", "drawn", "undecided", "same")
+
+
+def is_truncated(episode: Episode) -> bool:
+    return any(step.cut_off_obs is not None for step in episode.result.last_steps)
+
+
+class Health:
+    def __init__(self, league: League, state: Mapping[str, Any] | None = None) -> None:
+        """`state` is from an earlier part of the run. A run that was saved without one is past its start."""
+        self._league, self._first_steps = league, league.learners[0].steps
+        self.is_built_in = league.game.name in GAMES
+        self._symptoms = set(state["symptoms"] if state else () if league.global_step else SYMPTOMS)
+        self._has_warned = bool(state and state["has_warned"])
+        self._games = int(state["games"]) if state else 0
+        self._first_ending: tuple[float, ...] | None = None
+        self._first_returns: dict[tuple[bool, ...], list[float]] = {}  # By which seats were the learner's.
+        if self.is_built_in:
+            self._symptoms.discard("endless")  # Each has a time limit or runs out of moves.
+        is_cloning = league.roster.seat(league.learners[0].name).adviser
+        if is_cloning or (self.is_built_in and league.args.pretrain):  # Strong players may draw from the start.
+            self._symptoms &= {"endless"}
+
+    def state(self) -> dict[str, Any]:
+        return {"symptoms": sorted(self._symptoms), "has_warned": self._has_warned, "games": self._games}
+
+    @property
+    def games_seem_endless(self) -> bool:
+        return "endless" in self._symptoms and self._league.global_step > 0
+
+    def add(self, learner: Learner) -> None:
+        """Take in the games that the learner has finished since its last update."""
+        for episode in learner.episodes:
+            if not self._symptoms:
+                return
+            self._games += 1
+            drawn, truncated = episode.outcome == 0, is_truncated(episode)
+            shown = {
+                "unpaid": not any(episode.returns),
+                "truncated": truncated,
+                "drawn": drawn,
+                "undecided": drawn or truncated,
+                "same": self._is_like_the_first(learner, episode),
+            }
+            self._symptoms &= {symptom for symptom, is_shown in shown.items() if is_shown}
+
+    def _is_like_the_first(self, learner: Learner, episode: Episode) -> bool:
+        ending = (episode.result.outcome, episode.result.score, episode.result.ticks)
+        self._first_ending = self._first_ending or ending
+        seats = tuple(player == learner.name for player in episode.match.players)
+        return (ending, episode.returns) == (self._first_ending, self._first_returns.setdefault(seats, episode.returns))
+
+    def check(self, final: bool = False) -> None:
+        """At the end of a run there is no more evidence to wait for, so less of it will do."""
+        if self._symptoms and not self._has_warned and (message := self._diagnosis(final and not self.is_built_in)):
+            self._has_warned = True
+            warn(message)
+
+    def _diagnosis(self, final: bool) -> str | None:
+        league, symptoms = self._league, self._symptoms
+        if "endless" in symptoms:
+            learner = league.learners[0]
+            # In self-play, a tick is a step for each of the two seats.
+            ticks = (learner.steps - self._first_steps) // (2 * learner.arena.num_games * ranks.count())
+            if ticks < (1 if final else LONG_GAME_TICKS):
+                return None
+            return (
+                f"No game has ended after {league.global_step:,} steps, so there are no wins to learn from or to rate. "
+                "Unless its games are just long, have the game set terminations, or give it a time limit."
+            )
+        enough = ENOUGH_SLOW_GAMES if self.is_built_in and league.game.slow else ENOUGH_GAMES
+        if self._games < (ENOUGH_GAMES_AT_THE_END if final else enough):
+            return None
+        every_game = f"Every game so far ({self._games:,})"
+        if "unpaid" in symptoms:
+            cut_off = " Every game was truncated, so its time limit may be too short." * ("truncated" in symptoms)
+            return (
+                f"No game has paid a reward in {self._games:,} games, so there is nothing to learn from.{cut_off} "
+                "Check that the game pays the winner, and that a beginner can win it."
+            )
+        if "truncated" in symptoms:
+            return (
+                f"{every_game} was truncated, so the agent has never seen one end. Raise the game's time limit. "
+                "If that limit is the real end of the game, report it as a termination."
+            )
+        if "drawn" in symptoms:
+            return (
+                f"{every_game} was a draw, so matchmaking and ratings cannot tell the players apart. "
+                "Check that the winner earns more than the loser, and that a beginner can win."
+            )
+        if "undecided" in symptoms:
+            return f"{every_game} was a draw or was truncated. Check the game's time limit, and that it can be won."
+        return (
+            f"{every_game} was the same: the same seat won, by the same score, after the same number of ticks. "
+            "Check that the game uses the actions it is given, and that more than one is legal."
+        )
