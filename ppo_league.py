@@ -111,20 +111,29 @@ class Args(PPOArgs):
     pfsp_fraction: float = 0.5
     """the share of a main agent's self-play games against the pool"""
     verification_fraction: float = 0.15
-    """the share against its exploiters and forgotten selves; the rest are against itself"""
+    """the share against its exploiters and forgotten selves; the rest are against live main agents"""
     retest_fraction: float = 0.05
     """the share of draws that ignore the scores; without it, a score that rules an opponent out is never updated"""
-    phase_steps: int = 2_000_000
-    """a learner is frozen after this many of its own steps if it is winning, and after twice as many if not"""
+    phase_steps: int | None = None
+    """a learner is frozen after this many of its own steps if winning, or twice as many (None: 2% of the run x share)"""
     snapshot_score: float = 0.7
     """winning means a score above this against every one of its targets; a draw is half a win"""
     league_reset_probability: float = 0.25
     """how often a league exploiter starts again after a snapshot; main exploiters always do"""
-    restart_from: Literal["start", "past", "main"] = "start"
+    restart_from: Literal["start", "past", "main"] = "main"
     """an exploiter starts again from its own starting weights, a random snapshot of main, or main as it is now"""
+    exploiter_start: float = 0.2
+    """exploiters wait for this share of the run, so that there is something to exploit"""
+    idle_effort: float = 0.1
+    """an exploiter trains in only this share of the rounds, unless its last phase found a hole"""
+    exploiter_schedules: bool = True
+    """anneal an exploiter's learning rate and entropy bonus over each of its phases, and not over the run"""
+    learn_from_exploiters: bool = True
+    """a main agent also learns from its own moves in the games that exploiters start"""
 
 
-# Matchmaking. A score is the learner's against one opponent: (wins + draws / 2) / games.
+# Matchmaking. A score is the learner's against one opponent: (wins + draws / 2) / games, or with
+# --rank-by score, its share of all the points that changed hands.
 
 
 def squared(scores: np.ndarray) -> np.ndarray:
@@ -158,14 +167,26 @@ def draw(args: Args, league: League, learner: Learner, opponents: list[str], wei
     return opponents[league.rng.choice(len(opponents), p=probabilities)]
 
 
+def live_main_agent(league: League) -> str:
+    mains = league.names(MAIN)
+    return mains[league.rng.integers(len(mains))]
+
+
+def forgotten_selves(args: Args, league: League, learner: Learner) -> list[str]:
+    """The newest snapshots, over which the score only falls, are set aside: they are hard because they are recent."""
+    past_selves = league.snapshots_of(learner.name)
+    scores = league.payoff.scores(learner.name, past_selves)
+    last_rise = max(np.flatnonzero(np.diff(scores) > 0) + 1, default=0)
+    return [name for name, score in zip(past_selves[:last_rise], scores, strict=False) if score < args.snapshot_score]
+
+
 def verification_opponent(args: Args, league: League, learner: Learner) -> str:
     """A main agent checks that no exploiter has found it out, and then that it has forgotten no one."""
     exploits = league.snapshots_of(*league.names(MAIN_EXPLOITER))
-    if (league.payoff.scores(learner.name, exploits) < 0.3).any():
+    if (league.payoff.scores(learner.name, exploits) < 1 - args.snapshot_score).any():
         return draw(args, league, learner, exploits, squared)
-    past_selves = league.snapshots_of(learner.name)
-    forgotten = [name for name in past_selves if league.payoff.record(learner.name, name).score < 0.7]
-    return draw(args, league, learner, forgotten, squared) if forgotten else learner.name
+    forgotten = forgotten_selves(args, league, learner)
+    return draw(args, league, learner, forgotten, squared) if forgotten else live_main_agent(league)
 
 
 def choose_opponent(args: Args, league: League, learner: Learner) -> str:
@@ -174,8 +195,7 @@ def choose_opponent(args: Args, league: League, learner: Learner) -> str:
         return draw(args, league, learner, league.pool(), capped)
 
     if learner.role == MAIN_EXPLOITER:
-        mains = league.names(MAIN)
-        target = mains[league.rng.integers(len(mains))]
+        target = live_main_agent(league)
         stepping_stones = league.snapshots_of(target)
         in_reach = league.payoff.record(learner.name, target).score > 0.1
         if in_reach or not stepping_stones or league.rng.random() < args.retest_fraction:
@@ -187,18 +207,35 @@ def choose_opponent(args: Args, league: League, learner: Learner) -> str:
         return draw(args, league, learner, league.pool(), squared)
     if coin < args.pfsp_fraction + args.verification_fraction:
         return verification_opponent(args, league, learner)
-    return learner.name
+    return live_main_agent(league)
 
 
 # Snapshots and resets
 
+LEAST_UPDATES = 4  # In a phase, however short the run.
+
+
+def phase_steps(args: Args, league: League, learner: Learner) -> float:
+    share = learner.rollout.batch_size / ((args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
+    return args.phase_steps or max(0.02 * share * league.expected_steps, LEAST_UPDATES * learner.rollout.batch_size)
+
+
+def lowest_score(league: League, learner: Learner) -> float:
+    targets = league.names(MAIN) if learner.role == MAIN_EXPLOITER else league.all_snapshots()
+    return float(league.payoff.scores(learner.name, targets).min())
+
 
 def snapshot_is_due(args: Args, league: League, learner: Learner) -> bool:
-    if learner.steps_since_snapshot < args.phase_steps:
-        return False
-    targets = league.names(MAIN) if learner.role == MAIN_EXPLOITER else league.all_snapshots()
-    winning = league.payoff.scores(learner.name, targets).min() > args.snapshot_score
-    return bool(winning) or learner.steps_since_snapshot >= 2 * args.phase_steps
+    phases = learner.steps_since_snapshot / phase_steps(args, league, learner)
+    return phases >= 2 or (phases >= 1 and lowest_score(league, learner) > args.snapshot_score)
+
+
+def takes_turn(args: Args, run: Run, learner: Learner) -> bool:
+    """Exploiters wait for something to exploit, and then get few steps unless they find it."""
+    if learner.role == MAIN:
+        return True
+    effort = 1 if run.league.findings.last_found_a_hole(learner.name) else args.idle_effort
+    return run.progress >= args.exploiter_start and (effort == 1 or run.league.shared_rng.random() < effort)
 
 
 def restart_point(args: Args, league: League) -> str | None:
@@ -209,13 +246,38 @@ def restart_point(args: Args, league: League) -> str | None:
 
 
 def end_phase(args: Args, league: League, learner: Learner) -> None:
+    score = lowest_score(league, learner)
     league.snapshot(learner)  # Before any reset, or the pool would get the starting weights.
+    if learner.role != MAIN:
+        league.add_finding(learner, score, is_hole=score > args.snapshot_score)
     chance = {MAIN: 0.0, MAIN_EXPLOITER: 1.0, LEAGUE_EXPLOITER: args.league_reset_probability}[learner.role]
     if league.shared_rng.random() < chance:  # Every rank must decide alike.
         league.reset(learner, restart_point(args, league))
 
 
-# Two more terms of AlphaStar's loss
+def as_exploiter(args: Args, league: League, learner: Learner) -> Args:
+    """An exploiter anneals over its own phase. On the run's schedules, one that restarts late could hardly learn."""
+    args = replace(args, average_coef=0)  # A best response does not go in circles.
+    if not args.exploiter_schedules:
+        return args
+    own = scheduled(args, min(1, learner.steps_since_snapshot / (2 * phase_steps(args, league, learner))))
+    return replace(args, learning_rate=own.learning_rate, ent_coef=own.ent_coef, anneal_lr=False, anneal_entropy=False)
+
+
+def warn_of_endless_phases(args: Args, league: League) -> None:
+    """By the steps that each learner can expect while no exploiter finds a hole."""
+    effort = args.idle_effort * (1 - args.exploiter_start)
+    rates = [each.rollout.batch_size * (1 if each.role == MAIN else effort) for each in league.learners]
+    for learner, rate in zip(league.learners, rates, strict=True):
+        if (steps := league.expected_steps * rate / sum(rates)) < 2 * (phase := phase_steps(args, league, learner)):
+            warn(
+                f"{learner.name} will get about {steps:,.0f} steps, and a phase takes up to {2 * phase:,.0f}, so it may "
+                "never enter the pool. Train for longer, or lower --phase-steps."
+            )
+            return
+
+
+# AlphaStar's UPGO loss
 
 
 @numba.njit
@@ -229,16 +291,8 @@ def compute_upgo(td_errors: np.ndarray, ticks: np.ndarray, next_row: np.ndarray,
     return advantages
 
 
-@torch.no_grad()
-def ask_teacher(teacher: Network, obs: Tensor, mask: Tensor, actions: Tensor, minibatch_size: int) -> Tensor:
-    """The teacher's log-probabilities of the learner's actions."""
-    parts = zip(obs.split(minibatch_size), mask.split(minibatch_size), actions.split(minibatch_size), strict=True)
-    return torch.cat([teacher.evaluate(*part)[0] for part in parts])
 
 
-def teacher_kl(logprobs: Tensor, teacher_logprobs: Tensor, ratio: Tensor) -> Tensor:
-    """KL(learner || teacher), estimated from the actions taken, so that the teacher may be any network."""
-    return (ratio * (logprobs - teacher_logprobs) - (ratio - 1)).mean()  # The last term averages 0, and cancels noise.
 
 
 # The PPO core, from here to `train_once`, is the same in both trainers, but for what is marked "League only".
@@ -325,7 +379,7 @@ def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
         for result in ready.finished:
             episode = learner.finish_game(result)
             if episode.opponent != learner.name:
-                league.payoff.add(learner.name, episode.opponent, episode.outcome)
+                league.payoff.add(learner.name, episode.opponent, episode.outcome, episode.points)
 
 
 def training_rewards(args: Args, rows: Decisions, win_reward: float) -> np.ndarray:
@@ -420,7 +474,7 @@ def ppo_loss(
         terms["upgo_loss"] = -torch.min(ratio * upgo, clipped_ratio * upgo).mean()
         loss = loss + args.upgo_coef * terms["upgo_loss"]
     if args.teacher:  # League only.
-        terms["teacher_kl"] = teacher_kl(logprobs, batch.teacher_logprobs, ratio)
+        terms["teacher_kl"] = sampled_kl(logprobs, batch.teacher_logprobs, ratio)
         loss = loss + args.teacher_coef * terms["teacher_kl"]
 
     with torch.no_grad():
@@ -488,14 +542,15 @@ def scheduled(args: Args, progress: float) -> Args:
 
 
 def train_once(args: Args, run: Run, learner: Learner) -> None:
+    if learner.role != MAIN:  # League only.
+        args = as_exploiter(args, run.league, learner)
     args = scheduled(args, run.progress)
     learner.optimizer.param_groups[0]["lr"] = args.learning_rate
     minibatch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps // args.num_minibatches
     collect_rollout(args, run, learner)
     batch = make_batch(args, learner, minibatch_size)
     if run.league.teacher:  # League only.
-        answers = ask_teacher(run.league.teacher, batch.obs, batch.mask, batch.actions, minibatch_size)
-        batch = batch._replace(teacher_logprobs=answers)
+        batch = batch._replace(teacher_logprobs=logprobs_under(run.league.teacher, batch, minibatch_size))
     run.finish_update(learner, update(args, run, learner, batch, minibatch_size))
     if "average" in learner.extras:
         since, learner.extras["averaged_at"] = learner.extras["averaged_at"], run.progress
@@ -524,7 +579,7 @@ def check_args(args: Args) -> None:
     check_range(args, "num_main_exploiters num_league_exploiters", 0, MAX_LEARNERS)
     check_range(args, "main_share main_exploiter_share league_exploiter_share", 0, exclusive=True)
     check_range(args, "pfsp_fraction verification_fraction retest_fraction", 0, 1)
-    check_range(args, "snapshot_score league_reset_probability", 0, 1)
+    check_range(args, "snapshot_score league_reset_probability exploiter_start idle_effort", 0, 1)
     require(
         args.pfsp_fraction + args.verification_fraction <= 1 + 1e-9,
         "--pfsp-fraction and --verification-fraction add up to more than 1. Lower one of them.",
@@ -562,15 +617,24 @@ def main(args: Args) -> Run:
     main_agents = [learner for learner in league.learners if learner.role == MAIN]
     for learner in main_agents:
         keep_average(args, learner)
+        if args.learn_from_exploiters:
+            league.let_learn_as_opponent(learner)
         if not args.resume:
             league.snapshot(learner)  # Matchmaking needs someone in the pool from the first game.
 
     with Run(league, save_on_exit=league.learners) as run:
         while run.continues():
+            before = run.progress
             for learner in league.learners:
+                if not takes_turn(args, run, learner):
+                    continue
+                if learner.role != MAIN and not learner.steps and args.restart_from != "start":
+                    league.reset(learner, restart_point(args, league))  # A warm start.
                 train_once(args, run, learner)
                 if snapshot_is_due(args, league, learner):
                     end_phase(args, league, learner)
+            if before < 0.02 <= run.progress:  # By now the run's length in steps is known, also under --max-minutes.
+                warn_of_endless_phases(args, league)
             if model_is_due(args, run):  # An exploiter means most just before a reset, and the pool has it then.
                 run.save_models(main_agents)
     return run

@@ -15,6 +15,7 @@ from cleanleague.training.defaults import SAFE, SHIPPED_PPO, script_defaults
 from cleanleague.util.command_line import flag_words
 from cleanleague.util.errors import require, warn
 from cleanleague.util.user_code import importable_name, is_user_code, needs_naming, remember_named
+from cleanleague.training.defaults import BEFORE_THE_FLAG
 
 Flags = Mapping[str, list[str]]
 
@@ -23,7 +24,7 @@ def _restore(args_class: type[RunArgsT], folder: Path, typed: Flags) -> RunArgsT
     """The arguments of an earlier run, read by the same parser as a command line."""
     config, usual = read_config(folder), script_defaults(args_class)
     # A flag that is newer than the run takes the value that keeps it training as it did.
-    defaults = args_class(**usual | {name: value for name, value in SAFE.items() if name in usual})
+    defaults = args_class(**usual | {name: value for name, value in BEFORE_THE_FLAG.items() if name in usual})
     unknown = sorted(config["args"].keys() - vars(defaults).keys())
     require(
         not unknown,

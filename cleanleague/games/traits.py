@@ -13,7 +13,7 @@ from cleanleague.util.errors import require, unknown_name
 OWN_GAME_DEFAULTS = MappingProxyType(
     {"action_repeat": 1, "greedy": False, "num_selfplay_envs": 64, "num_steps": 32, "num_minibatches": 4}
     | {"update_epochs": 3, "learning_rate": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "ent_coef": 0.02}
-    | {"total_timesteps": 2_000_000, "snapshot_steps": 50_000, "phase_steps": 50_000}
+    | {"total_timesteps": 2_000_000, "snapshot_steps": 50_000}
 )
 
 
@@ -77,6 +77,7 @@ class TrainingAdvice:
     # What an MLP reads in place of the flat observation: a row of weights for each input, with its offset last.
     input_map: np.ndarray | None = None
     win_reward: float | None = 1.0  # What a win pays without shaping. None if the reward is the score itself.
+    fixed_phase_steps: int | None = None  # For the first release's league, whose phases ignore the run's length.
     exploit_steps: int = 1_000_000  # The default for training a best response.
 
 

@@ -29,7 +29,7 @@ class Totals(NamedTuple):
 class _Report(NamedTuple):
     own: Totals
     dropped: int
-    results: list[tuple[str, str, int]]
+    results: list[tuple[str, str, float]]
     episodes: bytes  # Only rank 0 spends the time to unpack them.
 
 

@@ -17,11 +17,13 @@ from cleanleague.util.errors import require, warn
 from cleanleague.util.processes import DEFAULT_TIMEOUT
 from cleanleague.util.released import moved_names
 from cleanleague.util.user_code import importable_name
+from typing import Literal
+from cleanleague.training.defaults import FIRST_RELEASE
 
 # The saved weights and league only make sense under the values that they were made with.
 FIXED_ON_RESUME = (
     *("env_id", "agent", "hidden_sizes", "action_repeat", "pretrain", "opponents", "anchors", "seed"),
-    *("recurrent", "optimizer", "teacher", "clone"),
+    *("recurrent", "optimizer", "teacher", "clone", "rank_by"),
     *("num_main_agents", "num_main_exploiters", "num_league_exploiters"),
     *(name for name, each in game_flags(TrainerGameFlags()).items() if each.fixed),
 )
@@ -108,7 +110,8 @@ class _RunFlags:
 class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
     """The base of the first release's scripts, whose defaults were the safe ones. Today's use the subclasses below."""
 
-    shipped = SHIPPED_PPO | SHIPPED_CLONING | SAFE
+    shipped = SHIPPED_PPO | SHIPPED_CLONING | FIRST_RELEASE
+    rank_by, prior_games = "wins", 0.0  # Only PPOArgs has these as flags.
 
     def training_game(self) -> Game:
         return self._game("training")
@@ -139,7 +142,7 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
             game.has_action_repeat or self.action_repeat == 1,
             f"An action in {game.name} lasts as long as the rules say. Leave out --action-repeat.",
         )
-        check_range(self, "seed num_models", 0)
+        check_range(self, "seed num_models prior_games", 0)
         check_range(self, "inference_batch_size chunk_length total_timesteps max_pool_size hidden_sizes", 1)
         check_range(self, "num_bot_envs num_selfplay_envs", 0, limits.MAX_ENVS)
         check_range(self, "num_workers max_eval_workers", 0, limits.MAX_PROCESSES)
@@ -167,6 +170,11 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
 
 @dataclass
 class PPOArgs(RunArgs):
+    rank_by: Literal["wins", "score"] = "wins"
+    """whether matchmaking counts wins, or the mean payoff, as a game such as poker needs"""
+    prior_games: float = 2.0
+    """even games that each score starts with, so that one result rules no opponent out"""
+
     shipped = SHIPPED_PPO
 
 

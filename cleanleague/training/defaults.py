@@ -10,6 +10,14 @@ from cleanleague.util.errors import did_you_mean, require
 
 # The scripts show SlimeVolley's values for these. Other games get the ones here, unless they list their own.
 SAFE: dict[str, Any] = {"optimizer": "adam", "reward_scale": 1.0, "anneal_entropy": False}
+# Where the first release's scripts had other defaults than today's.
+FIRST_RELEASE = SAFE | {"phase_steps": 2_000_000, "restart_from": "start"}
+# For a run that is older than one of these flags, the value that keeps it training as it did.
+BEFORE_THE_FLAG = (
+    SAFE
+    | {"prior_games": 0.0, "average_coef": 0.0, "play_average": False, "opening_moves": 0, "exploiter_start": 0.0}
+    | {"idle_effort": 1.0, "exploiter_schedules": False, "learn_from_exploiters": False}
+)
 
 # The defaults that the scripts ship with, by which an edit is recognised. A test holds them equal to the scripts'.
 SHIPPED_PPO: dict[str, Any] = (
@@ -23,8 +31,9 @@ SHIPPED_PPO: dict[str, Any] = (
     | {"upgo_coef": 0.0, "teacher": None, "teacher_coef": 0.02, "anneal_teacher": True}
     | {"num_main_agents": 1, "num_main_exploiters": 1, "num_league_exploiters": 1, "main_share": (1.0,)}
     | {"main_exploiter_share": (0.25,), "league_exploiter_share": (0.25,), "pfsp_fraction": 0.5}
-    | {"verification_fraction": 0.15, "phase_steps": 2_000_000, "snapshot_score": 0.7}
-    | {"league_reset_probability": 0.25, "restart_from": "start"}
+    | {"verification_fraction": 0.15, "phase_steps": None, "snapshot_score": 0.7}
+    | {"league_reset_probability": 0.25, "restart_from": "main", "exploiter_start": 0.2, "idle_effort": 0.1}
+    | {"exploiter_schedules": True, "learn_from_exploiters": True}
 )
 SHIPPED_CLONING: dict[str, Any] = (
     {"total_timesteps": None, "max_minutes": 3.0, "num_workers": 0, "action_repeat": 1, "num_models": 5}
@@ -87,11 +96,14 @@ class GameDefaults:
 
     def _game_values(self) -> dict[str, Any]:
         game, usual = load_game(self.env_id), script_defaults(type(self))
-        known = {*usual, *SHIPPED_PPO, *SHIPPED_CLONING}
+        known = {*usual, "rank_by", "prior_games", *SHIPPED_PPO, *SHIPPED_CLONING}
         for name in game.defaults:
             hint = did_you_mean(name, known) or " Remove it."
             require(name in known, f"The `defaults` of {game.name} list {name!r}, and no trainer has that flag.{hint}")
-        return {name: value for name, value in (SAFE | dict(game.defaults)).items() if self._is_unedited(name, usual)}
+        values = SAFE | {"rank_by": game.rank_by} | dict(game.defaults)
+        if self.shipped.get("phase_steps") and game.fixed_phase_steps:
+            values.setdefault("phase_steps", game.fixed_phase_steps)
+        return {name: value for name, value in values.items() if self._is_unedited(name, usual)}
 
     def _is_unedited(self, name: str, usual: Mapping[str, Any]) -> bool:
         if name in self.shipped or name not in usual:

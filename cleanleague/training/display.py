@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cleanleague.training.league import MAIN, League
+import functools
 
 PANEL_SECONDS, LINE_SECONDS = 0.5, 30.0
 
@@ -26,9 +27,11 @@ class Display:
         console = Console()
         self._live = Live(console=console, auto_refresh=False) if console.is_terminal else None
         self._shown_at = time.monotonic()
-        self._has_shown_a_rollout = False
+        self._has_shown_a_rollout = self._is_closed = False
+        self._told = {each.snapshot: each.verdict for each in league.findings}
 
     def show(self, progress: float, seconds: float, final: bool = False, in_long_rollout: bool = False) -> None:
+        self._tell_of_findings()
         is_urgent = final or (in_long_rollout and not self._has_shown_a_rollout)
         if not is_urgent and time.monotonic() - self._shown_at < (PANEL_SECONDS if self._live else LINE_SECONDS):
             return
@@ -49,6 +52,15 @@ class Display:
         else:
             rating = f"  trueskill {self._ratings[MAIN]:.1f}" if MAIN in self._ratings else ""
             print(f"{status}  pool {len(self._league.snapshots)}{rating}", flush=True)
+
+    def _tell_of_findings(self) -> None:
+        say = self._live.console.out if self._live else functools.partial(print, flush=True)
+        for each in self._league.findings:
+            if each.snapshot not in self._told:
+                say(f"{each.snapshot} was frozen with a score of {each.score:.0%}: {'a' if each.is_hole else 'no'} hole.")
+            if each.verdict == "closed" != self._told.get(each.snapshot):
+                say(f"{MAIN} has closed the hole that {each.snapshot} found, at step {each.closed_at:,}.")
+            self._told[each.snapshot] = each.verdict
 
     def _table(self) -> Table:
         league = self._league
@@ -72,3 +84,6 @@ class Display:
     def close(self) -> None:
         if self._live:
             self._live.stop()
+        if not self._is_closed and (holes := [each for each in self._league.findings if each.verdict == "open"]):
+            print(f"Holes that {MAIN} has not closed: {', '.join(each.snapshot for each in holes)}.", flush=True)
+        self._is_closed = True

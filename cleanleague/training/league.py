@@ -32,6 +32,8 @@ from cleanleague.training.streams import RandomStreams
 from cleanleague.util.cpu import usable_cores
 from cleanleague.util.errors import printable, require
 from cleanleague.util.limits import MAX_ENVS
+import math
+from cleanleague.training.findings import Finding, Findings
 
 
 class League:
@@ -54,10 +56,12 @@ class League:
         self.num_workers = self.game.training_workers(cores) if args.num_workers is None else args.num_workers
         limits = (args.inference_batch_size, args.worker_timeout)
         self._workers = GameWorkers(self.game, self.num_workers, args.lock_step, *limits)
-        self.payoff = Payoff(pooled=ranks.count() > 1)
+        self.payoff = Payoff(ranks.count() > 1, args.rank_by == "score", args.prior_games)
+        self.findings = Findings()
         self.learners: list[Learner] = []
         self.teacher: Network | None = None
         self.global_step = 0
+        self.expected_steps = float(args.total_timesteps or math.inf)  # At the run's end. `Run` keeps it up to date.
         self._bot_games: Counter[tuple[str, int]] = Counter()
         for number, path in enumerate(() if args.resume else args.opponents, start=1):
             checkpoint = self._blueprint.load(path, or_built_in=True)
@@ -149,6 +153,10 @@ class League:
             self._pool.add_snapshot(name, self.checkpoint(learner, learner.network))
             self._prune()
 
+    def add_finding(self, exploiter: Learner, score: float, is_hole: bool) -> None:
+        """For the snapshot that has just been taken of it."""
+        self.findings.append(Finding(f"{exploiter.name}_{self.global_step}", exploiter.name, score, is_hole))
+
     def reset(self, learner: Learner, source: str | None = None) -> None:
         """To the weights of the learner or snapshot `source`, or else back to its starting weights.
 
@@ -176,6 +184,7 @@ class League:
             "global_step": self.global_step,
             "learners": {learner.name: learner.state() for learner in self.learners},
             **self._pool.state(),
+            "findings": self.findings.state(),
             "dropped_games": self.failures.dropped,
             "payoff": {
                 learner: {name: list(record) for name, record in row.items() if name in listed}
@@ -194,6 +203,7 @@ class League:
         )
         self.global_step = operator.index(state["global_step"])
         self.failures.dropped = state.get("dropped_games", 0)
+        self.findings[:] = [Finding(*each) for each in state.get("findings", ())]
         for learner in self.learners:
             learner.restore(state["learners"][learner.name])
         self._pool.restore(state, folder, self._blueprint.load)

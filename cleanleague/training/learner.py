@@ -26,6 +26,11 @@ class Episode(NamedTuple):
     outcome: int
     returns: list[float]
 
+    @property
+    def points(self) -> float:
+        """The learner's score by the rules, such as the chips that it won."""
+        return self.result.score if self.match.players[1] == self.opponent else -self.result.score
+
 
 @dataclass(eq=False)
 class Learner:

@@ -30,6 +30,8 @@ from cleanleague.util.command_line import command_for, flag_words, plain_values
 from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.files import plain_name
 from cleanleague.util.user_code import folder_to_import_from, is_user_code
+from cleanleague.storage.run_files import FINDINGS_COLUMNS, FINDINGS_FILE
+from cleanleague.storage.tables import write_table
 
 REMINDER_SECONDS = 30.0
 LONGEST_JOB_SECONDS = 600.0  # In a user's game, a rating game may never end though the training games do.
@@ -153,6 +155,9 @@ class RunOutput:
         self._ledger.add(self._ratings.games, self._rating_game)
         self._games.clear()
         self._ratings.games.clear()
+        if findings := self._league.findings:
+            rows = [(each.snapshot, each.score, each.main_score, each.verdict, each.closed_at) for each in findings]
+            write_table(self.path / FINDINGS_FILE, FINDINGS_COLUMNS, rows)
         self._tracker.flush()
         self._folder.write_state(
             {
@@ -209,6 +214,8 @@ class RunOutput:
         args, words = self._args, ["--models-dir", str(self.path), *self._own_code()]
         if self._rating_game.settings != load_game(args.env_id).settings:
             words += words_for(self._rating_game.options, "rating")
+        if args.rank_by != self._rating_game.rank_by and args.was_given("rank_by"):
+            words += ["--rank-by", args.rank_by]
         command = f"{command_for('trueskill_eval')} {shlex.join(words)}"
         folder = folder_to_import_from(args.agent) or folder_to_import_from(args.env_id)
         if folder and not (folder / "trueskill_eval.py").is_file():

@@ -168,6 +168,9 @@ class Run:
         learner.steps += self._totals.ticks
         learner.steps_since_snapshot += self._totals.ticks
         learner.decisions += learner.rollout.batch_size * ranks.count()
+        if 0 < self.progress < 1:
+            self.league.expected_steps = self.league.global_step / self.progress
+        self.league.findings.follow(self.league.payoff, self.league.global_step)
         if self._output:
             self._output.add_update(learner, losses)
         learner.episodes.clear()
@@ -249,7 +252,7 @@ class Run:
                 learner.arena.matches.clear()
                 if self._output and ranks.count() == 1:  # The payoff has the games of an unfinished rollout already.
                     self._output.add_games(learner)
-            self.save_models(self._save_on_exit)
+            self.save_models([each for each in self._save_on_exit if each.steps or each.role == MAIN])
             if not error:  # In a vote, only some ranks may have begun the update and moved BatchNorm's statistics.
                 try:
                     self._agreement.check()

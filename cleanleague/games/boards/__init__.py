@@ -57,12 +57,13 @@ class BoardGame(Game):
 class TicTacToe(BoardGame):
     name = "tictactoe"
     exploit_steps = 3_000_000
+    fixed_phase_steps = 500_000
     rules = Rules(height=3, width=3, in_a_row=3, gravity=False, num_actions=9)
     depths = MappingProxyType({"random": RANDOM, "block_win": BLOCK_WIN, "perfect": 9})
     bots = MappingProxyType(dict.fromkeys(depths, Bot(random=True)))
     defaults = MappingProxyType(
         _DEFAULTS
-        | {"total_timesteps": 20_000_000, "snapshot_steps": 500_000, "phase_steps": 500_000, "ent_coef": 0.3}
+        | {"total_timesteps": 20_000_000, "snapshot_steps": 500_000, "ent_coef": 0.3}
         | {"update_epochs": 2, "num_minibatches": 16}
     )
 

@@ -31,6 +31,7 @@ class ZooGame(ZooOutline):
     """Beside the factory, the module may define `BOTS`, `winner`, `HAS_CHANCE` and `RANK_BY`."""
 
     games_a_job, games_at_once = 64, 16
+    fixed_phase_steps = 50_000
 
     def __init__(self, name: str, findings: Findings | None = None) -> None:
         self._factory = import_named(name)
