@@ -26,12 +26,13 @@ from cleanleague.util.limits import MAX_CROSS_PLAY_PLAYERS
 from cleanleague.util.user_code import is_user_code
 
 MAX_PRINTED_PLAYERS, MAX_PRINTED_ROWS = 8, 30
+SCORE_GAMES_A_PLAYER = 20_000  # The luck of one hand of poker is ten to a hundred times a good player's edge.
 
 
 @dataclass
 class Args(EvalArgs):
     num_games: int | None = None
-    """games for each pair, split over the seats (None: 40, or for microRTS 6 on each map)"""
+    """games for each pair, split over the seats (None: 40, by score 20,000 a player, for microRTS 6 a map)"""
     max_checkpoints: int = 24
     """the table's cost is the square of its size, so beyond this many each run is thinned evenly; --evals never is"""
     exploitability: bool = False
@@ -78,7 +79,8 @@ def choose_checkpoints(args: Args, tournament: Tournament) -> list[str]:
 
 
 def play_round_robin(args: Args, tournament: Tournament, players: list[str]) -> None:
-    pairs, num_games = list(itertools.combinations(players, 2)), args.games_a_pair(tournament.game, usual=40, if_slow=6)
+    usual = max(200, SCORE_GAMES_A_PLAYER // (len(players) - 1) // 2 * 2) if tournament.by_score else 40
+    pairs, num_games = list(itertools.combinations(players, 2)), args.games_a_pair(tournament.game, usual, if_slow=6)
     count = sum(tournament.count_missing(a, b, num_games) for a, b in pairs)
     print(f"Cross-play of {len(players)} players of {tournament.title}: {count:,} new games.", flush=True)
     tournament.play_pairs(pairs, num_games)
@@ -131,7 +133,7 @@ def show_table(table: CrossPlay) -> None:
     if len(table.players) > MAX_PRINTED_PLAYERS:
         print("The table with its confidence intervals is in crossplay.csv and in the report.")
     else:
-        winners_first = [row for row in table.comparisons if (row.score.value, row.opponent) > (0.5, row.player)]
+        winners_first = [row for row in table.comparisons if (row.score.value, row.opponent) > (table.even, row.player)]
         show_comparisons("Cross-play", ("player", "opponent"), winners_first)
 
 
@@ -148,7 +150,7 @@ def show_findings(tournament: Tournament, table: CrossPlay) -> None:
         cycles = [(" > ".join(cycle.players), cycle.weakest) for cycle in table.cycles]
         print_table("Strongest cycles", ("each beats the next, round the ring", "weakest link (95% interval)"), cycles)
     else:
-        print("\nCycles: no three players beat each other in a ring.")
+        print("\nCycles: no three players clearly beat each other in a ring.")
     if table.forgetting:
         show_comparisons("Forgetting", ("checkpoint", "loses to its earlier self"), table.forgetting)
     elif tournament.checkpoints:
@@ -191,9 +193,11 @@ def main(args: Args) -> None:
             play_round_robin(args, tournament, players)
         players += imported
 
-        table = CrossPlay(tournament.tally, players, tournament.entrants)
+        table = CrossPlay(tournament.tally, players, tournament.entrants, tournament.by_score)
         if table.unplayed_pairs:
-            warn(f"{table.unplayed_pairs} pairs have no games in --results, and count as even.")
+            warn(
+                f"{table.unplayed_pairs:,} pairs have no results. Nash averaging predicts theirs from cautious ratings."
+            )
         tournament.remember_cross_play(players)
         show_table(table)
         show_findings(tournament, table)

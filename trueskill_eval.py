@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,25 +13,34 @@ from cleanleague.games.interface import Match
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.fit import Rating, match_quality
 from cleanleague.rating.publish import publish
+from cleanleague.rating.scores import FieldScore, fit_scores
 from cleanleague.rating.setup import open_tournaments
 from cleanleague.rating.tournament import Tournament
 
 SMALL_FIELD = 12  # Up to this many players, everyone meets everyone.
 LEAST_RIVALS = 4  # Bots alone cannot tell apart the checkpoints that beat them all.
+SMALL_SCORE_FIELD, LEAST_SCORE_RIVALS = 32, 16  # The same by score, which depends more on who the opponent is.
+CLOSE_ENOUGH = 0.01  # A score with a standard error under this share of the field's range needs no more games.
 
 
 @dataclass
 class Args(EvalArgs):
     highest_sigma: float = 1.4
-    """play until every sigma is under this"""
+    """by wins, play until every sigma is under this"""
     max_games: int = 200_000
     """stop after this many new games of one game"""
-    max_games_per_player: int = 1_000
-    """give up on a sigma after this many games; it never settles for a player who wins or loses them all"""
+    max_games_per_player: int | None = None
+    """give up on settling a player after this many games (None: 1,000; by score 20,000, or 200 in a slow game)"""
 
 
 def games_a_pair(args: Args, tournament: Tournament) -> int:
-    return args.games_a_pair(tournament.game, usual=10, if_slow=2)
+    return args.games_a_pair(tournament.game, usual=100 if tournament.by_score else 10, if_slow=2)
+
+
+def games_a_player(args: Args, tournament: Tournament) -> int:
+    """The most. A sigma never settles for a player who wins every game, nor does the order of two equals."""
+    by_score = 200 if tournament.game and tournament.game.slow else 20_000
+    return args.max_games_per_player or (by_score if tournament.by_score else 1_000)
 
 
 def opening_pairs(tournament: Tournament) -> list[tuple[str, str]]:
@@ -83,7 +93,7 @@ def informative_matches(
             continue
         if is_checkpoint[player] and np.count_nonzero(games[is_checkpoint]) < LEAST_RIVALS and strangers.any():
             candidates = strangers
-        elif sigma[player] >= args.highest_sigma and played < args.max_games_per_player and allowed.any():
+        elif sigma[player] >= args.highest_sigma and played < games_a_player(args, tournament) and allowed.any():
             candidates = allowed
         else:
             continue
@@ -108,6 +118,49 @@ def play_until_sure(args: Args, tournament: Tournament) -> None:
         tournament.play(matches[: args.max_games - tournament.new_games])
 
 
+def score_pairs(tournament: Tournament, rng: np.random.Generator) -> list[tuple[str, str]]:
+    """Opponents are drawn evenly from the field: a win over a weak one tells little, but the score still tells much."""
+    players, checkpoints = list(tournament.entrants), list(tournament.checkpoints)
+    if len(players) <= SMALL_SCORE_FIELD:
+        return list(itertools.combinations(players, 2))
+    rivals: dict[str, set[str]] = {name: set() for name in players}
+    pairs = [(a, b) for a, b, *_ in tournament.tally.pairs() if tournament.games_between(a, b)]
+    for a, b in [*pairs, *itertools.product(players, tournament.bots)]:
+        rivals[a].add(b)
+        rivals[b].add(a)
+    for name in checkpoints:
+        while len(rivals[name] - {*tournament.bots}) < min(LEAST_SCORE_RIVALS, len(checkpoints) - 1):
+            if (rival := checkpoints[rng.integers(len(checkpoints))]) != name:
+                rivals[name].add(rival)
+                rivals[rival].add(name)
+    return [(a, b) for a in players for b in sorted(rivals[a]) if a < b]
+
+
+def unsettled_players(scores: dict[str, FieldScore]) -> list[str]:
+    """Those whose score is still loose, and within three standard errors each of a neighbour's. Best first."""
+    names = sorted(scores, key=lambda name: -scores[name].mean)
+    mean, error, _ = np.array([scores[name] for name in names]).reshape(-1, 3).T
+    is_close = -np.diff(mean) < 3 * (error[:-1] + error[1:])
+    has_close_neighbour = np.append(is_close, False) | np.append(False, is_close)
+    return list(itertools.compress(names, has_close_neighbour & (error > CLOSE_ENOUGH * np.ptp(mean if names else 0))))
+
+
+def play_until_ordered(args: Args, tournament: Tournament) -> None:
+    """By score. Each round doubles the games of a pair. In a small field all pairs do, so that it stays even."""
+    pairs = score_pairs(tournament, np.random.default_rng(args.seed))
+    rivals = Counter(name for pair in pairs for name in pair)
+    most = {name: max(2, games_a_player(args, tournament) // count // 2 * 2) for name, count in rivals.items()}
+    total = args.num_games or min(games_a_pair(args, tournament), max(most.values()))
+    tournament.play_pairs(pairs, total, args.max_games)
+    while tournament.new_games < args.max_games:
+        wanting = {name for name in unsettled_players(fit_scores(tournament.tally)) if most.get(name, 0) > total}
+        if not wanting:
+            break
+        total = min(2 * total, *(most[name] for name in wanting))
+        chosen = pairs if len(rivals) <= SMALL_SCORE_FIELD else [pair for pair in pairs if wanting.intersection(pair)]
+        tournament.play_pairs(chosen, total, args.max_games - tournament.new_games)
+
+
 def play_published_procedure(args: Args, tournament: Tournament) -> None:
     """MicroRTS-Py's way, on which its published ratings rest, except that the two games swap seats.
 
@@ -119,7 +172,7 @@ def play_published_procedure(args: Args, tournament: Tournament) -> None:
     ratings = {name: trueskill.Rating() for name in tournament.entrants if name not in anchors}
     # Dice of its own for each newcomer, so that its rating does not depend on who else is rated.
     dice = {name: random.Random(f"{args.seed} {tournament.entrants[name].key}") for name in ratings}
-    for played in range(0, args.max_games_per_player, 2):
+    for played in range(0, games_a_player(args, tournament), 2):
         pairs = []
         for name in [name for name in ratings if ratings[name].sigma > args.highest_sigma]:
             best = sorted(anchors, key=lambda anchor: -trueskill.quality_1vs1(ratings[name], anchors[anchor]))
@@ -148,14 +201,27 @@ def verdict(args: Args, tournament: Tournament) -> str:
         return f"{played} Every sigma is under {args.highest_sigma}."
     listed = ", ".join(f"{name} ({ratings[name].sigma:.2f})" for name in unsure[:3])
     listed += f" and {len(unsure) - 3} more" if len(unsure) > 3 else ""
-    totals = tournament.tally.totals()
+    totals, most = tournament.tally.totals(), games_a_player(args, tournament)
     if tournament.new_games >= args.max_games:
         reason = f"Reached --max-games {args.max_games}. Run it again to go on."
-    elif any(name in tournament.entrants and sum(totals.get(name, ())) >= args.max_games_per_player for name in unsure):
-        reason = f"Reached --max-games-per-player {args.max_games_per_player}. Opponents of like strength would help."
+    elif any(name in tournament.entrants and sum(totals.get(name, ())) >= most for name in unsure):
+        reason = f"Reached --max-games-per-player {most}. Opponents of like strength would help."
     else:
         reason = "No game is left to play that would add evidence."
     return f"{played} Sigma is not under {args.highest_sigma} for {listed}. {reason}"
+
+
+def score_verdict(args: Args, tournament: Tournament) -> str:
+    unsettled, played = unsettled_players(fit_scores(tournament.tally)), f"Played {tournament.new_games:,} new games."
+    is_cut_short = tournament.new_games >= args.max_games
+    if not unsettled and not is_cut_short:
+        return f"{played} The order is settled, apart from any players who are nearly level."
+    if is_cut_short:
+        return f"{played} The order may not be settled. Reached --max-games {args.max_games}. Run it again to go on."
+    listed = ", ".join(unsettled[:3]) + (f" and {len(unsettled) - 3} more" if len(unsettled) > 3 else "")
+    can_play = any(name in tournament.entrants for name in unsettled)
+    advice = f" Raise --max-games-per-player from {games_a_player(args, tournament)} to play more." * can_play
+    return f"{played} The places of {listed} are not settled.{advice}"
 
 
 def main(args: Args) -> None:
@@ -164,8 +230,9 @@ def main(args: Args) -> None:
     for tournament in open_tournaments(args, published_procedure=True):
         if len(tournament.entrants) >= 2:
             print(f"Rating {len(tournament.entrants)} players of {tournament.title}.", flush=True)
-            (play_published_procedure if tournament.purpose else play_until_sure)(args, tournament)
-        print(verdict(args, tournament), flush=True)
+            play = play_until_ordered if tournament.by_score else play_until_sure
+            (play_published_procedure if tournament.purpose else play)(args, tournament)
+        print((score_verdict if tournament.by_score else verdict)(args, tournament), flush=True)
         publish(args, tournament)
 
 

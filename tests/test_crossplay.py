@@ -61,12 +61,68 @@ def test_a_copy_changes_no_nash_score():
 
 
 def test_cycles_are_found_once_and_ranked_by_their_weakest_link():
-    wins = {("a", "c"): 90, ("c", "b"): 80, ("b", "a"): 95, ("a", "d"): 55, ("d", "b"): 99, ("c", "d"): 70}
+    wins = {("a", "c"): 90, ("c", "b"): 80, ("b", "a"): 95, ("a", "d"): 65, ("d", "b"): 99, ("c", "d"): 70}
     assert [(cycle.players, cycle.weakest.value) for cycle in table_of(wins).cycles] == [
         (("a", "c", "b"), 0.8),
-        (("a", "d", "b"), 0.55),
+        (("a", "d", "b"), 0.65),
     ]
-    assert table_of({("a", "b"): 90, ("b", "c"): 90, ("c", "a"): 50}).cycles == []
+    assert table_of({("a", "b"): 90, ("b", "c"): 90, ("c", "a"): 55}).cycles == []
+
+
+def transitive_league(size, games, rng, share_met=1.0):
+    tally, skills = Tally(), rng.normal(0, 1, size)
+    for a, b in zip(*np.nonzero(np.triu(rng.random((size, size)) < share_met, 1)), strict=True):
+        wins = int(rng.binomial(games, 1 / (1 + np.exp(skills[b] - skills[a]))))
+        tally.add(f"p{a}", f"p{b}", 1, wins, 1.0)
+        tally.add(f"p{a}", f"p{b}", -1, games - wins, -1.0)
+    return tally, skills
+
+
+@pytest.mark.parametrize("by_score", [False, True])
+@pytest.mark.parametrize(("size", "games"), [(60, 1), (60, 40), pytest.param(501, 20, marks=pytest.mark.slow)])
+def test_transitive_skill_gives_no_cycle_and_hides_no_real_one(size, games, by_score):
+    tally, _ = transitive_league(size, games, np.random.default_rng(0))
+    assert CrossPlay(tally, sorted(tally.totals()), {}, by_score).cycles == []
+    for winner, loser in (("rock", "scissors"), ("scissors", "paper"), ("paper", "rock")):
+        tally.add(winner, loser, 1, 45, 1.0)
+        tally.add(winner, loser, -1, 5, -1.0)
+    cycles = CrossPlay(tally, sorted(tally.totals()), {}, by_score).cycles
+    assert [cycle.players for cycle in cycles] == [("paper", "rock", "scissors")]
+
+
+@pytest.mark.parametrize(("games", "is_exact", "found"), [(2, False, 0), (5, False, 0), (6, False, 1), (2, True, 1)])
+def test_a_ring_of_three_needs_six_straight_wins_unless_nothing_is_left_to_chance(games, is_exact, found):
+    tally = Tally()
+    for winner, loser in ("ab", "bc", "ca"):
+        tally.add(winner, loser, 1, games)
+    tally.exact = {("a", "b"), ("b", "c"), ("a", "c")} if is_exact else set()
+    assert len(CrossPlay(tally, "abc", {}).cycles) == found
+
+
+@pytest.mark.parametrize("by_score", [False, True])
+@pytest.mark.parametrize(("victim", "games"), [("d", 1), ("d", 3), ("d", 10), ("b", 1), ("a", 1)])
+def test_staying_away_earns_no_nash_weight(victim, games, by_score):
+    tally = Tally()
+    for (player, opponent), wins in {"ab": 60, "ac": 80, "bc": 70, "ad": 95, "bd": 90, "cd": 80}.items():
+        tally.add(player, opponent, 1, wins, 1.0)
+        tally.add(player, opponent, -1, 100 - wins, -1.0)
+    tally.add("new", victim, 1, games, 1.0)
+    nash = {row.name: row for row in CrossPlay(tally, sorted(tally.totals()), {}, by_score).nash}
+    assert nash["a"].nash_weight == 1
+    assert nash["b"].nash_score == pytest.approx(-0.2)
+    assert nash["new"].nash_score < 0
+
+
+def test_a_real_ring_keeps_its_nash_weight_in_a_table_with_gaps():
+    wins = {("a", "b"): 90, ("b", "c"): 90, ("c", "a"): 90, ("a", "weak"): 95}
+    weights = {row.name: row.nash_weight for row in table_of(wins).nash}
+    assert weights == pytest.approx({"a": 1 / 3, "b": 1 / 3, "c": 1 / 3, "weak": 0})
+
+
+def test_where_most_pairs_never_met_the_weight_goes_to_the_strong():
+    tally, skills = transitive_league(80, 10, np.random.default_rng(1), share_met=0.15)
+    nash = CrossPlay(tally, sorted(tally.totals()), {}).nash
+    assert sum(row.nash_weight * skills[int(row.name[1:])] for row in nash) > np.quantile(skills, 0.9)
 
 
 def entrants(**players):

@@ -35,7 +35,19 @@ def test_ten_games_are_ten_records_five_a_seat(script):
     assert games == [("high", "low", 1, 5), ("low", "high", -1, 5)]
     assert Path("ratings/duel/payoff.csv").read_text() == "player,opponent,wins,draws,losses\nhigh,low,10,0,0\n"
     high = read_csv("ratings/duel/leaderboard.csv")[0]
-    assert list(high) == ["name", "mu", "sigma", "trueskill", "games", "wins", "draws", "losses"]
+    assert list(high) == [
+        "name",
+        "mu",
+        "sigma",
+        "trueskill",
+        "games",
+        "wins",
+        "draws",
+        "losses",
+        "score",
+        "run",
+        "step",
+    ]
     assert (high["name"], high["games"], high["wins"]) == ("high", "10", "10")
     assert float(high["trueskill"]) == pytest.approx(float(high["mu"]) - 3 * float(high["sigma"]), abs=1e-5)
 
@@ -177,7 +189,8 @@ def test_names_stay_text(count, capsys):
     assert f"'{name}/main_0" in board("runs/ratings/duel")
     assert count > 30 or name in capsys.readouterr().out
     evaluate(trueskill_eval, "--results runs/ratings/duel/payoff.csv")
-    assert board("ratings/results") == board("runs/ratings/duel")
+    unknown = {"score": "", "run": "", "step": ""}
+    assert board("ratings/results") == {name: row | unknown for name, row in board("runs/ratings/duel").items()}
 
 
 def test_results_join_played_games_and_never_count_twice(capsys):

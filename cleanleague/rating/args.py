@@ -1,7 +1,8 @@
 """The flags that both evaluators share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
 from cleanleague.games import load_game
 from cleanleague.games.flags import EvaluatorGameFlags, options_of
@@ -24,7 +25,11 @@ class _TournamentFlags:
     quick: bool = False
     """leave out the bots that search by the wall clock, even if --bots or --anchors names them"""
     results: tuple[Path, ...] = ()
-    """CSV files of games that were played elsewhere"""
+    """games that were played elsewhere: CSV, PGN, microRTS's tournament.csv or MicroRTS-Py's league.db"""
+    results_columns: tuple[str, ...] = field(default=(), kw_only=True)
+    """which of your columns is which in --results, as in player=bot1 opponent=bot2 winner=victor"""
+    rank_by: Literal["wins", "score"] | None = field(default=None, kw_only=True)
+    """what pairings, tables and the order go by: games won, or the mean score, as in poker (None: the game's choice)"""
     anchors: str | None = None
     """ratings to hold frozen: a CSV file of name,mu,sigma, or microrts-py-2021 or microrts-py-2023"""
     env_id: str | None = None
@@ -32,7 +37,7 @@ class _TournamentFlags:
     agent: str | None = None
     """rate only checkpoints of this built-in network, or also those of your own module:Class"""
     num_games: int | None = None
-    """games for each pair that meets, split over the seats (None: 10, or for microRTS 2 on each map)"""
+    """games for each pair that meets, split over the seats (None: 10, 100 by score, or for microRTS 2 on each map)"""
     num_workers: int | None = None
     """processes that play the games; 0 keeps them in the main process (None: to suit the game and the cores)"""
     ray_address: str | None = None
@@ -64,6 +69,7 @@ class EvalArgs(EvaluatorGameFlags, _TournamentFlags):
             self.ray_address is None or self.num_workers is None,
             "With --ray-address, each CPU of the cluster is a worker. Leave out --num-workers.",
         )
+        require(self.results or not self.results_columns, "--results-columns does nothing by itself. Add --results.")
         self.env_id, self.agent = (name and importable_name(name) for name in (self.env_id, self.agent))
         if self.agent:
             from cleanleague.networks import check_agent  # Late, as --help must not wait for torch.

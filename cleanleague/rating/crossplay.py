@@ -7,14 +7,19 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
+from scipy import special
 
 from cleanleague.rating.entrants import Entrant
+from cleanleague.rating.fit import BETA, fit_ratings
 from cleanleague.rating.nash import game_value, max_entropy_nash
+from cleanleague.rating.scores import DOUBT_GAMES, fit_scores, pair_scores, signed
+from cleanleague.rating.scores import Z_95 as Z_95
 from cleanleague.rating.tally import Tally
 
-Z_95 = 1.959964
 MAX_LISTED = 5
 RESAMPLES = 100
+LEAST_GAMES = 5  # In a table with gaps, predictions bring each pair up to this many.
+FALSE_CYCLE_CHANCE = 0.05  # For the whole table.
 
 
 class Score(NamedTuple):
@@ -28,10 +33,17 @@ class Score(NamedTuple):
         return f"{self.value:.0%} ({self.low:.0%} to {self.high:.0%})"
 
 
+class MeanScore(Score):
+    """The game's own score, a game, with its 95% interval."""
+
+    def __str__(self) -> str:
+        return f"{signed(self.value)} ({signed(self.low)} to {signed(self.high)})"
+
+
 class NashRow(NamedTuple):
     name: str
     nash_weight: float
-    nash_score: float  # (wins - losses) / games against the equilibrium: 0 for its members, and less for others.
+    nash_score: float  # The margin against the equilibrium: 0 for its members, and less for others.
 
 
 class Cycle(NamedTuple):
@@ -56,18 +68,28 @@ def wilson_score(wins: int, draws: int, losses: int) -> Score:
     return Score(score, max(centre - radius, 0.0), min(centre + radius, 1.0))
 
 
-def _margins(counts: np.ndarray) -> np.ndarray:
-    """(wins - losses) / games. A pair that has not met counts as even."""
-    margins: np.ndarray = (counts[..., 0] - counts[..., 2]) / np.maximum(counts.sum(-1), 1)
-    return margins
-
-
 class CrossPlay:
-    def __init__(self, tally: Tally, players: Sequence[str], entrants: Mapping[str, Entrant]) -> None:
-        self.players = list(players)
+    """A margin is (wins - losses) / games, or `by_score` the mean score."""
+
+    def __init__(
+        self, tally: Tally, players: Sequence[str], entrants: Mapping[str, Entrant], by_score: bool = False
+    ) -> None:
+        self.players, self.by_score, self._tally = list(players), by_score, tally
+        self.even = 0.0 if by_score else 0.5  # The value of a `Score` between equals.
         self.counts = tally.table(players)
-        self.unplayed_pairs = int(np.triu(self.counts.sum(-1) == 0, 1).sum())
-        self._margins = _margins(self.counts)
+        self.games = self.counts.sum(-1)
+        self._margins = (self.counts[..., 0] - self.counts[..., 2]) / np.maximum(self.games, 1)
+        self._errors, self._is_exact = np.zeros(self.games.shape), np.zeros(self.games.shape, bool)
+        place = {name: index for index, name in enumerate(players)}
+        for a, b in ((place[a], place[b]) for a, b in tally.exact if a in place and b in place):
+            self._is_exact[a, b] = self._is_exact[b, a] = True
+        if by_score:
+            self.games[:], self._margins[:] = 0, 0
+            for (first, second), (mean, error, games) in pair_scores(tally).items():
+                if first in place and second in place:
+                    cells = [place[first], place[second]], [place[second], place[first]]
+                    self._margins[cells], self._errors[cells], self.games[cells] = (mean, -mean), error, games
+        self.unplayed_pairs = int(np.triu(self.games == 0, 1).sum())
         self._runs: defaultdict[str, list[int]] = defaultdict(list)
         self._careers: defaultdict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
         for index, name in enumerate(players):
@@ -77,37 +99,75 @@ class CrossPlay:
                     self._careers[entrant.run, checkpoint.player].append((checkpoint.global_step, index))
 
     def score(self, player: int, opponent: int) -> Score:
-        return wilson_score(*self.counts[player, opponent].tolist())
+        if self.by_score:
+            mean, reach = float(self._margins[player, opponent]), Z_95 * float(self._errors[player, opponent])
+            return MeanScore(mean, mean - reach, mean + reach)
+        score = wilson_score(*self.counts[player, opponent].tolist())
+        return Score(*3 * [score.value]) if self._is_exact[player, opponent] else score
 
     @functools.cached_property
     def comparisons(self) -> list[Comparison]:
         """Every pair that has met, from both sides."""
-        met = np.argwhere(self.counts.any(-1)).tolist()
+        met = np.argwhere(self.games).tolist()
         return [Comparison(self.players[a], self.players[b], self.score(a, b)) for a, b in met]
+
+    def _predicted_margins(self) -> np.ndarray:
+        """From each player's cautious rating, so that one with little to show is expected to lose."""
+        if self.by_score:
+            cautious = {name: each.mean - 3 * each.error for name, each in fit_scores(self._tally).items()}
+            unknown = min(cautious.values(), default=0) - np.abs(self._margins).max()
+            strength = np.array([cautious.get(name, unknown) for name in self.players])
+            return np.subtract.outer(strength, strength) * (1 - 1 / len(strength))
+        ratings = fit_ratings(self._tally, self.players)
+        strength = np.array([ratings[name].trueskill for name in self.players])
+        margins: np.ndarray = special.erf(np.subtract.outer(strength, strength) / (2 * BETA))
+        return margins
 
     @functools.cached_property
     def nash(self) -> list[NashRow]:
-        weights = max_entropy_nash(self._margins)
-        scores = (self._margins @ weights).round(9) + 0.0
+        margins = self._margins
+        if self.unplayed_pairs:  # To count those as even would make a player unbeatable by staying away.
+            played = np.where(self._is_exact, 1, np.minimum(self.games / LEAST_GAMES, 1))
+            margins = played * margins + (1 - played) * self._predicted_margins()
+        weights = max_entropy_nash(margins / (np.abs(margins).max() or 1))
+        scores = (margins @ weights).round(9) + 0.0
         rows = map(NashRow, self.players, weights.round(9).tolist(), scores.tolist())
         return sorted(rows, key=lambda row: (-round(row.nash_score, 6), -row.nash_weight, row.name))
 
+    def _sure_wins(self) -> np.ndarray:
+        """Who beats whom so clearly that even in a table of this size, a ring of such wins is no fluke.
+
+        A false ring needs a false link, so Bonferroni's correction may count triples or pairs, whichever are fewer.
+        """
+        wins, losses = self.counts[..., 0], self.counts[..., 2]
+        if self.by_score:
+            p_values = special.ndtr(-self._margins / np.maximum(self._errors, 1e-100))
+            could_be_sure = self.games >= DOUBT_GAMES
+        else:
+            p_values = np.where(self._is_exact, 0, special.betainc(np.maximum(wins, 1), losses + 1, 0.5))  # Sign test.
+            could_be_sure = wins + losses >= -np.log2(FALSE_CYCLE_CHANCE / 2)
+        could_be_sure |= self._is_exact
+        links = could_be_sure.astype(float)
+        looks = min((links @ links * links).sum() / 6, (could_be_sure & ~self._is_exact).sum() / 2)
+        sure: np.ndarray = could_be_sure & (self._margins > 0) & (p_values <= FALSE_CYCLE_CHANCE / 2 / max(looks, 1))
+        return sure
+
     @functools.cached_property
     def cycles(self) -> list[Cycle]:
-        """Triples that beat each other in a ring, ranked by how sure their least sure link is."""
-        size = len(self.players)
-        lows = np.array([[self.score(a, b).low for b in range(size)] for a in range(size)])
-        lows[self._margins <= 0] = -1
+        """Triples that surely beat each other in a ring, ranked by how sure their least sure link is."""
+        size, sure = len(self.players), self._sure_wins()
+        lows = np.full((size, size), -np.inf)
+        lows[sure] = [self.score(a, b).low for a, b in np.argwhere(sure).tolist()]
         found = []
         for a in range(size):  # A ring is found once, from its first player.
-            later = slice(a + 1, size)
-            weakest = np.minimum(np.minimum(lows[a, later, None], lows[later, later]), lows[None, later, a])
-            for flat in np.argsort(-weakest, axis=None, kind="stable")[:MAX_LISTED]:
-                b, c = (a + 1 + int(offset) for offset in np.unravel_index(flat, weakest.shape))
-                if weakest.flat[flat] >= 0:
-                    links = (self.score(a, b), self.score(b, c), self.score(c, a))
-                    names = (self.players[a], self.players[b], self.players[c])
-                    found.append(Cycle(names, min(links, key=lambda link: link.low)))
+            beaten, beating = (a + 1 + np.flatnonzero(wins[a + 1 :]) for wins in (sure[a], sure[:, a]))
+            weakest = np.minimum(np.minimum.outer(lows[a, beaten], lows[beating, a]), lows[np.ix_(beaten, beating)])
+            rings = np.argwhere(weakest > -np.inf)
+            for row, column in rings[np.argsort(-weakest[tuple(rings.T)], kind="stable")[:MAX_LISTED]]:
+                b, c = int(beaten[row]), int(beating[column])
+                links = (self.score(a, b), self.score(b, c), self.score(c, a))
+                names = (self.players[a], self.players[b], self.players[c])
+                found.append(Cycle(names, min(links, key=lambda link: link.low)))
         return sorted(found, key=lambda cycle: -cycle.weakest.low)[:MAX_LISTED]
 
     @functools.cached_property
@@ -116,8 +176,12 @@ class CrossPlay:
         found = []
         for career in self._careers.values():
             for step, later in career:
-                scores = [(self.score(later, index), index) for earlier, index in career if earlier < step]
-                if scores and (worst := min(scores, key=lambda item: item[0].high))[0].high < 0.5:
+                scores = [
+                    (self.score(later, index), index)
+                    for earlier, index in career
+                    if earlier < step and self.games[later, index]
+                ]
+                if scores and (worst := min(scores, key=lambda item: item[0].high))[0].high < self.even:
                     found.append(Comparison(self.players[later], self.players[worst[1]], worst[0]))
         return sorted(found, key=lambda comparison: comparison.score.high)
 
@@ -127,14 +191,21 @@ class CrossPlay:
         found = []
         rng = np.random.default_rng(0)
         for run, other in itertools.combinations(self._runs, 2):
-            counts = self.counts[np.ix_(self._runs[run], self._runs[other])]
-            value = game_value(_margins(counts))
+            value = game_value(self._margins[np.ix_(self._runs[run], self._runs[other])])
             if value < 0:
-                run, other, value, counts = other, run, -value, counts.transpose(1, 0, 2)[..., ::-1]
-            # The prior keeps a clean sweep of a few games from looking certain.
-            draws = rng.gamma(counts + np.array([0.5, 1e-9, 0.5]), size=(RESAMPLES, *counts.shape))
-            values = [game_value((table[..., 0] - table[..., 2]) / table.sum(-1)) for table in draws]
-            low, high = np.quantile(values, [0.025, 0.975])
-            score = Score(*(float(margin + 1) / 2 for margin in (value, min(low, value), max(high, value))))
+                run, other, value = other, run, -value
+            tables = self._resampled(np.ix_(self._runs[run], self._runs[other]), rng)
+            low, high = np.quantile([game_value(table) for table in tables], [0.025, 0.975])
+            margins = (value, float(min(low, value)), float(max(high, value)))
+            score = MeanScore(*margins) if self.by_score else Score(*((margin + 1) / 2 for margin in margins))
             found.append(Comparison(run, other, score))
         return found
+
+    def _resampled(self, cells: tuple[np.ndarray, ...], rng: np.random.Generator) -> np.ndarray:
+        """Tables of margins that these games could as well have come from."""
+        margins, counts = self._margins[cells], self.counts[cells]
+        if self.by_score:
+            return rng.normal(margins, self._errors[cells], (RESAMPLES, *margins.shape))
+        # The prior keeps a clean sweep of a few games from looking certain.
+        draws = rng.gamma(counts + np.array([0.5, 1e-9, 0.5]), size=(RESAMPLES, *counts.shape))
+        return np.where(self._is_exact[cells], margins, (draws[..., 0] - draws[..., 2]) / draws.sum(-1))

@@ -10,6 +10,7 @@ from cleanleague.games.interface import Game, Match
 from cleanleague.play.failures import Failures, GamesFailing
 from cleanleague.play.jobs import JobRunner
 from cleanleague.rating.matches import is_timed, play_fairly, substitute
+from cleanleague.rating.symptoms import Symptoms
 from cleanleague.storage.checkpoints import Checkpoint
 from cleanleague.storage.ledger import LedgerRow
 from cleanleague.util.processes import WorkerLost
@@ -20,6 +21,7 @@ class Outcome(NamedTuple):
     dropped: int
     first_report: str
     gave_up: GamesFailing | None
+    symptoms: Symptoms | None = None
 
 
 class Job(NamedTuple):
@@ -29,13 +31,15 @@ class Job(NamedTuple):
     future: Future[Outcome]
 
 
-def play_job(game: Game, checkpoints: Mapping[str, Checkpoint], matches: Sequence[Match]) -> Outcome:
-    failures, records, gave_up = Failures(quiet=True), [], None
+def play_job(
+    game: Game, checkpoints: Mapping[str, Checkpoint], matches: Sequence[Match], quiet: bool = False
+) -> Outcome:
+    failures, symptoms, records, gave_up = Failures(quiet=True), Symptoms(), [], None
     try:
-        records = play_fairly(game, checkpoints, matches, failures)
+        records = play_fairly(game, checkpoints, matches, failures, symptoms, quiet)
     except GamesFailing as error:
         gave_up = error
-    return Outcome(records, failures.dropped, failures.first_report, gave_up)
+    return Outcome(records, failures.dropped, failures.first_report, gave_up, symptoms)
 
 
 def split_into_jobs(game: Game, matches: Iterable[Match], singly: bool) -> Iterator[list[Match]]:
@@ -61,11 +65,15 @@ def play_jobs(
     checkpoints_in: Callable[[Sequence[Match]], Mapping[str, Checkpoint]],
     workers: JobRunner,
     failures: Failures,
+    symptoms: Symptoms | None = None,
 ) -> Iterator[tuple[Sequence[Match], list[LedgerRow]]]:
     """Each job's matches and their results, once and in order, so that a ledger never has a gap to fill."""
+    submitted = itertools.count()
 
     def submit(asked: Sequence[Match], matches: Sequence[Match], losses: int) -> Job:
-        return Job(asked, matches, losses, workers.submit(play_job, game, checkpoints_in(matches), matches))
+        # Among several workers, only the very first job may say that games do not end, or each would say it.
+        quiet = workers.count > 1 and bool(next(submitted) or (symptoms and symptoms.games))
+        return Job(asked, matches, losses, workers.submit(play_job, game, checkpoints_in(matches), matches, quiet))
 
     def second_tries(job: Job) -> list[Job]:
         """The same job gives the same results. If it is lost again, one of its games may be the cause."""
@@ -100,4 +108,6 @@ def play_jobs(
             advice = "Earlier games are saved. Run it again to go on, if need be without the player at fault."
             raise GamesFailing(f"{outcome.gave_up}\n{advice}")
         failures.add_finished(len(outcome.records))
+        if symptoms and outcome.symptoms:
+            symptoms.add(outcome.symptoms)
         yield job.asked, outcome.records

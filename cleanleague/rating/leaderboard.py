@@ -1,9 +1,12 @@
 """Ratings as the rows of a leaderboard."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.fit import Rating
+from cleanleague.rating.scores import FieldScore
 
 
 class LeaderboardRow(NamedTuple):
@@ -15,15 +18,30 @@ class LeaderboardRow(NamedTuple):
     wins: int
     draws: int
     losses: int
+    score: float | None = None  # The mean over its games. None if they came without scores.
+    run: str = ""
+    step: int | None = None
 
 
 LEADERBOARD_COLUMNS = LeaderboardRow._fields
 
 
-def leaderboard_rows(ratings: Mapping[str, Rating], totals: Mapping[str, Sequence[int]]) -> list[LeaderboardRow]:
-    """Best first. `totals` holds wins, draws and losses."""
+def leaderboard_rows(
+    ratings: Mapping[str, Rating],
+    totals: Mapping[str, Sequence[int]],
+    mean_scores: Mapping[str, float] | None = None,
+    entrants: Mapping[str, Entrant] | None = None,
+    order: Mapping[str, FieldScore] | None = None,
+) -> list[LeaderboardRow]:
+    """Best first: those in `order` by that, and then the others by TrueSkill. `totals` holds wins, draws and losses."""
     rows = []
     for name, rating in ratings.items():
         wins, draws, losses = totals.get(name, (0, 0, 0))
-        rows.append(LeaderboardRow(name, *rating, rating.trueskill, wins + draws + losses, wins, draws, losses))
-    return sorted(rows, key=lambda row: (-round(row.trueskill, 6), row.name))
+        entrant = (entrants or {}).get(name, Entrant(name))
+        record = (wins + draws + losses, wins, draws, losses)
+        step = entrant.checkpoint.global_step if entrant.checkpoint else None
+        rows.append(
+            LeaderboardRow(name, *rating, rating.trueskill, *record, (mean_scores or {}).get(name), entrant.run, step)
+        )
+    scores = {name: round(score.mean, 9) for name, score in (order or {}).items()}
+    return sorted(rows, key=lambda row: (-scores.get(row.name, -math.inf), -round(row.trueskill, 6), row.name))

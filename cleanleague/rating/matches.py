@@ -14,6 +14,8 @@ from cleanleague.games.interface import Game, Match
 from cleanleague.play.arena import Arena
 from cleanleague.play.failures import Failures
 from cleanleague.play.roster import Roster
+from cleanleague.rating.stalls import StallWatch
+from cleanleague.rating.symptoms import Symptoms
 from cleanleague.storage.checkpoints import Checkpoint
 from cleanleague.storage.ledger import LedgerRow
 from cleanleague.util.errors import UserError, require
@@ -52,16 +54,24 @@ def has_chance(game: Game, checkpoints: Mapping[str, Checkpoint], players: Seque
 
 
 def play_fairly(
-    game: Game, checkpoints: Mapping[str, Checkpoint], matches: Sequence[Match], failures: Failures | None = None
+    game: Game,
+    checkpoints: Mapping[str, Checkpoint],
+    matches: Sequence[Match],
+    failures: Failures | None = None,
+    symptoms: Symptoms | None = None,
+    quiet: bool = False,
 ) -> list[LedgerRow]:
     """A bot that thinks by the wall clock is weaker on a busy machine, so its games count only if they had a core."""
     if not any(is_timed(game, match) for match in matches):
-        return play_matches(game, checkpoints, matches, None, failures)
+        return play_matches(game, checkpoints, matches, None, failures, symptoms, quiet)
     for _ in range(TRIES):
         wall, cpu = time.perf_counter(), time.process_time()
-        records = play_matches(game, checkpoints, matches, None, failures)
+        seen = Symptoms()
+        records = play_matches(game, checkpoints, matches, None, failures, seen, quiet)
         share = (time.process_time() - cpu) / (time.perf_counter() - wall)
         if share >= LEAST_CPU_SHARE:
+            if symptoms:
+                symptoms.add(seen)
             return records
     raise UserError(
         f"The search bots got only {share:.0%} of a core, which weakens them, so that game was not counted. "
@@ -75,14 +85,17 @@ def play_matches(
     matches: Sequence[Match],
     on_frame: Callable[[np.ndarray], object] | None = None,
     failures: Failures | None = None,
+    symptoms: Symptoms | None = None,
+    quiet: bool = False,
 ) -> list[LedgerRow]:
     """Every match is played out: keeping only the first to finish would favour short games.
 
     A player is a bot's name or a key of `checkpoints`. The results, in the order of `matches`, depend on
     nothing else, so any process can play them. A game that fails is played again with another seed, unless
-    no seed could change it: then it has no result.
+    no seed could change it: then it has no result. Games that do not end get a warning, unless `quiet`, and at
+    last a `UserError`.
     """
-    seed = matches[0].seed
+    seed, watch = matches[0].seed, StallWatch(game, quiet)
     roster = Roster(game, np.random.default_rng(seed))
     for name, checkpoint in checkpoints.items():
         roster.add_checkpoint(name, checkpoint)
@@ -110,6 +123,9 @@ def play_matches(
                 playing[index] = waiting.pop()
                 arena.start(index, tries[playing[index]])
             ready = arena.games.recv()
+            watch.step(len(arena.matches), bool(ready.finished))
+            if symptoms:
+                symptoms.see(ready)
             if on_frame and (next(ticks) % game.ticks_per_frame == 0 or ready.finished):
                 arena.idle_games()  # A game that has failed cannot be drawn.
                 on_frame(arena.games.render(0))

@@ -11,9 +11,11 @@ from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
+from numpy.typing import ArrayLike
 
 from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.leaderboard import LeaderboardRow
+from cleanleague.rating.scores import FieldScore
 from cleanleague.rating.tally import Tally
 from cleanleague.util.errors import printable
 
@@ -47,6 +49,12 @@ def _spread(heights: Sequence[float], gap: float) -> list[float]:
     return spread
 
 
+def colour_limit(mean_scores: ArrayLike) -> float:
+    """The score that gets the deepest colour. A few lopsided pairs should not leave all the others pale."""
+    sizes = np.abs(mean_scores)
+    return float(np.quantile(sizes[sizes > 0], 0.9)) if sizes.any() else 1.0
+
+
 def label_levels(axes: Axes, levels: Mapping[str, float]) -> None:
     """A dotted line at each level, named in the right margin."""
     names = sorted(levels, key=lambda name: (levels[name], name))
@@ -62,17 +70,23 @@ def label_levels(axes: Axes, levels: Mapping[str, float]) -> None:
 
 
 @mpl.rc_context(_STYLE)
-def rating_curves(leaderboard: Sequence[LeaderboardRow], entrants: Mapping[str, Entrant]) -> str | None:
-    """Each learner's rating against training steps, with the bots as level lines."""
+def rating_curves(
+    leaderboard: Sequence[LeaderboardRow],
+    entrants: Mapping[str, Entrant],
+    order: Mapping[str, FieldScore] | None = None,
+) -> str | None:
+    """Each learner's rating, or its score in `order`, against training steps, with the bots as level lines."""
     careers: defaultdict[tuple[str, str], list[tuple[int, float, float]]] = defaultdict(list)
     bots, is_main = {}, {}
     for row in leaderboard:
-        entrant = entrants.get(row.name)
+        if order and row.name not in order:
+            continue
+        entrant, (level, error) = entrants.get(row.name), order[row.name][:2] if order else (row.mu, row.sigma)
         if entrant and entrant.checkpoint:
             is_main[entrant.run, entrant.checkpoint.player] = entrant.checkpoint.is_main
-            careers[entrant.run, entrant.checkpoint.player].append((entrant.checkpoint.global_step, row.mu, row.sigma))
+            careers[entrant.run, entrant.checkpoint.player].append((entrant.checkpoint.global_step, level, error))
         elif entrant:
-            bots[row.name] = row.mu
+            bots[row.name] = level
     if not careers:
         return None
     runs = sorted({run for run, _ in careers})
@@ -90,7 +104,7 @@ def rating_curves(leaderboard: Sequence[LeaderboardRow], entrants: Mapping[str, 
             marker = "^" if player.startswith("league") else "x"
             axes.errorbar(steps, mu, 2 * sigma, fmt=marker, color=colour, markersize=5, elinewidth=0.6, label=label)
     label_levels(axes, bots)
-    axes.set(xlabel="training steps", ylabel="skill (mu)")
+    axes.set(xlabel="training steps", ylabel="mean score against the field" if order else "skill (mu)")
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if len(careers) <= MAX_LEGEND_ENTRIES:
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2 if len(runs) > 1 else 5, frameon=False)
@@ -98,24 +112,34 @@ def rating_curves(leaderboard: Sequence[LeaderboardRow], entrants: Mapping[str, 
 
 
 @mpl.rc_context(_STYLE)
-def payoff_image(players: Sequence[str], tally: Tally, bots: Sequence[str]) -> str:
+def payoff_image(players: Sequence[str], tally: Tally, bots: Sequence[str], by_score: bool = False) -> str:
     """The heat map for more players than a table can show. In a very large field, neighbours share a cell."""
     size = min(len(players), 150)
     cell = {name: rank * size // len(players) for rank, name in enumerate(players)}
     points, games = np.zeros((size, size)), np.zeros((size, size))
-    for player, opponent, wins, draws, losses in tally.pairs():
-        for row, column, won in ((cell[player], cell[opponent], wins), (cell[opponent], cell[player], losses)):
-            points[row, column] += won + draws / 2
-            games[row, column] += wins + draws + losses
+    if by_score:
+        sums = [(a, b, count, total, -total) for (a, b), (count, total, _) in tally.score_sums.items()]
+    else:
+        sums = [
+            (a, b, won + drawn + lost, won + drawn / 2, lost + drawn / 2) for a, b, won, drawn, lost in tally.pairs()
+        ]
+    for player, opponent, count, own, others in sums:
+        for row, column, total in ((cell[player], cell[opponent], own), (cell[opponent], cell[player], others)):
+            points[row, column] += total
+            games[row, column] += count
     figure = Figure(figsize=(8, 6.6))
     axes = figure.subplots()
     edge = len(players) + 0.5
     scores = np.ma.masked_array(points / np.maximum(games, 1), games == 0)
     colours = SCORE_COLOURS.with_extremes(bad="#d9dde2")
-    image = axes.imshow(scores, colours, vmin=0, vmax=1, interpolation="none", extent=(0.5, edge, edge, 0.5))
+    high = colour_limit(scores.compressed()) if by_score else 1
+    image = axes.imshow(
+        scores, colours, vmin=-high * by_score, vmax=high, interpolation="none", extent=(0.5, edge, edge, 0.5)
+    )
     ranks = sorted((players.index(bot) + 1, bot) for bot in bots if bot in cell)
     for height, (_, bot) in zip(_spread([rank for rank, _ in ranks], len(players) / 36), ranks, strict=True):
         axes.text(1.01, height, bot, transform=axes.get_yaxis_transform(), va="center", color="#5b6470")
     axes.set(xlabel="opponent's rank", ylabel="player's rank")
-    figure.colorbar(image, format=PercentFormatter(1), shrink=0.6, pad=0.16, label="the player's score")
+    style, label = (None, "the player's mean score") if by_score else (PercentFormatter(1), "the player's score")
+    figure.colorbar(image, format=style, shrink=0.6, pad=0.16, label=label)
     return _svg(figure)

@@ -4,6 +4,7 @@ from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.crossplay import CrossPlay, NashRow
 from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS, leaderboard_rows
 from cleanleague.rating.report import render_report
+from cleanleague.rating.scores import find_disagreement, fit_scores
 from cleanleague.rating.terminal import print_leaderboard
 from cleanleague.rating.tournament import Tournament
 from cleanleague.storage.tables import write_table
@@ -15,14 +16,28 @@ from cleanleague.util.files import write_atomically
 EXPLOIT_COLUMNS = ("name", "exploitability", "low", "high", "wins", "draws", "losses", "points", "steps", "response")
 
 
+def _disagreement(tournament: Tournament) -> str:
+    if not (players := find_disagreement(tournament.tally)):
+        return ""
+    used, other = ("score", "wins") if tournament.by_score else ("wins", "score")
+    return (
+        f"Wins and scores disagree on the order: {players[0]} wins more often than {players[1]}, but scores less. "
+        f"This leaderboard goes by {used}, and --rank-by {other} gives the other order."
+    )
+
+
 def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None = None) -> None:
     """Without `cross_play`, the last table that league_eval.py made is rebuilt from the ledger."""
     folder, tally, ratings = tournament.folder, tournament.tally, tournament.ratings()
     if cross_play is None and len(players := tournament.cross_play_players()) >= 2:
-        cross_play = CrossPlay(tally, players, tournament.entrants)
+        cross_play = CrossPlay(tally, players, tournament.entrants, tournament.by_score)
     totals = tally.totals()
     rated = totals.keys() | (tournament.anchors.keys() & tournament.entrants.keys())
-    leaderboard = leaderboard_rows({name: ratings[name] for name in rated}, totals)
+    order = fit_scores(tally) if tournament.by_score else None
+    leaderboard = leaderboard_rows(
+        {name: ratings[name] for name in rated}, totals, tally.mean_scores(), tournament.entrants, order
+    )
+    tournament.symptoms.warn_at_end(tally)
     if unrated := tournament.entrants.keys() - rated:
         warn(f"{len(unrated)} players have no games yet, and are not on the leaderboard.")
     if dropped := tournament.failures.dropped:
@@ -32,10 +47,16 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
 
     write_table(folder / "leaderboard.csv", LEADERBOARD_COLUMNS, leaderboard)
     write_table(folder / "payoff.csv", ("player", "opponent", "wins", "draws", "losses"), tally.pairs())
+    if order:
+        scores = [(row.name, *order[row.name].interval) for row in leaderboard if row.name in order]
+        write_table(folder / "field_scores.csv", ("name", "field_score", "low", "high"), scores)
+    else:
+        (folder / "field_scores.csv").unlink(missing_ok=True)
     if cross_play:
         write_table(folder / "nash.csv", NashRow._fields, cross_play.nash)
         columns = ("player", "opponent", "games", "score", "low", "high")
-        rows = [(a, b, sum(tally.record(a, b)), *score) for a, b, score in cross_play.comparisons]
+        games = cross_play.games[cross_play.games > 0].tolist()
+        rows = [(a, b, count, *score) for (a, b, score), count in zip(cross_play.comparisons, games, strict=True)]
         write_table(folder / "crossplay.csv", columns, rows)
     else:  # They would describe other players than the files beside them.
         (folder / "nash.csv").unlink(missing_ok=True)
@@ -45,14 +66,17 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
         write_table(folder / "exploitability.csv", EXPLOIT_COLUMNS, exploit_rows)
     else:
         (folder / "exploitability.csv").unlink(missing_ok=True)
-    report = render_report(tournament, leaderboard, cross_play)
+    disagreement = _disagreement(tournament)
+    report = render_report(tournament, leaderboard, cross_play, order, disagreement)
     write_atomically(folder / "report.html", report)
-    print_leaderboard(tournament.title, leaderboard, tournament.bots)
+    print_leaderboard(tournament.title, leaderboard, tournament.bots, order)
+    if disagreement:
+        warn(disagreement)
 
     video = None
     if args.capture_video:
-        order = tournament.entrants if len(args.evals) == 2 else (row.name for row in leaderboard)
-        named = [name for name in order if name in tournament.entrants]
+        first = tournament.entrants if len(args.evals) == 2 else (row.name for row in leaderboard)
+        named = [name for name in first if name in tournament.entrants]
         if len(named) >= 2:
             video = tournament.film(*named[:2])
             print(f"Video: {video}")

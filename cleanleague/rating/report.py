@@ -2,15 +2,18 @@
 
 import datetime
 import importlib.resources
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import jinja2
 from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
 
 from cleanleague.rating import plots
-from cleanleague.rating.crossplay import CrossPlay, wilson_score
+from cleanleague.rating.crossplay import CrossPlay
 from cleanleague.rating.leaderboard import LeaderboardRow
+from cleanleague.rating.scores import FieldScore, signed
 from cleanleague.rating.tournament import Tournament
 from cleanleague.util.version import VERSION
 
@@ -18,12 +21,44 @@ MAX_TABLE_PLAYERS = 40
 TOP_ROWS = 20
 
 
-def render_report(tournament: Tournament, leaderboard: Sequence[LeaderboardRow], cross_play: CrossPlay | None) -> str:
+class Cell(NamedTuple):
+    text: str
+    colour: str
+    is_clear: bool
+    details: str
+
+
+def _heat_cells(tournament: Tournament, players: Sequence[str]) -> dict[tuple[str, str], Cell]:
+    table, cells = CrossPlay(tournament.tally, players, {}, tournament.by_score), {}
+    values = [each.score.value for each in table.comparisons]
+    limit = plots.colour_limit(values) if table.by_score else 0.5
+    decimals = max(0, 1 - math.floor(math.log10(limit)))  # Two digits for the deepest colour.
+    for player, opponent, score in table.comparisons:
+        text = f"{round(score.value, decimals) + 0.0:.{decimals}f}" if table.by_score else f"{100 * score.value:.0f}"
+        colour = to_hex(plots.SCORE_COLOURS(0.5 + (score.value - table.even) / limit / 2))
+        record = "-".join(map(str, tournament.tally.record(player, opponent)))
+        cells[player, opponent] = Cell(text, colour, not score.low <= table.even <= score.high, f"{record}, {score}")
+    return cells
+
+
+def render_report(
+    tournament: Tournament,
+    leaderboard: Sequence[LeaderboardRow],
+    cross_play: CrossPlay | None,
+    order: Mapping[str, FieldScore] | None = None,
+    disagreement: str = "",
+) -> str:
+    """`order` is given if the leaderboard goes by score."""
     ranked = [row.name for row in leaderboard]
     chosen = set(cross_play.players if cross_play else ranked)
     in_table = [name for name in ranked if name in chosen] if len(chosen) <= MAX_TABLE_PLAYERS else []
-    low = min(row.mu - 2 * row.sigma for row in leaderboard) - 1
-    high = max(row.mu + 2 * row.sigma for row in leaderboard) + 1
+    if order:
+        bars = {name: score.interval for name, score in order.items()}
+    else:
+        bars = {row.name: (row.mu, row.mu - 2 * row.sigma, row.mu + 2 * row.sigma) for row in leaderboard}
+    low, high = min(bar[1] for bar in bars.values()), max(bar[2] for bar in bars.values())
+    padding = (high - low) / 25 or 1
+    low, high = low - padding, high + padding
 
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = importlib.resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
@@ -32,6 +67,11 @@ def render_report(tournament: Tournament, leaderboard: Sequence[LeaderboardRow],
         date=datetime.date.today().isoformat(),
         version=VERSION,
         leaderboard=leaderboard,
+        order=order,
+        bars=bars,
+        signed=signed,
+        disagreement=disagreement,
+        by_score=tournament.by_score,
         rank={name: rank for rank, name in enumerate(ranked, start=1)},
         top_rows=TOP_ROWS if len(ranked) > 1.5 * TOP_ROWS else len(ranked),
         num_games=sum(row.games for row in leaderboard) // 2,
@@ -41,13 +81,13 @@ def render_report(tournament: Tournament, leaderboard: Sequence[LeaderboardRow],
         conditions=tournament.game.conditions if tournament.game and tournament.game.has_options else None,
         anchors=tournament.anchors,
         position=lambda value: round(100 * (value - low) / (high - low), 2),
-        ticks=[tick for tick in MaxNLocator(6).tick_values(low, high) if low < tick < high],
-        curves=plots.rating_curves(leaderboard, tournament.entrants),
+        ticks=[round(tick, 12) + 0.0 for tick in MaxNLocator(6).tick_values(low, high) if low < tick < high],
+        curves=plots.rating_curves(leaderboard, tournament.entrants, order),
         in_table=in_table,
-        record=tournament.tally.record,
-        score=wilson_score,
-        colour=lambda value: to_hex(plots.SCORE_COLOURS(float(value))),
-        payoff_image=None if in_table else plots.payoff_image(ranked, tournament.tally, tournament.bots),
+        cells=_heat_cells(tournament, in_table),
+        payoff_image=None
+        if in_table
+        else plots.payoff_image(ranked, tournament.tally, tournament.bots, tournament.by_score),
         cross_play=cross_play,
         exploits=tournament.exploits(),
     )

@@ -14,7 +14,7 @@ from cleanleague.play.jobs import JobRunner, LocalRunner
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.entrants import Entrant, find_entrants
 from cleanleague.rating.fit import Rating
-from cleanleague.rating.results_files import read_anchors, read_results
+from cleanleague.rating.results_files import read_all_results, read_anchors
 from cleanleague.rating.tournament import Tournament
 from cleanleague.storage.ledger import LEDGER_FILE, keys_by_name
 from cleanleague.util.command_line import command_for, hints
@@ -80,6 +80,9 @@ def open_tournaments(
     require(
         not purpose or args.num_games in (None, 2), f"--anchors {args.anchors} plays in twos. Leave out --num-games."
     )
+    require(
+        not purpose or args.rank_by != "score", f"--anchors {args.anchors} rates by wins. Leave out --rank-by score."
+    )
     if args.quick:
         timed = {name for game in games for name, bot in game.bots.items() if bot.timed}
         anchors = {name: rating for name, rating in anchors.items() if name not in timed or name in args.evals}
@@ -93,10 +96,8 @@ def open_tournaments(
     for game, entrants in fields:
         if lone_player_meets_bots and game and len(entrants) == 1 and entrants[0].checkpoint:
             entrants += map(Entrant, game.tournament_bots)
-    results: list[tuple[str, str, int, int]] = []
-    for path in args.results:
-        known = [*anchors, *(name for result in results for name in result[:2])]
-        results += read_results(path, known + [entrant.name for _, entrants in fields for entrant in entrants])
+    known = [*anchors, *(entrant.name for _, entrants in fields for entrant in entrants)]
+    results = read_all_results(args.results, known, args.results_columns)
     require(len(fields) == 1 or not results, "--results holds one game's results. Say which with --env-id.")
     for game, _ in fields:
         require(
@@ -104,7 +105,7 @@ def open_tournaments(
             "That payoff.csv sums the games in this ledger, so they would count twice. Leave it out of --results.",
         )
     anchors = _anchors_by_content(args, anchors, [entrant for _, entrants in fields for entrant in entrants])
-    imported = {name for result in results for name in result[:2] if result[3]}
+    imported = {name for result in results for name in result[:2] if result.times}
     for _, entrants in fields:
         require(
             len(entrants) >= 2 or imported,
@@ -126,7 +127,6 @@ def open_tournaments(
             if anchored_game and game and (args.quick or game.settings != load_game(game.name).settings):
                 tournament.caveat = "With --quick, other maps or fog, these ratings do not compare with published ones."
                 warn(tournament.caveat)
-            for result in results:
-                tournament.tally.add(*result)
+            tournament.add_results(results)
             with tournament.opened():
                 yield tournament

@@ -1,6 +1,7 @@
 """Games summed by pair."""
 
 import itertools
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
@@ -10,12 +11,28 @@ from scipy.cluster.hierarchy import DisjointSet
 class Tally:
     def __init__(self) -> None:
         self._counts: dict[tuple[str, str], list[int]] = {}  # Wins, draws and losses of the name that sorts first.
+        # Of the games that have a score: their number, and the sums of that name's scores and of their squares.
+        self.score_sums: dict[tuple[str, str], list[float]] = {}
+        self.exact: set[tuple[str, str]] = set()  # Sorted pairs that have played every game that is possible.
 
-    def add(self, player: str, opponent: str, outcome: int, count: int = 1) -> None:
-        if player > opponent:
-            player, opponent, outcome = opponent, player, -outcome
+    def add(
+        self,
+        player: str,
+        opponent: str,
+        outcome: int,
+        count: int = 1,
+        score: float | None = None,
+        square: float | None = None,
+    ) -> None:
+        """`score` is the mean of these games, and `square` the mean of their squares if they differ."""
+        pair, sign = ((player, opponent), 1) if player < opponent else ((opponent, player), -1)
         if count:
-            self._counts.setdefault((player, opponent), [0, 0, 0])[1 - outcome] += count
+            self._counts.setdefault(pair, [0, 0, 0])[1 - sign * outcome] += count
+        if count and score is not None:
+            sums = self.score_sums.setdefault(pair, [0.0, 0.0, 0.0])
+            sums[0] += count
+            sums[1] += count * sign * score
+            sums[2] += count * (score**2 if square is None else square)
 
     def record(self, player: str, opponent: str) -> tuple[int, int, int]:
         """The player's wins, draws and losses against the opponent."""
@@ -34,6 +51,15 @@ class Tally:
             for name, counts in ((player, record), (opponent, record[::-1])):
                 totals[name] = [old + new for old, new in zip(totals.get(name, (0, 0, 0)), counts, strict=True)]
         return totals
+
+    def mean_scores(self) -> dict[str, float]:
+        """Each player's, over whichever opponents it met. Those with no scored game are left out."""
+        games, sums = Counter[str](), defaultdict[str, float](float)
+        for pair, (count, total, _) in self.score_sums.items():
+            for name, sign in zip(pair, (1, -1), strict=True):
+                games[name] += int(count)
+                sums[name] += sign * total
+        return {name: sums[name] / count for name, count in games.items()}
 
     def table(self, players: Sequence[str]) -> np.ndarray:
         """[row player, column player, (wins, draws, losses)]"""

@@ -2,7 +2,7 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from rich import box
 from rich.console import Console
@@ -11,6 +11,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cleanleague.rating.leaderboard import LeaderboardRow
+from cleanleague.rating.scores import FieldScore, signed
 
 MAX_LEADERBOARD_ROWS = 30
 LINE_SECONDS = 60.0
@@ -47,13 +48,22 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
     console.print(table)
 
 
-def print_leaderboard(title: str, leaderboard: Sequence[LeaderboardRow], bots: Collection[str]) -> None:
+def print_leaderboard(
+    title: str,
+    leaderboard: Sequence[LeaderboardRow],
+    bots: Collection[str],
+    order: Mapping[str, FieldScore] | None = None,
+) -> None:
+    """With an `order`, that stands in place of mu and sigma."""
     rows: list[Sequence[object]] = []
     for rank, row in enumerate(leaderboard, start=1):
         if rank <= MAX_LEADERBOARD_ROWS or row.name in bots:
             name = f"{row.name} (bot)" if row.name in bots else row.name
-            ratings = (f"{value:.2f}" for value in (row.trueskill, row.mu, row.sigma))
-            rows.append((rank, name, *ratings, row.games, f"{row.wins}-{row.draws}-{row.losses}"))
-    print_table(f"Leaderboard: {title}", ("#", "name", "trueskill", "mu", "sigma", "games", "W-D-L"), rows, names=2)
+            trueskill, mu, sigma = (f"{value:.2f}" for value in (row.trueskill, row.mu, row.sigma))
+            score = "-" if row.score is None else signed(row.score)
+            figures = (order.get(row.name, "-"), score, trueskill) if order else (trueskill, mu, sigma, score)
+            rows.append((rank, name, *figures, row.games, f"{row.wins}-{row.draws}-{row.losses}"))
+    columns = ("field score", "score", "trueskill") if order else ("trueskill", "mu", "sigma", "score")
+    print_table(f"Leaderboard: {title}", ("#", "name", *columns, "games", "W-D-L"), rows, names=2)
     if len(rows) < len(leaderboard):
         print(f"The other {len(leaderboard) - len(rows)} players are in leaderboard.csv.")

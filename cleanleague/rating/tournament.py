@@ -19,14 +19,18 @@ from cleanleague.rating.dispatch import play_jobs, split_into_jobs
 from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.exploits import Exploit
 from cleanleague.rating.fit import Rating, fit_ratings
+from cleanleague.rating.formats import Games
 from cleanleague.rating.matches import has_chance, nth_match, record_video
+from cleanleague.rating.repeats import Repeats, is_one_game
+from cleanleague.rating.symptoms import Symptoms
 from cleanleague.rating.tally import Tally
 from cleanleague.rating.terminal import progress_bar
 from cleanleague.storage.checkpoints import Checkpoint
 from cleanleague.storage.ledger import LEDGER_FILE, Ledger, LedgerRow
 from cleanleague.util import interrupts
-from cleanleague.util.errors import warn
+from cleanleague.util.errors import require, warn
 from cleanleague.util.files import remove_partial_files
+from cleanleague.util.processes import WorkerLost
 
 
 class Tournament:
@@ -43,21 +47,39 @@ class Tournament:
     ) -> None:
         """A tournament with a `purpose` starts with no games, and counts only those that `outcomes` is asked for."""
         self.game, self.anchors = game, anchors
-        self.title = game.name if game else load_game(args.env_id).name if args.env_id else "results"
+        named = game or (load_game(args.env_id) if args.env_id else None)
+        self.title = named.name if named else "results"
+        rank_by = args.rank_by or (named.rank_by if named else "wins")
+        require(rank_by in ("wins", "score"), f'The rank_by of {self.title} is {rank_by!r}. Make it "wins" or "score".')
+        self.by_score = rank_by == "score"
         self.folder = args.output_folder / folder_name(self.title)
         self.entrants = {entrant.name: entrant for entrant in entrants}
         self.tally = Tally()
         self.new_games = 0
         self.failures = Failures()
+        self.symptoms = Symptoms()
         self.purpose = purpose
         self.caveat = ""  # For the report.
         self.given_ratings: dict[str, Rating] = {}  # When set, they stand in for the fit.
         self._args, self._workers = args, workers
-        self._known: dict[Match, int] = {}
+        self._known: dict[Match, LedgerRow] = {}
         self._names = {entrant.key: entrant.name for entrant in entrants}
         self._seatings: Counter[tuple[str, str]] = Counter()  # Games in the ledger, by who sat first and second.
         self._failing_pairs: set[frozenset[str]] = set()
         self._ledger: Ledger | None = None
+        self._repeats = Repeats()
+
+    def add_results(self, results: Sequence[Games]) -> None:
+        """Games that were played elsewhere. They are kept out of the ledger."""
+        for games in results:
+            self.tally.add(*games[:5])
+        if self.by_score and (unscored := sum(games.times for games in results if games.score is None)):
+            self.by_score = len(self.entrants) >= 2 or bool(self.tally.score_sums)
+            effect = "they count only toward TrueSkill" if self.by_score else "the players are ranked by wins"
+            warn(
+                f"{unscored:,} games in --results have no score, so {effect}. "
+                "If a column holds the first player's score, name it with --results-columns payoff=COLUMN."
+            )
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
@@ -74,10 +96,13 @@ class Tournament:
             if self.game:
                 self._ledger = Ledger(self.folder / LEDGER_FILE, self.game, self.purpose)
                 self._ledger.name_players(self._names)
-                self._known = self._ledger.outcomes() if self.purpose else {}
-                for first, second, outcome, count in () if self.purpose else self._ledger.totals():
+                self._known = self._ledger.games() if self.purpose else {}
+                for first, second, outcome, count, score, square in (
+                    () if self.purpose else self._ledger.scored_totals()
+                ):
                     if first in self._names and second in self._names:
-                        self._count(first, second, outcome, count)
+                        self._count(first, second, outcome, count, score, square)
+                self._mark_exact(list(self._seatings))
             yield
         finally:
             if self._ledger:
@@ -135,9 +160,9 @@ class Tournament:
         """For the first player of each match: from the ledger if it has been played, or else by playing it now."""
         for match in matches:
             if match in self._known:
-                self._count(*match.players, self._known[match], 1)
+                self._count(*match.players, self._known[match].outcome, 1, self._known[match].score)
         self.play([match for match in matches if match not in self._known])
-        return [self._known[match] for match in matches]
+        return [self._known[match].outcome for match in matches]
 
     def play(self, matches: Iterable[Match], count: int | None = None) -> None:
         """Each job is booked as it ends, so an interrupted tournament carries on where it stopped."""
@@ -147,8 +172,11 @@ class Tournament:
         # The players in one job share their dice, and a game with a purpose must depend on nothing but itself.
         jobs = split_into_jobs(self.game, matches, singly=bool(self.purpose))
         with progress_bar(f"Playing {count:,} games", count) as advance:
-            for asked, records in play_jobs(self.game, jobs, self._checkpoints_in, self._workers, self.failures):
+            played = play_jobs(self.game, jobs, self._checkpoints_in, self._workers, self.failures, self.symptoms)
+            for asked, records in played:
                 self._book(asked, records)
+                self.symptoms.warn_early()
+                self._warn_of_repeats(records)
                 advance(len(records))
                 interrupts.raise_if_received()
 
@@ -208,15 +236,33 @@ class Tournament:
         assert self._ledger
         self._ledger.add(records)
         for record in records:
-            self._count(record.first, record.second, record.outcome, 1)
+            self._count(record.first, record.second, record.outcome, 1, record.score)
+        self._mark_exact({(self._names[record.first], self._names[record.second]) for record in records})
         if self.purpose:
-            self._known |= {match: record.outcome for match, record in zip(matches, records, strict=True)}
+            self._known |= dict(zip(matches, records, strict=True))
         if len(records) < len(matches):
             for first, second in Counter(each.players for each in matches) - Counter(each[:2] for each in records):
                 self._failing_pairs.add(frozenset((first, second)))
                 warn(f"{self._names[first]} against {self._names[second]} always fails, so that game is left out.")
         self.new_games += len(records)
 
-    def _count(self, first: str, second: str, outcome: int, count: int) -> None:
-        self.tally.add(self._names[first], self._names[second], outcome, count)
+    def _count(
+        self, first: str, second: str, outcome: int, count: int, score: float, square: float | None = None
+    ) -> None:
+        self.tally.add(self._names[first], self._names[second], outcome, count, score, square)
         self._seatings[self._names[first], self._names[second]] += count
+
+    def _mark_exact(self, pairs: Iterable[tuple[str, str]]) -> None:
+        """A pair that has played every possible game, and has no imported ones, leaves nothing to luck."""
+        for a, b in () if self.game and self.game.random else pairs:
+            if 0 < self._different_games(a, b) == self.games_between(a, b) == sum(self.tally.record(a, b)):
+                self.tally.exact.add((min(a, b), max(a, b)))
+
+    def _warn_of_repeats(self, records: Sequence[LedgerRow]) -> None:
+        assert self.game
+        for keys in self._repeats.new_suspects(self.game, records):
+            checkpoints = self._checkpoints_in([Match(keys, 0)])
+            with contextlib.suppress(WorkerLost):  # The ratings do not depend on these games.
+                if self._workers.submit(is_one_game, self.game, checkpoints, keys).result():
+                    self._repeats.warn(*(self._names[key] for key in keys))
+                    return

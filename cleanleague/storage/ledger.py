@@ -97,15 +97,23 @@ class Ledger:
 
     def totals(self) -> list[tuple[str, str, int, int]]:
         """First player, second player, outcome and count, leaving out training games."""
+        return [row[:4] for row in self.scored_totals()]
+
+    def scored_totals(self) -> list[tuple[str, str, int, int, float, float]]:
+        """As `totals`, with the mean of those games' scores and of their squares."""
         return self._db.execute(
-            "SELECT first, second, outcome, COUNT(*) FROM games WHERE settings = ? AND training_step IS NULL "
-            "GROUP BY first, second, outcome",
+            "SELECT first, second, outcome, COUNT(*), AVG(score), AVG(score * score) FROM games "
+            "WHERE settings = ? AND training_step IS NULL GROUP BY first, second, outcome",
             (self._settings,),
         ).fetchall()
 
+    def games(self) -> dict[Match, LedgerRow]:
+        columns = ", ".join(LedgerRow._fields)
+        rows = self._db.execute(f"SELECT {columns} FROM games WHERE settings = ?", (self._settings,))
+        return {Match((row.first, row.second), row.seed): row for row in map(LedgerRow._make, rows)}
+
     def outcomes(self) -> dict[Match, int]:
-        rows = self._db.execute("SELECT first, second, seed, outcome FROM games WHERE settings = ?", (self._settings,))
-        return {Match((first, second), seed): outcome for first, second, seed, outcome in rows}
+        return {match: row.outcome for match, row in self.games().items()}
 
     def last_id(self) -> int:
         return int(self._db.execute("SELECT COALESCE(MAX(id), 0) FROM games").fetchone()[0])

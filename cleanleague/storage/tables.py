@@ -2,21 +2,27 @@
 
 import contextlib
 import csv
+import difflib
 import io
 import itertools
 import re
+import shlex
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from cleanleague.util.errors import UserError, require
+from cleanleague.util.errors import UserError, printable, require
 from cleanleague.util.files import require_size, write_atomically
 from cleanleague.util.limits import MAX_CSV_BYTES
 from cleanleague.util.text import encoding_of
 
 MAX_TITLE_LINES = 50
+MAX_LISTED_COLUMNS = 30
+SEPARATORS = ",;\t|"
+THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # Or a fraction, by another country's habit.
+OpenText = Callable[[], io.TextIOWrapper]
 _END = "\ud800"  # No text decodes to this, so it shows whether a quote has swallowed the end of the file.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")  # A spreadsheet would run a cell that starts like this.
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,2})?", re.IGNORECASE | re.ASCII)
@@ -32,9 +38,14 @@ class Row:
     path: Path
     line: int
     cells: dict[str, str]
+    unit: str = "line"  # What `line` counts.
+
+    @property
+    def place(self) -> str:
+        return f"{self.path}, {self.unit} {self.line}"
 
     def error(self, problem: str) -> UserError:
-        return UserError(f"{self.path}, line {self.line}: {problem}")
+        return UserError(f"{self.place}: {problem}")
 
     def name(self, column: str) -> str:
         if "\n" in self.cells[column]:
@@ -54,7 +65,7 @@ class Row:
 
     def count(self, column: str) -> int:
         text = self.cells[column]
-        if re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", text):
+        if THOUSANDS.fullmatch(text):
             raise self.error(f"{column} is {text!r}, which could be thousands or a fraction. Write digits only.")
         value = self.number(column)
         if not (0 <= value <= 1e12 and value.is_integer()):
@@ -62,7 +73,13 @@ class Row:
         return int(value)
 
 
-def _open_text(path: Path) -> Callable[[], io.TextIOWrapper]:
+class Table(NamedTuple):
+    form: Sequence[str]
+    header: list[str]
+    rows: Iterator[Row]
+
+
+def text_opener(path: Path) -> OpenText:
     """Gives a function that opens the text from its start."""
     require(path.is_file(), f"There is no file at {path}. Give the path of a CSV file.")
     require_size(path, MAX_CSV_BYTES, "Sum its games by pair, or split it.")
@@ -77,7 +94,7 @@ def _open_text(path: Path) -> Callable[[], io.TextIOWrapper]:
     raise UserError(f"{path} is not text in one known encoding. Save it as UTF-8 CSV.")
 
 
-def _records(path: Path, text: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+def records(path: Path, text: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     """Each with the line that it starts on."""
     reader, line = csv.reader(itertools.chain(text, ["\n", _END]), delimiter=separator, skipinitialspace=True), 1
     try:
@@ -92,29 +109,93 @@ def _records(path: Path, text: Iterable[str], separator: str) -> Iterator[tuple[
         raise UserError(f"{path}, line {line}: {error}. Look for a quote that is not closed.") from None
 
 
-def read_table(path: Path, forms: Sequence[Sequence[str]]) -> tuple[Sequence[str], Iterator[Row]]:
-    """The first of `forms` whose columns the header has, in any order, and the rows under that header."""
-    open_text = _open_text(path)
-    for separator in ",;\t|":
-        records = _records(path, open_text(), separator)
-        for line, cells in records:
-            header = [cell.lower() for cell in cells]
-            if form := next((form for form in forms if set(form) <= set(header)), None):
+def _bare(column: str) -> str:
+    """Home Team, HomeTeam and home_team are one column."""
+    return re.sub(r"[\s_.-]", "", column.lower())
+
+
+def _likeness(form: Sequence[str], header: Sequence[str]) -> tuple[float, dict[str, str]]:
+    """How well a header fits a form, and the header's look-alike of each column that it lacks, if it has one."""
+    spare = {_bare(name): name for name in header if name and name not in form}
+    missing = {}
+    for column in (column for column in form if column not in header):
+        close = difflib.get_close_matches(_bare(column), spare, n=1, cutoff=0.7)
+        missing[column] = spare.pop(close[0]) if close else ""
+    fit = len(form) - len(missing) + 0.75 * sum(map(bool, missing.values()))
+    return fit - 0.4 * sum(not name for name in missing.values()) - 0.01 * abs(len(form) - len(header)), missing
+
+
+def _unknown_header(
+    path: Path, headers: Sequence[tuple[list[str], list[str]]], forms: Sequence[Sequence[str]], flag: str
+) -> UserError:
+    """`headers` are the lines that could be one, as they were written and as they were read."""
+    known = {column for form in forms for column in form}
+    # A line of data is about as wide as the header, which comes before it.
+    cells, header = max(
+        headers, key=lambda each: (len(known.intersection(each[1])) > 1, len(each[0])), default=([], [])
+    )
+    if not any(cells):
+        return UserError(f"{path} has no header. Start it with columns such as {','.join(forms[0])}.")
+    header = [name[:40] for name in header[:MAX_LISTED_COLUMNS]]
+    form = max(forms, key=lambda form: _likeness(form, header)[0])
+    missing = _likeness(form, header)[1]
+    found = ", ".join(cell[:40] for cell in cells[:MAX_LISTED_COLUMNS] if cell)
+    words = shlex.join(f"{ours}={theirs or 'COLUMN'}" for ours, theirs in missing.items())
+    fix = f"Rename the columns, or say which is which, as in: {flag} {words}" if flag else "Rename or add columns."
+    message = (
+        f"{path} has no header that can be read. Its columns are {found}. "
+        f"The nearest form is {','.join(form)}, of which it lacks {', '.join(missing)}. {fix}"
+    )
+    return UserError(printable(" ".join(message.split("\n"))))
+
+
+def find_table(
+    path: Path,
+    open_text: OpenText,
+    forms: Sequence[Sequence[str]],
+    other_columns: Iterable[str] = (),
+    renames: Mapping[str, str] | None = None,
+    flag: str = "",
+) -> Table:
+    """`renames` has the file's name for some columns, or "" to ignore one. `flag` is how the user gives them."""
+    spellings = {_bare(column): column for column in itertools.chain(other_columns, *forms)}
+    ours_for = {_bare(theirs): ours for ours, theirs in (renames or {}).items() if theirs}
+    ignored = {_bare(ours) for ours, theirs in (renames or {}).items() if not theirs}
+    headers = []
+    for separator in SEPARATORS:
+        lines = records(path, open_text(), separator)
+        for line, cells in lines:
+            bare = list(map(_bare, cells))
+            replaced = ignored | {_bare(ours_for[name]) for name in bare if name in ours_for}
+            header = [
+                ours_for.get(name) or ("(ignored)" if name in replaced else spellings.get(name, cell.lower()))
+                for name, cell in zip(bare, cells, strict=True)
+            ]
+            present = set(header)
+            if form := next((form for form in forms if present.issuperset(form)), None):
                 for column in form:
                     require(header.count(column) == 1, f"{path}, line {line}: two columns are {column}. Keep one.")
-                return form, _rows(path, header, records)
+                return Table(form, header, _rows(path, header, [cell.lower() for cell in cells], lines))
+            filled = [(cell, name) for cell, name in zip(cells, header, strict=True) if cell]
+            headers.append(([cell for cell, _ in filled], [name for _, name in filled]))
             if line >= MAX_TITLE_LINES:
                 break
-    expected = "; or ".join(",".join(form) for form in forms)
-    raise UserError(f"{path} has no header that can be read. Start it with these columns: {expected}.")
+    raise _unknown_header(path, headers, forms, flag)
 
 
-def _rows(path: Path, header: list[str], records: Iterator[tuple[int, list[str]]]) -> Iterator[Row]:
+def read_table(path: Path, forms: Sequence[Sequence[str]]) -> tuple[Sequence[str], Iterator[Row]]:
+    """The first of `forms` whose columns the header has, in any order, and the rows under that header."""
+    table = find_table(path, text_opener(path), forms)
+    return table.form, table.rows
+
+
+def _rows(path: Path, header: list[str], written: list[str], lines: Iterator[tuple[int, list[str]]]) -> Iterator[Row]:
+    """`written` is the header as the file has it, since files that were joined repeat that."""
     width = max(index for index, name in enumerate(header) if name) + 1
     padding = [""] * len(header)
-    for line, cells in records:
+    for line, cells in lines:
         is_comment = bool(cells) and cells[0].startswith("#") and not any(cells[1:])
-        if not any(cells) or is_comment or (cells[0].lower() == header[0] and [c.lower() for c in cells] == header):
+        if not any(cells) or is_comment or (cells[0].lower() == written[0] and [c.lower() for c in cells] == written):
             continue
         row = Row(path, line, dict(zip(header, cells + padding, strict=False)))
         if any(cells[width:]):

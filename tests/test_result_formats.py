@@ -1,0 +1,214 @@
+"""Results as other programs keep them. In every file that can be read, keen has two wins and a draw."""
+
+import sqlite3
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+from helpers import evaluate, read_csv
+
+import trueskill_eval
+from cleanleague.rating.results_files import read_all_results, read_anchors
+from cleanleague.rating.tally import Tally
+from cleanleague.util.errors import UserError
+
+RECORD = [("keen", "slow", 2, 1, 0)]
+SIDES = "left,right,winner\nkeen,slow,left\nslow,keen,right\nslow,keen,tie\n"
+SCORES = "home_team,away_team,home_score,away_score\nkeen,slow,3,0\nslow,keen,1,4\nslow,keen,2,2\n"
+TOTALS = "player,opponent,wins,draws,losses\nkeen,slow,1,1,0\nkeen,slow,1,0,0\n"
+GAMES_HEADER = "iteration\tmap\tai1\tai2\ttime\twinner\tcrashed\ttimedout\n"
+TOURNAMENT = (
+    f"tournaments.RoundRobinTournament\nAIs\n\tslow\n\tkeen\nmaps\n\ta.xml\nmaxGameLength\t3000\n{GAMES_HEADER}"
+    "0\t0\t0\t1\t90\t1\t-1\t-1\n0\t0\t1\t0\t5\t0\t1\t-1\n1\t0\t0\t1\t3000\t-1\t-1\t-1\nWins:\n0\t0\t\n2\t0\t\n"
+)
+FIXED_OPPONENTS = (
+    f"tournaments.FixedOpponentsTournament\nAIs\n\tkeen\nopponent AIs\n\tslow\n\tkeen\nmaps\n\ta.xml\n{GAMES_HEADER}"
+    "0\t0\t0\t0\t9\t0\t-1\t-1\n0\t0\t0\t1\t9\t1\t-1\t-1\n1\t0\t0\t0\t9\t0\t-1\t-1\n2\t0\t0\t0\t9\t-1\t-1\t-1\n"
+)
+
+
+def pgn(white, black, result, moves="1. e4 e5"):
+    return f'[Event "Club"]\n[White "{white}"]\n[Black "{black}"]\n[Result "{result}"]\n\n{moves} {result}\n\n'
+
+
+PGN = pgn("keen", "slow", "1-0") + pgn("slow", "keen", "0-1") + pgn("slow", "keen", "1/2-1/2")
+
+
+def tally_of(content, columns=""):
+    if content is not None:
+        Path("results").write_bytes(content if isinstance(content, bytes) else content.encode())
+    tally = Tally()
+    for games in read_all_results([Path("results")], columns=columns.split()):
+        tally.add(*games[:5])
+    return tally
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        SIDES,
+        SIDES + "keen,keen,left\n",
+        SIDES.replace("left", "model_a").replace("right", "model_b").replace("tie", "tie (bothbad)"),
+        "Model A,Model B,Winner\nkeen,slow,A\nslow,keen,Model B\nslow,keen,both_bad\n",
+        "model_a,model_b,winner\nkeen,slow,keen\nslow,keen,keen\nslow,keen,tie\n",
+        "id,model_a,model_b,winner_model_a,winner_model_b,winner_tie\n1,keen,slow,1,0,0\n2,slow,keen,0,1,0\n3,slow,keen,0,0,1",
+        "challenger,defender,win,draw,loss\nkeen,slow,1,0,0\nslow,keen,0,0,1\nslow,keen,0,1,0\n",
+        "white,black,result\nkeen,slow,1-0\nslow,keen,0-1\nslow,keen,½-½\n",
+        "home,away,result\nkeen,slow,H\nslow,keen,A\nslow,keen,D\n",
+        SCORES,
+        SCORES + "keen,slow,,\nslow,keen,NA,NA\n",
+        SCORES + "Total,,6,6\n",
+        SCORES.replace("3,0", "10,9"),
+        SCORES.replace("home_team,away_team,home_score,away_score", "HomeTeam,AwayTeam,FTHG,FTAG"),
+        "home,away,home_goals,away_goals,winner\nkeen,slow,1,1,keen\nslow,keen,0,2,keen\nslow,keen,0,0,draw\n",
+        *(TOTALS + row for row in ("Total,,2,1,0", "TOTAL,Total,2,1,0", "Grand total:,All,2,1,0", "keen Total,,2,1,0")),
+        *(TOTALS + row for row in ("keen,Total,2,1,0", "Total,slow,2,1,0", "Average,,1,0.5,0", "Sum,-,2,1,0")),
+        "day,winner,loser,draw\n1,keen,slow,0\n2,keen,slow,0\n3,keen,slow,1\nTotal,,,1\n",
+        TOURNAMENT,
+        FIXED_OPPONENTS,
+        TOURNAMENT.partition("Wins:")[0],
+        TOURNAMENT.replace("\n0\t0\t1", f"\n\n{GAMES_HEADER}0\t0\t1"),
+        TOURNAMENT.replace("\t", ";").replace("\n", "\r\n").encode("utf-16"),
+        PGN,
+        PGN.replace("\n\n", "\n"),
+        PGN.replace("\n", "\r\n\r\n").encode("utf-8-sig"),
+        "Club night\n\n" + PGN + pgn("keen", "slow", "*") + pgn("?", "slow", "1-0") + pgn("keen", "keen", "1-0"),
+        PGN.replace("1. e4 e5", "1. e4 {0-1 looks likely\n\n[%clk 0:01:00]} (1. d4 d5) Ke4"),
+        PGN.replace('[Result "1-0"]', '[Variant "Amazons"]'),
+    ],
+)
+def test_every_format_gives_the_same_record(content):
+    assert list(tally_of(content).pairs()) == RECORD
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("player,opponent,winner\n0,1,1\n1,0,0\n", "line 3: winner is '0', which is ambiguous"),
+        ("player,opponent,winner\n1,2,2\n2,1,1\n", "line 3: winner is '1', which is ambiguous"),
+        ("left,right,winner\nleft,right,left\nright,left,left\n", "line 3: winner is 'left', which is ambiguous"),
+        ("model_a,model_b,winner\nB,A,A\n", "line 2: winner is 'A', which is ambiguous"),
+        ("player,opponent,winner\nkeen,slow,0\nslow,keen,1\n", "line 2: winner is '0'.*winner_seat=winner"),
+        ("player,opponent,winner\ndraw,slow,draw\n", "a player or a draw"),
+        ("left,right,result\nkeen,slow,win\n", "player=left opponent=right"),
+        ("left,right,winner,weight\nkeen,slow,left,3\n", "weight is '3'"),
+        ("left,right,winner,tie\nkeen,slow,left,true\n", "marked as a draw"),
+        (SIDES + "keen,slow,\n", "line 5: winner is ''"),
+        (SCORES + "keen,slow,1,\n", "line 5: away_score is ''"),
+        (SCORES + "keen,slow,1.200,900\n", "thousands or a fraction"),
+        ("home,away,home_score,away_score,winner\nkeen,slow,70,72,keen\n", "winner and the scores disagree"),
+        ("winner,loser,winner_score,loser_score\nkeen,slow,1,1\n", "the scores disagree"),
+        (TOTALS + "Total,slow,7,0,0", "line 4: 'Total' could be a player or a sum"),
+        (TOURNAMENT.replace("\tkeen\n", ""), "ai2 is '1', but the list above has 1"),
+        (TOURNAMENT.replace("90\t1", "90\t2"), "line 9: winner is '2'"),
+        (TOURNAMENT.partition("3000\t-1")[0], "line 11: winner is ''"),
+        (PGN.replace("e5 1-0", "e5 0-1"), "game 1: its Result tag says 1-0, but its moves end in 0-1"),
+        (PGN.replace("e5 0-1", "{e5 0-1"), "3 White tags, but only 2 games"),
+        (PGN.replace('[Black "slow"]', "[Black slow]"), "game 1: it needs one"),
+        (pgn("keen", "slow", "*"), "no results"),
+        (
+            "Week 1\nplayer;rival;result\na;b;win\n",
+            "are player, rival, result.*player,opponent,result.*opponent=COLUMN",
+        ),
+        ("player,opponent,won,draws,loses\na,b,1,2,3\n", "player,opponent,wins,draws,losses.*losses=loses"),
+        ("p1\tp2\tres\na\tb\twin\n", "columns are p1, p2, res.*--results-columns"),
+    ],
+)
+def test_what_could_be_read_two_ways_is_refused(content, message):
+    with pytest.raises(UserError, match=message):
+        tally_of(content)
+
+
+def test_numbered_players_are_read_once_the_winner_column_is_plain():
+    numbered = "player,opponent,winner\n0,1,1\n1,0,0\n"
+    assert tally_of(numbered, "winner_seat=winner").record("1", "0") == (2, 0, 0)
+    assert tally_of(numbered, "winner_name=winner").record("1", "0") == (1, 0, 1)
+    assert tally_of(numbered + "7,0,7\n").totals() == {"0": [1, 0, 2], "1": [1, 0, 1], "7": [1, 0, 0]}
+
+
+@pytest.mark.parametrize(
+    ("content", "columns"),
+    [
+        (
+            "P 1,P 2,who\nkeen,slow,keen\nP 1,P 2,who\nslow,keen,keen\nslow,keen,tie\n",
+            "player=p1 opponent=p2 winner=who",
+        ),
+        ("opponent,player,result\nkeen,slow,w\nkeen,slow,w\nkeen,slow,d\n", "player=opponent opponent=player"),
+        ("player,opponent,result,real\nkeen,slow,l,w\nkeen,slow,l,w\nkeen,slow,l,d\n", "result=real"),
+        ("player,opponent,result,count\nkeen,slow,w,7\nkeen,slow,w,8\nkeen,slow,d,9\n", "count="),
+        ("a,b,x,y\nkeen,slow,2,0\nkeen,slow,2,0\nkeen,slow,0,0\n", "home=a away=b home_score=x away_score=y"),
+    ],
+)
+def test_the_flag_maps_columns(content, columns):
+    assert list(tally_of(content, columns).pairs()) == RECORD
+
+
+def test_a_table_without_draws_is_read_only_when_told_that_there_are_none():
+    content = "player,opponent,wins,losses\nkeen,slow,2,1\n"
+    with pytest.raises(UserError, match="lacks draws"):
+        tally_of(content)
+    assert tally_of(content, "draws=").record("keen", "slow") == (2, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("columns", "message"),
+    [("left", "such as player="), ("bot=player", "Did you mean player=bot"), ("payoff=chips", "a column 'chips'")],
+)
+def test_a_slip_in_the_flag_is_refused(columns, message):
+    with pytest.raises(UserError, match=message):
+        tally_of(SIDES, columns)
+
+
+def test_scores_become_margins_on_the_leaderboard():
+    Path("scores.csv").write_text(SCORES.replace("home_team", "host"))
+    evaluate(trueskill_eval, "--results scores.csv --results-columns home_team=host")
+    board = [(row["name"], row["score"]) for row in read_csv("ratings/results/leaderboard.csv")]
+    assert board == [("keen", "2.0"), ("slow", "-2.0")]
+
+
+def test_two_ais_of_one_name_stay_apart_and_joined_tournaments_keep_their_own_lists():
+    assert tally_of(TOURNAMENT.replace("slow", "keen")).record("keen #1", "keen #0") == (2, 1, 0)
+    assert tally_of(FIXED_OPPONENTS + TOURNAMENT + FIXED_OPPONENTS).record("keen", "slow") == (6, 3, 0)
+    assert tally_of(TOURNAMENT.replace("keen", "MCTS(100, -1)")).record("MCTS(100, -1)", "slow") == (2, 1, 0)
+
+
+def test_microrts_pys_database():
+    def run(script):
+        with closing(sqlite3.connect("results")) as database:
+            database.executescript(script)
+
+    run("CREATE TABLE ai (id INTEGER PRIMARY KEY, name); INSERT INTO ai VALUES (4, 'slow'), (9, 'keen')")
+    with pytest.raises(UserError, match="without MicroRTS-Py's tables"):
+        tally_of(None)
+    run(
+        "CREATE TABLE matchhistory (id INTEGER PRIMARY KEY, challenger_id, defender_id, win, draw, loss);"
+        "INSERT INTO matchhistory VALUES (1, 9, 4, 1, 0, 0), (2, 4, 9, 0, 0, 1), (3, 4, 9, 0, 1, 0), (4, 4, 4, 1, 0, 0)"
+    )
+    before = Path("results").read_bytes()
+    assert list(tally_of(None).pairs()) == RECORD
+    assert Path("results").read_bytes() == before
+    run("DELETE FROM ai WHERE id = 4")
+    with pytest.raises(UserError, match="match 1: one of its players is not in the table ai"):
+        tally_of(None)
+    with pytest.raises(UserError, match="cannot be read"):
+        tally_of(before[:200])
+
+
+def test_pgn_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "chess.pgn", None)
+    with pytest.raises(UserError, match="pip install chess"):
+        tally_of(PGN)
+
+
+@pytest.mark.parametrize("row", ["Total,50,3", "TOTAL:,,", "Grand Total,900,200", "Average,25,1.5"])
+def test_a_summary_row_is_no_anchor(row, capsys):
+    Path("anchors.csv").write_text(f"name,mu,sigma\nkeen,30,1\nslow,20,2\n{row}\n")
+    assert read_anchors("anchors.csv") == {"keen": (30, 1), "slow": (20, 2)}
+    assert "line 4: this row sums up others" in capsys.readouterr().err
+
+
+def test_players_whose_names_only_sound_like_sums_stay():
+    Path("anchors.csv").write_text("name,mu,sigma\nkeen,30,1\nTotal War,20,2\naverage,31,1\n")
+    assert list(read_anchors("anchors.csv")) == ["keen", "Total War", "average"]
+    assert tally_of(TOTALS + "average,all,1,0,0\nTotal War,keen,3,0,0").totals().keys() >= {"average", "Total War"}
