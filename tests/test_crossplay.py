@@ -113,6 +113,16 @@ def test_staying_away_earns_no_nash_weight(victim, games, by_score):
     assert nash["new"].nash_score < 0
 
 
+@pytest.mark.parametrize("games", [3, 5, 20])
+def test_nobody_gains_by_a_predicted_win_over_one_who_beat_the_best(games):
+    tally = Tally()
+    for (player, opponent), wins in {"ab": 60, "ac": 80, "bc": 70}.items():
+        tally.add(player, opponent, 1, wins)
+        tally.add(player, opponent, -1, 100 - wins)
+    tally.add("new", "a", 1, games)
+    assert {row.name for row in CrossPlay(tally, sorted(tally.totals()), {}).nash if row.nash_weight} == {"new"}
+
+
 def test_a_real_ring_keeps_its_nash_weight_in_a_table_with_gaps():
     wins = {("a", "b"): 90, ("b", "c"): 90, ("c", "a"): 90, ("a", "weak"): 95}
     weights = {row.name: row.nash_weight for row in table_of(wins).nash}

@@ -112,18 +112,18 @@ def test_the_order_allows_for_the_opposition():
 
 def test_a_pairs_error_by_hand():
     (estimate,) = pair_scores(tally_of({"ba": {3: 10, -1: 30}})).values()
-    assert estimate == pytest.approx((0, (120 + 4 * 3) ** 0.5 / 40, 40))
+    assert (estimate.mean, estimate.error) == pytest.approx((0, (120 + 4 * 3) ** 0.5 / 40))
 
 
-@pytest.mark.parametrize("share_met", [1, 0.3])
-def test_field_scores_lie_within_their_errors_of_the_truth(share_met):
+@pytest.mark.parametrize(("share_met", "games"), [(1, 100), (0.3, 100), (0.8, 2)])
+def test_field_scores_lie_within_their_errors_of_the_truth(share_met, games):
     rng, tally, size = np.random.default_rng(0), Tally(), 100
     strength, matchups = rng.normal(0, 1, size), np.triu(rng.normal(0, 0.5, (size, size)), 1)
     truth = np.subtract.outer(strength, strength) + matchups - matchups.T
     for a, b in itertools.combinations(range(size), 2):
         if rng.random() < share_met:
-            scores = rng.normal(truth[a, b], 4, 100)
-            tally.add(str(a), str(b), 0, 100, scores.mean(), (scores**2).mean())
+            scores = rng.normal(truth[a, b], 4, games)
+            tally.add(str(a), str(b), 0, games, scores.mean(), (scores**2).mean())
     fitted = fit_scores(tally)
     misses = [(fitted[str(a)].mean - truth[a].sum() / (size - 1)) / fitted[str(a)].error for a in range(size)]
     assert np.std(misses) == pytest.approx(1, abs=0.2)

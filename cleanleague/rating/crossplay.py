@@ -85,10 +85,11 @@ class CrossPlay:
             self._is_exact[a, b] = self._is_exact[b, a] = True
         if by_score:
             self.games[:], self._margins[:] = 0, 0
-            for (first, second), (mean, error, games) in pair_scores(tally).items():
+            for (first, second), each in pair_scores(tally).items():
                 if first in place and second in place:
                     cells = [place[first], place[second]], [place[second], place[first]]
-                    self._margins[cells], self._errors[cells], self.games[cells] = (mean, -mean), error, games
+                    self._margins[cells] = each.mean, -each.mean
+                    self._errors[cells], self.games[cells] = each.error, each.games
         self.unplayed_pairs = int(np.triu(self.games == 0, 1).sum())
         self._runs: defaultdict[str, list[int]] = defaultdict(list)
         self._careers: defaultdict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
@@ -111,24 +112,35 @@ class CrossPlay:
         met = np.argwhere(self.games).tolist()
         return [Comparison(self.players[a], self.players[b], self.score(a, b)) for a, b in met]
 
-    def _predicted_margins(self) -> np.ndarray:
-        """From each player's cautious rating, so that one with little to show is expected to lose."""
-        if self.by_score:
-            cautious = {name: each.mean - 3 * each.error for name, each in fit_scores(self._tally).items()}
-            unknown = min(cautious.values(), default=0) - np.abs(self._margins).max()
-            strength = np.array([cautious.get(name, unknown) for name in self.players])
-            return np.subtract.outer(strength, strength) * (1 - 1 / len(strength))
-        ratings = fit_ratings(self._tally, self.players)
-        strength = np.array([ratings[name].trueskill for name in self.players])
-        margins: np.ndarray = special.erf(np.subtract.outer(strength, strength) / (2 * BETA))
+    def _cautious_strengths(self) -> np.ndarray:
+        if not self.by_score:
+            ratings = fit_ratings(self._tally, self.players)
+            return np.array([ratings[name].trueskill for name in self.players])
+        cautious = {name: each.mean - 3 * each.error for name, each in fit_scores(self._tally).items()}
+        unknown = min(cautious.values(), default=0) - np.abs(self._margins).max()
+        return np.array([cautious.get(name, unknown) for name in self.players])
+
+    def _predicted_margins(self, strengths: np.ndarray) -> np.ndarray:
+        leads = np.subtract.outer(strengths, strengths)
+        margins: np.ndarray = leads * (1 - 1 / len(leads)) if self.by_score else special.erf(leads / (2 * BETA))
         return margins
+
+    def _filled_margins(self) -> np.ndarray:
+        """To count unplayed pairs as even would make a player unbeatable by staying away.
+
+        Cautious ratings predict them instead, so a player with little to show is expected to lose.
+        """
+        strengths, has_met = self._cautious_strengths(), self.games > 0
+        played = np.where(self._is_exact, 1, np.minimum(self.games / LEAST_GAMES, 1))
+        margins = played * self._margins + (1 - played) * self._predicted_margins(strengths)
+        # An unbeaten player is as good as its best victim. Otherwise others would gain by beating it on paper alone.
+        best_victim = np.where(has_met & (margins > 0), strengths, -np.inf).max(1)
+        strengths = np.where((self._margins >= 0).all(1), np.maximum(strengths, best_victim), strengths)
+        return np.where(has_met, margins, self._predicted_margins(strengths))
 
     @functools.cached_property
     def nash(self) -> list[NashRow]:
-        margins = self._margins
-        if self.unplayed_pairs:  # To count those as even would make a player unbeatable by staying away.
-            played = np.where(self._is_exact, 1, np.minimum(self.games / LEAST_GAMES, 1))
-            margins = played * margins + (1 - played) * self._predicted_margins()
+        margins = self._filled_margins() if self.unplayed_pairs else self._margins
         weights = max_entropy_nash(margins / (np.abs(margins).max() or 1))
         scores = (margins @ weights).round(9) + 0.0
         rows = map(NashRow, self.players, weights.round(9).tolist(), scores.tolist())

@@ -1,5 +1,6 @@
 """Mean scores with their errors: of each pair, and of each player against the whole field."""
 
+import math
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -18,8 +19,14 @@ HALF_WEIGHT_GAMES = 20  # A pair's weight levels off, since its games say nothin
 
 class Estimate(NamedTuple):
     mean: float
-    error: float  # The standard error.
     games: int
+    deviation: float  # The sum of the scores' squared distances from their mean.
+    doubt: float  # What one more game might add to that. Both are 0 if every possible game has been played.
+
+    @property
+    def error(self) -> float:
+        """The standard error."""
+        return math.sqrt(self.deviation + DOUBT_GAMES * self.doubt) / self.games
 
 
 class FieldScore(NamedTuple):
@@ -50,10 +57,11 @@ def _estimates(sums: Mapping[tuple[str, str], list[float]], tally: Tally) -> dic
         return {}
     pairs = sorted(sums)
     games, total, squares = np.array([sums[pair] for pair in pairs]).T
-    usual_square = np.maximum(squares / games, squares.sum() / games.sum())
-    errors = np.sqrt(np.maximum(squares - total**2 / games, 0) + DOUBT_GAMES * usual_square) / games
-    errors *= [pair not in tally.exact for pair in pairs]
-    return dict(zip(pairs, map(Estimate, (total / games).tolist(), errors.tolist(), map(int, games)), strict=True))
+    is_luck = np.array([pair not in tally.exact for pair in pairs])
+    deviations = is_luck * np.maximum(squares - total**2 / games, 0)
+    doubts = is_luck * np.maximum(squares / games, squares.sum() / games.sum())
+    found = map(Estimate, (total / games).tolist(), map(int, games), deviations.tolist(), doubts.tolist())
+    return dict(zip(pairs, found, strict=True))
 
 
 def pair_scores(tally: Tally) -> dict[tuple[str, str], Estimate]:
@@ -68,7 +76,8 @@ def _fit(estimates: Mapping[tuple[str, str], Estimate]) -> dict[str, FieldScore]
     names = sorted({name for pair in estimates for name in pair})
     index = {name: number for number, name in enumerate(names)}
     ends = np.array([[index[name] for name in pair] for pair in estimates])
-    means, errors, games = np.array(list(estimates.values())).T
+    means, games, deviations, doubts = np.array(list(estimates.values())).T
+    errors = np.sqrt(deviations + doubts) / games  # A player gets the rest of the doubt once, and not for each pair.
     weights = np.where(errors > 0, games / (games + HALF_WEIGHT_GAMES), 1)
     signs = sparse.csr_array((np.tile([1.0, -1.0], len(ends)), (np.arange(len(ends)).repeat(2), ends.ravel())))
     laplacian = signs.T @ sparse.diags_array(weights) @ signs
@@ -84,7 +93,10 @@ def _fit(estimates: Mapping[tuple[str, str], Estimate]) -> dict[str, FieldScore]
     matchups = max(0.0, misfit - np.average(errors**2, weights=weights))
     unmet = 1 - np.bincount(ends.ravel()) / (sizes - 1)
     variance = abs(signs).T @ (weights * errors) ** 2 + matchups * unmet * (abs(signs).T @ weights**2)
-    found = map(FieldScore, against_field.tolist(), (np.sqrt(variance) / total_weight).tolist(), groups.tolist())
+    doubt = (DOUBT_GAMES - 1) * (abs(signs).T @ (weights * doubts)) / total_weight / (abs(signs).T @ games) ** 2
+    found = map(
+        FieldScore, against_field.tolist(), np.sqrt(variance / total_weight**2 + doubt).tolist(), groups.tolist()
+    )
     return dict(zip(names, found, strict=True))
 
 

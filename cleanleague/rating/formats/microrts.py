@@ -90,7 +90,14 @@ def read_tournament(path: Path, open_text: OpenText) -> Iterator[Games]:
     require(
         header, f"{path} lists AIs as microRTS does, but has no header with ai1, ai2 and winner. Restore that line."
     )
-    return _tournament_games(path, records(path, open_text(), max(SEPARATORS, key=header.count)))
+    separator = max(SEPARATORS, key=header.count)
+    lines = records(path, open_text(), separator)
+    is_one_cell = header.startswith('"') and header.count('"') == 2 and f'"{separator}' not in header[1:]
+    if separator == "\t" and (is_one_cell or header.rstrip().endswith(",")):
+        # A spreadsheet that took the file for comma-separated has saved each line as one cell.
+        joined = ((line, ", ".join(filter(None, cells))) for line, cells in records(path, open_text(), ","))
+        lines = ((line, text.split("\t")) for line, text in joined)
+    return _tournament_games(path, lines)
 
 
 def read_league_database(path: Path) -> Iterator[Games]:

@@ -53,7 +53,8 @@ def results_without_totals(
             return any(_LABEL.search(text) for text in row.cells.values())
         for label, column in ((both[0], pair[1]), (both[1], pair[0])):
             other = row.cells[column]
-            if label in odd and _LABEL.search(label) and other not in players and _NOBODY.fullmatch(other):
+            is_nobody = _NOBODY.fullmatch(other) and not (other in players and other.isalnum())
+            if is_nobody and _LABEL.search(label):
                 return True
             if label not in totals:
                 continue
