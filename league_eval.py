@@ -26,6 +26,9 @@ from cleanleague.training.args import RunArgs
 from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.limits import MAX_CROSS_PLAY_PLAYERS
 from cleanleague.util.user_code import is_user_code
+import re
+from cleanleague.rating.exact import can_be_exact, exact_exploitability
+from cleanleague.rating.exploits import COMPUTED, Exploit
 
 MAX_PRINTED_PLAYERS, MAX_PRINTED_ROWS = 8, 30
 SCORE_GAMES_A_PLAYER = 20_000  # The luck of one hand of poker is ten to a hundred times a good player's edge.
@@ -38,11 +41,13 @@ class Args(EvalArgs):
     max_checkpoints: int = 24
     """the table's cost is the square of its size, so beyond this many each run is thinned evenly; --evals never is"""
     exploitability: bool = False
-    """train a best response to each main agent's last checkpoint, or to each one in --evals, and see how it scores"""
+    """see how a best response scores against each main agent's last checkpoint, or against each one in --evals"""
+    exact: bool = True
+    """in a small game, compute the best response to every checkpoint from the game's tree, and train none"""
     exploit_steps: int | None = None
     """the training steps of each best response (None: to suit the game)"""
     exploit_games: int | None = None
-    """games for each best response's score (None: 1,000, or 100 in a slow game)"""
+    """games for each best response's score (None: 1,000; 10,000 by score; 100 in a slow game)"""
     exploit_flags: str = ""
     """more flags for its ppo_selfplay.py, as in --exploit-flags='--hidden-sizes 256 256'"""
 
@@ -102,11 +107,14 @@ def choose_targets(args: Args, tournament: Tournament) -> list[str]:
 
 
 def response_flags(args: Args, game: Game, target: Checkpoint) -> list[str]:
-    """PPO at the game's defaults, from random weights, with the target as its only opponent."""
+    """PPO at the game's defaults, with the target as its only opponent, and paid for all that its score counts."""
     num_envs = sum(game.defaults.get(name, getattr(RunArgs, name)) for name in ("num_bot_envs", "num_selfplay_envs"))
-    flags = ["--env-id", game.name, "--num-bot-envs", str(num_envs), "--num-selfplay-envs", "0"]
+    flags = ["--env-id", game.name, "--num-bot-envs", str(num_envs), "--num-selfplay-envs", "0", *game.paid_as_scored]
+    if game.win_reward and (args.rank_by or game.rank_by) == "wins":
+        flags += ["--shaping-ends", "0.5"]
     flags += ["--total-timesteps", str(args.exploit_steps or game.exploit_steps), "--seed", str(args.seed)]
-    flags += ["--anneal-entropy", "--num-models", "1", "--max-eval-workers", "0"]
+    flags += ["--average-coef", "0", "--no-play-average", "--anneal-entropy"]
+    flags += ["--num-models", "1", "--max-eval-workers", "0"]
     if target.action_repeat < game.defaults.get("action_repeat", RunArgs.action_repeat):  # As quick as its target.
         flags += ["--action-repeat", str(target.action_repeat)]
     if is_user_code(target.agent):  # Or the target could not be loaded.
@@ -114,19 +122,34 @@ def response_flags(args: Args, game: Game, target: Checkpoint) -> list[str]:
     return flags + words_for(args.game_options, "training") + shlex.split(args.exploit_flags)
 
 
-def measure_exploitability(args: Args, tournament: Tournament) -> None:
-    """A lower bound: a longer or luckier search may find a better response."""
-    game, targets = tournament.game, choose_targets(args, tournament)
-    require(game and targets, "--exploitability needs checkpoints of main agents, or any that you name with --evals.")
+def learn_response(args: Args, tournament: Tournament, game: Game, target: Checkpoint) -> Exploit:
+    """The better of two tries: from random weights, and from the target's own. It is only a lower bound."""
     trainer = importlib.util.find_spec("ppo_selfplay")  # The one beside this script, or else the installed one.
-    assert game and trainer and trainer.origin
-    num_games, earlier = args.exploit_games or (100 if game.slow else 1000), tournament.exploits()
+    assert trainer and trainer.origin
+    num_games = args.exploit_games or (100 if game.slow else 10_000 if tournament.by_score else 1000)
+    has_own_network = re.search(r"--(agent|recurrent|no.recurrent|hidden.sizes|pretrain)", args.exploit_flags)
+    flags, folder, tries = response_flags(args, game, target), tournament.folder, []
+    for warm in (False,) if has_own_network else (False, True):
+        response = train_response(Path(trainer.origin), game, target, flags, folder, warm)
+        tries.append(play_response(game, response, target, num_games, args.seed, folder, tournament.by_score))
+        print(f"  From {'the target' if warm else 'random weights'}: {tries[-1].score}", flush=True)
+    return max(tries, key=lambda each: each.score.value)
+
+
+def measure_exploitability(args: Args, tournament: Tournament) -> None:
+    game, targets, earlier = tournament.game, choose_targets(args, tournament), tournament.exploits()
+    require(game and targets, "--exploitability needs checkpoints of main agents, or any that you name with --evals.")
+    assert game
+    for name, checkpoint in tournament.checkpoints.items() if args.exact and game.tree else ():
+        if can_be_exact(game, network := checkpoint.build(game)):
+            tournament.remember_exploit(name, Exploit.computed(exact_exploitability(game, network, checkpoint.greedy)))
+            targets = [each for each in targets if each != name]
+    if not targets and (args.exploit_steps or args.exploit_games or args.exploit_flags):
+        warn("The exploitability is exact, so no response was trained. To train one, add --no-exact.")
     for number, name in enumerate(targets, start=1):
         print(f"Best response {number} of {len(targets)}, to {name}.", flush=True)
-        target, folder = tournament.checkpoints[name], tournament.folder
-        response = train_response(Path(trainer.origin), game, target, response_flags(args, game, target), folder)
-        exploit = play_response(game, response, target, num_games, args.seed, folder)
-        if (old := earlier.get(name)) and old.score.low > exploit.score.high:
+        exploit = learn_response(args, tournament, game, tournament.checkpoints[name])
+        if (old := earlier.get(name)) and old.by_score == exploit.by_score and old.score.low > exploit.score.high:
             warn(f"This replaces a better response, which scored {old.score} after {old.steps:,} steps: {old.response}")
         tournament.remember_exploit(name, exploit)
 
@@ -160,12 +183,19 @@ def show_findings(tournament: Tournament, table: CrossPlay) -> None:
     if table.populations:
         show_comparisons("Run against run", ("this run's best mix", "against that of"), table.populations)
     if exploits := tournament.exploits():
-        rows = [(name, each.score, f"{each.points:+.2f}", f"{each.steps:,}") for name, each in exploits.items()]
+        show_exploits(exploits)
+
+
+def show_exploits(exploits: dict[str, Exploit]) -> None:
+    if exact := [(name, each.score) for name, each in exploits.items() if each.response == COMPUTED]:
+        print_table("Exploitability", ("name", "a best response's points a game"), exact[:MAX_PRINTED_ROWS])
+    if learnt := {name: each for name, each in exploits.items() if each.response != COMPUTED}:
+        rows = [(name, each.score, f"{each.points:+.2f}", f"{each.steps:,}") for name, each in learnt.items()]
         print_table("Exploitability", ("name", "a best response's score", "its points a game", "its steps"), rows)
-        if any(each.score.high < 0.5 or not each.wins + each.draws for each in exploits.values()):
-            print("A score under 50% only shows that the response did not catch up. Raise --exploit-steps.")
-        if sum(each.score.value > 0.99 for each in exploits.values()) > 1:
-            print("Scores near 100% tell no one apart. Lower --exploit-steps, or train the agents with --no-greedy.")
+    if not all(each.has_caught_up for each in learnt.values()):
+        print("A response that loses to its target has only failed to catch up. Raise --exploit-steps.")
+    if sum(not each.by_score and each.score.value > 0.99 for each in learnt.values()) > 1:
+        print("Scores near 100% tell no one apart. Lower --exploit-steps, or train the agents with --no-greedy.")
 
 
 def check_args(args: Args) -> None:

@@ -35,6 +35,7 @@ class Entrant:
     checkpoint: Checkpoint | None = None  # None for a bot.
     run: str = ""
     in_series: bool = True  # A file with no number in its name may share no more than a folder with its neighbours.
+    folder: Path | None = None  # Its run's.
 
     @property
     def key(self) -> str:
@@ -131,7 +132,7 @@ def _name_all(found: Found, bots: Collection[str]) -> dict[Path, Entrant]:
         if holders[name] > 1 or name in bots:
             names[path] = f"{name}@{found[path].key[:6]}"
     return {
-        path: Entrant(names[path], checkpoint, printable(runs[_run_folder(path)]), any(map(str.isdigit, path.stem)))
+        path: Entrant(names[path], checkpoint, printable(runs[_run_folder(path)]), any(map(str.isdigit, path.stem)), _run_folder(path))
         for path, checkpoint in found.items()
     }
 

@@ -16,6 +16,11 @@ from cleanleague.rating.leaderboard import LeaderboardRow
 from cleanleague.rating.scores import FieldScore, signed
 from cleanleague.rating.tournament import Tournament
 from cleanleague.util.version import VERSION
+from pathlib import Path
+from cleanleague.rating.exploits import COMPUTED
+from cleanleague.storage.run_files import FINDINGS_COLUMNS, FINDINGS_FILE
+from cleanleague.storage.tables import read_table
+from cleanleague.util.errors import UserError, warn
 
 MAX_TABLE_PLAYERS = 40
 TOP_ROWS = 20
@@ -39,6 +44,22 @@ def _heat_cells(tournament: Tournament, players: Sequence[str]) -> dict[tuple[st
         record = "-".join(map(str, tournament.tally.record(player, opponent)))
         cells[player, opponent] = Cell(text, colour, not score.low <= table.even <= score.high, f"{record}, {score}")
     return cells
+
+
+def _findings(tournament: Tournament) -> list[tuple[str, ...]]:
+    """From the tables that the entrants' runs wrote as they trained."""
+    runs = {entrant.folder / FINDINGS_FILE: entrant.run for entrant in tournament.entrants.values() if entrant.folder}
+    found: list[tuple[str, ...]] = []
+    for path in sorted(filter(Path.is_file, runs)):
+        try:
+            for row in read_table(path, [FINDINGS_COLUMNS])[1]:
+                name = f"{runs[path]}/" * (len(runs) > 1) + row.name("snapshot")
+                scores = [f"{row.number(each):.0%}" if row.cells[each] else "" for each in ("score", "main_score")]
+                when = f" at step {row.count('closed_at'):,}" if row.cells["closed_at"] else ""
+                found.append((name, *scores, row.name("verdict").replace("no hole", "none") + when))
+        except UserError as error:
+            warn(f"Left out of the report: {error}")
+    return found
 
 
 def render_report(
@@ -90,4 +111,6 @@ def render_report(
         else plots.payoff_image(ranked, tournament.tally, tournament.bots, tournament.by_score),
         cross_play=cross_play,
         exploits=tournament.exploits(),
+        computed=COMPUTED,
+        findings=_findings(tournament),
     )

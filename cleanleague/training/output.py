@@ -32,8 +32,12 @@ from cleanleague.util.files import plain_name
 from cleanleague.util.user_code import folder_to_import_from, is_user_code
 from cleanleague.storage.run_files import FINDINGS_COLUMNS, FINDINGS_FILE
 from cleanleague.storage.tables import write_table
+from cleanleague.rating.exact import can_be_exact, exact_exploitability
+from cleanleague.storage.checkpoints import MAIN
+from cleanleague.training.metrics import prefix
 
 REMINDER_SECONDS = 30.0
+EXACT_SHARE = 0.02
 LONGEST_JOB_SECONDS = 600.0  # In a user's game, a rating game may never end though the training games do.
 
 
@@ -49,6 +53,7 @@ class RunOutput:
         self._models: list[str] = []
         self._games: list[LedgerRow] = []  # Not yet in the ledger.
         self._metrics = Metrics(league)
+        self._exact_seconds = 0.0
 
     def _given_anchors(self) -> dict[str, Rating]:
         game = self._rating_game
@@ -121,10 +126,24 @@ class RunOutput:
         self._games += [LedgerRow.of(match, result, step) for match, result, *_ in learner.episodes]
         self.health.add(learner)
 
-    def log(self, seconds: float) -> None:
+    def log(self, seconds: float, final: bool = False) -> None:
         if values := self._metrics.take():
             step = self._league.global_step
-            self._tracker.log({**values, "charts/SPS": step / seconds, "global_step": step}, step)
+            self._tracker.log({**values, **self._exploitability(seconds, final), "charts/SPS": step / seconds, "global_step": step}, step)
+
+    def _exploitability(self, seconds: float, final: bool) -> dict[str, float]:
+        """Of each main agent's model, in a small game, as often as a small share of the run's time allows."""
+        league, began, found = self._league, time.monotonic(), {}
+        if final or self._exact_seconds <= EXACT_SHARE * seconds:
+            for learner in league.learners:
+                if learner.role == MAIN and can_be_exact(self._rating_game, learner.model):
+                    learner.require_finite()
+                    value = exact_exploitability(self._rating_game, learner.model, self._args.greedy)
+                    found[f"{prefix(learner.name)}charts/exploitability"] = value
+            # The first call also builds the tree.
+            self._exact_seconds += (time.monotonic() - began) * (self._display.exploitability is not None)
+            self._display.exploitability = found.get("charts/exploitability")
+        return found
 
     def show(self, progress: float, seconds: float, final: bool = False, in_long_rollout: bool = False) -> None:
         self._ratings.collect()

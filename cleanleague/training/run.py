@@ -212,7 +212,7 @@ class Run:
     def _log(self) -> None:
         self._logged_at, self._logged_seconds = self.progress, self.seconds
         if self._output:
-            self._output.log(self.seconds)
+            self._output.log(self.seconds, final=self._ended_at is not None)
 
     def save_models(self, learners: Sequence[Learner]) -> None:
         """Write each learner's `model` to models/, where it is rated in the background."""

@@ -33,6 +33,7 @@ class SlimeVolley(Game):
     win_reward = None
     frames_per_second = 50
     exploit_steps = 20_000_000
+    paid_as_scored = ("--reward-weight", "1", "1")
     input_map = _input_map()
     # Paid for points through the fence, an agent ends up doing little else but carry the ball there.
     defaults = MappingProxyType(
