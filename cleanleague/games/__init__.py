@@ -3,6 +3,7 @@
 import pkgutil
 
 from cleanleague.games.interface import NO_OPTIONS, Game, GameOptions
+from cleanleague.games.openspiel import PREFIX, load_spiel_game, spiel_folder_name
 from cleanleague.util.errors import unknown_name
 from cleanleague.util.user_code import is_user_code
 
@@ -18,6 +19,8 @@ ALIASES = {"SlimeVolley-v0": "slimevolley"}
 
 def load_game(env_id: str, options: GameOptions = NO_OPTIONS) -> Game:
     """An `env_id` of the form module:factory imports that module, so it must come from the user, not from a file."""
+    if env_id.startswith(PREFIX):
+        return load_spiel_game(env_id, options)
     if is_user_code(env_id):
         from cleanleague.games.zoo import load_zoo_game
 
@@ -26,11 +29,11 @@ def load_game(env_id: str, options: GameOptions = NO_OPTIONS) -> Game:
         return own
     name = ALIASES.get(env_id, env_id)
     if name not in GAMES:
-        raise unknown_name("game", env_id, [*GAMES, *ALIASES])
+        raise unknown_name("game", env_id, [*GAMES, *ALIASES, f"{PREFIX}<game>"])
     game: Game = pkgutil.resolve_name(GAMES[name])(options)
     return game
 
 
 def folder_name(game: str) -> str:
     """Not every file system takes a colon."""
-    return game.replace(":", "-")
+    return spiel_folder_name(game) if game.startswith(PREFIX) else game.replace(":", "-")

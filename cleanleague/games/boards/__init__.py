@@ -10,7 +10,9 @@ from gymnasium import spaces
 
 from cleanleague.games.boards.batch import BoardBatch
 from cleanleague.games.boards.rules import BLOCK_WIN, RANDOM, Rules
+from cleanleague.games.boards.tree import board_tree
 from cleanleague.games.interface import Bot, Game, GameBatch
+from cleanleague.games.tree import Tree
 
 _DEFAULTS = {"action_repeat": 1, "num_selfplay_envs": 512, "num_steps": 16, "gamma": 0.99, "gae_lambda": 0.8}
 
@@ -65,6 +67,10 @@ class TicTacToe(BoardGame):
         | {"total_timesteps": 20_000_000, "snapshot_steps": 500_000, "phase_steps": 500_000, "ent_coef": 0.3}
         | {"update_epochs": 2, "num_minibatches": 16}
     )
+
+    @property
+    def tree(self) -> Tree:
+        return board_tree(self.rules, tuple(self.depths.items()))
 
 
 class ConnectFour(BoardGame):

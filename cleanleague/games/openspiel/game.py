@@ -1,0 +1,142 @@
+"""A two-player OpenSpiel game. A tick is a move by one seat, or by both at once."""
+
+import functools
+import importlib.metadata
+import math
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+import pyspiel
+from gymnasium import spaces
+
+from cleanleague.games.interface import Bot, Game, GameBatch
+from cleanleague.games.openspiel import PREFIX
+from cleanleague.games.openspiel.batch import SpielBatch
+from cleanleague.games.openspiel.picture import draw
+from cleanleague.games.openspiel.strings import Parameters, parse, spell
+from cleanleague.games.openspiel.table import Rules
+from cleanleague.games.openspiel.trial import TrialFailed, try_out
+from cleanleague.games.openspiel.unfold import hides_information, state_at, unfold
+from cleanleague.games.openspiel.view import View
+from cleanleague.games.tree import Tree
+from cleanleague.games.tree_batch import TreeBatch
+from cleanleague.util.errors import UserError, printable, require, warn
+
+MAX_WIDTH = 100_000  # Of a tensor, and of a mask.
+LEAST_CNN_CELLS = 25
+_DEFAULTS = {
+    **{"action_repeat": 1, "greedy": False, "gamma": 1.0, "gae_lambda": 0.95, "hidden_sizes": (128, 128)},
+    **{"num_selfplay_envs": 256, "num_bot_envs": 0, "num_steps": 16, "num_minibatches": 4, "update_epochs": 2},
+    **{"learning_rate": 1e-3, "ent_coef": 0.05},
+    **{"total_timesteps": 5_000_000, "snapshot_steps": 100_000, "phase_steps": 100_000},
+}
+
+
+class SpielGame(Game):
+    bots = MappingProxyType({"random": Bot(random=True)})
+    training_bots = ("random",)
+    win_reward = None
+    has_action_repeat = False
+    frames_per_second = 2
+
+    def __init__(self, parameters: Parameters) -> None:
+        """The parameters are trusted. `game_named` checks those of a game string."""
+        self.name, self.rules = PREFIX + spell(parameters), Rules(parameters)
+        super().__init__()
+        game, kind = self.rules.game, self.rules.type
+        _check_playable(self.name, game)
+        self.view = view = View(self.rules)
+        require(
+            0 < min(view.size, view.num_actions) <= max(view.size, view.num_actions) <= MAX_WIDTH,
+            f"{self.name} has a tensor of {view.size:,} numbers and {view.num_actions:,} actions. "
+            f"Choose parameters that give 1 to {MAX_WIDTH:,} of each.",
+        )
+        self.random = kind.chance_mode != pyspiel.GameType.ChanceMode.DETERMINISTIC
+        low, high = game.min_utility(), game.max_utility()
+        only_wins = kind.utility == pyspiel.GameType.Utility.ZERO_SUM and (low, high) == (-1, 1)
+        self.rank_by = "wins" if only_wins else "score"
+        self.agents = ("mlp",)
+        if view.is_board:
+            self.agents = ("cnn", "mlp") if math.prod(view.shape[:2]) >= LEAST_CNN_CELLS else ("mlp", "cnn")
+        largest = max(abs(low), abs(high))
+        scale = float(f"{1 / largest:.2g}") if 0 < largest < math.inf else 1.0  # It keeps values near -1 to 1.
+        self.defaults = {**_DEFAULTS, "agent": self.agents[0], "reward_scale": scale}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _trusted, (spell(self.rules.parameters),)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return {"rules": 1, "open_spiel": importlib.metadata.version("open_spiel")}
+
+    @functools.cached_property
+    def observation_space(self) -> spaces.Box:
+        return spaces.Box(-np.inf, np.inf, self.view.shape, np.float32)
+
+    @functools.cached_property
+    def action_space(self) -> spaces.Space[Any]:
+        return spaces.Discrete(self.view.num_actions)
+
+    @functools.cached_property
+    def mask_space(self) -> spaces.Space[Any]:
+        return spaces.MultiBinary(self.view.num_actions)
+
+    @functools.cached_property
+    def _unfolded(self) -> Tree | None:
+        return unfold(self.rules, self.view)
+
+    @functools.cached_property
+    def tree(self) -> Tree | None:
+        """None where exact exploitability is out of reach, or would be wrong."""
+        if hides_information(self.rules) and not self.rules.type.provides_information_state_string:
+            return None
+        return self._unfolded if self._unfolded and self._unfolded.has_perfect_recall else None
+
+    def prepare(self, video: bool = False) -> None:
+        if self.rules.type.utility == pyspiel.GameType.Utility.IDENTICAL:
+            warn(f"{self.name} pays both seats alike, so every game is a draw and ratings say nothing.")
+
+    def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
+        if watched or not (tree := self._unfolded):
+            return SpielBatch(self.rules, self.view, watched)
+        return TreeBatch(tree, num_games, lambda node: draw(state_at(self.rules, tree, node)))
+
+    def read_original(self, obs: Any, mask: Any, seat: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        return super().read_original(*self.view.read(obs, mask, seat))
+
+    def original_action(self, action: np.ndarray, obs: Any = None) -> int:
+        return int(action)
+
+
+def _check_playable(name: str, game: Any) -> None:
+    kind, count = game.get_type(), game.num_players()
+    require(
+        kind.dynamics != pyspiel.GameType.Dynamics.MEAN_FIELD,
+        f"{name} is a mean-field game, with a crowd in place of an opponent. Choose a game for two players.",
+    )
+    settable = "players" in kind.parameter_specification and kind.min_num_players <= 2 <= kind.max_num_players
+    fix = f"Set players=2, as in '{PREFIX}{kind.short_name}(players=2)'." if settable else "Choose another game."
+    require(count == 2, f"{name} has {count} player{'s' * (count != 1)}, and only games for two can be played. {fix}")
+    require(
+        kind.provides_information_state_tensor or kind.provides_observation_tensor,
+        f"{name} has no information-state tensor or observation tensor for a network to read. Choose another game.",
+    )
+
+
+@functools.cache
+def _trusted(text: str) -> SpielGame:
+    """One object for each game, so that a process builds its tree once."""
+    return SpielGame(parse(text))
+
+
+@functools.cache
+def game_named(text: str) -> SpielGame:
+    parameters = parse(text)
+    needs_more = {each.short_name for each in pyspiel.registered_games() if not each.default_loadable}
+    if len(parameters) > 1 or parameters["name"] in needs_more:
+        try:
+            parameters = try_out(parameters)
+        except TrialFailed as error:
+            raise UserError(printable(f"{PREFIX}{text} cannot be played: {error}. Change its parameters.")) from None
+    return _trusted(spell(parameters))
