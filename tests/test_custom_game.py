@@ -45,6 +45,8 @@ def test_an_edit_to_the_rules_keeps_its_games_apart():
         (("self.stones > 0", "self.stones >= 0"), "has finished"),
         (("finished, mask", "finished, ticks=0.5, mask"), "int32, cannot hold"),
         (("spaces.Discrete(3)", "spaces.Discrete(3, start=1)"), "start at 0"),
+        (("class Nim(Game):", "class Nim(Game):\n    bots = {'top': max}"), r"Bot\(random"),
+        (("class Nim(Game):", "BOTS = {'top': max}\nclass Nim(Game):"), "BOTS is for PettingZoo"),
         (("def make_batch", "def new_batch"), "lacks make_batch"),
     ],
 )
@@ -58,3 +60,9 @@ def test_action_repeat_is_refused_unless_the_game_claims_it():
     nim()
     with pytest.raises(UserError, match="--action-repeat"):
         train(ppo_selfplay, "--env-id fast_nim:Nim --action-repeat 2")
+
+
+def test_a_bot_that_the_batch_does_not_play_is_refused():
+    game = nim(("import Game", "import Bot, Game"), ("class Nim(Game):", "class Nim(Game):\n    bots = {'top': Bot(False)}"))
+    with pytest.raises(UserError, match="a seat that one of its bots holds"):
+        play_matches(game, {}, both_seats(game, "top", "random", 1, seed=1))

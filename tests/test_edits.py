@@ -24,6 +24,8 @@ from cleanleague.storage.checkpoints import load_checkpoint
 from cleanleague.training import defaults
 from cleanleague.training.league import League
 from cleanleague.util.errors import UserError
+from helpers import read_csv
+from cleanleague.training.extras import extras_state, restore_extras
 
 SHORT = f"--env-id duel {TINY} --total-timesteps 300"
 RELU = ("nn.Tanh()]", "nn.ReLU()]")
@@ -274,3 +276,32 @@ def test_a_checkpoint_records_its_role_whatever_its_name():
     for name, role in (("champion", "main"), ("main_hunter", "exploiter")):
         league.checkpoint(league.add_learner(name, role, ppo_selfplay.make_optimizer, 0, 1, 8)).save(Path(name))
     assert [load_checkpoint(Path(name)).is_main for name in ("champion", "main_hunter")] == [True, False]
+
+
+def test_a_default_without_an_annotation_is_refused():
+    script = edited(ppo_selfplay, ("    num_steps: int = 128\n", "    hidden_sizes = (8,)\n    num_steps: int = 128\n"))
+    with pytest.raises(UserError, match="hidden_sizes has no type annotation"):
+        train_args(script, "")
+
+
+def test_extras_are_restored_in_place_so_that_an_optimiser_keeps_its_tensor():
+    weight = torch.zeros(2, requires_grad=True)
+    extras = {"weight": weight, "nested": {"history": (history := [])}}
+    saved = extras_state({"weight": torch.ones(2), "nested": {"history": [1, 2]}})
+    restore_extras(extras, saved, None)
+    assert extras["weight"] is weight and weight.requires_grad and weight.tolist() == [1, 1] and history == [1, 2]
+    with pytest.raises(UserError, match="NumPy"):
+        extras_state({"own": types.SimpleNamespace(state_dict=lambda: {"mean": np.zeros(2)})})
+
+
+def test_a_gradient_hook_counts_as_an_edit():
+    hook = "nn.init.zeros_(layer.bias).register_hook(torch.zeros_like)"
+    network = train(edited(ppo_selfplay, ("nn.init.zeros_(layer.bias)", hook)), SHORT).league.learners[0].network
+    assert not network.module.actor[0].bias.any()
+
+
+def test_two_edited_architectures_are_rated_together():
+    for name, layer in (("first", "nn.ReLU()]"), ("second", "nn.ELU()]")):
+        train(edited(ppo_selfplay, ("nn.Tanh()]", layer), name=name), f"{SHORT} --num-models 0 --run-dir runs/{name}")
+    evaluate(trueskill_eval, "--agent first:Agent second:Agent --max-games 200")
+    assert {row["run"] for row in read_csv("runs/ratings/duel/leaderboard.csv")} == {"first", "second", ""}

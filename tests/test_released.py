@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 from helpers import ROOT, TINY, evaluate, import_file, read_csv, train
+from helpers import train_args
 
 RELEASE = ROOT / "tests/release"
 
@@ -48,3 +49,18 @@ def test_a_released_trainer_trains_resumes_and_is_rated(name):
     for evaluator in ("trueskill_eval", "league_eval"):
         evaluate(released(evaluator), f"--models-dir run --bots random --num-games 2 --output-dir {evaluator}")
         assert {row["name"] for row in read_csv(f"{evaluator}/slimevolley/leaderboard.csv")} >= models
+
+
+@pytest.mark.parametrize(
+    ("game", "expected"),
+    [
+        ("slimevolley", (2, 100_000_000, 20, "soap", 2_000_000)),
+        ("tictactoe", (1, 20_000_000, 20, "adam", 500_000)),
+        ("showdown", (1, 1_000_000, 10, "adam", 50_000)),
+        ("microrts", (1, 100_000_000, 20, "adam", 2_000_000)),
+        ("zoo_games:Script", (1, 2_000_000, 20, "adam", 50_000)),
+    ],
+)
+def test_a_released_trainer_gets_each_games_defaults(game, expected):
+    args = train_args(released("ppo_league"), f"--env-id {game}")
+    assert (args.action_repeat, args.total_timesteps, args.num_models, args.optimizer, args.phase_steps) == expected

@@ -27,7 +27,7 @@ def game_flags(args: Any, use: Use | None = None) -> dict[str, GameFlag]:
     return {name: each for name, each in found.items() if not use or (each.option and each.only_in in (use, None))}
 
 
-def stand_ins(args: Any) -> dict[str, str]:
+def fallback_flags(args: Any) -> dict[str, str]:
     """For each flag that is only for rating, the training flag whose value it takes when it is empty."""
     trained = {each.option: name for name, each in game_flags(args, "training").items()}
     rated = game_flags(args, "rating").items()
@@ -36,7 +36,7 @@ def stand_ins(args: Any) -> dict[str, str]:
 
 def options_of(args: Any, use: Use) -> GameOptions:
     values = {name: getattr(args, name) for name in game_flags(args)}
-    values |= {name: values[name] or values[other] for name, other in stand_ins(args).items()}
+    values |= {name: values[name] or values[other] for name, other in fallback_flags(args).items()}
     return GameOptions(**{str(each.option): values[name] for name, each in game_flags(args, use).items()})
 
 

@@ -37,6 +37,8 @@ def _is_only_layers(agent: nn.Module, mlp: MLP) -> bool:
         and list(agent._modules) == ["actor", "critic"]
         and all(type(layer) in (nn.Sequential, nn.Linear, nn.Tanh) for layer in list(agent.modules())[1:])
         and not list(agent.buffers())
+        and not any(hooks for each in agent.modules() for name, hooks in vars(each).items() if name.endswith("_hooks"))
+        and not any(each._backward_hooks or each._post_accumulate_grad_hooks for each in agent.parameters())
         and [(each.shape, each.requires_grad) for each in agent.parameters()]
         == [(each.shape, True) for each in mlp.parameters()]
     )

@@ -34,8 +34,8 @@ class _TournamentFlags:
     """ratings to hold frozen: a CSV file of name,mu,sigma, or microrts-py-2021 or microrts-py-2023"""
     env_id: str | None = None
     """rate only this game; your own must be named here (None: each built-in game that has checkpoints)"""
-    agent: str | None = None
-    """rate only checkpoints of this built-in network, or also those of your own module:Class"""
+    agent: str | tuple[str, ...] | None = None
+    """rate only checkpoints of these built-in networks, or also those of your own, each named as module:Class"""
     num_games: int | None = None
     """games for each pair that meets, split over the seats (None: 10, 100 by score, or for microRTS 2 on each map)"""
     num_workers: int | None = None
@@ -70,15 +70,19 @@ class EvalArgs(EvaluatorGameFlags, _TournamentFlags):
             "With --ray-address, each CPU of the cluster is a worker. Leave out --num-workers.",
         )
         require(self.results or not self.results_columns, "--results-columns does nothing by itself. Add --results.")
-        self.env_id, self.agent = (name and importable_name(name) for name in (self.env_id, self.agent))
-        if self.agent:
+        self.env_id = self.env_id and importable_name(self.env_id)
+        for name in self.agents:
             from cleanleague.networks import check_agent  # Late, as --help must not wait for torch.
 
-            check_agent(self.agent)
+            check_agent(name)
         if folder := self.search_folder:
             require(
                 folder.is_dir(), f"There is no folder at {folder}. Train first, or point --models-dir at your runs."
             )
+
+    @property
+    def agents(self) -> list[str]:
+        return [importable_name(name) for name in ((self.agent,) if isinstance(self.agent, str) else self.agent or ())]
 
     def game(self, env_id: str) -> Game:
         return load_game(env_id, self.game_options)

@@ -44,7 +44,7 @@ class Entrant:
 
 
 def _load(path: Path, args: EvalArgs) -> Checkpoint:
-    checkpoint = load_checkpoint(path, args.agent, or_built_in=is_user_code(args.agent or ""))
+    checkpoint = load_checkpoint(path, args.agents, or_built_in=any(map(is_user_code, args.agents)))
     if args.env_id and is_same_code(checkpoint.game, args.env_id):
         checkpoint = replace(checkpoint, game=args.env_id)
     if is_user_code(checkpoint.game) and checkpoint.game != args.env_id:

@@ -7,14 +7,16 @@ from typing import Any, ClassVar, Self
 
 from cleanleague.games import load_game
 from cleanleague.util.errors import did_you_mean, require
+import itertools
+from cleanleague.util.errors import UserError
 
 # The scripts show SlimeVolley's values for these. Other games get the ones here, unless they list their own.
-SAFE: dict[str, Any] = {"optimizer": "adam", "reward_scale": 1.0, "anneal_entropy": False}
+UNTUNED: dict[str, Any] = {"optimizer": "adam", "reward_scale": 1.0, "anneal_entropy": False}
 # Where the first release's scripts had other defaults than today's.
-FIRST_RELEASE = SAFE | {"phase_steps": 2_000_000, "restart_from": "start"}
+FIRST_RELEASE = UNTUNED | {"phase_steps": 2_000_000, "restart_from": "start"}
 # For a run that is older than one of these flags, the value that keeps it training as it did.
 BEFORE_THE_FLAG = (
-    SAFE
+    UNTUNED
     | {"prior_games": 0.0, "average_coef": 0.0, "play_average": False, "opening_moves": 0, "exploiter_start": 0.0}
     | {"idle_effort": 1.0, "exploiter_schedules": False, "learn_from_exploiters": False}
 )
@@ -49,6 +51,10 @@ def script_defaults(args_class: Any) -> dict[str, Any]:
         for each in dataclasses.fields(args_class)
         if each.init
     }
+
+
+def _is_packages(kind: type) -> bool:
+    return kind.__module__.startswith("cleanleague.")
 
 
 class GameDefaults:
@@ -92,21 +98,26 @@ class GameDefaults:
         usual, tuned = script_defaults(type(self)), self._game_values()
         own = {each.name for each in dataclasses.fields(self) if each.metadata.get("game")}  # type: ignore[arg-type]
         held = [name for name in usual if name in tuned and usual[name] != tuned[name] == getattr(self, name)]
-        return [name for name in held if name not in own]
+        return [name for name in held if name not in own and name not in self._given]
 
     def _game_values(self) -> dict[str, Any]:
         game, usual = load_game(self.env_id), script_defaults(type(self))
+        for kind in itertools.filterfalse(_is_packages, type(self).__mro__):
+            for name in sorted(usual.keys() & vars(kind).keys() - inspect.get_annotations(kind).keys()):
+                raise UserError(f"{kind.__name__}.{name} has no type annotation, so it is not a default. Add one.")
         known = {*usual, "rank_by", "prior_games", *SHIPPED_PPO, *SHIPPED_CLONING}
         for name in game.defaults:
             hint = did_you_mean(name, known) or " Remove it."
             require(name in known, f"The `defaults` of {game.name} list {name!r}, and no trainer has that flag.{hint}")
-        values = SAFE | {"rank_by": game.rank_by} | dict(game.defaults)
+        values = UNTUNED | {"rank_by": game.rank_by} | dict(game.defaults)
         if self.shipped.get("phase_steps") and game.fixed_phase_steps:
             values.setdefault("phase_steps", game.fixed_phase_steps)
         return {name: value for name, value in values.items() if self._is_unedited(name, usual)}
 
     def _is_unedited(self, name: str, usual: Mapping[str, Any]) -> bool:
-        if name in self.shipped or name not in usual:
-            return name in usual and usual[name] == self.shipped[name]
-        declarations = sum(name in inspect.get_annotations(kind) for kind in type(self).__mro__)
-        return declarations < 2  # A second one is a script's, over the package's.
+        declared_by = {_is_packages(kind) for kind in type(self).__mro__ if name in inspect.get_annotations(kind)}
+        if False not in declared_by:
+            return name in usual
+        if name in self.shipped:
+            return bool(usual[name] == self.shipped[name])
+        return True not in declared_by  # A flag of the user's own, and not a package's flag declared again.

@@ -19,15 +19,15 @@ def _plain(name: str, value: Any) -> Any:
         torch.load(io.BytesIO(buffer.getvalue()), weights_only=True)
     except (pickle.PickleError, AttributeError, TypeError):
         raise UserError(
-            f"extras[{name!r}] cannot be saved. Keep there only modules, optimisers, tensors, Python's numbers and "
-            "strings, and lists or dicts of those last three."
+            f"extras[{name!r}] cannot be saved. It, or its state_dict(), may hold only tensors, Python's numbers and "
+            "strings, and lists or dicts of those. Turn NumPy arrays into tensors."
         ) from None
     return value
 
 
 def extras_state(extras: dict[str, Any]) -> dict[str, Any]:
     return {
-        name: value.state_dict() if hasattr(value, "state_dict") else _plain(name, value)
+        name: _plain(name, value.state_dict() if hasattr(value, "state_dict") else value)
         for name, value in extras.items()
     }
 
@@ -37,7 +37,7 @@ def restore_extras(extras: dict[str, Any], state: dict[str, Any], network: Netwo
     if unused := state.keys() - extras.keys():
         raise UserError(
             f"The run has saved {', '.join(sorted(unused))}, which this script does not set before it enters Run. "
-            "Set that in learner.extras first, or resume with the script that started the run."
+            "Set that in learner.extras first, or resume with the script and the flags that started the run."
         )
     for name, value in extras.items():
         if name not in state:
@@ -47,4 +47,19 @@ def restore_extras(extras: dict[str, Any], state: dict[str, Any], network: Netwo
         elif hasattr(value, "load_state_dict"):
             value.load_state_dict(state[name])
         else:
-            extras[name] = state[name].to(value.device) if isinstance(value, torch.Tensor) else state[name]
+            extras[name] = _restored(value, state[name])
+
+
+def _restored(value: Any, saved: Any) -> Any:
+    """In place where it can be, since the script or an optimiser may hold the same object."""
+    if isinstance(value, torch.Tensor) and isinstance(saved, torch.Tensor):
+        value.data = saved.detach().to(value.device)
+    elif isinstance(value, dict) and isinstance(saved, dict):
+        items = {key: _restored(value.get(key), each) for key, each in saved.items()}
+        value.clear()
+        value.update(items)
+    elif isinstance(value, list) and isinstance(saved, list):
+        value[:] = [_restored(old, new) for old, new in zip([*value, *[None] * len(saved)], saved, strict=False)]
+    else:
+        return saved
+    return value

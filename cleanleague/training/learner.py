@@ -15,6 +15,7 @@ from cleanleague.play.openings import RandomOpenings
 from cleanleague.training.extras import extras_state, restore_extras
 from cleanleague.training.rollout import Rollout
 from cleanleague.util.errors import UserError
+from cleanleague.util.errors import require
 
 
 class Episode(NamedTuple):
@@ -112,5 +113,9 @@ class Learner:
         self.extras.update({name: kept[name] for name in self.extras})
 
     def _kept(self) -> dict[str, Any]:
+        require(
+            isinstance(self.model, Network),
+            "learner.model must be a deepcopy of learner.network. Of torch's AveragedModel, give its .module.",
+        )
         is_kept = any(self.model is each for each in (self.network, *self.extras.values()))
         return self.extras | ({} if is_kept else {"learner.model": self.model})

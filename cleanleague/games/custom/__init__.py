@@ -15,6 +15,7 @@ from cleanleague.games.interface import Bot, Game, GameBatch, GameOptions
 from cleanleague.games.traits import OWN_GAME_DEFAULTS
 from cleanleague.util.errors import require
 from cleanleague.util.user_code import import_named, keeping_tracebacks
+import sys
 
 
 @functools.cache
@@ -28,7 +29,7 @@ def _completed(kind: Any, env_id: str) -> type[Game]:
             super().__init__(*[options] * bool(inspect.signature(kind).parameters))
             self.name = env_id  # Checkpoints must lead back to this class, whatever it calls itself.
             self.check_options(options)
-            _check_spaces(self)
+            _check(self)
             own = {name for base in type(self).__mro__[1 : type(self).__mro__.index(Game)] for name in vars(base)}
             own |= vars(self).keys()
             self.plays_random_bot = RANDOM_BOT not in self.bots
@@ -58,7 +59,11 @@ def _completed(kind: Any, env_id: str) -> type[Game]:
     return CustomGame
 
 
-def _check_spaces(game: Game) -> None:
+def _check(game: Game) -> None:
+    require(
+        all(isinstance(bot, Bot) for bot in game.bots.values()),
+        f"The bots of {game.name} must map names to Bot(random=...). Its batch plays them.",
+    )
     actions = game.action_space
     require(isinstance(game.observation_space, spaces.Box), f"The observation_space of {game.name} must be a Box.")
     require(
@@ -71,6 +76,10 @@ def _check_spaces(game: Game) -> None:
 
 def load_custom_game(env_id: str, options: GameOptions) -> Game:
     kind = import_named(env_id)
-    require(not kind.__abstractmethods__, f"{env_id} lacks {', '.join(sorted(kind.__abstractmethods__))}. Add that.")
+    require(not kind.__abstractmethods__, f"{env_id} lacks {', '.join(sorted(kind.__abstractmethods__))}. Add that to the class itself.")
+    require(
+        kind.bots or not hasattr(sys.modules[kind.__module__], "BOTS"),
+        f"BOTS is for PettingZoo games. List those of {env_id} in its `bots`, and play them in its batch.",
+    )
     with keeping_tracebacks():
         return _completed(kind, env_id)(options)

@@ -13,9 +13,10 @@ class CheckedBatch(GameBatch):
     def __init__(self, game: Game, batch: GameBatch, num_games: int, plays_random_bot: bool) -> None:
         require(isinstance(batch, GameBatch), f"make_batch() of {game.name} must return a GameBatch.")
         self._game, self._batch, self._plays_random_bot = game, batch, plays_random_bot
-        self._models = empty_rows(game, 0)
+        self._templates = empty_rows(game, 0)
         self._running = np.zeros(num_games, np.bool_)
         self._is_random = np.zeros((num_games, 2), np.bool_)
+        self._is_own_bot = np.zeros((num_games, 2), np.bool_)
         self._rngs: dict[int, np.random.Generator] = {}
         self._actions = np.zeros(0)  # For every row of the user's batch.
         self._callers_rows = np.zeros(0, np.bool_)
@@ -23,6 +24,7 @@ class CheckedBatch(GameBatch):
     def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
         is_random = [self._plays_random_bot and seat.bot == RANDOM_BOT for seat in seats]
         self._running[game], self._is_random[game] = True, is_random
+        self._is_own_bot[game] = [bool(seat.bot) and not ours for seat, ours in zip(seats, is_random, strict=True)]
         if any(is_random):
             self._rngs[game] = np.random.default_rng([seed, 1])  # The game may draw from the seed itself.
         self._batch.start(game, (Seat() if is_random[0] else seats[0], Seat() if is_random[1] else seats[1]), seed)
@@ -72,19 +74,23 @@ class CheckedBatch(GameBatch):
 
     def _checked_columns(self, ready: Ready) -> list[np.ndarray]:
         count, columns = np.size(ready.game), []
-        for name, given, model in zip(Ready._fields, map(np.asarray, ready[:-1]), self._models, strict=False):
-            shape = (count, *model.shape[1:])
+        for name, given, template in zip(Ready._fields, map(np.asarray, ready[:-1]), self._templates, strict=False):
+            shape = (count, *template.shape[1:])
             fits = given.shape == shape or given.ndim == 0 or count == given.size == 0
             self._require(fits, f"gave `{name}` the shape {given.shape}, and {count} rows need {shape}")
             self._require(np.isfinite(given).all(), f"gave NaN or infinity in `{name}`")
-            columns.append(np.broadcast_to(given if given.size else 0, shape).astype(model.dtype))
-            is_whole = model.dtype.kind == "f" or not count or (columns[-1] == given).all()
-            self._require(is_whole, f"gave values in `{name}` that its type, {model.dtype}, cannot hold")
+            columns.append(np.broadcast_to(given if given.size else 0, shape).astype(template.dtype))
+            is_whole = template.dtype.kind == "f" or not count or (columns[-1] == given).all()
+            self._require(is_whole, f"gave values in `{name}` that its type, {template.dtype}, cannot hold")
         games, seats = columns[:2]
         self._require(((seats == 0) | (seats == 1)).all(), "must number the seats 0 and 1")
         is_running = ((games >= 0) & (games < len(self._running))).all() and self._running[games].all()
         self._require(is_running, "must hand out no seat of a game that has finished or has not been started")
         self._require(np.bincount(2 * games + seats).max(initial=0) < 2, "must hand out each seat only once")
+        self._require(
+            not self._is_own_bot[games, seats].any(),
+            "has handed out a seat that one of its bots holds. Play seats[n].bot inside the batch, or list no bots",
+        )
         return columns
 
     def _random_action(self, mask: np.ndarray, rng: np.random.Generator) -> int | list[int]:
