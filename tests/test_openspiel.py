@@ -269,7 +269,7 @@ def test_a_bad_game_string_gets_one_message(text, message, capfd):
         ("misere", "Missing parameter game"),
         ("goofspiel(points_order=sideways)", "OpenSpiel says"),
         ("go(board_size=100)", "cannot be played"),
-        ("mnk(m=300,n=300)", "270,000 numbers|over 30 seconds"),
+        ("pig(winscore=50000,horizon=2)", "150,003 numbers"),
         ("mnk(m=40000,n=40000)", "MB of memory"),
     ],
 )
@@ -277,6 +277,13 @@ def test_parameters_that_openspiel_cannot_take_get_one_message(text, message, ca
     with pytest.raises(UserError, match=message):
         load_game(f"openspiel/{text}")
     assert capfd.readouterr() == ("", "")
+
+
+@pytest.mark.slow
+def test_a_trial_that_takes_too_long_is_stopped(monkeypatch):
+    monkeypatch.setattr("cleanleague.games.openspiel.trial.MAX_SECONDS", 0)
+    with pytest.raises(UserError, match="took over 0 seconds"):
+        load_game("openspiel/mnk(m=300,n=300)")
 
 
 def test_the_missing_extra_and_options_of_other_games_are_named(monkeypatch):
