@@ -136,7 +136,7 @@ def test_training_drops_failed_games_counts_them_and_goes_on(flags, one_in, show
     run = train(ppo_selfplay, f"--env-id {flags} {SMALL} --total-timesteps {steps}")
     seeds = [seed for (seed,) in query("run/ledger.sqlite", "SELECT seed FROM games")]
     assert len(seeds) > 40
-    assert all(seed % 2**32 % one_in if "zoo" in flags else seed % one_in for seed in seeds)
+    assert all(seed % 2**31 % one_in if "zoo" in flags else seed % one_in for seed in seeds)
     (learner,), dropped = run.league.learners, run.league.failures.dropped
     assert 0 <= learner.games_started.total() - len(seeds) - dropped <= 4
     assert scalars("run")["charts/dropped_games"][-1][1] == dropped > 0
@@ -174,7 +174,7 @@ def test_a_tournament_plays_other_games_in_place_of_failed_ones(capsys):
     for num_games in (150, 200):
         evaluate(league_eval, f"--env-id fragile:Fragile --evals zero random --num-games {num_games}")
     games = query("ratings/fragile-Fragile/ledger.sqlite", "SELECT first, seed FROM games")
-    assert len({seed for _, seed in games if seed % 2**32 % 5}) == len(games) == 200
+    assert len({seed for _, seed in games if seed % 2**31 % 5}) == len(games) == 200
     assert sum(first == "zero" for first, _ in games) == 100
     assert [row["games"] for row in read_csv("ratings/fragile-Fragile/leaderboard.csv")] == ["200"] * 2
     errors = capsys.readouterr().err

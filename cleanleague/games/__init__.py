@@ -23,6 +23,9 @@ def _load_users_game(env_id: str, options: GameOptions) -> Game:
     for variable in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # Many games draw with pygame.
         os.environ.setdefault(variable, "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
+    from cleanleague.games.zoo.old_names import allow_old_names
+
+    allow_old_names()
     if isinstance(named := import_named(env_id), type) and issubclass(named, Game):
         from cleanleague.games.custom import load_custom_game
 

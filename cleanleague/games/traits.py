@@ -79,6 +79,13 @@ class TrainingAdvice:
     win_reward: float | None = 1.0  # What a win pays without shaping. None if the reward is the score itself.
     exploit_steps: int = 1_000_000  # The default for training a best response.
 
+    # Whether new networks normalise observations and rewards by what they see. Only then does the rest apply.
+    normalised: bool = False
+    hides_seat: bool = False  # Whether a seat cannot tell from its view which one it is, so that it has to be told.
+    planes_first: bool = False  # Whether a board's planes are its first axis, and not its last.
+    observation_unit: np.ndarray | float = 1.0  # What the rows have been divided by.
+    knows_win_reward: bool = True  # If not, `win_reward` is in the unit of the normalised rewards.
+
 
 class Scheduling:
     """How the game's matches are best spread over processes."""

@@ -1,13 +1,13 @@
 """A batch of games in this process that is built again when it raises."""
 
 import contextlib
-import traceback
 
 import numpy as np
 
 from cleanleague.games.interface import Failure, Game, GameBatch, Ready, Seat, empty_rows, ready_of
 from cleanleague.util import heartbeat
 from cleanleague.util.errors import UserError
+from cleanleague.util.user_code import report_of
 
 
 class GuardedBatch(GameBatch):
@@ -25,7 +25,7 @@ class GuardedBatch(GameBatch):
         try:
             self._batch = self._batch or self._game.make_batch(*self._shape)
             self._batch.start(game, seats, seed)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self._give_up(error)
 
     def recv(self) -> Ready:
@@ -37,7 +37,7 @@ class GuardedBatch(GameBatch):
                 self._num_rows = len(ready.game)
                 self._running.difference_update([result.game for result in ready.finished])
                 return ready
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self._give_up(error)
         return ready_of(empty_rows(self._game, 0), [])
 
@@ -45,7 +45,7 @@ class GuardedBatch(GameBatch):
         if self._batch:
             try:
                 return self._batch.advice()
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self._give_up(error)
         space = self._game.action_space
         return np.zeros((self._num_rows, *(space.shape or ())), space.dtype)  # Their games are gone.
@@ -54,7 +54,7 @@ class GuardedBatch(GameBatch):
         if self._batch:
             try:
                 self._batch.send(actions)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self._give_up(error)
 
     def take_failures(self) -> list[Failure]:
@@ -70,17 +70,18 @@ class GuardedBatch(GameBatch):
         batch, self._batch = self._batch, None
         self._running.clear()
         if batch:
-            batch.close()
+            with contextlib.suppress(SystemExit):  # Games written with pygame often end that way.
+                batch.close()
 
     def _collect_failures(self) -> None:
         for failure in self._batch.take_failures() if self._batch else ():
             self._running.discard(failure.game)
             self._failures.append(failure)
 
-    def _give_up(self, error: Exception) -> None:
+    def _give_up(self, error: BaseException) -> None:
         if isinstance(error, UserError | MemoryError):
             raise error
-        report = traceback.format_exc()
+        report = report_of(error)
         self._collect_failures()
         # Which game raised is not known, so one takes the blame.
         self._failures += [Failure(game, "" if n else report) for n, game in enumerate(sorted(self._running))]

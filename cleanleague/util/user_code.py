@@ -6,6 +6,7 @@ import importlib
 import os
 import re
 import sys
+import traceback
 from collections.abc import Iterator
 from importlib.machinery import PathFinder
 from pathlib import Path
@@ -14,6 +15,8 @@ from typing import Any
 from cleanleague.util.cache import cache_folder
 from cleanleague.util.errors import UserError, did_you_mean, require
 from cleanleague.util.files import write_atomically
+
+_CALLED_EXIT = "Your own code called sys.exit(). Remove that call, and end a game by its terminations."
 
 
 def is_user_code(name: str) -> bool:
@@ -89,6 +92,13 @@ def keeping_tracebacks() -> Iterator[None]:
         yield
     except OSError as error:
         raise RuntimeError("Your own code raised the error above.") from error
+    except SystemExit as error:  # It would end the script without a word, and often with a status of 0.
+        raise RuntimeError(_CALLED_EXIT) from error
+
+
+def report_of(error: BaseException) -> str:
+    """The traceback of a game that failed. Its last line gives the cause."""
+    return "".join(traceback.format_exception(error)) + f"{_CALLED_EXIT}\n" * isinstance(error, SystemExit)
 
 
 def import_named(name: str) -> Any:

@@ -13,6 +13,7 @@ from cleanleague.games.custom.batch import RANDOM_BOT, CheckedBatch
 from cleanleague.games.custom.outline import describe_arrays
 from cleanleague.games.interface import Bot, Game, GameBatch, GameOptions
 from cleanleague.games.traits import OWN_GAME_DEFAULTS
+from cleanleague.games.views import has_planes_first, hides_seat
 from cleanleague.util.errors import require
 from cleanleague.util.user_code import import_named, keeping_tracebacks
 
@@ -39,6 +40,16 @@ def _completed(kind: Any, env_id: str) -> type[Game]:
                 self.has_action_repeat = False
             if "agents" not in own and len(self.observation_space.shape) == 3:
                 self.agents = ("mlp", "cnn")
+            if "normalised" not in own:
+                self.normalised = True
+            if "planes_first" not in own:
+                self.planes_first = has_planes_first(self.observation_space.shape)
+            self.knows_win_reward, self._says_if_seat_is_hidden = "win_reward" in own, "hides_seat" in own
+
+        @functools.cached_property
+        def hides_seat(self) -> bool:
+            """Only a new network needs to know, so the trial games wait for that."""
+            return bool(super().hides_seat) if self._says_if_seat_is_hidden else hides_seat(self)
 
         def __reduce__(self) -> tuple[Any, ...]:
             return load_custom_game, (env_id, self.options)

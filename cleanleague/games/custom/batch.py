@@ -1,9 +1,9 @@
 """Stands between the scripts and a user's own batch: it checks what that hands out, and plays the random bot."""
 
 import numpy as np
-from gymnasium import spaces
 
 from cleanleague.games.interface import Failure, Game, GameBatch, LastStep, Ready, Result, Seat, empty_rows, ready_of
+from cleanleague.games.views import random_action
 from cleanleague.util.errors import UserError, require
 
 RANDOM_BOT = "random"
@@ -35,7 +35,7 @@ class CheckedBatch(GameBatch):
         space, is_random = self._game.action_space, self._is_random[ready.game, ready.seat]
         self._actions, self._callers_rows = np.zeros((len(is_random), *(space.shape or ())), space.dtype), ~is_random
         for row in np.flatnonzero(is_random):
-            self._actions[row] = self._random_action(ready.mask[row], self._rngs[ready.game[row]])
+            self._actions[row] = random_action(space, ready.mask[row], self._rngs[ready.game[row]])
         return ready_of([column[self._callers_rows] for column in ready[:-1]], finished)
 
     def send(self, actions: np.ndarray) -> None:
@@ -86,9 +86,3 @@ class CheckedBatch(GameBatch):
         self._require(is_running, "must hand out no seat of a game that has finished or has not been started")
         self._require(np.bincount(2 * games + seats).max(initial=0) < 2, "must hand out each seat only once")
         return columns
-
-    def _random_action(self, mask: np.ndarray, rng: np.random.Generator) -> int | list[int]:
-        space = self._game.action_space
-        parts = np.split(mask, space.nvec.cumsum()[:-1]) if isinstance(space, spaces.MultiDiscrete) else [mask]
-        picks = [int(rng.choice(np.flatnonzero(part == part.max()))) for part in parts]  # An empty mask allows all.
-        return picks if space.shape else picks[0]

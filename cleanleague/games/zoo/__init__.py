@@ -15,11 +15,13 @@ import pettingzoo
 from cleanleague.games.interface import GameBatch, Seat
 from cleanleague.games.traits import OWN_GAME_DEFAULTS
 from cleanleague.games.zoo.batch import ZooBatch
-from cleanleague.games.zoo.codec import Codec, describe
+from cleanleague.games.zoo.codec import Codec
+from cleanleague.games.zoo.old_names import allow_old_names
 from cleanleague.games.zoo.outline import ZooOutline
+from cleanleague.games.zoo.spaces import read_codec
 from cleanleague.games.zoo.table import Table
 from cleanleague.games.zoo.trials import Findings, find_out, unknown
-from cleanleague.util.errors import UserError, require
+from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.user_code import import_named, keeping_tracebacks
 
 LEAST_STEP_SECONDS = 2e-4  # A faster game gains little from workers, and keeps its repeatable runs.
@@ -28,26 +30,35 @@ _LEARNER_NAMES = re.compile(r"all|(main|exploiter|league|fixed)\d*(_.*)?")
 
 
 class ZooGame(ZooOutline):
-    """Beside the factory, the module may define `BOTS`, `winner` and `HAS_CHANCE`."""
+    """Beside the factory, the module may define `BOTS`, `winner`, `HAS_CHANCE`, `HIDES_SEAT` and `PLANES_FIRST`."""
 
     games_a_job, games_at_once = 64, 16
 
     def __init__(self, name: str, findings: Findings | None = None) -> None:
+        allow_old_names()
         self._factory = import_named(name)
         module = sys.modules[name.partition(":")[0]]
         self._source = Path(module.__file__).read_bytes() if module.__file__ else b""
         try:
             env = self.make_env(watched=False)
-            super().__init__(name, _codec_for(env))
+            super().__init__(name, read_codec(env))
             self._winner, self._bots = getattr(module, "winner", None), _read_bots(module)
         except UserError as error:
             raise UserError(f"{name} cannot be played: {error}.") from None
         self.frames_per_second = int(getattr(env, "metadata", {}).get("render_fps") or 4)
-        self.defaults = {**OWN_GAME_DEFAULTS, "agent": self.agents[0]}
-        env.close()
+        self._seat_names = [str(agent) for agent in env.possible_agents]
+        with contextlib.suppress(Exception, SystemExit):  # It may count on a reset, or end with sys.exit().
+            env.close()
         bots = list(dict.fromkeys(["random", *self._bots]))
         self._findings = unknown(bots)  # What the copy that plays the trial games is given.
         self._findings = findings or find_out(self, bots)
+        for slip in () if findings else self._findings.slips:
+            warn(f"{name} {slip}")
+        if self._findings.spaces:
+            self.use_codec(Codec(**self._findings.spaces))
+        self.defaults = {**OWN_GAME_DEFAULTS, "agent": self.agents[0]}
+        self.hides_seat = bool(getattr(module, "HIDES_SEAT", self._findings.hides_seat))
+        self.planes_first = bool(getattr(module, "PLANES_FIRST", self.planes_first))
         self.random, self.bots = bool(getattr(module, "HAS_CHANCE", self._findings.random)), self._findings.bots
         self.training_bots = tuple(self._bots) or ("random",)
 
@@ -57,7 +68,13 @@ class ZooGame(ZooOutline):
     @property
     def settings(self) -> dict[str, Any]:
         """An edit to the rules or a bot must not mix with the games played before it."""
-        return {"source": hashlib.sha256(self._source).hexdigest()[:16], "pettingzoo": pettingzoo.__version__}
+        settings = {"source": hashlib.sha256(self._source).hexdigest()[:16], "pettingzoo": pettingzoo.__version__}
+        # The first release got such a game's results wrong, so those in its ledgers must not count.
+        return settings | ({"mended": True} if self._findings.mended or self._findings.replays else {})
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        return {**super().conditions, "seats": self._seat_names}
 
     def training_workers(self, cores: int) -> int:
         """Games that mostly wait get more workers than there are cores."""
@@ -77,6 +94,9 @@ class ZooGame(ZooOutline):
 
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
         return ZooBatch(self, num_games, watched)
+
+    def make_table(self, watched: bool = False) -> Table:
+        return Table(self.make_env(watched), reseeds=self._findings.replays)
 
     def make_env(self, watched: bool) -> Any:
         keywords = {"render_mode": "rgb_array"} if watched else {}
@@ -110,19 +130,6 @@ class ZooGame(ZooOutline):
         )
         outcome = 0 if winner is None else 1 - 2 * table.agents.index(winner)
         return outcome, outcome
-
-
-def _codec_for(env: Any) -> Codec:
-    is_zoo = isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv)
-    require(is_zoo, f"it gives a {type(env).__name__}, not a PettingZoo AECEnv or ParallelEnv")
-    agents = getattr(env, "possible_agents", ())
-    require(len(agents) == 2, f"it has {len(agents)} possible_agents, and only games for two can be rated")
-    described = []
-    for kind, space_of in (("observation", env.observation_space), ("action", env.action_space)):
-        first, second = (describe(space_of(agent)) for agent in agents)
-        require(first == second, f"its seats have different {kind} spaces, and one network plays both. Pad them alike")
-        described.append(first)
-    return Codec(*described)
 
 
 def _read_bots(module: Any) -> dict[str, Any]:

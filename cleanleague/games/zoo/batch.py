@@ -1,7 +1,6 @@
 """Many PettingZoo environments behind the ready-batch interface, stepped one after another."""
 
 import math
-import traceback
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from cleanleague.games.interface import Failure, GameBatch, LastStep, Ready, Res
 from cleanleague.games.zoo.table import Table
 from cleanleague.util import heartbeat
 from cleanleague.util.errors import UserError, require
+from cleanleague.util.user_code import keeping_tracebacks, report_of
 
 if TYPE_CHECKING:
     from cleanleague.games.zoo import ZooGame
@@ -81,9 +81,9 @@ class ZooBatch(GameBatch):
     def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
         try:
             if game not in self._tables:
-                self._tables[game] = Table(self._game.make_env(self._watched))
+                self._tables[game] = self._game.make_table(self._watched)
             self._sittings[game] = Sitting(self._game, self._tables[game], seats, seed)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
             self._drop(game, error)
         heartbeat.beat()
 
@@ -99,7 +99,7 @@ class ZooBatch(GameBatch):
                 if not sitting.table.waiting:
                     finished.append(sitting.result(game))
                     del self._sittings[game]
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self._drop(game, error)
                 continue
             for seat in sitting.caller_seats():
@@ -125,7 +125,7 @@ class ZooBatch(GameBatch):
         for game, own in by_game.items():
             try:
                 self._sittings[game].step(own)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 self._drop(game, error)
 
     def take_failures(self) -> list[Failure]:
@@ -133,7 +133,8 @@ class ZooBatch(GameBatch):
         return failures
 
     def render(self, game: int) -> np.ndarray:
-        frame = np.asarray(self._tables[game].env.render())
+        with keeping_tracebacks():
+            frame = np.asarray(self._tables[game].env.render())
         require(
             frame.ndim == 3 and frame.shape[2] == 3, "The game's render() gives no RGB picture, so there is no video."
         )
@@ -143,7 +144,7 @@ class ZooBatch(GameBatch):
         for table in self._tables.values():
             table.discard()
 
-    def _drop(self, game: int, error: Exception) -> None:
+    def _drop(self, game: int, error: BaseException) -> None:
         """Its environment may be in any state, so the next game here gets a new one."""
         if isinstance(error, UserError | MemoryError):
             raise error
@@ -151,4 +152,4 @@ class ZooBatch(GameBatch):
         if table := self._tables.pop(game, None):
             table.discard()
         origin = f"In the game of reset(seed={table.seed}):\n" if table else ""
-        self._failures.append(Failure(game, origin + "".join(traceback.format_exception(error))))
+        self._failures.append(Failure(game, origin + report_of(error)))

@@ -29,7 +29,20 @@ def describe(space: spaces.Space[Any]) -> Any:
         return ["parts", [[key, describe(part)] for key, part in space.items()]]
     if isinstance(space, spaces.Tuple):
         return ["parts", [[index, describe(part)] for index, part in enumerate(space)]]
+    require(isinstance(space, spaces.Space), f"it gives a {type(space).__name__} for a space. Use gymnasium.spaces")
     raise UserError(f"its {type(space).__name__} space has no fixed size. Use Box, Discrete or their like")
+
+
+def without_bounds(described: Any) -> Any:
+    if described[0] == "parts":
+        return ["parts", [[key, without_bounds(part)] for key, part in described[1]]]
+    return described[:2] if described[0] == "box" else described
+
+
+def _divisors(described: Any) -> np.ndarray:
+    if described[0] == "parts":
+        return np.concatenate([_divisors(part) for _, part in described[1]])
+    return np.broadcast_to(described[2] if described[0] == "box" else 1.0, _shape(described)).ravel()
 
 
 def _shape(described: Any) -> tuple[int, ...]:
@@ -70,14 +83,19 @@ class Codec:
         require(0 < min(sizes) <= max(sizes) <= MAX_NUMBERS, f"its spaces must hold 1 to {MAX_NUMBERS:,} numbers")
         self._sizes = np.full(action[1], 2) if self._binary else np.array(action[1])
         self._start = 0 if self._binary else np.array(action[2])
-        # Two or three axes make a board, with its planes last. Anything else is a vector.
+        # Two or three axes make a board. Anything else is a vector.
         shape = shape if len(shape) == 3 else (*shape, 1) if len(shape) == 2 else (int(sizes[0]),)
         self.observation_space = spaces.Box(-np.inf, np.inf, shape, np.float32)
+        self.divisors = _divisors(self._observation).astype(np.float32).reshape(shape)
         self.mask_space = spaces.MultiBinary(int(self._sizes.sum()))
         self._all_legal = np.ones(self.mask_space.shape, np.int8)
         self.action_space: spaces.Space[Any] = (
             spaces.MultiDiscrete(self._sizes.ravel()) if self._sizes.ndim else spaces.Discrete(int(self._sizes))
         )
+
+    def is_like(self, description: Mapping[str, Any]) -> bool:
+        """Whether those spaces differ from these in nothing but their bounds."""
+        return all(without_bounds(description[kind]) == without_bounds(own) for kind, own in self.description.items())
 
     def observation(self, obs: Any) -> np.ndarray:
         if self._keys == [OBS_KEY] and not (isinstance(obs, Mapping) and OBS_KEY in obs):

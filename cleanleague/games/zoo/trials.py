@@ -1,4 +1,4 @@
-"""Finds out by trial what has chance in it, and what a step costs."""
+"""Finds out by trial what has chance in it, what a step costs, and which slips a game has."""
 
 import contextlib
 import itertools
@@ -12,17 +12,24 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cleanleague.games.interface import Bot, Seat
+from cleanleague.games.views import hides_seat
 from cleanleague.games.zoo.batch import Sitting
+from cleanleague.games.zoo.spaces import Ranges, present_codec
 from cleanleague.games.zoo.table import Table
-from cleanleague.util.errors import UserError, warn
+from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.processes import Child, WorkerLost
 
 if TYPE_CHECKING:
     from cleanleague.games.zoo import ZooGame
 
 HUNG_SECONDS = 20.0
-PROBES = 4
+PROBES, MOST_PROBES, EXTRA_SECONDS = 4, 24, 0.25  # A quick game gets more of them.
+SLOW_STEP_SECONDS = 0.01  # It would take too long to learn what a slower game's views show.
 PROBE_TICKS, LEAST_PROBE_TICKS, PROBE_SECONDS = 200, 10, 0.5  # A slow game gets shorter probes.
+IGNORES_SEED = (
+    "ignores its seed: the same seed and moves gave different games. So --seed cannot repeat a result, and games may "
+    "be copies of each other. Draw all chance from a generator that reset(seed) makes."
+)
 
 
 class Findings(NamedTuple):
@@ -30,6 +37,11 @@ class Findings(NamedTuple):
     bots: dict[str, Bot]
     step_seconds: float
     cpu_share: float  # Low for a game that mostly waits, as on a simulator elsewhere.
+    hides_seat: bool = True
+    spaces: dict[str, Any] | None = None  # If they are others after a reset than before it.
+    mended: bool = False  # Whether it pays rewards that PettingZoo's usual loop would miss or count twice.
+    replays: bool = False  # Whether each new copy of it deals the same series of games, whatever the seeds.
+    slips: tuple[str, ...] = ()  # Each follows the game's name in a warning.
 
 
 @contextlib.contextmanager
@@ -57,6 +69,12 @@ def find_out(game: "ZooGame", bots: list[str]) -> Findings:
     return findings
 
 
+def _probes(least: int) -> Iterator[int]:
+    yield from range(least)
+    deadline = time.monotonic() + EXTRA_SECONDS
+    yield from itertools.takewhile(lambda _: time.monotonic() < deadline, range(least, MOST_PROBES))
+
+
 class Trials:
     def __init__(self, game: "ZooGame") -> None:
         self._game = game
@@ -64,31 +82,75 @@ class Trials:
         self._costs: list[tuple[float, float]] = []
         self._ticks = PROBE_TICKS
         self._rolled: set[str] = set()  # Bots that have used their generator, however rarely it changes a move.
+        self._ranges = Ranges()
+        self._has_spaces = self._mended = False
+        self._late_spaces: dict[str, Any] | None = None
 
     def run(self, bots: list[str]) -> Findings:
-        random = any(self._differ("random", n, (2 * n, n), (2 * n + 1, n)) for n in range(PROBES))
+        ignores_seed, replays = self._try_seeds()
+        random = ignores_seed or any(self._differ("random", n, (2 * n, n), (2 * n + 1, n)) for n in _probes(PROBES))
         differ = {bot: any(self._differ(bot, n, (n, 2 * n), (n, 2 * n + 1)) for n in range(PROBES)) for bot in bots}
         found = {bot: Bot(random=differ[bot] or bot in self._rolled) for bot in bots}
+        self._discard_table()
+        wall, cpu = (statistics.median(column) for column in zip(*self._costs or [(0.0, 0.0)], strict=True))
+        slips = (*[IGNORES_SEED] * ignores_seed, *self._ranges.slips())
+        habits = (wall > SLOW_STEP_SECONDS or hides_seat(self._game), self._late_spaces, self._mended, replays, slips)
+        return Findings(random, found, wall, min(1.0, cpu / wall) if wall else 1.0, *habits)
+
+    def _try_seeds(self) -> tuple[bool, bool]:
+        """Whether the game ignores its seed, and whether it then replays one series of games in each new copy."""
+
+        def trace(seed: int) -> list[Any]:
+            return list(self._trace("random", seed, seed, seed))
+
+        first = [trace(seed + 1) for seed in _probes(2)]  # Not 0, which `if seed:` would take for none.
+        again = [trace(seed + 1) for seed in range(len(first))]
+        self._discard_table()
+        anew = [trace(seed + 1) for seed in range(len(first))]
+        whole = [games for games in zip(first, again, anew, strict=True) if all(g[-1] != "failed" for g in games)]
+        differs_again, differs_anew = (any(games[0] != games[other] for games in whole) for other in (1, 2))
+        return differs_again or differs_anew, differs_again and not differs_anew
+
+    def _discard_table(self) -> None:
         if self._table:
             self._table.discard()
-        wall, cpu = (statistics.median(column) for column in zip(*self._costs or [(0.0, 0.0)], strict=True))
-        return Findings(random, found, wall, min(1.0, cpu / wall) if wall else 1.0)
+        self._table = None
+
+    def _check_spaces(self, env: Any) -> None:
+        """Those that the game gave before its first reset may have been placeholders."""
+        game = self._game
+        try:
+            codec = present_codec(env)
+            require(
+                not self._has_spaces or game.codec.is_like(codec.description),
+                "its spaces change from game to game. Give it the largest ones, with padding and an action mask",
+            )
+        except UserError as error:
+            raise UserError(f"{game.name} cannot be played: {error}.") from None
+        if not game.codec.is_like(codec.description):
+            game.use_codec(codec)
+            self._late_spaces = codec.description
+        self._has_spaces = True
 
     def _differ(self, bot: str, moves_seed: int, first: tuple[int, int], second: tuple[int, int]) -> bool:
         seen = list(self._trace(bot, moves_seed, *first))
         return any(a != b for a, b in itertools.zip_longest(seen, self._trace(bot, moves_seed, *second)))
 
     def _trace(self, bot: str, moves_seed: int, env_seed: int, bot_seed: int) -> Iterator[Any]:
-        game, codec = self._game, self._game.codec
-        table = self._table = self._table or Table(game.make_env(watched=False))
+        game = self._game
+        table = self._table = self._table or game.make_table()
         seats = (Seat(), Seat(bot)) if moves_seed % 2 else (Seat(bot), Seat())
         try:
             sitting = Sitting(game, table, seats, env_seed)
+            self._check_spaces(table.env)
+            codec, space = game.codec, table.env.observation_space(table.agents[0])
             sitting.dice, moves = np.random.default_rng(bot_seed), np.random.default_rng(moves_seed)
             unrolled, deadline = sitting.dice.bit_generator.state, time.monotonic() + PROBE_SECONDS
             is_first = not self._costs
             while table.waiting and table.ticks < self._ticks:
                 yield [codec.observation(obs).tobytes() for obs, _ in table.waiting.values()]
+                for obs, _ in table.waiting.values():
+                    self._ranges.add(space, obs)
                 masks = {own: codec.mask(*table.waiting[own]) for own in sitting.caller_seats()}
                 actions = {own: codec.random_action(mask, moves) for own, mask in masks.items()}
                 wall, cpu = time.perf_counter(), time.thread_time()
@@ -98,11 +160,11 @@ class Trials:
                     self._rolled.add(bot)
                 if is_first and time.monotonic() > deadline and table.ticks >= LEAST_PROBE_TICKS:
                     self._ticks = table.ticks
+                self._mended |= table.mended
                 yield *table.returns, repr(actions)
             yield None if table.waiting else game.judge(table)
         except UserError:
             raise
-        except Exception:  # Real games will meet it too, and report it.
-            table.discard()
-            self._table = None
+        except (Exception, SystemExit):  # Real games will meet it too, and report it.
+            self._discard_table()
             yield "failed"
