@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from cleanleague.games.interface import Game
+from cleanleague.networks.adapter import adapter_settings
 from cleanleague.networks.base import Network
 from cleanleague.networks.cnn import CNN
-from cleanleague.networks.custom import CustomNetwork, takes_hidden_sizes
-from cleanleague.networks.inputs import MappedInputs, count_mapped_inputs
+from cleanleague.networks.custom import CustomNetwork, adapter_for_module, takes_hidden_sizes
+from cleanleague.networks.inputs import AdapterSettings, MappedInputs, count_mapped_inputs
 from cleanleague.networks.microrts.compact import CompactGridNet
 from cleanleague.networks.microrts.gridnet import GridNet, LargeGridNet
 from cleanleague.networks.microrts.recurrent import RecurrentGridNet
@@ -52,18 +53,22 @@ def has_fixed_layers(agent: str) -> bool:
     return kind.fixed_layers if kind else not takes_hidden_sizes(import_named(agent))
 
 
-def _recurrent(game: Game, agent: str, hidden_sizes: Sequence[int], mapped_inputs: int | None) -> Network:
+def _recurrent(
+    game: Game, agent: str, hidden_sizes: Sequence[int], mapped_inputs: int | None, adapter: AdapterSettings
+) -> Network:
     check_agent(agent, game, recurrent=True)
     require(hidden_sizes, "--recurrent takes its width from --hidden-sizes. Give at least one.")
     if agent == CompactGridNet.agent:
         return RecurrentGridNet(game, hidden_sizes)
-    return RecurrentNetwork(game, agent, hidden_sizes, mapped_inputs)
+    return RecurrentNetwork(game, agent, hidden_sizes, mapped_inputs, adapter)
 
 
 def build_network(game: Game, agent: str, config: dict[str, Any]) -> Network:
     check_agent(agent, game)
     if config.get("recurrent"):
-        return _recurrent(game, agent, config.get("hidden_sizes", ()), config.get("mapped_inputs"))
+        return _recurrent(
+            game, agent, config.get("hidden_sizes", ()), config.get("mapped_inputs"), config.get("adapter")
+        )
     kind = _network_class(agent)
     network = kind(game, **config) if kind else CustomNetwork(game, agent, **config)
     network.agent = agent  # A subclass would otherwise be saved under its parent's name, and rebuilt as that.
@@ -78,12 +83,13 @@ def new_network(
     # A class of the user's without `hidden_sizes` expects the raw observation.
     is_like_agent = not kind and (is_scripts or takes_hidden_sizes(import_named(agent)))
     mapped_inputs = count_mapped_inputs(game) if is_like_agent else None
+    adapter = adapter_settings(game) if kind else adapter_for_module(game, agent, hidden_sizes)
     if recurrent:
-        network = _recurrent(game, agent, hidden_sizes, mapped_inputs)
+        network = _recurrent(game, agent, hidden_sizes, mapped_inputs, adapter)
     elif kind:
         network = kind.for_training(game, hidden_sizes)
     else:
-        network = CustomNetwork(game, agent, hidden_sizes if is_like_agent else None, mapped_inputs)
+        network = CustomNetwork(game, agent, hidden_sizes if is_like_agent else None, mapped_inputs, adapter)
     if mapped_inputs and isinstance(network, MappedInputs):
         network.take_input_map(game)
     network.agent = agent

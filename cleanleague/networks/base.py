@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from cleanleague.games.interface import Game
+from cleanleague.networks.adapter import GameAdapter
 from cleanleague.networks.transfer import upload
 from cleanleague.util.errors import UserError, require
 from cleanleague.util.limits import MAX_LAYERS, MAX_PARAMETERS
@@ -23,6 +24,10 @@ class Network(nn.Module, ABC):
     fixed_layers = False  # Whether it ignores --hidden-sizes.
     reads_on_host = False  # Whether it boils observations down on the CPU, and uploads only what is left.
     memory_size = 0  # The width of each seat's state.
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.game_adapter: GameAdapter | None = None  # New networks for a user's game have one.
 
     @classmethod
     def for_training(cls, game: Game, hidden_sizes: Sequence[int]) -> Self:
@@ -65,6 +70,11 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def value(self, obs: Tensor) -> Tensor: ...
+
+    def value_in_game_units(self, obs: Tensor) -> Tensor:
+        """`value` with the normalising of rewards undone. A script's own --reward-scale is still in it."""
+        values = self.value(obs)
+        return values * self.game_adapter.reward_unit.to(values.dtype) if self.game_adapter else values
 
     @abstractmethod
     def initialise(self) -> None:

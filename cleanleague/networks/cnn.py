@@ -8,19 +8,21 @@ from torch import Tensor, nn
 
 from cleanleague.games.interface import Game
 from cleanleague.networks.base import check_hidden_sizes
-from cleanleague.networks.flat import FlatNetwork
+from cleanleague.networks.inputs import AdapterSettings, MappedInputs
 
 CHANNELS = 32
 MAX_CELLS = 400  # A Go board keeps its full detail. Anything larger is halved until it is no larger.
 
 
-class CNN(FlatNetwork):
+class CNN(MappedInputs):
     agent = "cnn"
 
-    def __init__(self, game: Game, hidden_sizes: Sequence[int]) -> None:
-        super().__init__(game)
-        self.config = {"hidden_sizes": list(hidden_sizes)}
-        height, width, channels = game.observation_space.shape
+    def __init__(self, game: Game, hidden_sizes: Sequence[int], adapter: AdapterSettings = None) -> None:
+        super().__init__(game, None, adapter)
+        self.config = {"hidden_sizes": list(hidden_sizes), **self.config}
+        height, width, channels = self.input_shape
+        if self.game_adapter and self.game_adapter.planes_first:
+            channels, height, width = self.input_shape
         self.trunk = nn.Sequential()
         while len(self.trunk) < 4 or height * width > MAX_CELLS:
             stride = 2 if height * width > MAX_CELLS else 1
@@ -42,7 +44,7 @@ class CNN(FlatNetwork):
                 nn.init.zeros_(layer.bias)
 
     def features(self, obs: Tensor) -> Tensor:
-        features: Tensor = self.trunk(obs.float().permute(0, 3, 1, 2))
+        features: Tensor = self.trunk(self.channels_first(self.inputs(obs).float()))
         return features
 
     def logits_and_values(self, obs: Tensor) -> tuple[Tensor, Tensor]:

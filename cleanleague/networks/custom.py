@@ -1,5 +1,6 @@
 """The user's own network: an edited `Agent`, or any class that is named as `--agent module:Class`."""
 
+import functools
 import inspect
 from collections.abc import Sequence
 from typing import Any
@@ -8,9 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from cleanleague.games.interface import Game
+from cleanleague.networks.adapter import adapter_settings
 from cleanleague.networks.base import check_hidden_sizes
-from cleanleague.networks.inputs import MappedInputs
-from cleanleague.util.errors import UserError, require
+from cleanleague.networks.inputs import AdapterSettings, MappedInputs
+from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.user_code import import_named
 
 
@@ -39,9 +41,14 @@ class CustomNetwork(MappedInputs):
     """Wraps a torch module that maps observations to logits, values, and whatever else the script's loss wants."""
 
     def __init__(
-        self, game: Game, agent: str, hidden_sizes: Sequence[int] | None = None, mapped_inputs: int | None = None
+        self,
+        game: Game,
+        agent: str,
+        hidden_sizes: Sequence[int] | None = None,
+        mapped_inputs: int | None = None,
+        adapter: AdapterSettings = None,
     ) -> None:
-        super().__init__(game, mapped_inputs)
+        super().__init__(game, mapped_inputs, adapter)
         self.agent, num_logits = agent, sum(self.part_sizes)
         self.config |= {} if hidden_sizes is None else {"hidden_sizes": list(hidden_sizes)}
         self.module = build_module(import_named(agent), self.input_shape, num_logits, hidden_sizes)
@@ -64,3 +71,31 @@ class CustomNetwork(MappedInputs):
     def logits_and_values(self, obs: Tensor) -> tuple[Tensor, Tensor]:
         logits, values, *_ = self(obs)
         return logits.T.contiguous(), values.reshape(-1)
+
+
+_warn_once = functools.cache(warn)
+
+
+@torch.no_grad()
+def adapter_for_module(game: Game, agent: str, hidden_sizes: Sequence[int] | None) -> AdapterSettings:
+    """As much of an adapter as the user's class can take. It may have been written for the game's very rows."""
+    adapter = adapter_settings(game)
+    if not adapter or not adapter["normalise"]:
+        return adapter
+    with torch.random.fork_rng(devices=[]):
+        try:
+            network = CustomNetwork(game, agent, hidden_sizes, None, adapter)
+        except Exception:  # If the seat is not the cause, it comes again.
+            adapter["told_seat"] = False
+            network = CustomNetwork(game, agent, hidden_sizes, None, adapter)
+            _warn_once(
+                f"{agent} takes no input beyond the game's own, so it is not told its seat, which its view may not "
+                "show. Size its layers by the shape that it is given."
+            )
+        if getattr(network.module, "raw_observations", False):
+            return adapter | {"normalise": False}
+        try:  # It may look its inputs up, or take their logarithm.
+            takes_any = bool(network.module(torch.full((3, *network.input_shape), -3.5))[0].isfinite().all())
+        except (RuntimeError, IndexError, ValueError, AssertionError):
+            takes_any = False
+    return adapter | {"normalise": takes_any}

@@ -4,6 +4,7 @@ import numpy as np
 import torch
 
 from cleanleague.games.interface import Game
+from cleanleague.networks.adapter import unnormalised
 from cleanleague.networks.base import Network
 from cleanleague.networks.flat import FlatNetwork
 
@@ -15,9 +16,10 @@ def fingerprint(network: Network, game: Game) -> list[float]:
     """Of a network on the CPU. The inputs are 0 and 1, which suit also a network that looks its inputs up."""
     if not isinstance(network, FlatNetwork):
         return []
-    with torch.random.fork_rng(devices=[]):
+    shape = network.game_adapter.row_shape if network.game_adapter else game.observation_space.shape
+    with torch.random.fork_rng(devices=[]), unnormalised(network.game_adapter):
         torch.default_generator.manual_seed(0)  # The network may draw noise.
-        bits = np.random.RandomState(0).randint(2, size=(NUM_ROWS, *game.observation_space.shape))  # A frozen stream.
+        bits = np.random.RandomState(0).randint(2, size=(NUM_ROWS, *shape))  # A frozen stream.
         inputs = network.recall(torch.tensor(bits).float(), torch.zeros(NUM_ROWS, network.memory_size))[0]
         logits, values = network.logits_and_values(inputs)
     return torch.cat([logits[:MAX_LOGITS].flatten(), values]).tolist()

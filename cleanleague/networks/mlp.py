@@ -11,8 +11,9 @@ from torch import Tensor, nn
 
 from cleanleague.games.interface import Game
 from cleanleague.networks import kernels
+from cleanleague.networks.adapter import adapter_settings, unnormalised
 from cleanleague.networks.base import check_hidden_sizes
-from cleanleague.networks.inputs import MappedInputs
+from cleanleague.networks.inputs import AdapterSettings, MappedInputs
 from cleanleague.networks.transfer import download, upload
 
 
@@ -61,10 +62,12 @@ class MLP(MappedInputs):
 
     agent = "mlp"
 
-    def __init__(self, game: Game, hidden_sizes: Sequence[int], mapped_inputs: int | None = None) -> None:
-        super().__init__(game, mapped_inputs)
+    def __init__(
+        self, game: Game, hidden_sizes: Sequence[int], mapped_inputs: int | None = None, adapter: AdapterSettings = None
+    ) -> None:
+        super().__init__(game, mapped_inputs, adapter)
         self.config = {"hidden_sizes": list(hidden_sizes), **self.config}
-        self.widths = [math.prod(game.observation_space.shape), *hidden_sizes, sum(self.part_sizes)]
+        self.widths = [math.prod(self.row_shape), *hidden_sizes, sum(self.part_sizes)]
         trunk = [math.prod(self.input_shape), *hidden_sizes]
         check_hidden_sizes(hidden_sizes, trunk[0], self.widths[-1])
         self.actor = _TanhStack([*trunk, self.widths[-1]])
@@ -73,8 +76,9 @@ class MLP(MappedInputs):
     @classmethod
     def for_training(cls, game: Game, hidden_sizes: Sequence[int]) -> Self:
         if game.input_map is None:
-            return cls(game, hidden_sizes)
-        network = cls(game, hidden_sizes, len(game.input_map))
+            return super().for_training(game, hidden_sizes)
+        adapter = adapter_settings(game) if cls.takes_adapter() else None
+        network = cls(game, hidden_sizes, len(game.input_map), **({"adapter": adapter} if adapter else {}))
         network.take_input_map(game)
         return network
 
@@ -100,7 +104,8 @@ class MLP(MappedInputs):
         actions, logprobs, widths = np.zeros(count, np.int64), np.zeros(count, np.float32), [[*self.widths, 0]]
         players = (self.packed_actor()[None], np.array(widths), np.zeros(1, np.bool_), np.zeros(count, np.int64))
         kernels.act_with_mlps(*players, obs, mask, rng.random(count), actions, logprobs)
-        (logits,) = download([self.logits(*upload([obs], self.device)).float()])
+        with unnormalised(self.game_adapter):  # The kernel is given normalised inputs.
+            (logits,) = download([self.logits(*upload([obs], self.device)).float()])
         expected = torch.from_numpy(logits).log_softmax(0).numpy()[actions, np.arange(count)]
         # Weights that are not finite have a message of their own.
         return not (np.abs(logprobs - expected) > 1e-4 * (1 + np.abs(logits).max())).any()

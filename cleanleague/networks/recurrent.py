@@ -13,7 +13,7 @@ from cleanleague.games.interface import Game
 from cleanleague.networks.base import check_hidden_sizes
 from cleanleague.networks.cnn import CNN
 from cleanleague.networks.custom import CustomNetwork
-from cleanleague.networks.inputs import MappedInputs
+from cleanleague.networks.inputs import AdapterSettings, MappedInputs
 from cleanleague.networks.transfer import upload
 from cleanleague.util.errors import require
 from cleanleague.util.released import moved_names
@@ -58,20 +58,27 @@ def _tanh_layers(widths: Sequence[int]) -> list[nn.Module]:
 class RecurrentNetwork(MappedInputs):
     """The hidden layers of mlp or cnn, or the user's own features, then a GRU, then an actor and a critic."""
 
-    def __init__(self, game: Game, agent: str, hidden_sizes: Sequence[int], mapped_inputs: int | None = None) -> None:
-        super().__init__(game, mapped_inputs)
+    def __init__(
+        self,
+        game: Game,
+        agent: str,
+        hidden_sizes: Sequence[int],
+        mapped_inputs: int | None = None,
+        adapter: AdapterSettings = None,
+    ) -> None:
+        super().__init__(game, mapped_inputs, adapter)
         self.agent, shape = agent, self.input_shape
         self.config |= {"hidden_sizes": list(hidden_sizes), "recurrent": True}
         check_hidden_sizes(hidden_sizes, math.prod(shape), sum(self.part_sizes))
         self.encoder: Any
         if is_user_code(agent):
-            self.encoder = CustomNetwork(game, agent, hidden_sizes, mapped_inputs).module
+            self.encoder = CustomNetwork(game, agent, hidden_sizes, mapped_inputs, adapter).module
             has_features = callable(getattr(self.encoder, "features", None))
             require(
                 has_features, f"For --recurrent, give {agent} a method features(obs) whose output the GRU can read."
             )
         elif agent == CNN.agent:
-            self.encoder = CNN(game, hidden_sizes).trunk
+            self.encoder = CNN(game, hidden_sizes, adapter).trunk
         else:
             self.encoder = nn.Sequential(nn.Flatten(), *_tanh_layers([math.prod(shape), *hidden_sizes]))
         with torch.no_grad():
@@ -108,7 +115,7 @@ class RecurrentNetwork(MappedInputs):
     def _features(self, obs: Tensor) -> Tensor:
         if is_user_code(self.agent):
             return torch.flatten(self.encoder.features(obs), 1)
-        features: Tensor = self.encoder(obs.permute(0, 3, 1, 2) if self.agent == CNN.agent else obs)
+        features: Tensor = self.encoder(self.channels_first(obs) if self.agent == CNN.agent else obs)
         return features
 
 

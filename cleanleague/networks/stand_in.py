@@ -57,10 +57,10 @@ def _same(first: Sequence[Any], second: Sequence[Tensor]) -> bool:
 
 
 @torch.no_grad()
-def _computes_the_same(agent: nn.Module, mlp: MLP, game: Game) -> bool:
+def _computes_the_same(agent: nn.Module, mlp: MLP) -> bool:
     for own, other in zip(agent.parameters(), mlp.parameters(), strict=True):
         own.copy_(other.normal_(std=other.shape[-1] ** -0.5))  # Starting weights give logits too small to compare.
-    obs = torch.randn(16, *game.observation_space.shape)
+    obs = torch.randn(16, *mlp.row_shape)
     inputs = mlp.inputs(obs).contiguous()
     plain = _tanh_stack(mlp.actor.layers, inputs.flatten(1)), _tanh_stack(mlp.critic.layers, inputs.flatten(1))[:, 0]
     with _Calls() as calls:
@@ -80,7 +80,7 @@ def is_plain_mlp(kind: type[nn.Module], game: Game, hidden_sizes: Sequence[int])
     with torch.random.fork_rng(devices=[]):
         mlp = MLP.for_training(game, hidden_sizes)
         agent = build_module(kind, mlp.input_shape, mlp.widths[-1], hidden_sizes)
-        return _is_only_layers(agent, mlp) and _computes_the_same(agent, mlp, game)
+        return _is_only_layers(agent, mlp) and _computes_the_same(agent, mlp)
 
 
 @torch.no_grad()

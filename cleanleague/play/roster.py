@@ -10,6 +10,7 @@ import torch
 from cleanleague.games.interface import Game, Seat
 from cleanleague.networks import MLP, Network, kernels
 from cleanleague.networks.transfer import download
+from cleanleague.play.compiled_inputs import CompiledInputs
 from cleanleague.storage.checkpoints import Checkpoint
 from cleanleague.util.limits import MAX_LAYERS
 
@@ -41,6 +42,8 @@ class Roster:
         self._weights = np.zeros((0, 0), np.float32)
         self._widths = np.zeros((0, MAX_LAYERS + 3), np.int64)
         self._greedy = np.zeros(0, np.bool_)
+        self._inputs = CompiledInputs()
+        self._has_adapters = False
 
     def add(self, name: str, network: Network, action_repeat: int, greedy: bool, classic: bool = False) -> None:
         assert name not in self.members, f"Two players are called {name}."
@@ -52,6 +55,7 @@ class Roster:
             self._greedy = np.pad(self._greedy, (0, extra))
         number = self._free_numbers.pop()
         self.memory_size = max(self.memory_size, network.memory_size)
+        self._has_adapters |= network.game_adapter is not None
         self._greedy[number], self._widths[number] = greedy, 0
         self.members[name] = Member(number, network, Seat(None, action_repeat, classic))
         if (
@@ -80,6 +84,7 @@ class Roster:
             if len(packed) > self._weights.shape[1]:
                 self._weights = np.pad(self._weights, ((0, 0), (0, len(packed) - self._weights.shape[1])))
             self._weights[number, : len(packed)] = packed
+            self._inputs.refresh(number, network.game_adapter, network.widths[0])
 
     def keep_only(self, names: Collection[str]) -> None:
         for name in [name for name in self.members if name not in names]:
@@ -95,20 +100,29 @@ class Roster:
         return Seat(bot=name) if name in self.game.bots else self.members[name].seat
 
     def act(
-        self, players: np.ndarray, obs: np.ndarray, mask: np.ndarray, memory: np.ndarray | None = None
+        self,
+        players: np.ndarray,
+        obs: np.ndarray,
+        mask: np.ndarray,
+        memory: np.ndarray | None = None,
+        seats: np.ndarray | None = None,
     ) -> tuple[np.ndarray, np.ndarray]:
         """An action and its log-probability for each row, from the player whose number the row has.
 
-        Recurrent players move their rows of `memory` on, in place.
+        Recurrent players move their rows of `memory` on, in place. `seats` is for players that are told theirs.
         """
         space = self.game.action_space
         actions = np.empty((len(players), *(space.shape or ())), space.dtype)
         logprobs = np.empty(len(players), np.float32)
         if len(players) and len(self._torch_networks) < len(self.members):
-            flat_obs, dice = obs.reshape(len(obs), -1), self._rng.random(len(players))
-            kernels.act_with_mlps(
-                self._weights, self._widths, self._greedy, players, flat_obs, mask, dice, actions, logprobs
-            )
+            tables, dice = (self._weights, self._widths, self._greedy), self._rng.random(len(players))
+            if self._has_adapters:
+                for rows, inputs in self._inputs.groups(np.flatnonzero(self._widths[players, 0]), players, obs, seats):
+                    chosen = actions[rows], logprobs[rows]
+                    kernels.act_with_mlps(*tables, players[rows], inputs, mask[rows], dice[rows], *chosen)
+                    actions[rows], logprobs[rows] = chosen
+            else:
+                kernels.act_with_mlps(*tables, players, obs.reshape(len(obs), -1), mask, dice, actions, logprobs)
         groups = []
         for number in sorted(self._torch_networks.keys() & set(players.tolist())) if self._torch_networks else ():
             own = np.flatnonzero(players == number)
@@ -116,18 +130,30 @@ class Roster:
             groups += [(number, own[start : start + size]) for start in range(0, len(own), size)]
         if groups:
             memory = np.zeros((len(players), 0), np.float32) if memory is None else memory
-            for (_, rows), answer in zip(groups, self._act_with_torch(groups, obs, mask, memory), strict=True):
+            answers = self._act_with_torch(groups, obs, mask, memory, seats)
+            for (_, rows), answer in zip(groups, answers, strict=True):
                 actions[rows], logprobs[rows], memory[rows, : answer[2].shape[1]] = answer
         return actions, logprobs
 
     @torch.inference_mode()
     def _act_with_torch(
-        self, groups: list[tuple[int, np.ndarray]], obs: np.ndarray, mask: np.ndarray, memory: np.ndarray
+        self,
+        groups: list[tuple[int, np.ndarray]],
+        obs: np.ndarray,
+        mask: np.ndarray,
+        memory: np.ndarray,
+        seats: np.ndarray | None,
     ) -> list[list[np.ndarray]]:
         """Actions, log-probabilities and states for each group's rows. All groups travel together, once each way."""
         networks, count = [self._torch_networks[number] for number, _ in groups], len(groups)
         states = [memory[rows, : network.memory_size] for network, (_, rows) in zip(networks, groups, strict=True)]
-        sent = networks[0].place([array[rows] for array in (obs, mask) for _, rows in groups], states)
+        views = [
+            adapter.with_seats(obs[rows], seats[rows])
+            if (adapter := network.game_adapter) and seats is not None
+            else obs[rows]
+            for network, (_, rows) in zip(networks, groups, strict=True)
+        ]
+        sent = networks[0].place([*views, *(mask[rows] for _, rows in groups)], states)
         answers: list[torch.Tensor] = []
         for index, (network, (number, _)) in enumerate(zip(networks, groups, strict=True)):
             own_obs, own_mask, state = sent[index::count]

@@ -24,7 +24,8 @@ from cleanleague.util.files import require_format, require_size, write_atomicall
 from cleanleague.util.limits import MAX_ACTION_REPEAT, MAX_CHECKPOINT_BYTES, MAX_CONFIG_BYTES
 from cleanleague.util.user_code import is_in_running_script, is_same_code, is_user_code
 
-FORMAT_VERSION = 2  # An MLP may have an input map. Files of version 1 read as they are.
+FORMAT_VERSION = 3  # A network may have an adapter, and since 2 an input map. Earlier files read as they are.
+_VERSION_WITHOUT_ADAPTER = 2  # Such a file still opens in the first release.
 SUFFIX = ".safetensors"
 PUBLISHED_SUFFIX = ".pt"
 MAIN = "main"  # The first learner's name, and the role of every main agent.
@@ -71,6 +72,13 @@ class Checkpoint:
     def partial_obs(self) -> bool:
         return bool(self.conditions.get("partial_obs"))
 
+    def differences(self, game: Game) -> list[str]:
+        """In words, how the game has changed since training, where that matters to this network."""
+        adapter = self.network.get("adapter")
+        return game.differences(
+            self.conditions | {"normalised": isinstance(adapter, dict) and adapter.get("normalise")}
+        )
+
     @functools.cached_property
     def key(self) -> str:
         """Equal for two checkpoints exactly when they play alike, whatever their names."""
@@ -88,7 +96,8 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         described = {name: getattr(self, name) for name in _FIELD_TYPES}
-        metadata = {_METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **described})}
+        version = FORMAT_VERSION if self.network.get("adapter") else _VERSION_WITHOUT_ADAPTER
+        metadata = {_METADATA_KEY: json.dumps({"format_version": version, **described})}
         write_atomically(path, safetensors.numpy.save(self.weights, metadata))
 
 
@@ -194,7 +203,7 @@ def check_playable(checkpoint: Checkpoint, path: Path, game: Game) -> Network:
 
 def warn_of_other_conditions(checkpoint: Checkpoint, name: object, game: Game) -> bool:
     """Returns whether there was anything to warn of."""
-    if differences := game.differences(checkpoint.conditions):
+    if differences := checkpoint.differences(game):
         advice = "The map flags and --partial-obs set how it plays here." if game.has_options else "It may play badly."
         warn(f"{name} was trained {' and '.join(differences)}. {advice}")
     return bool(differences)

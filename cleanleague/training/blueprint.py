@@ -10,11 +10,18 @@ from cleanleague.games.interface import Game
 from cleanleague.networks import AGENTS, MLP, Network, new_network
 from cleanleague.networks.fingerprint import fingerprint
 from cleanleague.networks.stand_in import is_plain_mlp, mlp_from
-from cleanleague.storage.checkpoints import MAIN, Checkpoint, check_playable, copy_weights, load_checkpoint
+from cleanleague.storage.checkpoints import (
+    MAIN,
+    Checkpoint,
+    check_playable,
+    copy_weights,
+    load_checkpoint,
+    warn_of_other_conditions,
+)
 from cleanleague.training import ranks
 from cleanleague.training.args import RunArgs
 from cleanleague.training.pool import snapshot_files
-from cleanleague.util.errors import require, warn
+from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.user_code import import_named, importable_name, is_user_code, remember_named
 
 _BUILT_IN = frozenset(AGENTS)  # Before any script can add to them.
@@ -27,6 +34,8 @@ class Blueprint:
         self._plain_class: type[nn.Module] | None = None
         self._edited_name: str | None = None
         self._model: Checkpoint | None = None
+        if game.normalised and ranks.count() > 1:  # Trial games found it, and all ranks need networks of one shape.
+            vars(game)["hides_seat"] = ranks.from_first(lambda: game.hides_seat)
         if agent_class:
             self._take_agent_class(agent_class)
         require(
@@ -37,6 +46,11 @@ class Blueprint:
         if args.resume:  # Its shape may have come from --pretrain.
             mains_first = sorted(snapshot_files(args.resume), key=lambda path: path.stem.rpartition("_")[0] != MAIN)
             self._model = self.load(mains_first[0]) if mains_first else None
+            if self._model and game.normalised and (differences := self._model.differences(game)):
+                raise UserError(
+                    f"{args.resume} was trained {' and '.join(differences)}, so its networks would misread it now. "
+                    "Undo that change to the game, or start a new run."
+                )
         elif args.pretrain:
             self._model = self._read_pretrained(args.pretrain)
 
@@ -81,6 +95,8 @@ class Blueprint:
         if sizes != args.hidden_sizes:
             warn(f"The network comes from --pretrain, so its hidden sizes are {sizes}.")
             args.hidden_sizes = sizes
+        if self._game.normalised:
+            warn_of_other_conditions(start, path, self._game)
         self.warn_of_other_repeat(start, path)
         return start
 

@@ -7,7 +7,9 @@ import psutil
 from numpy.typing import ArrayLike
 
 from cleanleague.games.interface import Game, Ready, Result
+from cleanleague.networks.adapter import GameAdapter
 from cleanleague.play.arena import SeatMemory
+from cleanleague.training.moments import ReturnSize
 from cleanleague.util.errors import require
 from cleanleague.util.jit import jit
 
@@ -95,14 +97,25 @@ class Rollout:
     """Fills up to `batch_size` decisions with known outcomes. All others carry over into the next batch."""
 
     def __init__(
-        self, game: Game, num_games: int, batch_size: int, memory: SeatMemory | None = None, memory_size: int = 0
+        self,
+        game: Game,
+        num_games: int,
+        batch_size: int,
+        memory: SeatMemory | None = None,
+        memory_size: int = 0,
+        adapter: GameAdapter | None = None,
     ) -> None:
+        """`adapter` is the network's. With one, rows may hold their seat, and rewards are handed out normalised."""
+        self._adapter, self._knows_win_reward = adapter, game.knows_win_reward
+        self._normalised: Decisions | None = None  # Until the rows change.
         self.batch_size = batch_size
         self._memory, self._memory_size = memory if memory_size else None, memory_size
         self._seats = np.zeros((num_games, 2), _SEAT)
         capacity = batch_size + 8 * num_games
         spaces = (game.observation_space, game.mask_space, game.action_space)
         columns = [np.zeros((capacity, *(space.shape or ())), space.dtype) for space in spaces]
+        if adapter:
+            columns[0] = np.zeros((capacity, *adapter.row_shape), columns[0].dtype)
         columns += [np.zeros(capacity, kind) for kind in (np.float32, np.float32, np.int32, np.int64)]
         columns += [np.zeros((capacity, memory_size), np.float32), np.zeros(capacity, np.float32)]
         self._rows = Decisions._make(columns)
@@ -112,6 +125,7 @@ class Rollout:
     def clear(self) -> None:
         self._seats[:] = _EMPTY_SEAT
         self._size = self._num_known = self._other_ticks = 0
+        self._normalised = None
 
     @property
     def full(self) -> bool:
@@ -135,7 +149,8 @@ class Rollout:
             self._size,
         )
         end = self._size + len(picked)
-        for source, target in zip((ready.obs, ready.mask, actions, logprobs), rows, strict=False):
+        obs, self._normalised = self._adapter.with_seats(ready.obs, ready.seat) if self._adapter else ready.obs, None
+        for source, target in zip((obs, ready.mask, actions, logprobs), rows, strict=False):
             source.take(picked, 0, target[self._size : end], "clip")
         rows.outcomes[self._size : end] = 0
         if fields or self._fields:
@@ -168,7 +183,7 @@ class Rollout:
 
     def end_game(self, result: Result) -> list[float]:
         """Give each learning seat's last decision its outcome. Returns those seats' total rewards."""
-        returns, rows = [], self._room_for(2)
+        returns, rows, self._normalised = [], self._room_for(2), None
         for seat, (learning, row, earned) in enumerate(self._seats[result.game].tolist()):
             if not learning:
                 continue
@@ -180,7 +195,9 @@ class Rollout:
             rows.rewards[row], rows.ticks[row], rows.next_row[row] = last.reward, last.ticks, ENDED
             rows.outcomes[row] = -result.outcome if seat else result.outcome
             if last.cut_off_obs is not None:
-                rows.obs[self._size], rows.next_row[self._size] = last.cut_off_obs, UNKNOWN
+                obs = np.asarray(last.cut_off_obs)
+                rows.obs[self._size] = self._adapter.with_seats(obs[None], seat)[0] if self._adapter else obs
+                rows.next_row[self._size] = UNKNOWN
                 if self._memory:
                     rows.memory[self._size] = self._memory.states[result.game, seat, : self._memory_size]
                 rows.next_row[row] = self._size
@@ -194,8 +211,25 @@ class Rollout:
         self._seats[game] = _EMPTY_SEAT
 
     def decisions(self) -> Decisions:
-        """Every stored row. A row's successor always comes after it."""
-        return Decisions(*(column[: self._size] for column in self._rows))
+        """Every stored row. A row's successor always comes after it.
+
+        With an adapter, rewards are in the critic's unit, and so is `game.win_reward * outcomes`.
+        """
+        rows = Decisions(*(column[: self._size] for column in self._rows))
+        if self._adapter and not self._normalised:
+            # This batch counts already, so that not even the first large reward reaches the critic at its full size.
+            earlier = ReturnSize(float(self._adapter.return_count), float(self._adapter.return_square))
+            unit = earlier.joined(self.return_size()).unit
+            outcomes = rows.outcomes / unit if self._knows_win_reward else rows.outcomes
+            self._normalised = rows._replace(rewards=self._known_rewards() / unit, outcomes=outcomes)
+        return self._normalised or rows
+
+    def return_size(self) -> ReturnSize:
+        """Of `batch_rows`, in the game's own units."""
+        return ReturnSize.of(self._known_rewards(), self._rows.next_row[: self._size], self.batch_rows())
+
+    def _known_rewards(self) -> np.ndarray:
+        return np.where(self._rows.next_row[: self._size] == UNKNOWN, 0, self._rows.rewards[: self._size])
 
     def batch_rows(self) -> np.ndarray:
         """Which of `decisions()` to train on."""
@@ -207,7 +241,7 @@ class Rollout:
 
     def drop_batch(self) -> int:
         """Forget the rows just trained on. Returns the ticks that they stand for."""
-        used = self.batch_rows()
+        used, self._normalised = self.batch_rows(), None
         ticks, self._other_ticks = int(self._rows.ticks[used].sum()) + self._other_ticks, 0
         waiting = self._seats["last_row"] >= 0
         keep = np.arange(self._size) > used[-1]
