@@ -10,6 +10,7 @@ import torch
 from cleanleague.games import load_game
 from cleanleague.games.custom.outline import BatchedOutline
 from cleanleague.games.interface import Game, GameOptions
+from cleanleague.networks.seats import SeatTeller
 from cleanleague.storage.checkpoints import Checkpoint, check_playable, load_checkpoint
 from cleanleague.util.errors import UserError, require
 from cleanleague.util.user_code import is_user_code
@@ -37,6 +38,7 @@ class Policy:
         self._checkpoint = load_checkpoint(file, agent)
         self._game = _game_of(self._checkpoint, file)
         self._network = check_playable(self._checkpoint, file, self._game)
+        self._seats = SeatTeller(self._network, self._checkpoint.conditions)
         # Dice of its own, seeded from torch, so that torch.manual_seed makes a sampling player repeatable.
         self._dice = np.random.default_rng(int(torch.randint(2**62, ())))
         self._action = np.zeros(())
@@ -46,13 +48,14 @@ class Policy:
         self._steps = 0
         self._memory = torch.zeros(1, self._network.memory_size)
 
-    def predict(self, obs: Any, mask: Any = None) -> Any:
+    def predict(self, obs: Any, mask: Any = None, seat: Any = None) -> Any:
         row, row_mask = self._game.read_original(obs, mask)
         require(
             self._network.plays_original or np.shape(obs) == row.shape,
             f"{self._checkpoint.agent} needs facts that the original environment hides. "
             "Give it rows of cleanleague's own batch, or train with --agent gridnet --classic.",
         )
+        row = self._seats.tell(row, row_mask, self._memory, seat)
         if self._steps % self._checkpoint.action_repeat == 0:
             with torch.inference_mode(), torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(int(self._dice.integers(2**62)))

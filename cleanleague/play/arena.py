@@ -65,10 +65,10 @@ class Arena:
         """Each ready seat's action, from the network that sits there, and its log-probability."""
         players = self._numbers[ready.game, ready.seat]
         if not self._roster.memory_size:
-            return self._roster.act(players, ready.obs, ready.mask)
+            return self._roster.act(players, ready.obs, ready.mask, None, ready.seat)
         self.memory.before = self.memory.states[ready.game, ready.seat]
         after = self.memory.before.copy()
-        chosen = self._roster.act(players, ready.obs, ready.mask, after)
+        chosen = self._roster.act(players, ready.obs, ready.mask, after, ready.seat)
         self.memory.states[ready.game, ready.seat] = after
         return chosen
 

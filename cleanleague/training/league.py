@@ -25,6 +25,7 @@ from cleanleague.training import ranks
 from cleanleague.training.args import RunArgs
 from cleanleague.training.blueprint import Blueprint
 from cleanleague.training.learner import Learner
+from cleanleague.training.normalising import keeping_statistics
 from cleanleague.training.payoff import PairRecord, Payoff
 from cleanleague.training.pool import Pool, least_needed
 from cleanleague.training.rollout import Rollout, require_room
@@ -100,7 +101,7 @@ class League:
         self.roster.add(name, network, self.args.action_repeat, greedy=False, classic=self.args.classic)
         games = self._workers.make_batch(num_games) if self.num_workers else None
         arena = Arena(self.roster, num_games, games=games, failures=self.failures)
-        rollout = Rollout(self.game, num_games, batch_size, arena.memory, network.memory_size)
+        rollout = Rollout(self.game, num_games, batch_size, arena.memory, network.memory_size, network.game_adapter)
         rng = self._streams.for_learner(len(self.learners))
         learner = Learner(
             name, role, network, make_optimizer(network), arena, rollout, num_bot_envs, rng, start_weights
@@ -156,7 +157,7 @@ class League:
         """
         weights = self.roster.members[source].network.state_dict() if source else learner.start_weights
         for network in (learner.network, learner.model):
-            network.load_state_dict(weights)
+            network.load_state_dict(keeping_statistics(weights, learner.network))
         learner.optimizer.state.clear()
         learner.arena.matches.clear()
         learner.rollout.clear()

@@ -17,6 +17,7 @@ from cleanleague.training import ranks
 from cleanleague.training.agreement import Agreement, Drifted, Totals
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
+from cleanleague.training.normalising import update_statistics
 from cleanleague.training.output import RunOutput
 from cleanleague.training.restarts import mark_drifted, mark_finished
 from cleanleague.util.command_line import hints
@@ -129,6 +130,7 @@ class Run:
         """Count and log the batch that the learner has just trained on, over all ranks."""
         if not all(math.isfinite(value) for name, value in losses.items() if name.endswith(("_loss", "entropy"))):
             raise learner.no_longer_finite("losses")
+        update_statistics(learner)
         self._totals = self._agreement.sync(learner, Totals(learner.rollout.drop_batch(), self.seconds, self._signal))
         self.league.global_step += self._totals.ticks
         learner.steps += self._totals.ticks
