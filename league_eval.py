@@ -10,13 +10,16 @@ from pathlib import Path
 from cleanleague.cli import check_range, parse_args, run_script  # First, so that Ctrl-C can end the slow imports.
 
 # isort: split
+import re
+
 import numpy as np
 
 from cleanleague.games.flags import words_for
 from cleanleague.games.interface import Game
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.crossplay import Comparison, CrossPlay
-from cleanleague.rating.exploits import play_response, train_response
+from cleanleague.rating.exact import can_be_exact, exact_exploitability
+from cleanleague.rating.exploits import COMPUTED, Exploit, play_response, train_response
 from cleanleague.rating.publish import publish
 from cleanleague.rating.setup import open_tournaments
 from cleanleague.rating.terminal import print_table
@@ -26,9 +29,6 @@ from cleanleague.training.args import RunArgs
 from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.limits import MAX_CROSS_PLAY_PLAYERS
 from cleanleague.util.user_code import is_user_code
-import re
-from cleanleague.rating.exact import can_be_exact, exact_exploitability
-from cleanleague.rating.exploits import COMPUTED, Exploit
 
 MAX_PRINTED_PLAYERS, MAX_PRINTED_ROWS = 8, 30
 SCORE_GAMES_A_PLAYER = 20_000  # The luck of one hand of poker is ten to a hundred times a good player's edge.
@@ -113,7 +113,7 @@ def response_flags(args: Args, game: Game, target: Checkpoint) -> list[str]:
     if game.win_reward and (args.rank_by or game.rank_by) == "wins":
         flags += ["--shaping-ends", "0.5"]
     flags += ["--total-timesteps", str(args.exploit_steps or game.exploit_steps), "--seed", str(args.seed)]
-    flags += ["--average-coef", "0", "--no-play-average", "--anneal-entropy"]
+    flags += ["--average-coef", "0", "--no-play-average", "--anneal-entropy", "--final-ent-coef", "0"]
     flags += ["--num-models", "1", "--max-eval-workers", "0"]
     if target.action_repeat < game.defaults.get("action_repeat", RunArgs.action_repeat):  # As quick as its target.
         flags += ["--action-repeat", str(target.action_repeat)]

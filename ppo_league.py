@@ -49,6 +49,8 @@ class Args(PPOArgs):
     """passes over those decisions"""
     optimizer: Literal["adam", "soap"] = "soap"
     """soap gets much more out of noisy gradients, but is slow for layers that are hundreds wide"""
+    momentum: float = 0.9
+    """the optimizer's; a lower one damps the circling of self-play"""
     learning_rate: float = 4e-3
     """the learning rate at the start"""
     anneal_lr: bool = True
@@ -62,7 +64,9 @@ class Args(PPOArgs):
     ent_coef: float = 0.003
     """the weight of the entropy bonus"""
     anneal_entropy: bool = True
-    """lower that weight to 0 over the run"""
+    """lower that weight to --final-ent-coef over the run"""
+    final_ent_coef: float = 0.0
+    """where the best play is a mix, as in poker, self-play goes in circles unless some of that weight stays"""
     reward_scale: float = 20.0
     """multiplies rewards in training; values far below 1 drown in the noise of the critic's updates"""
     penalty_weight: float = 1.0
@@ -257,7 +261,7 @@ def end_phase(args: Args, league: League, learner: Learner) -> None:
 
 def as_exploiter(args: Args, league: League, learner: Learner) -> Args:
     """An exploiter anneals over its own phase. On the run's schedules, one that restarts late could hardly learn."""
-    args = replace(args, average_coef=0)  # A best response does not go in circles.
+    args = replace(args, average_coef=0, final_ent_coef=0)  # A best response does not go in circles.
     if not args.exploiter_schedules:
         return args
     own = scheduled(args, min(1, learner.steps_since_snapshot / (2 * phase_steps(args, league, learner))))
@@ -289,10 +293,6 @@ def compute_upgo(td_errors: np.ndarray, ticks: np.ndarray, next_row: np.ndarray,
         if following >= 0 and td_errors[following] >= 0:
             advantages[row] += gamma ** ticks[row] * advantages[following]
     return advantages
-
-
-
-
 
 
 # The PPO core, from here to `train_once`, is the same in both trainers, but for what is marked "League only".
@@ -341,7 +341,8 @@ def check_ppo_args(args: Args) -> None:
     check_range(args, "num_minibatches", 1, (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
     require(args.shaping_ends != 0, "--shaping-ends cannot be 0. None keeps the shaping, and --shaping 0 removes it.")
     check_range(args, "learning_rate clip_coef max_grad_norm target_kl reward_scale shaping_ends", 0, exclusive=True)
-    check_range(args, "ent_coef vf_coef penalty_weight average_coef opening_moves", 0)
+    check_range(args, "ent_coef final_ent_coef vf_coef penalty_weight average_coef opening_moves", 0)
+    check_range(args, "momentum", 0, 0.999)
     check_range(args, "average_window", 0, 1, exclusive=True)
     check_range(args, "gamma gae_lambda shaping shaping_ends", 0, 1)
     require(
@@ -353,9 +354,11 @@ def check_ppo_args(args: Args) -> None:
         args.shaping_ends = None
 
 
-def make_optimizer(network: Network, kind: str = "adam") -> torch.optim.Optimizer:
+def make_optimizer(network: Network, kind: str = "adam", momentum: float = 0.9) -> torch.optim.Optimizer:
     weights = network.parameters()  # `train_once` sets the learning rate.
-    return Soap(weights) if kind == "soap" else torch.optim.Adam(weights, eps=1e-5, fused=True)
+    if kind == "soap":
+        return Soap(weights, momentum=momentum)
+    return torch.optim.Adam(weights, betas=(momentum, 0.999), eps=1e-5, fused=True)
 
 
 def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
@@ -533,7 +536,7 @@ def scheduled(args: Args, progress: float) -> Args:
     if args.anneal_lr:
         now.learning_rate *= 1 - progress
     if args.anneal_entropy:
-        now.ent_coef *= 1 - progress
+        now.ent_coef = (1 - progress) * args.ent_coef + progress * min(args.ent_coef, args.final_ent_coef)
     if args.shaping_ends:
         now.shaping *= max(0, 1 - progress / args.shaping_ends)
     if args.anneal_teacher:  # League only.
@@ -591,7 +594,7 @@ def check_args(args: Args) -> None:
 def add_learners(args: Args, league: League) -> None:
     """Each learner has its own games and takes one batch a round, so its batch size sets its share of the steps."""
     num_envs = args.num_bot_envs + args.num_selfplay_envs
-    optimizer = partial(make_optimizer, kind=args.optimizer)
+    optimizer = partial(make_optimizer, kind=args.optimizer, momentum=args.momentum)
     for role, count, shares in roles(args):
         for number, share in enumerate(shares * count if len(shares) == 1 else shares, start=1):
             name = MAIN if (role, number) == (MAIN, 1) else f"{role}{number}"

@@ -46,6 +46,8 @@ class Args(PPOArgs):
     """passes over those decisions"""
     optimizer: Literal["adam", "soap"] = "soap"
     """soap gets much more out of noisy gradients, but is slow for layers that are hundreds wide"""
+    momentum: float = 0.9
+    """the optimizer's; a lower one damps the circling of self-play"""
     learning_rate: float = 4e-3
     """the learning rate at the start"""
     anneal_lr: bool = True
@@ -59,7 +61,9 @@ class Args(PPOArgs):
     ent_coef: float = 0.003
     """the weight of the entropy bonus"""
     anneal_entropy: bool = True
-    """lower that weight to 0 over the run"""
+    """lower that weight to --final-ent-coef over the run"""
+    final_ent_coef: float = 0.0
+    """where the best play is a mix, as in poker, self-play goes in circles unless some of that weight stays"""
     reward_scale: float = 20.0
     """multiplies rewards in training; values far below 1 drown in the noise of the critic's updates"""
     penalty_weight: float = 1.0
@@ -185,7 +189,8 @@ def check_ppo_args(args: Args) -> None:
     check_range(args, "num_minibatches", 1, (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
     require(args.shaping_ends != 0, "--shaping-ends cannot be 0. None keeps the shaping, and --shaping 0 removes it.")
     check_range(args, "learning_rate clip_coef max_grad_norm target_kl reward_scale shaping_ends", 0, exclusive=True)
-    check_range(args, "ent_coef vf_coef penalty_weight average_coef opening_moves", 0)
+    check_range(args, "ent_coef final_ent_coef vf_coef penalty_weight average_coef opening_moves", 0)
+    check_range(args, "momentum", 0, 0.999)
     check_range(args, "average_window", 0, 1, exclusive=True)
     check_range(args, "gamma gae_lambda shaping shaping_ends", 0, 1)
     require(
@@ -197,9 +202,11 @@ def check_ppo_args(args: Args) -> None:
         args.shaping_ends = None
 
 
-def make_optimizer(network: Network, kind: str = "adam") -> torch.optim.Optimizer:
+def make_optimizer(network: Network, kind: str = "adam", momentum: float = 0.9) -> torch.optim.Optimizer:
     weights = network.parameters()  # `train_once` sets the learning rate.
-    return Soap(weights) if kind == "soap" else torch.optim.Adam(weights, eps=1e-5, fused=True)
+    if kind == "soap":
+        return Soap(weights, momentum=momentum)
+    return torch.optim.Adam(weights, betas=(momentum, 0.999), eps=1e-5, fused=True)
 
 
 def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
@@ -367,7 +374,7 @@ def scheduled(args: Args, progress: float) -> Args:
     if args.anneal_lr:
         now.learning_rate *= 1 - progress
     if args.anneal_entropy:
-        now.ent_coef *= 1 - progress
+        now.ent_coef = (1 - progress) * args.ent_coef + progress * min(args.ent_coef, args.final_ent_coef)
     if args.shaping_ends:
         now.shaping *= max(0, 1 - progress / args.shaping_ends)
     return now
@@ -408,7 +415,7 @@ def main(args: Args) -> Run:
     check_args(args)
     league = League(args, Agent)
     batch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps
-    optimizer = partial(make_optimizer, kind=args.optimizer)
+    optimizer = partial(make_optimizer, kind=args.optimizer, momentum=args.momentum)
     learner = league.add_learner(MAIN, MAIN, optimizer, args.num_bot_envs, args.num_selfplay_envs // 2, batch_size)
     keep_average(args, learner)
     if not args.resume:

@@ -63,6 +63,8 @@ def test_action_repeat_is_refused_unless_the_game_claims_it():
 
 
 def test_a_bot_that_the_batch_does_not_play_is_refused():
-    game = nim(("import Game", "import Bot, Game"), ("class Nim(Game):", "class Nim(Game):\n    bots = {'top': Bot(False)}"))
+    game = nim(
+        ("import Game", "import Bot, Game"), ("class Nim(Game):", "class Nim(Game):\n    bots = {'top': Bot(False)}")
+    )
     with pytest.raises(UserError, match="a seat that one of its bots holds"):
         play_matches(game, {}, both_seats(game, "top", "random", 1, seed=1))

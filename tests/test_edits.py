@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import torch
 import toy_games
-from helpers import TINY, edited, evaluate, import_file, make_league, save_player, scalars, train, train_args
+from helpers import TINY, edited, evaluate, import_file, make_league, read_csv, save_player, scalars, train, train_args
 
 import ppo_league
 import ppo_selfplay
@@ -22,10 +22,9 @@ from cleanleague.games import load_game
 from cleanleague.networks import MLP, mlp
 from cleanleague.storage.checkpoints import load_checkpoint
 from cleanleague.training import defaults
+from cleanleague.training.extras import extras_state, restore_extras
 from cleanleague.training.league import League
 from cleanleague.util.errors import UserError
-from helpers import read_csv
-from cleanleague.training.extras import extras_state, restore_extras
 
 SHORT = f"--env-id duel {TINY} --total-timesteps 300"
 RELU = ("nn.Tanh()]", "nn.ReLU()]")

@@ -5,8 +5,7 @@ import pickle
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, TINY, evaluate, import_file, read_csv, train
-from helpers import train_args
+from helpers import ROOT, TINY, evaluate, import_file, read_csv, train, train_args
 
 RELEASE = ROOT / "tests/release"
 

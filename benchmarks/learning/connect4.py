@@ -52,7 +52,11 @@ def main(args: Args) -> None:
     positions = read_rows(args.positions)
     with tempfile.TemporaryDirectory() as folder:
         if not args.model:
-            run("ppo_selfplay.py", f"--env-id connect4 --max-minutes {args.minutes} --seed {args.seed} --run-dir", folder)
+            run(
+                "ppo_selfplay.py",
+                f"--env-id connect4 --max-minutes {args.minutes} --seed {args.seed} --run-dir",
+                folder,
+            )
         rates = mistake_rates(args.model or final_model(Path(folder)), positions)
     print(", ".join(f"{name}: {rate:.1%}" for name, rate in rates.items()))
     state("Mistakes", 100 * statistics.mean(rates.values()), "%", must=6, aim=4, at_most=True)

@@ -8,14 +8,13 @@ from pathlib import Path
 
 from cleanleague import cli
 from cleanleague.games import load_game
-from cleanleague.games.flags import game_flags, options_of, fallback_flags
+from cleanleague.games.flags import fallback_flags, game_flags, options_of
 from cleanleague.storage.run_files import holds_training, read_config
 from cleanleague.training.args import FIXED_ON_RESUME, RunArgs, RunArgsT
-from cleanleague.training.defaults import UNTUNED, SHIPPED_PPO, script_defaults
+from cleanleague.training.defaults import BEFORE_THE_FLAG, SHIPPED_PPO, UNTUNED, script_defaults
 from cleanleague.util.command_line import flag_words
 from cleanleague.util.errors import require, warn
 from cleanleague.util.user_code import importable_name, is_user_code, needs_naming, remember_named
-from cleanleague.training.defaults import BEFORE_THE_FLAG
 
 Flags = Mapping[str, list[str]]
 
@@ -71,7 +70,9 @@ def changed_flags(args: RunArgs, names: str, trainer: RunArgs | None = None) -> 
 
     Those are left out that the PPO trainers would give them anyway. `trainer` has the default of any other field.
     """
-    usual = vars(trainer or args) | script_defaults(RunArgs) | SHIPPED_PPO | UNTUNED | dict(args.training_game().defaults)
+    usual = (
+        vars(trainer or args) | script_defaults(RunArgs) | SHIPPED_PPO | UNTUNED | dict(args.training_game().defaults)
+    )
     held = {name: getattr(args, name) for name in [*names.split(), *game_flags(args, "training")]}
     return [word for name, value in held.items() if value != usual[name] for word in flag_words(name, value)]
 

@@ -6,12 +6,13 @@ from typing import Any
 from cleanleague.games.flag_fields import GameFlag, Use
 from cleanleague.games.interface import GameOptions
 from cleanleague.games.microrts.flags import MicroRTSEvaluatorFlags, MicroRTSTrainerFlags
+from cleanleague.games.openspiel.flags import SpielFlags
 from cleanleague.games.showdown.flags import ShowdownFlags
 from cleanleague.util.command_line import flag_words
 
 
 @dataclass
-class TrainerGameFlags(ShowdownFlags, MicroRTSTrainerFlags):
+class TrainerGameFlags(SpielFlags, ShowdownFlags, MicroRTSTrainerFlags):
     pass
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -20,6 +20,9 @@ from cleanleague.games.traits import (
 )
 from cleanleague.games.traits import GameOptions as GameOptions
 from cleanleague.util.errors import UserError, require
+
+if TYPE_CHECKING:
+    from cleanleague.games.tree import Tree
 
 
 class Seat(NamedTuple):
@@ -161,6 +164,11 @@ class Game(Options, Bots, TrainingAdvice, Scheduling, ABC):
         """Whatever changes results. Games under other settings are kept apart in a ledger."""
         return {}
 
+    @property
+    def tree(self) -> Tree | None:
+        """The whole tree of a small game, which gives exact exploitability."""
+        return None
+
     def prepare(self, video: bool = False) -> None:
         """Fetch and check whatever the game needs, so that a fault shows before any work starts."""
 
@@ -177,6 +185,10 @@ class Game(Options, Bots, TrainingAdvice, Scheduling, ABC):
         require(mask.shape == mask_space.shape, f"predict takes a mask of shape {mask_space.shape}, not {mask.shape}.")
         require(np.isfinite(obs).all(), "The observation holds NaN or infinity, so no action can be chosen.")
         return obs, mask
+
+    def read_view(self, obs: Any, mask: Any, seat: Any, needs_mask: bool) -> tuple[np.ndarray, np.ndarray]:
+        """`read_original`, for a game whose rows also depend on the seat."""
+        return self.read_original(obs, mask)
 
     def original_action(self, action: np.ndarray, obs: Any) -> Any:
         """One of our actions in the form that the original environment takes, having shown `obs`."""

@@ -9,6 +9,13 @@ import numpy as np
 
 from cleanleague.util.errors import require, unknown_name
 
+# For a game in which the best play may be a mix, as with hidden cards or simultaneous moves. Plain self-play circles
+# round that mix, and games against past selves pull away from it.
+MIXED_PLAY = MappingProxyType(
+    {"ent_coef": 0.12, "anneal_entropy": True, "final_ent_coef": 0.05}
+    | {"average_coef": 0.05, "average_window": 0.05, "play_average": True}
+    | {"latest_fraction": 0.98, "pfsp_fraction": 0.015, "verification_fraction": 0.005}
+)
 # For a game that nobody has tuned the trainers on.
 OWN_GAME_DEFAULTS = MappingProxyType(
     {"action_repeat": 1, "greedy": False, "num_selfplay_envs": 64, "num_steps": 32, "num_minibatches": 4}
@@ -32,10 +39,11 @@ class GameOptions:
     reward_weight: tuple[float, ...] = ()
     max_ticks: int | None = None
     server: str | None = None
+    deals: int | None = None
 
     @property
     def change_the_rules(self) -> bool:
-        return self != GameOptions(server=self.server)
+        return self != GameOptions(server=self.server, deals=self.deals)
 
 
 NO_OPTIONS = GameOptions()
@@ -79,7 +87,9 @@ class TrainingAdvice:
     win_reward: float | None = 1.0  # What a win pays without shaping. None if the reward is the score itself.
     fixed_phase_steps: int | None = None  # For the first release's league, whose phases ignore the run's length.
     exploit_steps: int = 1_000_000  # The default for training a best response.
-    paid_as_scored: tuple[str, ...] = ()  # A trainer's flags that pay for all that the score counts, if its defaults don't.
+    paid_as_scored: tuple[
+        str, ...
+    ] = ()  # A trainer's flags that pay for all that the score counts, if its defaults don't.
 
     # Whether new networks normalise observations and rewards by what they see. Only then does the rest apply.
     normalised: bool = False
@@ -110,6 +120,7 @@ class Options:
 
     name: str
     has_server: bool = False
+    has_deals: bool = False
     has_options: bool = False
     has_action_repeat: bool = True
     has_classic_mode: bool = False
@@ -121,6 +132,10 @@ class Options:
 
     def check_options(self, options: GameOptions) -> None:
         require(self.has_server or not options.server, f"{self.name} has no server. Leave out --showdown-server.")
+        require(
+            options.deals in (None, 1) or self.has_deals,
+            f"{self.name} is not one of OpenSpiel's small games. Leave out --num-deals.",
+        )
         require(
             self.has_options or not options.change_the_rules,
             f"{self.name} has no maps, fog or other options. Leave out the flags marked microRTS, or change --env-id.",

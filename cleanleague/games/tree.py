@@ -4,10 +4,10 @@ import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-import numba
 import numpy as np
 
 from cleanleague.util.errors import require
+from cleanleague.util.jit import jit
 
 CHANCE, TERMINAL = -1, -2  # In place of a seat.
 TOLERANCE = 1e-3  # How far a row of probabilities may be from adding up to 1.
@@ -30,7 +30,7 @@ NODE = np.dtype(
 )
 
 
-@numba.njit(cache=True)
+@jit
 def _sequences(nodes: np.ndarray, leaders: np.ndarray, seat: int) -> np.ndarray:
     """The seat's last choice on the way to each node, or 0 before its first.
 
@@ -46,7 +46,7 @@ def _sequences(nodes: np.ndarray, leaders: np.ndarray, seat: int) -> np.ndarray:
     return sequences
 
 
-@numba.njit(cache=True)
+@jit
 def _values(
     nodes: np.ndarray, leaders: np.ndarray, sequences: np.ndarray, policy: np.ndarray, seat: int
 ) -> tuple[float, float]:

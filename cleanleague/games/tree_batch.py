@@ -2,25 +2,28 @@
 
 from collections.abc import Callable
 
-import numba
 import numpy as np
 
 from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
 from cleanleague.games.rng import uniform
 from cleanleague.games.tree import CHANCE, TERMINAL, Tree
+from cleanleague.util.jit import jit
 
 DICE = np.dtype([("rng", "u8")])
 # Chance and the bots have dice of their own, so that a seed deals the same cards whoever plays.
 BOT_STREAM = 0x5851F42D4C957F2D
-NODE, RUNNING, IS_BOT, TOLD_AT, WIDTH = 0, 1, 2, 4, 6  # Columns of a game's row. The third and fourth are by seat.
+# Columns of a game's row. IS_BOT and TOLD_AT are by seat.
+NODE, RUNNING, IS_BOT, TOLD_AT, DEALS_LEFT, TICKS, WIDTH = 0, 1, 2, 4, 6, 7, 8
+# What a seat has from a match's finished deals: its return, and what it has not been told yet.
+ACCOUNT = np.dtype([("total", "f8"), ("reward", "f8"), ("ticks", "i8"), ("deal_ended", "?")], align=True)
 
 
-@numba.njit(cache=True)
+@jit
 def _any_child(node: np.void, dice: np.void) -> int:
     return int(node["first_child"] + int(uniform(dice, 0.0, 1.0) * node["num_children"]))
 
 
-@numba.njit(cache=True)
+@jit
 def _chance_child(nodes: np.ndarray, node: np.void, dice: np.void) -> int:
     left, last = uniform(dice, 0.0, 1.0), node["first_child"] + node["num_children"] - 1
     for child in range(node["first_child"], last):
@@ -30,7 +33,7 @@ def _chance_child(nodes: np.ndarray, node: np.void, dice: np.void) -> int:
     return int(last)
 
 
-@numba.njit(cache=True)
+@jit
 def _decision(nodes: np.ndarray, index: int, seat: int) -> int:
     """The node at which the seat chooses now, or -1."""
     node = nodes[index]
@@ -39,7 +42,7 @@ def _decision(nodes: np.ndarray, index: int, seat: int) -> int:
     return int(node.first_child) if node.simultaneous else -1
 
 
-@numba.njit(cache=True)
+@jit
 def _move(nodes: np.ndarray, game: np.ndarray, dice: np.void, actions: np.ndarray) -> None:
     """Plays one tick: the bots' choices, and the caller's `actions` by seat."""
     for _ in range(1 + nodes[game[NODE]].simultaneous):
@@ -55,7 +58,7 @@ def _move(nodes: np.ndarray, game: np.ndarray, dice: np.void, actions: np.ndarra
         game[NODE] = child
 
 
-@numba.njit(cache=True)
+@jit
 def _move_all(nodes: np.ndarray, games: np.ndarray, dice: np.ndarray, rows: np.ndarray, actions: np.ndarray) -> None:
     by_seat = np.zeros(2, np.int64)
     for row, action in enumerate(actions):
@@ -65,7 +68,7 @@ def _move_all(nodes: np.ndarray, games: np.ndarray, dice: np.ndarray, rows: np.n
             _move(nodes, games[game], dice[game, 1], by_seat)
 
 
-@numba.njit(cache=True)
+@jit
 def _advise(nodes: np.ndarray, games: np.ndarray, dice: np.ndarray, rows: np.ndarray) -> np.ndarray:
     actions = np.zeros(rows.shape[1], np.int64)
     for row, game in enumerate(rows[0]):
@@ -74,24 +77,34 @@ def _advise(nodes: np.ndarray, games: np.ndarray, dice: np.ndarray, rows: np.nda
     return actions
 
 
-@numba.njit(cache=True)
-def _tell(nodes: np.ndarray, game: np.ndarray, seat: int) -> tuple[float, int]:
-    """The seat's reward and ticks since it was last told."""
-    now, told_at = nodes[game[NODE]], game[TOLD_AT + seat]
+@jit
+def _book(nodes: np.ndarray, game: np.ndarray, accounts: np.ndarray, seat: int) -> None:
+    """Adds the seat's reward and ticks since this was last called."""
+    now, told_at, account = nodes[game[NODE]], game[TOLD_AT + seat], accounts[seat]
     game[TOLD_AT + seat] = game[NODE]
-    if told_at < 0:
-        return now.returns[seat], now.ticks
-    return now.returns[seat] - nodes[told_at].returns[seat], now.ticks - nodes[told_at].ticks
+    account.reward += now.returns[seat] - (nodes[told_at].returns[seat] if told_at >= 0 else 0.0)
+    account.ticks += now.ticks - (nodes[told_at].ticks if told_at >= 0 else 0)
 
 
-@numba.njit(cache=True)
-def _advance(nodes: np.ndarray, games: np.ndarray, dice: np.ndarray) -> tuple[np.ndarray, ...]:
-    """Returns [(game, seat, ticks, infostate), row] and the rows' rewards, and then for the finished games
-    [(game, ticks, each seat's last ticks), result] and [(each seat's return, each seat's last reward), result].
-    """
-    rows, rewards = np.empty((4, 2 * len(games)), np.int32), np.empty(2 * len(games), np.float32)
-    ended, paid = np.empty((4, len(games)), np.int64), np.empty((4, len(games)))
-    no_actions, count, num_ended = np.zeros(2, np.int64), 0, 0
+@jit
+def _end_deal(nodes: np.ndarray, game: np.ndarray, accounts: np.ndarray) -> None:
+    for seat in range(2):
+        _book(nodes, game, accounts, seat)
+        accounts[seat].total += nodes[game[NODE]].returns[seat]
+        accounts[seat].deal_ended = True
+    game[TICKS] += nodes[game[NODE]].ticks
+    game[DEALS_LEFT] -= 1
+    if game[DEALS_LEFT]:
+        game[NODE], game[TOLD_AT], game[TOLD_AT + 1] = 0, -1, -1
+    else:
+        game[RUNNING] = 0
+
+
+@jit
+def _advance(nodes: np.ndarray, games: np.ndarray, accounts: np.ndarray, dice: np.ndarray) -> tuple[np.ndarray, ...]:
+    """Returns [(game, seat, ticks, infostate, terminal), row], the rows' rewards, and the games that have finished."""
+    rows, rewards = np.empty((5, 2 * len(games)), np.int32), np.empty(2 * len(games), np.float32)
+    ended, no_actions, count, num_ended = np.empty(len(games), np.int64), np.zeros(2, np.int64), 0, 0
     for number, game in enumerate(games):
         first_row = count
         while game[RUNNING] and count == first_row:
@@ -99,21 +112,25 @@ def _advance(nodes: np.ndarray, games: np.ndarray, dice: np.ndarray) -> tuple[np
             if node.mover == CHANCE:
                 game[NODE] = _chance_child(nodes, node, dice[number, 0])
             elif node.mover == TERMINAL:
-                game[RUNNING], ended[0, num_ended], ended[1, num_ended] = 0, number, node.ticks
-                for seat in range(2):
-                    paid[seat, num_ended] = node.returns[seat]
-                    paid[2 + seat, num_ended], ended[2 + seat, num_ended] = _tell(nodes, game, seat)
-                num_ended += 1
+                _end_deal(nodes, game, accounts[number])
+                ended[num_ended] = number
+                num_ended += not game[RUNNING]
             else:
                 for seat in range(2):
-                    decision = _decision(nodes, game[NODE], seat)
+                    decision, account = _decision(nodes, game[NODE], seat), accounts[number, seat]
                     if decision >= 0 and not game[IS_BOT + seat]:
+                        _book(nodes, game, accounts[number], seat)
                         rows[0, count], rows[1, count], rows[3, count] = number, seat, nodes[decision].infostate
-                        rewards[count], rows[2, count] = _tell(nodes, game, seat)
+                        rewards[count], rows[2, count], rows[4, count] = (
+                            account.reward,
+                            account.ticks,
+                            account.deal_ended,
+                        )
+                        account.reward, account.ticks, account.deal_ended = 0.0, 0, False
                         count += 1
                 if count == first_row:
                     _move(nodes, game, dice[number, 1], no_actions)
-    return rows[:, :count].copy(), rewards[:count], ended[:, :num_ended], paid[:, :num_ended]
+    return rows[:, :count].copy(), rewards[:count], ended[:num_ended]
 
 
 def scores_of(first: np.ndarray, second: np.ndarray) -> np.ndarray:
@@ -122,26 +139,29 @@ def scores_of(first: np.ndarray, second: np.ndarray) -> np.ndarray:
 
 
 class TreeBatch(GameBatch):
-    def __init__(self, tree: Tree, num_games: int, draw_node: Callable[[int], np.ndarray]) -> None:
-        self._tree, self._draw_node = tree, draw_node
+    """A match is `deals` games in a row, and its score is their mean."""
+
+    def __init__(self, tree: Tree, num_games: int, draw_node: Callable[[int], np.ndarray], deals: int = 1) -> None:
+        self._tree, self._draw_node, self._deals = tree, draw_node, deals
         self._games, self._dice = np.zeros((num_games, WIDTH), np.int64), np.zeros((num_games, 2), DICE)
-        self._seeds = self._dice["rng"]
-        self._no_rounds = np.zeros(2 * num_games, np.bool_)
-        self._rows = np.zeros((4, 0), np.int32)
+        self._accounts = np.zeros((num_games, 2), ACCOUNT)
+        self._seeds, self._account_bytes = self._dice["rng"], self._accounts.view(np.uint8)
+        self._rows = np.zeros((5, 0), np.int32)
 
     def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
-        self._games[game] = (0, 1, seats[0].bot is not None, seats[1].bot is not None, -1, -1)
-        self._seeds[game] = (seed, seed ^ BOT_STREAM)
+        self._games[game] = (0, 1, seats[0].bot is not None, seats[1].bot is not None, -1, -1, self._deals, 0)
+        self._seeds[game], self._account_bytes[game] = (seed, seed ^ BOT_STREAM), 0
 
     def recv(self) -> Ready:
-        self._rows, rewards, ended, paid = _advance(self._tree.nodes, self._games, self._dice)
-        scores = scores_of(paid[0], paid[1])
-        last_steps = zip(*(map(LastStep, paid[row].tolist(), ended[row].tolist()) for row in (2, 3)), strict=True)
-        columns = (ended[0], np.sign(scores).astype(int), scores, ended[1])
-        finished = list(map(Result, *(column.tolist() for column in columns), last_steps))
-        games, seats, ticks, infostates = self._rows
+        self._rows, rewards, ended = _advance(self._tree.nodes, self._games, self._accounts, self._dice)
+        totals, last_rewards, last_ticks = (self._accounts[name][ended].T for name in ("total", "reward", "ticks"))
+        scores = scores_of(*totals / self._deals)
+        by_seat = (map(LastStep, *seat) for seat in zip(last_rewards.tolist(), last_ticks.tolist(), strict=True))
+        columns = (ended, np.sign(scores).astype(int), scores, self._games[ended, TICKS])
+        finished = list(map(Result, *(column.tolist() for column in columns), zip(*by_seat, strict=True)))
+        games, seats, ticks, infostates, terminal = self._rows
         obs, mask = self._tree.obs.take(infostates, 0), self._tree.mask.take(infostates, 0)
-        return Ready(games, seats, obs, mask, rewards, ticks, self._no_rounds[: len(games)], finished)
+        return Ready(games, seats, obs, mask, rewards, ticks, terminal != 0, finished)
 
     def advice(self) -> np.ndarray:
         return _advise(self._tree.nodes, self._games, self._dice, self._rows)

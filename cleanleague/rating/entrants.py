@@ -132,7 +132,13 @@ def _name_all(found: Found, bots: Collection[str]) -> dict[Path, Entrant]:
         if holders[name] > 1 or name in bots:
             names[path] = f"{name}@{found[path].key[:6]}"
     return {
-        path: Entrant(names[path], checkpoint, printable(runs[_run_folder(path)]), any(map(str.isdigit, path.stem)), _run_folder(path))
+        path: Entrant(
+            names[path],
+            checkpoint,
+            printable(runs[_run_folder(path)]),
+            any(map(str.isdigit, path.stem)),
+            _run_folder(path),
+        )
         for path, checkpoint in found.items()
     }
 

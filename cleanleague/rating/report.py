@@ -4,6 +4,7 @@ import datetime
 import importlib.resources
 import math
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import jinja2
@@ -12,15 +13,14 @@ from matplotlib.ticker import MaxNLocator
 
 from cleanleague.rating import plots
 from cleanleague.rating.crossplay import CrossPlay
+from cleanleague.rating.exploits import COMPUTED
 from cleanleague.rating.leaderboard import LeaderboardRow
 from cleanleague.rating.scores import FieldScore, signed
 from cleanleague.rating.tournament import Tournament
-from cleanleague.util.version import VERSION
-from pathlib import Path
-from cleanleague.rating.exploits import COMPUTED
 from cleanleague.storage.run_files import FINDINGS_COLUMNS, FINDINGS_FILE
 from cleanleague.storage.tables import read_table
 from cleanleague.util.errors import UserError, warn
+from cleanleague.util.version import VERSION
 
 MAX_TABLE_PLAYERS = 40
 TOP_ROWS = 20

@@ -6,6 +6,7 @@ import contextlib
 import functools
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -43,10 +44,11 @@ _FIELD_TYPES = {
     "conditions": dict,
     "role": str,
     "fingerprint": list,
+    "reward_scale": float,
 }
 _RANGES = {"action_repeat": range(1, MAX_ACTION_REPEAT + 1), "global_step": range(2**63)}
 _WIDE_LAYER = 512
-_OPTIONAL_FIELDS = {"classic": False, "conditions": {}, "role": "", "fingerprint": []}
+_OPTIONAL_FIELDS = {"classic": False, "conditions": {}, "role": "", "fingerprint": [], "reward_scale": 0.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +65,7 @@ class Checkpoint:
     conditions: dict[str, Any] = field(default_factory=dict)  # The game's, in training.
     role: str = ""  # Its learner's.
     fingerprint: list[float] = field(default_factory=list)  # What a user's network gave for fixed inputs.
+    reward_scale: float = 0.0  # What its critic counts a reward of 1 as, or 0 if that was not recorded.
 
     @property
     def is_main(self) -> bool:
@@ -108,11 +111,11 @@ def copy_weights(network: Network) -> dict[str, np.ndarray]:
 
 
 def load_checkpoint(
-    path: Path, agent: str | None = None, or_built_in: bool = False, or_in_script: bool = False
+    path: Path, agent: str | Sequence[str] | None = None, or_built_in: bool = False, or_in_script: bool = False
 ) -> Checkpoint:
     """Read a checkpoint. Nothing in the file is run or imported.
 
-    `agent` is the network that it must hold, unless `or_built_in` admits ours too. A user's network is refused
+    `agent` names the networks that it may hold, and `or_built_in` admits ours too. A user's network is refused
     unless it is named here, since building it would import its module. `or_in_script` admits the running script's.
     """
     path = or_shipped(path)
@@ -124,15 +127,16 @@ def load_checkpoint(
         all(np.isfinite(array).all() for array in checkpoint.weights.values()),
         f"{path} holds weights that are NaN or infinite. Use an earlier checkpoint.",
     )
-    if agent and is_same_code(checkpoint.agent, agent):
-        checkpoint = replace(checkpoint, agent=agent)
+    allowed = [agent] if isinstance(agent, str) else list(agent or ())
+    if named := next((name for name in allowed if is_same_code(checkpoint.agent, name)), None):
+        return replace(checkpoint, agent=named)
     if is_user_code(checkpoint.agent):
         require(
-            agent == checkpoint.agent or (or_in_script and is_in_running_script(checkpoint.agent)),
+            or_in_script and is_in_running_script(checkpoint.agent),
             f"{path} needs the network {checkpoint.agent!r}. If you trust that code, name it with --agent.",
         )
-    elif not or_built_in:
-        require(agent in (None, checkpoint.agent), f"{path} holds a {checkpoint.agent!r} agent, not {agent!r}.")
+    elif allowed and not or_built_in:
+        raise UserError(f"{path} holds a {checkpoint.agent!r} agent, not {' or '.join(map(repr, allowed))}.")
     return checkpoint
 
 

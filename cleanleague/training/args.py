@@ -3,27 +3,25 @@
 import filecmp
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Literal, TypeVar
 
 from cleanleague.games import load_game
 from cleanleague.games.flag_fields import Use
 from cleanleague.games.flags import TrainerGameFlags, game_flags, options_of
 from cleanleague.games.interface import Game
 from cleanleague.storage.run_files import kept_copy
-from cleanleague.training.defaults import SAFE, SHIPPED_CLONING, SHIPPED_PPO, GameDefaults
+from cleanleague.training.defaults import FIRST_RELEASE, SHIPPED_CLONING, SHIPPED_PPO, GameDefaults
 from cleanleague.util import limits
 from cleanleague.util.command_line import check_range
 from cleanleague.util.errors import require, warn
 from cleanleague.util.processes import DEFAULT_TIMEOUT
 from cleanleague.util.released import moved_names
 from cleanleague.util.user_code import importable_name
-from typing import Literal
-from cleanleague.training.defaults import FIRST_RELEASE
 
 # The saved weights and league only make sense under the values that they were made with.
 FIXED_ON_RESUME = (
     *("env_id", "agent", "hidden_sizes", "action_repeat", "pretrain", "opponents", "anchors", "seed"),
-    *("recurrent", "optimizer", "teacher", "clone", "rank_by"),
+    *("recurrent", "optimizer", "momentum", "teacher", "clone", "rank_by"),
     *("num_main_agents", "num_main_exploiters", "num_league_exploiters"),
     *(name for name, each in game_flags(TrainerGameFlags()).items() if each.fixed),
 )

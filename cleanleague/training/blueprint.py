@@ -130,7 +130,15 @@ class Blueprint:
         )
         style = (network.agent, network.config, args.action_repeat, args.greedy)
         saved = Checkpoint(
-            copy_weights(network), game.name, *style, player, global_step, args.classic, game.conditions, role
+            copy_weights(network),
+            game.name,
+            *style,
+            player,
+            global_step,
+            args.classic,
+            game.conditions,
+            role,
+            reward_scale=float(getattr(args, "reward_scale", 1.0)),
         )
         if is_user_code(network.agent):
             return dataclasses.replace(saved, fingerprint=fingerprint(saved.build(game), game))

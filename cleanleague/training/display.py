@@ -1,6 +1,7 @@
 """What a run shows in the terminal: a live panel, or a line now and then when output goes elsewhere."""
 
 import datetime
+import functools
 import time
 from collections.abc import Mapping
 
@@ -11,7 +12,6 @@ from rich.table import Table
 from rich.text import Text
 
 from cleanleague.training.league import MAIN, League
-import functools
 
 PANEL_SECONDS, LINE_SECONDS = 0.5, 30.0
 
@@ -60,7 +60,9 @@ class Display:
         say = self._live.console.out if self._live else functools.partial(print, flush=True)
         for each in self._league.findings:
             if each.snapshot not in self._told:
-                say(f"{each.snapshot} was frozen with a score of {each.score:.0%}: {'a' if each.is_hole else 'no'} hole.")
+                say(
+                    f"{each.snapshot} was frozen with a score of {each.score:.0%}: {'a' if each.is_hole else 'no'} hole."
+                )
             if each.verdict == "closed" != self._told.get(each.snapshot):
                 say(f"{MAIN} has closed the hole that {each.snapshot} found, at step {each.closed_at:,}.")
             self._told[each.snapshot] = each.verdict

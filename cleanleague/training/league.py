@@ -1,6 +1,7 @@
 """Holds a league's learners, pool and payoffs together for a script. The league's rules are in the scripts."""
 
 import copy
+import math
 import operator
 from collections import Counter
 from collections.abc import Callable
@@ -24,6 +25,7 @@ from cleanleague.storage.checkpoints import (
 from cleanleague.training import ranks
 from cleanleague.training.args import RunArgs
 from cleanleague.training.blueprint import Blueprint
+from cleanleague.training.findings import Finding, Findings
 from cleanleague.training.learner import Learner
 from cleanleague.training.normalising import keeping_statistics
 from cleanleague.training.payoff import PairRecord, Payoff
@@ -33,8 +35,6 @@ from cleanleague.training.streams import RandomStreams
 from cleanleague.util.cpu import usable_cores
 from cleanleague.util.errors import printable, require
 from cleanleague.util.limits import MAX_ENVS
-import math
-from cleanleague.training.findings import Finding, Findings
 
 
 class League:
@@ -112,6 +112,13 @@ class League:
         )
         self.learners.append(learner)
         return learner
+
+    def let_learn_as_opponent(self, learner: Learner) -> None:
+        """Have it keep its own decisions in the games that learners of other roles start against it."""
+        for other in self.learners:
+            if other.role != learner.role:
+                other.rollout.share_with(learner.rollout)
+                other.shares_with[learner.name] = learner.rollout
 
     def part_the_ranks(self) -> None:
         if ranks.count() > 1:

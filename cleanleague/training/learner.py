@@ -14,8 +14,7 @@ from cleanleague.play.arena import Arena
 from cleanleague.play.openings import RandomOpenings
 from cleanleague.training.extras import extras_state, restore_extras
 from cleanleague.training.rollout import Rollout
-from cleanleague.util.errors import UserError
-from cleanleague.util.errors import require
+from cleanleague.util.errors import UserError, require
 
 
 class Episode(NamedTuple):
@@ -51,6 +50,7 @@ class Learner:
     games_started: Counter[str] = field(default_factory=Counter)  # By opponent.
     episodes: list[Episode] = field(default_factory=list)  # Finished since the last update.
     extras: dict[str, Any] = field(default_factory=dict)  # A script's own state, which --resume restores.
+    shares_with: dict[str, Rollout] = field(default_factory=dict)  # The opponents that learn from its games too.
     model: Network = field(init=False)  # What is saved as a model: `network`, unless the script sets a copy of it.
 
     def __post_init__(self) -> None:
@@ -69,7 +69,9 @@ class Learner:
             if not isinstance(self.arena.games, RandomOpenings):
                 self.arena.games = RandomOpenings(self.arena.games, self.arena.game, self.arena.num_games, self.rng)
             self.arena.games.moves_left[game] = self.rng.integers(opening_moves + 1)
-        self.rollout.start_game(game, (players[0] == self.name, players[1] == self.name))
+        self.rollout.start_game(
+            game, (players[0] == self.name, players[1] == self.name), self.shares_with.get(opponent)
+        )
 
     def finish_game(self, result: Result) -> Episode:
         match = self.arena.finish(result)

@@ -11,12 +11,14 @@ from typing import Any
 
 from cleanleague.games import load_game
 from cleanleague.games.flags import words_for
+from cleanleague.rating.exact import can_be_exact, exact_exploitability
 from cleanleague.rating.fit import Rating
 from cleanleague.rating.results_files import read_anchors
-from cleanleague.storage.checkpoints import SUFFIX, load_checkpoint
+from cleanleague.storage.checkpoints import MAIN, SUFFIX, load_checkpoint
 from cleanleague.storage.ledger import LEDGER_FILE, Ledger, LedgerRow
-from cleanleague.storage.run_files import STATE_FILE
+from cleanleague.storage.run_files import FINDINGS_COLUMNS, FINDINGS_FILE, STATE_FILE
 from cleanleague.storage.run_folder import RunFolder, new_run_folder, reading_state
+from cleanleague.storage.tables import write_table
 from cleanleague.storage.tracking import Tracker, WandbMirror
 from cleanleague.training import ranks
 from cleanleague.training.display import Display
@@ -24,17 +26,12 @@ from cleanleague.training.health import Health
 from cleanleague.training.league import League
 from cleanleague.training.learner import Learner
 from cleanleague.training.live_rating import LiveRating
-from cleanleague.training.metrics import Metrics
+from cleanleague.training.metrics import Metrics, prefix
 from cleanleague.training.restarts import mark_unfinished
 from cleanleague.util.command_line import command_for, flag_words, plain_values
 from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.files import plain_name
 from cleanleague.util.user_code import folder_to_import_from, is_user_code
-from cleanleague.storage.run_files import FINDINGS_COLUMNS, FINDINGS_FILE
-from cleanleague.storage.tables import write_table
-from cleanleague.rating.exact import can_be_exact, exact_exploitability
-from cleanleague.storage.checkpoints import MAIN
-from cleanleague.training.metrics import prefix
 
 REMINDER_SECONDS = 30.0
 EXACT_SHARE = 0.02
@@ -129,7 +126,10 @@ class RunOutput:
     def log(self, seconds: float, final: bool = False) -> None:
         if values := self._metrics.take():
             step = self._league.global_step
-            self._tracker.log({**values, **self._exploitability(seconds, final), "charts/SPS": step / seconds, "global_step": step}, step)
+            self._tracker.log(
+                {**values, **self._exploitability(seconds, final), "charts/SPS": step / seconds, "global_step": step},
+                step,
+            )
 
     def _exploitability(self, seconds: float, final: bool) -> dict[str, float]:
         """Of each main agent's model, in a small game, as often as a small share of the run's time allows."""

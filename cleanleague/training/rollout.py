@@ -10,7 +10,7 @@ from cleanleague.games.interface import Game, Ready, Result
 from cleanleague.networks.adapter import GameAdapter
 from cleanleague.play.arena import SeatMemory
 from cleanleague.training.moments import ReturnSize
-from cleanleague.util.errors import require
+from cleanleague.util.errors import require, warn
 from cleanleague.util.jit import jit
 
 # Values of `next_row` other than a row's number.
@@ -120,10 +120,22 @@ class Rollout:
         columns += [np.zeros((capacity, memory_size), np.float32), np.zeros(capacity, np.float32)]
         self._rows = Decisions._make(columns)
         self._fields: dict[str, np.ndarray] = {}
+        self._num_games = num_games
+        self._opponents: dict[Rollout, int] = {}  # Each with the number that this one's first game has there.
         self.clear()
+
+    def share_with(self, opponent: "Rollout") -> None:
+        """Let another learner keep its own decisions in these games. They may fill up to half of its batch."""
+        self._opponents[opponent] = len(opponent._seats)
+        opponent._seats = np.concatenate([opponent._seats, np.full((self._num_games, 2), _EMPTY_SEAT)])
+
+    def _unseat(self, opponent: "Rollout") -> None:
+        opponent._seats[self._opponents[opponent] :][: self._num_games] = _EMPTY_SEAT
 
     def clear(self) -> None:
         self._seats[:] = _EMPTY_SEAT
+        for opponent in self._opponents:
+            self._unseat(opponent)
         self._size = self._num_known = self._other_ticks = 0
         self._normalised = None
 
@@ -131,9 +143,12 @@ class Rollout:
     def full(self) -> bool:
         return self._num_known >= self.batch_size
 
-    def start_game(self, game: int, learning: tuple[bool, bool]) -> None:
+    def start_game(self, game: int, learning: tuple[bool, bool], opponent: "Rollout | None" = None) -> None:
+        """`opponent` is the rollout of the learner in the other seat, if there is one."""
         for seat in range(2):
             self._seats[game, seat] = (learning[seat], -1, 0.0)
+        for other, offset in self._opponents.items():
+            other.start_game(offset + game, (not learning[0], not learning[1]) if other is opponent else (False, False))
 
     def is_learning(self, ready: Ready) -> np.ndarray:
         learning: np.ndarray = self._seats["learning"][ready.game, ready.seat]
@@ -141,6 +156,24 @@ class Rollout:
 
     def add(self, ready: Ready, actions: np.ndarray, logprobs: np.ndarray, **fields: ArrayLike) -> None:
         """Keep the rows of learning seats, and no others. `fields` are a script's own, with a value for each row."""
+        self._add(ready, actions, logprobs, fields, self._memory)
+        if fields and self._opponents:  # They may have been worked out for this learner alone.
+            warn("This script records fields of its own, so main agents do not learn from the exploiters' games.")
+            self._opponents.clear()
+        for opponent, offset in self._opponents.items():
+            if 2 * opponent._num_known >= opponent.batch_size:
+                self._unseat(opponent)
+            else:
+                opponent._add(ready._replace(game=ready.game + offset), actions, logprobs, {}, self._memory)
+
+    def _add(
+        self,
+        ready: Ready,
+        actions: np.ndarray,
+        logprobs: np.ndarray,
+        fields: dict[str, ArrayLike],
+        memory: SeatMemory | None,
+    ) -> None:
         rows = self._room_for(len(actions))
         picked, closed, other_ticks = _link(
             self._seats,
@@ -155,8 +188,8 @@ class Rollout:
         rows.outcomes[self._size : end] = 0
         if fields or self._fields:
             self._add_fields(fields, len(actions), picked)
-        if self._memory:
-            rows.memory[self._size : end] = self._memory.before[picked, : self._memory_size]
+        if memory:
+            rows.memory[self._size : end] = memory.before[picked, : self._memory_size]
         self._size = end
         self._num_known += closed
         self._other_ticks += other_ticks
@@ -183,8 +216,13 @@ class Rollout:
 
     def end_game(self, result: Result) -> list[float]:
         """Give each learning seat's last decision its outcome. Returns those seats' total rewards."""
+        for opponent, offset in self._opponents.items():
+            opponent._end_game(offset + result.game, result, self._memory)
+        return self._end_game(result.game, result, self._memory)
+
+    def _end_game(self, game: int, result: Result, memory: SeatMemory | None) -> list[float]:
         returns, rows, self._normalised = [], self._room_for(2), None
-        for seat, (learning, row, earned) in enumerate(self._seats[result.game].tolist()):
+        for seat, (learning, row, earned) in enumerate(self._seats[game].tolist()):
             if not learning:
                 continue
             last = result.last_steps[seat]
@@ -198,17 +236,19 @@ class Rollout:
                 obs = np.asarray(last.cut_off_obs)
                 rows.obs[self._size] = self._adapter.with_seats(obs[None], seat)[0] if self._adapter else obs
                 rows.next_row[self._size] = UNKNOWN
-                if self._memory:
-                    rows.memory[self._size] = self._memory.states[result.game, seat, : self._memory_size]
+                if memory:
+                    rows.memory[self._size] = memory.states[result.game, seat, : self._memory_size]
                 rows.next_row[row] = self._size
                 self._size += 1
             self._num_known += 1
-        self._seats[result.game] = _EMPTY_SEAT
+        self._seats[game] = _EMPTY_SEAT
         return returns
 
     def drop_game(self, game: int) -> None:
         """Its last decisions never learn their outcome, so they only lend their values to those before."""
         self._seats[game] = _EMPTY_SEAT
+        for opponent, offset in self._opponents.items():
+            opponent.drop_game(offset + game)
 
     def decisions(self) -> Decisions:
         """Every stored row. A row's successor always comes after it.
@@ -227,6 +267,10 @@ class Rollout:
     def return_size(self) -> ReturnSize:
         """Of `batch_rows`, in the game's own units."""
         return ReturnSize.of(self._known_rewards(), self._rows.next_row[: self._size], self.batch_rows())
+
+    def largest_reward(self) -> float:
+        """In the game's own units."""
+        return float(np.abs(self._known_rewards()).max(initial=0))
 
     def _known_rewards(self) -> np.ndarray:
         return np.where(self._rows.next_row[: self._size] == UNKNOWN, 0, self._rows.rewards[: self._size])
@@ -257,10 +301,10 @@ class Rollout:
         return ticks
 
     def _room_for(self, count: int) -> Decisions:
-        capacity = len(self._rows.obs)
-        if self._size + count > capacity:  # Only very short games, all cut off, come to this.
-            self._rows = Decisions(*(np.resize(old, (2 * capacity, *old.shape[1:])) for old in self._rows))
-            self._fields = {name: np.resize(old, (2 * capacity, *old.shape[1:])) for name, old in self._fields.items()}
+        if self._size + count > len(self._rows.obs):  # With very short games that are all cut off, or shared ones.
+            capacity = 2 * (self._size + count)
+            self._rows = Decisions(*(np.resize(old, (capacity, *old.shape[1:])) for old in self._rows))
+            self._fields = {name: np.resize(old, (capacity, *old.shape[1:])) for name, old in self._fields.items()}
         return self._rows
 
 

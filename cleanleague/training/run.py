@@ -9,7 +9,6 @@ from collections.abc import Mapping, Sequence
 from types import FrameType, TracebackType
 from typing import Self
 
-import numpy as np
 from numba.core.event import TimingListener, install_listener
 
 from cleanleague.play.failures import GamesFailing
@@ -181,7 +180,7 @@ class Run:
 
     def _overflow(self, learner: Learner) -> UserError | None:
         """The error for rewards that no learning rate could cope with."""
-        largest = float(np.abs(learner.rollout.decisions().rewards).max(initial=0))
+        largest = learner.rollout.largest_reward()
         scale = getattr(self.args, "reward_scale", 1.0)
         if not largest * scale > HUGE_REWARD:
             return None

@@ -81,5 +81,9 @@ class ConnectFour(BoardGame):
     depths = MappingProxyType({"random": RANDOM, "block_win": BLOCK_WIN, "search4": 4, "search6": 6})
     bots = MappingProxyType(dict.fromkeys(depths, Bot(random=True)))
     defaults = MappingProxyType(
-        _DEFAULTS | {"hidden_sizes": (128, 128), "num_bot_envs": 128, "learning_rate": 2e-3, "ent_coef": 0.03}
+        _DEFAULTS
+        | {"agent": "columns", "hidden_sizes": (64, 64, 64), "num_selfplay_envs": 1024, "gamma": 1.0}
+        | {"optimizer": "soap", "learning_rate": 5e-3, "ent_coef": 0.1, "anneal_entropy": True, "opening_moves": 30}
+        | {"latest_fraction": 0.9, "pfsp_fraction": 0.08, "verification_fraction": 0.02}
+        | {"max_pool_size": 10, "total_timesteps": 40_000_000}  # Each opponent costs a forward pass of its own.
     )

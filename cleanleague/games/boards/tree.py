@@ -2,19 +2,19 @@
 
 import functools
 
-import numba
 import numpy as np
 
 from cleanleague.games.boards.rules import Rules, _liked_actions, has_line, move_bit
 from cleanleague.games.tree import NODE, TERMINAL, Tree
+from cleanleague.util.jit import jit
 
 
-@numba.njit(cache=True)
+@jit
 def _have_lines(rules: Rules, marks: np.ndarray) -> np.ndarray:
     return np.array([has_line(rules, each) for each in marks])
 
 
-@numba.njit(cache=True)
+@jit
 def _bot_policy(rules: Rules, positions: np.ndarray, depth: int) -> np.ndarray:
     policy = np.zeros((len(positions), rules.num_actions))
     for row, (mine, theirs) in enumerate(positions):

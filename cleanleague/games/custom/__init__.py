@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,6 @@ from cleanleague.games.traits import OWN_GAME_DEFAULTS
 from cleanleague.games.views import has_planes_first, hides_seat
 from cleanleague.util.errors import require
 from cleanleague.util.user_code import import_named, keeping_tracebacks
-import sys
 
 
 @functools.cache
@@ -87,7 +87,10 @@ def _check(game: Game) -> None:
 
 def load_custom_game(env_id: str, options: GameOptions) -> Game:
     kind = import_named(env_id)
-    require(not kind.__abstractmethods__, f"{env_id} lacks {', '.join(sorted(kind.__abstractmethods__))}. Add that to the class itself.")
+    require(
+        not kind.__abstractmethods__,
+        f"{env_id} lacks {', '.join(sorted(kind.__abstractmethods__))}. Add that to the class itself.",
+    )
     require(
         kind.bots or not hasattr(sys.modules[kind.__module__], "BOTS"),
         f"BOTS is for PettingZoo games. List those of {env_id} in its `bots`, and play them in its batch.",

@@ -18,8 +18,9 @@ def load_spiel_game(env_id: str, options: GameOptions) -> Game:
     from cleanleague.games.openspiel.game import game_named
 
     game = game_named(env_id.removeprefix(PREFIX))
+    require(options.deals is None or options.deals >= 1, "--num-deals must be at least 1.")
     game.check_options(options)
-    return game
+    return game.in_deals(options.deals or 1)
 
 
 def spiel_folder_name(name: str) -> str:

@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import math
+from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
@@ -10,7 +11,7 @@ import numpy as np
 import pyspiel
 from gymnasium import spaces
 
-from cleanleague.games.interface import Bot, Game, GameBatch
+from cleanleague.games.interface import Bot, Game, GameBatch, GameOptions
 from cleanleague.games.openspiel import PREFIX
 from cleanleague.games.openspiel.batch import SpielBatch
 from cleanleague.games.openspiel.picture import draw
@@ -19,6 +20,7 @@ from cleanleague.games.openspiel.table import Rules
 from cleanleague.games.openspiel.trial import TrialFailed, try_out
 from cleanleague.games.openspiel.unfold import hides_information, state_at, unfold
 from cleanleague.games.openspiel.view import View
+from cleanleague.games.traits import MIXED_PLAY
 from cleanleague.games.tree import Tree
 from cleanleague.games.tree_batch import TreeBatch
 from cleanleague.util.errors import UserError, printable, require, warn
@@ -28,8 +30,14 @@ LEAST_CNN_CELLS = 25
 _DEFAULTS = {
     **{"action_repeat": 1, "greedy": False, "gamma": 1.0, "gae_lambda": 0.95, "hidden_sizes": (128, 128)},
     **{"num_selfplay_envs": 256, "num_bot_envs": 0, "num_steps": 16, "num_minibatches": 4, "update_epochs": 2},
-    **{"learning_rate": 1e-3, "ent_coef": 0.05},
-    **{"total_timesteps": 5_000_000, "snapshot_steps": 100_000, "phase_steps": 100_000},
+    **{"learning_rate": 1e-3, "ent_coef": 0.05, "total_timesteps": 5_000_000, "snapshot_steps": 100_000},
+}
+# Where the best play is a mix, and games cost next to nothing. Its odds are only as exact as the gradients, so
+# batches are large.
+_SMALL_MIXED = MIXED_PLAY | {
+    **{"num_deals": 32, "num_selfplay_envs": 1024, "num_steps": 64, "update_epochs": 1, "gae_lambda": 1.0},
+    **{"hidden_sizes": (64, 64), "optimizer": "soap", "momentum": 0.5, "learning_rate": 1e-2},
+    **{"total_timesteps": 200_000_000, "snapshot_steps": 4_000_000},
 }
 
 
@@ -40,10 +48,11 @@ class SpielGame(Game):
     has_action_repeat = False
     frames_per_second = 2
 
-    def __init__(self, parameters: Parameters) -> None:
+    def __init__(self, parameters: Parameters, deals: int = 1) -> None:
         """The parameters are trusted. `game_named` checks those of a game string."""
         self.name, self.rules = PREFIX + spell(parameters), Rules(parameters)
         super().__init__()
+        self.options = GameOptions(deals=deals) if deals > 1 else self.options
         game, kind = self.rules.game, self.rules.type
         _check_playable(self.name, game)
         self.view = view = View(self.rules)
@@ -59,16 +68,30 @@ class SpielGame(Game):
         self.agents = ("mlp",)
         if view.is_board:
             self.agents = ("cnn", "mlp") if math.prod(view.shape[:2]) >= LEAST_CNN_CELLS else ("mlp", "cnn")
-        largest = max(abs(low), abs(high))
-        scale = float(f"{1 / largest:.2g}") if 0 < largest < math.inf else 1.0  # It keeps values near -1 to 1.
-        self.defaults = {**_DEFAULTS, "agent": self.agents[0], "reward_scale": scale}
+
+    def in_deals(self, deals: int) -> "SpielGame":
+        return _trusted(spell(self.rules.parameters), deals)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _trusted, (spell(self.rules.parameters),)
+        return _trusted, (spell(self.rules.parameters), self.options.deals or 1)
+
+    @property
+    def has_deals(self) -> bool:  # type: ignore[override]
+        return self._unfolded is not None
+
+    @functools.cached_property
+    def defaults(self) -> dict[str, Any]:  # type: ignore[override]
+        largest = max(abs(self.rules.game.min_utility()), abs(self.rules.game.max_utility()))
+        scale = float(f"{1 / largest:.2g}") if 0 < largest < math.inf else 1.0  # It keeps values near -1 to 1.
+        family: Mapping[str, Any] = {}
+        if hides_information(self.rules) or self.rules.type.dynamics == pyspiel.GameType.Dynamics.SIMULTANEOUS:
+            family = _SMALL_MIXED if self.has_deals else MIXED_PLAY
+        return {**_DEFAULTS, "agent": self.agents[0], "reward_scale": scale, **family}
 
     @property
     def settings(self) -> dict[str, Any]:
-        return {"rules": 1, "open_spiel": importlib.metadata.version("open_spiel")}
+        deals = {"deals": self.options.deals} if self.options.deals else {}
+        return {"rules": 1, "open_spiel": importlib.metadata.version("open_spiel"), **deals}
 
     @functools.cached_property
     def observation_space(self) -> spaces.Box:
@@ -84,7 +107,7 @@ class SpielGame(Game):
 
     @functools.cached_property
     def _unfolded(self) -> Tree | None:
-        return unfold(self.rules, self.view)
+        return self.in_deals(1)._unfolded if self.options.deals else unfold(self.rules, self.view)
 
     @functools.cached_property
     def tree(self) -> Tree | None:
@@ -100,10 +123,13 @@ class SpielGame(Game):
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
         if watched or not (tree := self._unfolded):
             return SpielBatch(self.rules, self.view, watched)
-        return TreeBatch(tree, num_games, lambda node: draw(state_at(self.rules, tree, node)))
+        return TreeBatch(tree, num_games, lambda node: draw(state_at(self.rules, tree, node)), self.options.deals or 1)
 
     def read_original(self, obs: Any, mask: Any, seat: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         return super().read_original(*self.view.read(obs, mask, seat))
+
+    def read_view(self, obs: Any, mask: Any, seat: Any, needs_mask: bool) -> tuple[np.ndarray, np.ndarray]:
+        return super().read_original(*self.view.read(obs, mask, seat, needs_mask))
 
     def original_action(self, action: np.ndarray, obs: Any = None) -> int:
         return int(action)
@@ -125,9 +151,9 @@ def _check_playable(name: str, game: Any) -> None:
 
 
 @functools.cache
-def _trusted(text: str) -> SpielGame:
+def _trusted(text: str, deals: int) -> SpielGame:
     """One object for each game, so that a process builds its tree once."""
-    return SpielGame(parse(text))
+    return SpielGame(parse(text), deals)
 
 
 @functools.cache
@@ -139,4 +165,4 @@ def game_named(text: str) -> SpielGame:
             parameters = try_out(parameters)
         except TrialFailed as error:
             raise UserError(printable(f"{PREFIX}{text} cannot be played: {error}. Change its parameters.")) from None
-    return _trusted(spell(parameters))
+    return _trusted(spell(parameters), 1)

@@ -61,15 +61,18 @@ class View:
             obs[..., -1].T[:] = seats
         return obs
 
-    def read(self, obs: Any, mask: Any, seat: int | None) -> tuple[np.ndarray, Any]:
+    def read(self, obs: Any, mask: Any, seat: int | None, needs_mask: bool = True) -> tuple[np.ndarray, Any]:
         """A state, OpenSpiel's tensor or a row of ours, as a row of ours with the mask that goes with it."""
         require(seat in (None, 0, 1), f"A seat in an OpenSpiel game is 0 or 1, not {seat!r}.")
         if isinstance(obs, pyspiel.State):
             seat = self._mover(obs, seat)
             obs, mask = self.tensor(obs, seat), obs.legal_actions_mask(seat) if mask is None else mask
-        require(mask is not None, "A tensor does not show which actions are legal. Give state.legal_actions_mask().")
         require(
-            np.shape(mask) == (self.num_actions,) and np.isin(mask, (0, 1)).all() and np.any(mask),
+            mask is not None or not needs_mask,
+            "A tensor does not show which actions are legal. Give state.legal_actions_mask().",
+        )
+        require(
+            mask is None or (np.shape(mask) == (self.num_actions,) and np.isin(mask, (0, 1)).all() and np.any(mask)),
             f"The mask must hold {self.num_actions} zeros and ones, with at least one 1. "
             "Give state.legal_actions_mask(seat) of a seat that has to move.",
         )
@@ -79,10 +82,10 @@ class View:
             raise UserError(f"Give a pyspiel.State or its {self.kind}(), not a {type(obs).__name__}.") from None
         if tensor.shape in ((self.size,), self._source_shape):
             if self.adds_seat and seat is None:
-                seat = self._seat_to_move(tensor.ravel(), np.asarray(mask))
+                seat = self._seat_to_move(tensor.ravel(), mask)
             return self.arrange(tensor.reshape(1, -1), seat)[0], mask
         if self.adds_seat and tensor.shape == (self.size + 1,) and tensor[-1] in (0, 1):
-            return self.read(tensor[:-1], mask, int(tensor[-1]))
+            return self.read(tensor[:-1], mask, int(tensor[-1]), needs_mask)
         require(
             tensor.shape == self.shape and self.is_board,
             f"Give a pyspiel.State or the {self.size} numbers of its {self.kind}(), not the shape {tensor.shape}.",
@@ -104,14 +107,14 @@ class View:
         require(seat in movers, f"Seat {seat} does not move in this state. Ask for seat {movers[0]}.")
         return int(seat)
 
-    def _seat_to_move(self, tensor: np.ndarray, mask: np.ndarray) -> int:
+    def _seat_to_move(self, tensor: np.ndarray, mask: Any) -> int:
         """Only where the rules settle it. A guess would have the network play for the wrong side."""
         name = self._inner["name"]
         if name in ("tic_tac_toe", "connect_four", "mnk", "hex") and not self._inner.get("swap"):  # A piece a move.
             start = np.array(self.tensor(load(self._inner).new_initial_state(), 0))
             return int(start @ (1 - tensor)) % 2  # At the start, only the empty cells are marked.
-        if name == "breakthrough":  # An action is (cell, direction, captures), and each seat has three directions.
-            return int(mask.argmax()) // 2 % 6 // 3
+        if name == "breakthrough" and mask is not None:  # An action holds a direction, and each seat has three.
+            return int(np.argmax(mask)) // 2 % 6 // 3
         raise UserError(
             f"This game's {self.kind}() does not show whose it is. "
             "Give the pyspiel.State, or the seat as well, as in [*tensor, seat]."
