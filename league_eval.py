@@ -113,7 +113,7 @@ def response_flags(args: Args, game: Game, target: Checkpoint) -> list[str]:
     if game.win_reward and (args.rank_by or game.rank_by) == "wins":
         flags += ["--shaping-ends", "0.5"]
     flags += ["--total-timesteps", str(args.exploit_steps or game.exploit_steps), "--seed", str(args.seed)]
-    flags += ["--average-coef", "0", "--no-play-average", "--anneal-entropy", "--final-ent-coef", "0"]
+    flags += ["--average-coef", "0", "--barrier-coef", "0", "--no-play-average", "--anneal-entropy"]
     flags += ["--num-models", "1", "--max-eval-workers", "0"]
     if target.action_repeat < game.defaults.get("action_repeat", RunArgs.action_repeat):  # As quick as its target.
         flags += ["--action-repeat", str(target.action_repeat)]

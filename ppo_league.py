@@ -49,8 +49,6 @@ class Args(PPOArgs):
     """passes over those decisions"""
     optimizer: Literal["adam", "soap"] = "soap"
     """soap gets much more out of noisy gradients, but is slow for layers that are hundreds wide"""
-    momentum: float = 0.9
-    """the optimizer's; a lower one damps the circling of self-play"""
     learning_rate: float = 4e-3
     """the learning rate at the start"""
     anneal_lr: bool = True
@@ -64,9 +62,7 @@ class Args(PPOArgs):
     ent_coef: float = 0.003
     """the weight of the entropy bonus"""
     anneal_entropy: bool = True
-    """lower that weight to --final-ent-coef over the run"""
-    final_ent_coef: float = 0.0
-    """where the best play is a mix, as in poker, self-play goes in circles unless some of that weight stays"""
+    """lower that weight to 0 over the run"""
     reward_scale: float = 20.0
     """multiplies rewards in training; values far below 1 drown in the noise of the critic's updates"""
     penalty_weight: float = 1.0
@@ -88,6 +84,8 @@ class Args(PPOArgs):
     """the share of the run over which that average fades"""
     play_average: bool = False
     """save that average as the model, in place of the latest weights"""
+    barrier_coef: float = 0.0
+    """the weight of a log barrier, which keeps every legal action in play, so that rare states are still learnt"""
     opening_moves: int = 0
     """games against itself start with up to this many random moves"""
 
@@ -119,7 +117,7 @@ class Args(PPOArgs):
     retest_fraction: float = 0.05
     """the share of draws that ignore the scores; without it, a score that rules an opponent out is never updated"""
     phase_steps: int | None = None
-    """a learner is frozen after this many of its own steps if winning, or twice as many (None: 2% of the run x share)"""
+    """a learner is frozen after this many of its own steps if winning, else twice as many (None: 2% of run x share)"""
     snapshot_score: float = 0.7
     """winning means a score above this against every one of its targets; a draw is half a win"""
     league_reset_probability: float = 0.25
@@ -261,10 +259,12 @@ def end_phase(args: Args, league: League, learner: Learner) -> None:
 
 def as_exploiter(args: Args, league: League, learner: Learner) -> Args:
     """An exploiter anneals over its own phase. On the run's schedules, one that restarts late could hardly learn."""
-    args = replace(args, average_coef=0, final_ent_coef=0)  # A best response does not go in circles.
+    args = replace(args, average_coef=0, barrier_coef=0)  # A best response does not go in circles.
     if not args.exploiter_schedules:
         return args
-    own = scheduled(args, min(1, learner.steps_since_snapshot / (2 * phase_steps(args, league, learner))))
+    done = min(1, learner.steps_since_snapshot / (2 * phase_steps(args, league, learner)))
+    own = scheduled(args, done)
+    own.learning_rate *= min(1, 0.05 + 4 * done)  # At full size, a new optimizer's first steps undo a warm start.
     return replace(args, learning_rate=own.learning_rate, ent_coef=own.ent_coef, anneal_lr=False, anneal_entropy=False)
 
 
@@ -275,8 +275,8 @@ def warn_of_endless_phases(args: Args, league: League) -> None:
     for learner, rate in zip(league.learners, rates, strict=True):
         if (steps := league.expected_steps * rate / sum(rates)) < 2 * (phase := phase_steps(args, league, learner)):
             warn(
-                f"{learner.name} will get about {steps:,.0f} steps, and a phase takes up to {2 * phase:,.0f}, so it may "
-                "never enter the pool. Train for longer, or lower --phase-steps."
+                f"{learner.name} will get about {steps:,.0f} steps, and a phase takes up to {2 * phase:,.0f}, so it "
+                "may never enter the pool. Train for longer, or lower --phase-steps."
             )
             return
 
@@ -341,8 +341,11 @@ def check_ppo_args(args: Args) -> None:
     check_range(args, "num_minibatches", 1, (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
     require(args.shaping_ends != 0, "--shaping-ends cannot be 0. None keeps the shaping, and --shaping 0 removes it.")
     check_range(args, "learning_rate clip_coef max_grad_norm target_kl reward_scale shaping_ends", 0, exclusive=True)
-    check_range(args, "ent_coef final_ent_coef vf_coef penalty_weight average_coef opening_moves", 0)
-    check_range(args, "momentum", 0, 0.999)
+    check_range(args, "ent_coef vf_coef penalty_weight average_coef barrier_coef opening_moves", 0)
+    require(
+        not args.barrier_coef or "mlp" in args.training_game().agents,
+        f"{args.env_id} has too many actions to list. Leave out --barrier-coef.",
+    )
     check_range(args, "average_window", 0, 1, exclusive=True)
     check_range(args, "gamma gae_lambda shaping shaping_ends", 0, 1)
     require(
@@ -354,11 +357,9 @@ def check_ppo_args(args: Args) -> None:
         args.shaping_ends = None
 
 
-def make_optimizer(network: Network, kind: str = "adam", momentum: float = 0.9) -> torch.optim.Optimizer:
+def make_optimizer(network: Network, kind: str = "adam") -> torch.optim.Optimizer:
     weights = network.parameters()  # `train_once` sets the learning rate.
-    if kind == "soap":
-        return Soap(weights, momentum=momentum)
-    return torch.optim.Adam(weights, betas=(momentum, 0.999), eps=1e-5, fused=True)
+    return Soap(weights) if kind == "soap" else torch.optim.Adam(weights, eps=1e-5, fused=True)
 
 
 def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
@@ -472,6 +473,10 @@ def ppo_loss(
     if args.average_coef:
         terms["average_kl"] = sampled_kl(logprobs, batch.average_logprobs, ratio)
         loss = loss + args.average_coef * terms["average_kl"]
+    if args.barrier_coef:  # Unlike the entropy's, its gradient does not vanish along with an action's probability.
+        legal_logprobs = network.action_log_probs(inputs, batch.mask) * batch.mask
+        terms["barrier"] = -(legal_logprobs.sum(1) / batch.mask.sum(1).clamp(min=1)).mean()
+        loss = loss + args.barrier_coef * terms["barrier"]
     if args.upgo_coef:  # League only.
         upgo = batch.upgo_advantages / (std + 1e-8)
         terms["upgo_loss"] = -torch.min(ratio * upgo, clipped_ratio * upgo).mean()
@@ -526,8 +531,8 @@ def keep_average(args: Args, learner: Learner) -> None:
 def move_average(average: Network, network: Network, windows_passed: float) -> None:
     for mean, weight in zip(average.parameters(), network.parameters(), strict=True):
         mean.lerp_(weight, 1 - exp(-windows_passed))
-    for mean, statistic in zip(average.buffers(), network.buffers(), strict=True):
-        mean.copy_(statistic)
+    for own, statistic in zip(average.buffers(), network.buffers(), strict=True):
+        own.copy_(statistic)
 
 
 def scheduled(args: Args, progress: float) -> Args:
@@ -536,7 +541,7 @@ def scheduled(args: Args, progress: float) -> Args:
     if args.anneal_lr:
         now.learning_rate *= 1 - progress
     if args.anneal_entropy:
-        now.ent_coef = (1 - progress) * args.ent_coef + progress * min(args.ent_coef, args.final_ent_coef)
+        now.ent_coef *= 1 - progress
     if args.shaping_ends:
         now.shaping *= max(0, 1 - progress / args.shaping_ends)
     if args.anneal_teacher:  # League only.
@@ -594,7 +599,7 @@ def check_args(args: Args) -> None:
 def add_learners(args: Args, league: League) -> None:
     """Each learner has its own games and takes one batch a round, so its batch size sets its share of the steps."""
     num_envs = args.num_bot_envs + args.num_selfplay_envs
-    optimizer = partial(make_optimizer, kind=args.optimizer, momentum=args.momentum)
+    optimizer = partial(make_optimizer, kind=args.optimizer)
     for role, count, shares in roles(args):
         for number, share in enumerate(shares * count if len(shares) == 1 else shares, start=1):
             name = MAIN if (role, number) == (MAIN, 1) else f"{role}{number}"

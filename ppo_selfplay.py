@@ -46,8 +46,6 @@ class Args(PPOArgs):
     """passes over those decisions"""
     optimizer: Literal["adam", "soap"] = "soap"
     """soap gets much more out of noisy gradients, but is slow for layers that are hundreds wide"""
-    momentum: float = 0.9
-    """the optimizer's; a lower one damps the circling of self-play"""
     learning_rate: float = 4e-3
     """the learning rate at the start"""
     anneal_lr: bool = True
@@ -61,9 +59,7 @@ class Args(PPOArgs):
     ent_coef: float = 0.003
     """the weight of the entropy bonus"""
     anneal_entropy: bool = True
-    """lower that weight to --final-ent-coef over the run"""
-    final_ent_coef: float = 0.0
-    """where the best play is a mix, as in poker, self-play goes in circles unless some of that weight stays"""
+    """lower that weight to 0 over the run"""
     reward_scale: float = 20.0
     """multiplies rewards in training; values far below 1 drown in the noise of the critic's updates"""
     penalty_weight: float = 1.0
@@ -85,6 +81,8 @@ class Args(PPOArgs):
     """the share of the run over which that average fades"""
     play_average: bool = False
     """save that average as the model, in place of the latest weights"""
+    barrier_coef: float = 0.0
+    """the weight of a log barrier, which keeps every legal action in play, so that rare states are still learnt"""
     opening_moves: int = 0
     """games against itself start with up to this many random moves"""
 
@@ -189,8 +187,11 @@ def check_ppo_args(args: Args) -> None:
     check_range(args, "num_minibatches", 1, (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
     require(args.shaping_ends != 0, "--shaping-ends cannot be 0. None keeps the shaping, and --shaping 0 removes it.")
     check_range(args, "learning_rate clip_coef max_grad_norm target_kl reward_scale shaping_ends", 0, exclusive=True)
-    check_range(args, "ent_coef final_ent_coef vf_coef penalty_weight average_coef opening_moves", 0)
-    check_range(args, "momentum", 0, 0.999)
+    check_range(args, "ent_coef vf_coef penalty_weight average_coef barrier_coef opening_moves", 0)
+    require(
+        not args.barrier_coef or "mlp" in args.training_game().agents,
+        f"{args.env_id} has too many actions to list. Leave out --barrier-coef.",
+    )
     check_range(args, "average_window", 0, 1, exclusive=True)
     check_range(args, "gamma gae_lambda shaping shaping_ends", 0, 1)
     require(
@@ -202,11 +203,9 @@ def check_ppo_args(args: Args) -> None:
         args.shaping_ends = None
 
 
-def make_optimizer(network: Network, kind: str = "adam", momentum: float = 0.9) -> torch.optim.Optimizer:
+def make_optimizer(network: Network, kind: str = "adam") -> torch.optim.Optimizer:
     weights = network.parameters()  # `train_once` sets the learning rate.
-    if kind == "soap":
-        return Soap(weights, momentum=momentum)
-    return torch.optim.Adam(weights, betas=(momentum, 0.999), eps=1e-5, fused=True)
+    return Soap(weights) if kind == "soap" else torch.optim.Adam(weights, eps=1e-5, fused=True)
 
 
 def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
@@ -317,6 +316,10 @@ def ppo_loss(
     if args.average_coef:
         terms["average_kl"] = sampled_kl(logprobs, batch.average_logprobs, ratio)
         loss = loss + args.average_coef * terms["average_kl"]
+    if args.barrier_coef:  # Unlike the entropy's, its gradient does not vanish along with an action's probability.
+        legal_logprobs = network.action_log_probs(inputs, batch.mask) * batch.mask
+        terms["barrier"] = -(legal_logprobs.sum(1) / batch.mask.sum(1).clamp(min=1)).mean()
+        loss = loss + args.barrier_coef * terms["barrier"]
 
     with torch.no_grad():
         return loss, {name: term.detach() for name, term in terms.items()} | {
@@ -364,8 +367,8 @@ def keep_average(args: Args, learner: Learner) -> None:
 def move_average(average: Network, network: Network, windows_passed: float) -> None:
     for mean, weight in zip(average.parameters(), network.parameters(), strict=True):
         mean.lerp_(weight, 1 - exp(-windows_passed))
-    for mean, statistic in zip(average.buffers(), network.buffers(), strict=True):
-        mean.copy_(statistic)
+    for own, statistic in zip(average.buffers(), network.buffers(), strict=True):
+        own.copy_(statistic)
 
 
 def scheduled(args: Args, progress: float) -> Args:
@@ -374,7 +377,7 @@ def scheduled(args: Args, progress: float) -> Args:
     if args.anneal_lr:
         now.learning_rate *= 1 - progress
     if args.anneal_entropy:
-        now.ent_coef = (1 - progress) * args.ent_coef + progress * min(args.ent_coef, args.final_ent_coef)
+        now.ent_coef *= 1 - progress
     if args.shaping_ends:
         now.shaping *= max(0, 1 - progress / args.shaping_ends)
     return now
@@ -415,7 +418,7 @@ def main(args: Args) -> Run:
     check_args(args)
     league = League(args, Agent)
     batch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps
-    optimizer = partial(make_optimizer, kind=args.optimizer, momentum=args.momentum)
+    optimizer = partial(make_optimizer, kind=args.optimizer)
     learner = league.add_learner(MAIN, MAIN, optimizer, args.num_bot_envs, args.num_selfplay_envs // 2, batch_size)
     keep_average(args, learner)
     if not args.resume:

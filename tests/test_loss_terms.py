@@ -37,7 +37,7 @@ def test_the_kl_estimate_has_the_exact_value_and_gradient():
     # Four actions drawn at 3 : 1 from an older policy. The learner is now at 1 : 1, and the teacher at 1 : 9.
     logits, teacher, actions = torch.zeros(2, requires_grad=True), torch.tensor([0.1, 0.9]).log(), [0, 0, 0, 1]
     logprobs, old = logits.log_softmax(0), torch.tensor([0.75, 0.25]).log()
-    estimate = ppo_league.teacher_kl(logprobs[actions], teacher[actions], (logprobs - old).exp()[actions])
+    estimate = ppo_league.sampled_kl(logprobs[actions], teacher[actions], (logprobs - old).exp()[actions])
     assert estimate.item() == pytest.approx(0.5 * math.log(5) + 0.5 * math.log(5 / 9))
     estimate.backward()
     assert logits.grad.tolist() == pytest.approx([math.log(9) / 4, -math.log(9) / 4])

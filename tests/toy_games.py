@@ -149,4 +149,19 @@ class Brittle(Duel):
         return super().outcome(table)
 
 
-TOYS = (Duel, Costly, Masked, Fixed, Lottery, Brittle)
+class Trap(Duel):
+    """The first seat may set a trap, action 1. It wins if the second walks in, by action 2, and otherwise loses."""
+
+    name, bots, training_bots = "trap", MappingProxyType({}), ()
+
+    def length(self, seed):
+        return 2
+
+    def legal(self, clock):
+        return [0, 0, 1, 1] if clock else [1, 1, 0, 0]
+
+    def outcome(self, table):
+        return table.moves[0][0] * (1 if table.moves[1] == [2] else -1)
+
+
+TOYS = (Duel, Costly, Masked, Fixed, Lottery, Brittle, Trap)

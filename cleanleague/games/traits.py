@@ -12,8 +12,8 @@ from cleanleague.util.errors import require, unknown_name
 # For a game in which the best play may be a mix, as with hidden cards or simultaneous moves. Plain self-play circles
 # round that mix, and games against past selves pull away from it.
 MIXED_PLAY = MappingProxyType(
-    {"ent_coef": 0.12, "anneal_entropy": True, "final_ent_coef": 0.05}
-    | {"average_coef": 0.05, "average_window": 0.05, "play_average": True}
+    {"ent_coef": 0.08, "anneal_entropy": True, "barrier_coef": 0.01}
+    | {"average_coef": 0.3, "average_window": 0.04, "play_average": True}
     | {"latest_fraction": 0.98, "pfsp_fraction": 0.015, "verification_fraction": 0.005}
 )
 # For a game that nobody has tuned the trainers on.
@@ -81,6 +81,7 @@ class TrainingAdvice:
     """What the trainers should know in order to learn the game."""
 
     agents: tuple[str, ...] = ("mlp",)  # The networks that can play it.
+    plain_agents: tuple[str, ...] = ()  # Those of them that can be neither recurrent nor compiled.
     defaults: Mapping[str, Any] = MappingProxyType({})  # Flag defaults that differ from the scripts' own.
     # What an MLP reads in place of the flat observation: a row of weights for each input, with its offset last.
     input_map: np.ndarray | None = None

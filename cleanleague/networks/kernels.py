@@ -46,54 +46,65 @@ def act_with_mlps(
     dice: np.ndarray,
     actions: np.ndarray,
     logprobs: np.ndarray,
+    firsts: np.ndarray | None = None,
 ) -> None:
     """Choose each row's action with that row's own network, so a hundred opponents cost no more than one.
 
     `widths[player]` lists a network's layer widths, padded with zeros, and is all zero for a player that this
-    function should skip. `weights[player]` holds its layers as `MLP.packed_actor` lays them out.
+    function should skip. `weights[player]` holds its layers as `MLP.packed_actor` lays them out. Rows with
+    the same number in `firsts` have the same observation, so a player's logits for it are used again.
     """
     widest = max(obs.shape[1], mask.shape[1])
     for player in players:
         for layer in range(widths.shape[1]):
             widest = max(widest, widths[player, layer])
     inputs, outputs = np.zeros(widest + 4, _f32), np.zeros(widest + 4, _f32)
+    count = 0 if firsts is None else len(firsts)
+    known, known_for = np.empty((count, mask.shape[1]), _f32), np.full(count, -1)
     for row, player in enumerate(players):
         if widths[player, 0] == 0:
             continue
-        for column in range(obs.shape[1]):
-            inputs[column] = obs[row, column]
-        # Unsigned indices spare the checks for negative ones, which would stop the loops from vectorising.
-        start, layer = np.uint64(0), 0
-        while True:
-            num_inputs, width = widths[player, layer], np.uint64(widths[player, layer + 1])
-            layer += 1
-            if widths[player, layer + 1] == 0:
-                break
-            for unit in range(width):
-                outputs[unit] = weights[player, start + unit]
-            start += width
-            for column in range(0, num_inputs, 4):
-                a, b, c, d = inputs[column], inputs[column + 1], inputs[column + 2], inputs[column + 3]
-                second, third, fourth = start + width, start + width + width, start + width + width + width
+        if firsts is not None and known_for[firsts[row]] == player:
+            for action in range(mask.shape[1]):
+                outputs[action] = known[firsts[row], action]
+        else:
+            for column in range(obs.shape[1]):
+                inputs[column] = obs[row, column]
+            # Unsigned indices spare the checks for negative ones, which would stop the loops from vectorising.
+            start, layer = np.uint64(0), 0
+            while True:
+                num_inputs, width = widths[player, layer], np.uint64(widths[player, layer + 1])
+                layer += 1
+                if widths[player, layer + 1] == 0:
+                    break
                 for unit in range(width):
-                    outputs[unit] += (a * weights[player, start + unit] + b * weights[player, second + unit]) + (
-                        c * weights[player, third + unit] + d * weights[player, fourth + unit]
-                    )
-                start = fourth + width
-            for unit in range(width):
-                inputs[unit] = _tanh(outputs[unit])
+                    outputs[unit] = weights[player, start + unit]
+                start += width
+                for column in range(0, num_inputs, 4):
+                    a, b, c, d = inputs[column], inputs[column + 1], inputs[column + 2], inputs[column + 3]
+                    second, third, fourth = start + width, start + width + width, start + width + width + width
+                    for unit in range(width):
+                        outputs[unit] += (a * weights[player, start + unit] + b * weights[player, second + unit]) + (
+                            c * weights[player, third + unit] + d * weights[player, fourth + unit]
+                        )
+                    start = fourth + width
+                for unit in range(width):
+                    inputs[unit] = _tanh(outputs[unit])
+            for action in range(mask.shape[1]):
+                logit = weights[player, start + np.uint64(num_inputs)]
+                for column in range(np.uint64(num_inputs)):
+                    logit += inputs[column] * weights[player, start + column]
+                start += np.uint64(num_inputs + 1)
+                outputs[action] = logit
+            if firsts is not None:
+                known[firsts[row]], known_for[firsts[row]] = outputs[: mask.shape[1]], player
 
         any_legal = False
         for action in range(mask.shape[1]):
             any_legal |= mask[row, action] != 0
         best = -1
         for action in range(mask.shape[1]):
-            logit = weights[player, start + np.uint64(num_inputs)]
-            for column in range(np.uint64(num_inputs)):
-                logit += inputs[column] * weights[player, start + column]
-            start += np.uint64(num_inputs + 1)
-            outputs[action] = logit
-            if (mask[row, action] or not any_legal) and (best < 0 or logit > outputs[best]):
+            if (mask[row, action] or not any_legal) and (best < 0 or outputs[action] > outputs[best]):
                 best = action
 
         highest, total = outputs[best], _f32(0.0)

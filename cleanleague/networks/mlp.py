@@ -14,7 +14,10 @@ from cleanleague.networks import kernels
 from cleanleague.networks.adapter import adapter_settings, unnormalised
 from cleanleague.networks.base import check_hidden_sizes
 from cleanleague.networks.inputs import AdapterSettings, MappedInputs
+from cleanleague.networks.repeats import first_equal
 from cleanleague.networks.transfer import download, upload
+
+LARGE_BATCH = 8192
 
 
 class _TanhLayer(torch.autograd.Function):
@@ -89,12 +92,22 @@ class MLP(MappedInputs):
                 nn.init.zeros_(layer.bias)
 
     def logits(self, obs: Tensor) -> Tensor:
-        logits: Tensor = self.actor(self.inputs(obs))
-        return logits
+        return self._once_each(self.actor, obs)
 
     def value(self, obs: Tensor) -> Tensor:
-        values: Tensor = self.critic(self.inputs(obs)).squeeze(0)
-        return values
+        return self._once_each(self.critic, obs).squeeze(0)
+
+    def _once_each(self, stack: _TanhStack, obs: Tensor) -> Tensor:
+        """The stack's outputs. Where a large batch has few different rows, only those are computed."""
+        firsts = None
+        if not torch.compiler.is_compiling() and len(obs) >= LARGE_BATCH and obs.is_cpu and not obs.requires_grad:
+            firsts = first_equal(obs.numpy(), len(obs) // 8)
+        if firsts is None:
+            outputs: Tensor = stack(self.inputs(obs))
+            return outputs
+        is_first = firsts == np.arange(len(obs))
+        outputs = stack(self.inputs(obs[torch.from_numpy(is_first.nonzero()[0])]))
+        return outputs.gather(1, torch.from_numpy(is_first.cumsum()[firsts] - 1).expand(len(outputs), -1))
 
     @torch.no_grad()
     def matches_kernel(self) -> bool:

@@ -36,9 +36,8 @@ def _new_state(gradient: Tensor) -> dict[str, Any]:
 class Soap(torch.optim.Optimizer):
     """Call `find_axes` every dozen steps or so. Until then it is Adam."""
 
-    def __init__(self, parameters: Iterable[Tensor], lr: float = 1e-3, momentum: float = MOMENTUM) -> None:
+    def __init__(self, parameters: Iterable[Tensor], lr: float = 1e-3) -> None:
         super().__init__(parameters, {"lr": lr})
-        self.momentum = momentum
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -56,11 +55,11 @@ class Soap(torch.optim.Optimizer):
         if columns is not None:
             state["column_covariance"].addmm_(gradient.T, gradient, beta=DECAY, alpha=1 - DECAY)
         rotated = _rotate(gradient, rows, columns)
-        mean = state["mean"].lerp_(rotated, 1 - self.momentum)
+        mean = state["mean"].lerp_(rotated, 1 - MOMENTUM)
         square = state["square"].lerp_(rotated * rotated, 1 - DECAY)
         started = (1 - DECAY ** state["step"]) ** 0.5  # Both averages start at zero.
         direction = _rotate(mean / square.sqrt().add_(EPSILON * started), rows, columns, back=True)
-        weight.sub_(direction.view_as(weight), alpha=learning_rate * started / (1 - self.momentum ** state["step"]))
+        weight.sub_(direction.view_as(weight), alpha=learning_rate * started / (1 - MOMENTUM ** state["step"]))
 
     @torch.no_grad()
     def find_axes(self) -> None:

@@ -9,6 +9,7 @@ import torch
 
 from cleanleague.games.interface import Game, Seat
 from cleanleague.networks import MLP, Network, kernels
+from cleanleague.networks.repeats import first_equal
 from cleanleague.networks.transfer import download
 from cleanleague.play.compiled_inputs import CompiledInputs
 from cleanleague.storage.checkpoints import Checkpoint
@@ -16,6 +17,7 @@ from cleanleague.util.limits import MAX_LAYERS
 
 # Up to this size an actor stays in the CPU's cache, and compiled code beats a batched call into torch.
 MAX_COMPILED_WEIGHTS = 30_000
+MANY_ROWS = 1500  # Enough for a small game's observations to repeat.
 
 
 class Member(NamedTuple):
@@ -122,7 +124,10 @@ class Roster:
                     kernels.act_with_mlps(*tables, players[rows], inputs, mask[rows], dice[rows], *chosen)
                     actions[rows], logprobs[rows] = chosen
             else:
-                kernels.act_with_mlps(*tables, players, obs.reshape(len(obs), -1), mask, dice, actions, logprobs)
+                firsts = first_equal(obs, len(obs) // 3) if len(obs) >= MANY_ROWS else None
+                kernels.act_with_mlps(
+                    *tables, players, obs.reshape(len(obs), -1), mask, dice, actions, logprobs, firsts
+                )
         groups = []
         for number in sorted(self._torch_networks.keys() & set(players.tolist())) if self._torch_networks else ():
             own = np.flatnonzero(players == number)

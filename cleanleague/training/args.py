@@ -21,7 +21,7 @@ from cleanleague.util.user_code import importable_name
 # The saved weights and league only make sense under the values that they were made with.
 FIXED_ON_RESUME = (
     *("env_id", "agent", "hidden_sizes", "action_repeat", "pretrain", "opponents", "anchors", "seed"),
-    *("recurrent", "optimizer", "momentum", "teacher", "clone", "rank_by"),
+    *("recurrent", "optimizer", "teacher", "clone", "rank_by"),
     *("num_main_agents", "num_main_exploiters", "num_league_exploiters"),
     *(name for name, each in game_flags(TrainerGameFlags()).items() if each.fixed),
 )
@@ -30,7 +30,7 @@ FIXED_ON_RESUME = (
 @dataclass
 class _RunFlags:
     env_id: str = "slimevolley"
-    """slimevolley, microrts, tictactoe, connect4, showdown, or your own as module:name, a PettingZoo env or a Game"""
+    """slimevolley, microrts, tictactoe, connect4, showdown, openspiel/<game>, or your own as module:name"""
     exp_name: str = ""
     """the name of this experiment"""
     seed: int = 1
@@ -74,9 +74,9 @@ class _RunFlags:
     """checkpoints as fixed opponents: they join the pool, and take the bot envs along with any --bots"""
 
     agent: str = "mlp"
-    """mlp (the script's Agent), cnn or module:Class; for microRTS gridnet-compact, gridnet or gridnet-large"""
+    """mlp (the script's Agent), cnn, module:Class, columns (Connect Four), gridnet-compact, gridnet or gridnet-large"""
     hidden_sizes: tuple[int, ...] = (64, 64)
-    """the widths of the hidden layers of mlp, cnn and gridnet-compact"""
+    """the widths of the hidden layers of mlp, cnn, columns and gridnet-compact"""
     recurrent: bool = False
     """give the agent a memory of the game so far: a GRU as wide as its last hidden layer"""
     chunk_length: int = 32
@@ -134,6 +134,13 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
         game = self.training_game()
         self.env_id, self.agent = game.name, importable_name(self.agent)
         game.check_bots(self.bots)
+        is_games_choice = self.agent == game.defaults.get("agent") and not self.was_given("agent")
+        if is_games_choice and self.agent in game.plain_agents and (self.recurrent or self.compile):
+            self.agent = _RunFlags.agent
+        require(
+            not (self.agent in game.plain_agents and (self.recurrent or self.compile)),
+            f"--agent {self.agent} takes neither --recurrent nor --compile. Leave that out, or use --agent mlp.",
+        )
         check_agent(self.agent, game, self.recurrent)
         require(game.has_classic_mode or not self.classic, f"{game.name} has no classic mode. Leave out --classic.")
         require(

@@ -61,7 +61,7 @@ class Display:
         for each in self._league.findings:
             if each.snapshot not in self._told:
                 say(
-                    f"{each.snapshot} was frozen with a score of {each.score:.0%}: {'a' if each.is_hole else 'no'} hole."
+                    f"{each.snapshot} is frozen with a score of {each.score:.0%}: {'a' if each.is_hole else 'no'} hole."
                 )
             if each.verdict == "closed" != self._told.get(each.snapshot):
                 say(f"{MAIN} has closed the hole that {each.snapshot} found, at step {each.closed_at:,}.")

@@ -120,7 +120,7 @@ class Rollout:
         columns += [np.zeros((capacity, memory_size), np.float32), np.zeros(capacity, np.float32)]
         self._rows = Decisions._make(columns)
         self._fields: dict[str, np.ndarray] = {}
-        self._num_games = num_games
+        self._num_games, self._has_warned = num_games, False
         self._opponents: dict[Rollout, int] = {}  # Each with the number that this one's first game has there.
         self.clear()
 
@@ -157,11 +157,13 @@ class Rollout:
     def add(self, ready: Ready, actions: np.ndarray, logprobs: np.ndarray, **fields: ArrayLike) -> None:
         """Keep the rows of learning seats, and no others. `fields` are a script's own, with a value for each row."""
         self._add(ready, actions, logprobs, fields, self._memory)
-        if fields and self._opponents:  # They may have been worked out for this learner alone.
-            warn("This script records fields of its own, so main agents do not learn from the exploiters' games.")
-            self._opponents.clear()
         for opponent, offset in self._opponents.items():
-            if 2 * opponent._num_known >= opponent.batch_size:
+            if fields or opponent._fields:  # Their values may have been worked out for one learner alone.
+                if not opponent._has_warned:
+                    warn("This script records fields of its own, so a main agent learns only from its own games.")
+                opponent._has_warned = True
+                self._unseat(opponent)
+            elif 2 * opponent._num_known >= opponent.batch_size:
                 self._unseat(opponent)
             else:
                 opponent._add(ready._replace(game=ready.game + offset), actions, logprobs, {}, self._memory)

@@ -77,6 +77,7 @@ class TicTacToe(BoardGame):
 class ConnectFour(BoardGame):
     name = "connect4"
     agents = ("mlp", "cnn", "columns")
+    plain_agents = ("columns",)
     rules = Rules(height=6, width=7, in_a_row=4, gravity=True, num_actions=7)
     depths = MappingProxyType({"random": RANDOM, "block_win": BLOCK_WIN, "search4": 4, "search6": 6})
     bots = MappingProxyType(dict.fromkeys(depths, Bot(random=True)))

@@ -35,8 +35,8 @@ _DEFAULTS = {
 # Where the best play is a mix, and games cost next to nothing. Its odds are only as exact as the gradients, so
 # batches are large.
 _SMALL_MIXED = MIXED_PLAY | {
-    **{"num_deals": 32, "num_selfplay_envs": 1024, "num_steps": 64, "update_epochs": 1, "gae_lambda": 1.0},
-    **{"hidden_sizes": (64, 64), "optimizer": "soap", "momentum": 0.5, "learning_rate": 1e-2},
+    **{"num_deals": 64, "num_selfplay_envs": 4096, "num_steps": 16, "update_epochs": 1, "gae_lambda": 1.0},
+    **{"hidden_sizes": (64, 64), "optimizer": "soap", "learning_rate": 1e-2},
     **{"total_timesteps": 200_000_000, "snapshot_steps": 4_000_000},
 }
 

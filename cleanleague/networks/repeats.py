@@ -1,0 +1,40 @@
+"""Finds the equal rows of a batch. In a game as small as Leduc poker, a network need only see one in fifty."""
+
+import numpy as np
+
+from cleanleague.util.jit import jit
+
+_MIX = np.uint64(0x9E3779B97F4A7C15)
+
+
+@jit
+def _first_equal(words: np.ndarray, most: int) -> np.ndarray:
+    """A hash table of row numbers, at most half full."""
+    last_slot = (4 << int(np.log2(most))) - 1
+    slots, firsts, count = np.full(last_slot + 1, -1, np.int64), np.empty(len(words), np.int64), 0
+    factors = np.cumprod(np.full(words.shape[1], _MIX))
+    for row in range(len(words)):
+        code = np.uint64(0)
+        for column in range(words.shape[1]):
+            code += np.uint64(words[row, column]) * factors[column]
+        slot = np.int64((code ^ code >> np.uint64(32)) * _MIX >> np.uint64(32)) & last_slot
+        while slots[slot] >= 0:
+            differs, other = False, words[slots[slot]]
+            for column in range(words.shape[1]):
+                differs |= words[row, column] != other[column]
+            if not differs:
+                break
+            slot = (slot + 1) & last_slot
+        if slots[slot] < 0:
+            slots[slot], count = row, count + 1
+            if count > most:
+                return firsts[:0]
+        firsts[row] = slots[slot]
+    return firsts
+
+
+def first_equal(rows: np.ndarray, most: int) -> np.ndarray | None:
+    """For each row, the first with the same bits. It gives up as soon as it has seen more than `most` kinds."""
+    flat = np.ascontiguousarray(rows).reshape(len(rows), -1)
+    firsts: np.ndarray = _first_equal(flat.view(f"u{flat.itemsize}"), most)
+    return firsts if len(firsts) else None

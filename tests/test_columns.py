@@ -1,0 +1,41 @@
+"""Connect Four's own network."""
+
+import numpy as np
+import pytest
+import torch
+from helpers import edited, train, train_args
+
+import ppo_selfplay
+from benchmarks.learning.connect4 import board_after
+from cleanleague import load_policy
+from cleanleague.games import load_game
+from cleanleague.networks import columns, new_network
+
+
+def test_threats_are_seen_at_their_level_and_by_their_side():
+    # The mover has the bottom of columns 1 to 3, and the other side lies on top of those.
+    inputs = columns._describe(board_after("112233")[None], columns._LINES)[0]
+    own, other = (np.argwhere(inputs[:, start : start + columns.HEIGHT]).tolist() for start in (0, columns._SIDE))
+    assert (own, other) == ([[3, 0]], [[3, 1]])
+
+
+def test_a_mirrored_board_gets_the_mirrored_policy_and_the_same_value():
+    network = new_network(load_game("connect4"), "columns", (16, 16))
+    boards = torch.from_numpy(np.stack([board_after(moves) for moves in ("4453", "112233", "76655441212")]))
+    (logits, values), (mirrored, mirrored_values) = network(boards), network(boards.flip(2))
+    torch.testing.assert_close((logits.flip(1), values), (mirrored, mirrored_values))
+    assert not torch.allclose(logits, mirrored, atol=1e-4)
+
+
+@pytest.mark.parametrize(("moves", "column"), [("112233", 3), ("12121", 0), ("", 3)])
+def test_the_shipped_agent_wins_blocks_and_opens_in_the_middle(moves, column):
+    assert load_policy("pretrained/connect4.safetensors").predict(board_after(moves)) == column
+
+
+def test_it_is_the_default_unless_the_script_or_a_flag_needs_another():
+    for flags, agent in (("", "columns"), ("--recurrent", "mlp"), ("--compile", "mlp")):
+        args = train_args(ppo_selfplay, f"--env-id connect4 {flags}")
+        ppo_selfplay.check_args(args)
+        assert args.agent == agent
+    script = edited(ppo_selfplay, ("nn.Tanh()", "nn.ReLU()"))
+    assert train(script, "--env-id connect4 --num-selfplay-envs 8 --total-timesteps 1").args.agent == "mine:Agent"
