@@ -121,13 +121,13 @@ class Args(PPOArgs):
     snapshot_score: float = 0.7
     """winning means a score above this against every one of its targets; a draw is half a win"""
     league_reset_probability: float = 0.25
-    """how often a league exploiter starts again after a snapshot; main exploiters always do"""
+    """how often a league exploiter starts a phase from new weights; main exploiters always do"""
     restart_from: Literal["start", "past", "main"] = "main"
     """an exploiter starts again from its own starting weights, a random snapshot of main, or main as it is now"""
     exploiter_start: float = 0.2
     """exploiters wait for this share of the run, so that there is something to exploit"""
     idle_effort: float = 0.1
-    """an exploiter trains in only this share of the rounds, unless its last phase found a hole"""
+    """an exploiter that finds no hole rests between phases, so that it trains in only this share of the rounds"""
     exploiter_schedules: bool = True
     """anneal an exploiter's learning rate and entropy bonus over each of its phases, and not over the run"""
     learn_from_exploiters: bool = True
@@ -217,9 +217,13 @@ def choose_opponent(args: Args, league: League, learner: Learner) -> str:
 LEAST_UPDATES = 4  # In a phase, however short the run.
 
 
+def share_of(args: Args, learner: Learner) -> float:
+    return learner.rollout.batch_size / ((args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
+
+
 def phase_steps(args: Args, league: League, learner: Learner) -> float:
-    share = learner.rollout.batch_size / ((args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
-    return args.phase_steps or max(0.02 * share * league.expected_steps, LEAST_UPDATES * learner.rollout.batch_size)
+    usual = 0.02 * share_of(args, learner) * league.expected_steps
+    return args.phase_steps or max(usual, LEAST_UPDATES * learner.rollout.batch_size)
 
 
 def lowest_score(league: League, learner: Learner) -> float:
@@ -233,11 +237,14 @@ def snapshot_is_due(args: Args, league: League, learner: Learner) -> bool:
 
 
 def takes_turn(args: Args, run: Run, learner: Learner) -> bool:
-    """Exploiters wait for something to exploit, and then get few steps unless they find it."""
-    if learner.role == MAIN:
+    """An exploiter waits for something to exploit, and rests after a phase in which it found nothing."""
+    if learner.role == MAIN or learner.steps_since_snapshot:
         return True
-    effort = 1 if run.league.findings.last_found_a_hole(learner.name) else args.idle_effort
-    return run.progress >= args.exploiter_start and (effort == 1 or run.league.shared_rng.random() < effort)
+    if not (last := run.league.findings.latest(learner.name)):
+        return run.progress >= args.exploiter_start
+    rested = run.league.global_step - last.global_step
+    worked = 2 * phase_steps(args, run.league, learner) / share_of(args, learner)
+    return last.is_hole or args.idle_effort * (rested + worked) >= worked
 
 
 def restart_point(args: Args, league: League) -> str | None:
@@ -247,14 +254,17 @@ def restart_point(args: Args, league: League) -> str | None:
     return MAIN if args.restart_from == "main" else None
 
 
+def start_phase(args: Args, league: League, exploiter: Learner) -> None:
+    chance = args.league_reset_probability if exploiter.role == LEAGUE_EXPLOITER and exploiter.steps else 1
+    if league.shared_rng.random() < chance:  # Every rank must decide alike.
+        league.reset(exploiter, restart_point(args, league))
+
+
 def end_phase(args: Args, league: League, learner: Learner) -> None:
     score = lowest_score(league, learner)
-    league.snapshot(learner)  # Before any reset, or the pool would get the starting weights.
+    league.snapshot(learner)
     if learner.role != MAIN:
         league.add_finding(learner, score, is_hole=score > args.snapshot_score)
-    chance = {MAIN: 0.0, MAIN_EXPLOITER: 1.0, LEAGUE_EXPLOITER: args.league_reset_probability}[learner.role]
-    if league.shared_rng.random() < chance:  # Every rank must decide alike.
-        league.reset(learner, restart_point(args, league))
 
 
 def as_exploiter(args: Args, league: League, learner: Learner) -> Args:
@@ -269,13 +279,12 @@ def as_exploiter(args: Args, league: League, learner: Learner) -> Args:
 
 
 def warn_of_endless_phases(args: Args, league: League) -> None:
-    """By the steps that each learner can expect while no exploiter finds a hole."""
-    effort = args.idle_effort * (1 - args.exploiter_start)
-    rates = [each.rollout.batch_size * (1 if each.role == MAIN else effort) for each in league.learners]
-    for learner, rate in zip(league.learners, rates, strict=True):
-        if (steps := league.expected_steps * rate / sum(rates)) < 2 * (phase := phase_steps(args, league, learner)):
+    rounds = league.expected_steps / sum(learner.rollout.batch_size for learner in league.learners)
+    for learner in league.learners:
+        steps = rounds * learner.rollout.batch_size * (1 if learner.role == MAIN else 1 - args.exploiter_start)
+        if steps < (longest := 2 * phase_steps(args, league, learner)):
             warn(
-                f"{learner.name} will get about {steps:,.0f} steps, and a phase takes up to {2 * phase:,.0f}, so it "
+                f"{learner.name} can count on about {steps:,.0f} steps, and a phase takes up to {longest:,.0f}, so it "
                 "may never enter the pool. Train for longer, or lower --phase-steps."
             )
             return
@@ -636,8 +645,8 @@ def main(args: Args) -> Run:
             for learner in league.learners:
                 if not takes_turn(args, run, learner):
                     continue
-                if learner.role != MAIN and not learner.steps and args.restart_from != "start":
-                    league.reset(learner, restart_point(args, league))  # A warm start.
+                if learner.role != MAIN and not learner.steps_since_snapshot:
+                    start_phase(args, league, learner)
                 train_once(args, run, learner)
                 if snapshot_is_due(args, league, learner):
                     end_phase(args, league, learner)

@@ -43,7 +43,7 @@ def test_a_snapshot_is_the_learner_at_that_moment_and_stays_so():
 
 def test_an_exploiter_is_frozen_first_and_reset_second():
     start = save_player("start.safetensors", seed=9)
-    args, league = make_league("--pretrain start.safetensors")
+    args, league = make_league("--pretrain start.safetensors --restart-from start")
     assert all(same_weights(copy_weights(learner.network), start.weights) for learner in league.learners)
     exploiter = league.learners[1]
     with Run(league) as run:
@@ -53,6 +53,7 @@ def test_an_exploiter_is_frozen_first_and_reset_second():
         assert league.payoff.rows["exploiter1"]
         assert exploiter.optimizer.state
         ppo_league.end_phase(args, league, exploiter)
+        ppo_league.start_phase(args, league, exploiter)
         assert not same_weights(trained, start.weights)
         assert same_weights(copy_weights(league.roster.members[league.snapshots[-1].name].network), trained)
         assert same_weights(copy_weights(exploiter.network), start.weights)
@@ -76,7 +77,7 @@ def test_where_an_exploiter_restarts(restart_from, expected):
     found = set()
     for _ in range(20):
         mark(exploiter.network, 3)
-        ppo_league.end_phase(args, league, exploiter)
+        ppo_league.start_phase(args, league, exploiter)
         found |= {age for age, weights in enumerate(ages) if same_weights(weights, copy_weights(exploiter.network))}
     assert found == expected
 
@@ -86,7 +87,7 @@ def test_marked_opponents_keep_their_seat_get_their_results_and_are_never_traine
         save_player(f"plays{action}.safetensors", action=action)
     opponents = "--opponents plays0.safetensors plays2.safetensors plays3.safetensors"
     args, league = make_league(
-        f"{opponents} --num-bot-envs 3 --num-steps 2 --pfsp-fraction 1 --verification-fraction 0"
+        f"{opponents} --prior-games 0 --num-bot-envs 3 --num-steps 2 --pfsp-fraction 1 --verification-fraction 0"
     )
     main = league.learners[0]
     mark(main.network, 1)
@@ -111,7 +112,7 @@ def test_marked_opponents_keep_their_seat_get_their_results_and_are_never_traine
 
 
 def test_a_game_won_with_a_negative_shaped_return_is_a_win():
-    args, league = make_league("--env-id costly --num-bot-envs 8 --num-selfplay-envs 0")
+    args, league = make_league("--env-id costly --prior-games 0 --num-bot-envs 8 --num-selfplay-envs 0")
     main = league.learners[0]
     mark(main.network, 3)
     with Run(league) as run:
@@ -120,7 +121,7 @@ def test_a_game_won_with_a_negative_shaped_return_is_a_win():
     assert league.payoff.record("main", "low").score == 1
 
 
-def test_only_the_learner_who_started_a_game_trains_on_it():
+def test_unless_it_is_shared_only_the_learner_who_started_a_game_trains_on_it():
     args, league = make_league()
     main, exploiter, _ = league.learners
     mark(main.network, 0)
@@ -135,7 +136,7 @@ def test_only_the_learner_who_started_a_game_trains_on_it():
 def test_shares_set_each_learners_decisions():
     counts = "--num-main-agents 2 --num-main-exploiters 2 --num-league-exploiters 1"
     shares = "--main-share 1 0.5 --main-exploiter-share 0.25 --league-exploiter-share 2"
-    league = train(ppo_league, f"--env-id duel --total-timesteps 1 --num-bot-envs 8 {counts} {shares}").league
+    league = train(ppo_league, f"--env-id duel --total-timesteps 1 --exploiter-start 0 --num-bot-envs 8 {counts} {shares}").league
     assert {learner.name: (learner.decisions, learner.num_bot_envs) for learner in league.learners} == {
         "main": (128, 8),
         "main2": (64, 4),

@@ -19,6 +19,20 @@ def test_payoffs_decay_and_count_draws_as_half():
     assert payoff.record("b", "a").games == 0
 
 
+def test_one_win_does_not_rule_an_opponent_out():
+    payoff = Payoff(prior_games=2)
+    payoff.add("a", "b", 1)
+    assert payoff.record("a", "b").score == pytest.approx(2 / 3)
+
+
+def test_by_score_one_large_loss_outweighs_many_small_wins():
+    by_wins, by_score = Payoff(), Payoff(by_score=True)
+    for payoff in (by_wins, by_score):
+        for points in (1, 1, 1, -9):
+            payoff.add("a", "b", np.sign(points), points)
+    assert [each.record("a", "b").score for each in (by_wins, by_score)] == pytest.approx([0.75, 0.25], abs=0.01)
+
+
 @pytest.mark.parametrize(
     ("weighting", "scores", "expected"),
     [
@@ -71,7 +85,9 @@ def league_with(scores, learner, flags=""):
         # Everyone is beaten, so verification falls back on self-play.
         ("main", {"main_0": 0.8, "league1_0": 0.9}, {"main": 0.5, "main_0": 0.4, "league1_0": 0.1}),
         ("main", {"main_0": 0.6, "exploiter1_0": 0.2}, {"main": 0.35, "main_0": 0.1, "exploiter1_0": 0.55}),
-        ("main", {"main_0": 0.6, "exploiter1_0": 0.6}, {"main": 0.35, "main_0": 0.4, "exploiter1_0": 0.25}),
+        # Recent selves are hard without having been forgotten. One that is harder than a later self has been.
+        ("main", {"main_0": 0.6, "exploiter1_0": 0.6}, {"main": 0.5, "main_0": 0.25, "exploiter1_0": 0.25}),
+        ("main", {"main_0": 0.6, "main_1": 1.0, "main_2": 0.6}, {"main": 0.35, "main_0": 0.4, "main_2": 0.25}),
         # A league exploiter's snapshot calls for no verification.
         ("main", {"main_0": 1.0, "league1_0": 0.0}, {"main": 0.5, "league1_0": 0.5}),
         ("exploiter1", {"main": 0.11, "main_0": 0.5}, {"main": 1}),
@@ -144,11 +160,13 @@ def test_when_a_phase_ends(learner, scores, steps, due):
     assert ppo_league.snapshot_is_due(args, league, learner) == due
 
 
-def test_who_resets_after_a_snapshot():
+def test_who_starts_a_phase_from_new_weights():
     args, league = make_league()
-    for _ in range(400):
-        for learner in league.learners:
-            ppo_league.end_phase(args, league, learner)
+    for exploiter in league.learners[1:]:
+        for _ in range(400):
+            ppo_league.start_phase(args, league, exploiter)
+            assert exploiter.resets
+            exploiter.steps += 1
     assert [learner.resets for learner in league.learners] == [0, 400, pytest.approx(100, abs=30)]
 
 

@@ -20,6 +20,10 @@ class Finding:
     closed_at: int | None = None
 
     @property
+    def global_step(self) -> int:
+        return int(self.snapshot.rpartition("_")[2])
+
+    @property
     def verdict(self) -> str:
         return "no hole" if not self.is_hole else "open" if self.closed_at is None else "closed"
 
@@ -27,8 +31,8 @@ class Finding:
 class Findings(list[Finding]):
     """Oldest first."""
 
-    def last_found_a_hole(self, player: str) -> bool:
-        return next((each.is_hole for each in reversed(self) if each.player == player), False)
+    def latest(self, player: str) -> Finding | None:
+        return next((each for each in reversed(self) if each.player == player), None)
 
     def follow(self, payoff: Payoff, global_step: int) -> None:
         """A hole is closed once the main agent is level with the snapshot that found it."""
