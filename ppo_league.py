@@ -269,7 +269,7 @@ def end_phase(args: Args, league: League, learner: Learner) -> None:
 
 def as_exploiter(args: Args, league: League, learner: Learner) -> Args:
     """An exploiter anneals over its own phase. On the run's schedules, one that restarts late could hardly learn."""
-    args = replace(args, average_coef=0, barrier_coef=0)  # A best response does not go in circles.
+    args = replace(args, average_coef=0, play_average=False, barrier_coef=0)  # A best response does not go in circles.
     if not args.exploiter_schedules:
         return args
     done = min(1, learner.steps_since_snapshot / (2 * phase_steps(args, league, learner)))
@@ -452,7 +452,7 @@ def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
         memory=memory,
     )
     if args.average_coef:
-        batch = batch._replace(average_logprobs=logprobs_under(learner.extras["average"], batch, minibatch_size))
+        batch = batch._replace(average_logprobs=logprobs_under(learner.extras["averaged"], batch, minibatch_size))
     # Only the rows whose outcome is known are trained on.
     used, positions = learner.rollout.chunks(args.chunk_length if args.recurrent else 1)
     batch = Batch(*take_rows(batch, used))._replace(positions=torch.from_numpy(positions))
@@ -532,8 +532,8 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
 
 def keep_average(args: Args, learner: Learner) -> None:
     if args.average_coef or args.play_average:
-        learner.extras.update(average=deepcopy(learner.network).requires_grad_(False), averaged_at=0.0)
-        learner.model = learner.extras["average"] if args.play_average else learner.network
+        learner.extras.update(averaged=deepcopy(learner.network).requires_grad_(False), averaged_at=0.0)
+        learner.model = learner.extras["averaged"] if args.play_average else learner.network
 
 
 @torch.no_grad()
@@ -569,9 +569,9 @@ def train_once(args: Args, run: Run, learner: Learner) -> None:
     if run.league.teacher:  # League only.
         batch = batch._replace(teacher_logprobs=logprobs_under(run.league.teacher, batch, minibatch_size))
     run.finish_update(learner, update(args, run, learner, batch, minibatch_size))
-    if "average" in learner.extras:
+    if args.average_coef or args.play_average:
         since, learner.extras["averaged_at"] = learner.extras["averaged_at"], run.progress
-        move_average(learner.extras["average"], learner.network, abs(run.progress - since) / args.average_window)
+        move_average(learner.extras["averaged"], learner.network, abs(run.progress - since) / args.average_window)
 
 
 # The run

@@ -289,7 +289,7 @@ def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
         memory=memory,
     )
     if args.average_coef:
-        batch = batch._replace(average_logprobs=logprobs_under(learner.extras["average"], batch, minibatch_size))
+        batch = batch._replace(average_logprobs=logprobs_under(learner.extras["averaged"], batch, minibatch_size))
     # Only the rows whose outcome is known are trained on.
     used, positions = learner.rollout.chunks(args.chunk_length if args.recurrent else 1)
     batch = Batch(*take_rows(batch, used))._replace(positions=torch.from_numpy(positions))
@@ -359,8 +359,8 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
 
 def keep_average(args: Args, learner: Learner) -> None:
     if args.average_coef or args.play_average:
-        learner.extras.update(average=deepcopy(learner.network).requires_grad_(False), averaged_at=0.0)
-        learner.model = learner.extras["average"] if args.play_average else learner.network
+        learner.extras.update(averaged=deepcopy(learner.network).requires_grad_(False), averaged_at=0.0)
+        learner.model = learner.extras["averaged"] if args.play_average else learner.network
 
 
 @torch.no_grad()
@@ -390,9 +390,9 @@ def train_once(args: Args, run: Run, learner: Learner) -> None:
     collect_rollout(args, run, learner)
     batch = make_batch(args, learner, minibatch_size)
     run.finish_update(learner, update(args, run, learner, batch, minibatch_size))
-    if "average" in learner.extras:
+    if args.average_coef or args.play_average:
         since, learner.extras["averaged_at"] = learner.extras["averaged_at"], run.progress
-        move_average(learner.extras["average"], learner.network, abs(run.progress - since) / args.average_window)
+        move_average(learner.extras["averaged"], learner.network, abs(run.progress - since) / args.average_window)
 
 
 # The run

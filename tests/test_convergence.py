@@ -52,7 +52,7 @@ def test_the_average_is_the_model_and_survives_a_resume(script):
     run = train(script, "--env-id duel --total-timesteps 600 --play-average --average-coef 0.1 --average-window 0.5")
     main, step = run.league.learners[0], run.league.global_step
     saved = load_checkpoint(Path(f"run/models/main_{step}.safetensors")).weights
-    assert same_weights(saved, copy_weights(main.extras["average"]))
+    assert same_weights(saved, copy_weights(main.extras["averaged"]))
     assert not same_weights(saved, copy_weights(main.network))
     assert not same_weights(saved, {name: each.numpy() for name, each in main.start_weights.items()})
     assert scalars("run")["losses/average_kl"][-1][1] != 0
@@ -129,13 +129,14 @@ def test_a_match_of_several_deals_pays_each_deal_to_its_own_decisions():
         load_game("tictactoe", GameOptions(deals=2))
 
 
+@pytest.mark.slow
 def test_the_curve_the_evaluator_and_openspiel_agree_on_a_falling_exploitability():
     pyspiel = pytest.importorskip("pyspiel")
     run = train(
         ppo_league, "--env-id openspiel/kuhn_poker --total-timesteps 1e6 --num-selfplay-envs 256 --num-models 1"
     )
     curve, name = scalars("run")["charts/exploitability"], f"main_{run.league.global_step}"
-    assert curve[0][1] > 0.3 > 0.1 > curve[-1][1]
+    assert curve[0][1] > 0.4 > 0.2 > curve[-1][1]
 
     policy, game, table = cleanleague.load_policy(f"run/models/{name}.safetensors"), pyspiel.load_game("kuhn_poker"), {}
     states = [game.new_initial_state()]

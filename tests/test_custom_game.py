@@ -38,7 +38,7 @@ def test_an_edit_to_the_rules_keeps_its_games_apart():
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (("np.eye(21)[stones]", "np.eye(22)[stones]"), r"`obs` the shape \(4, 22\), and 4 rows need \(4, 21\)"),
+        (("np.eye(21)[stones]", "np.eye(22)[stones]"), r"`obs` the shape \(\d, 22\), where \(\d, 21\) is needed"),
         (("np.eye(21)[stones]", "np.eye(21)[stones] * np.nan"), "NaN or infinity in `obs`"),
         (("self.moves[self.live] % 2", "self.moves[self.live]"), "seats 0 and 1"),
         (("1 if self.moves[game] % 2 else -1", "2"), "1, 0 or -1"),

@@ -136,7 +136,9 @@ def test_unless_it_is_shared_only_the_learner_who_started_a_game_trains_on_it():
 def test_shares_set_each_learners_decisions():
     counts = "--num-main-agents 2 --num-main-exploiters 2 --num-league-exploiters 1"
     shares = "--main-share 1 0.5 --main-exploiter-share 0.25 --league-exploiter-share 2"
-    league = train(ppo_league, f"--env-id duel --total-timesteps 1 --exploiter-start 0 --num-bot-envs 8 {counts} {shares}").league
+    league = train(
+        ppo_league, f"--env-id duel --total-timesteps 1 --exploiter-start 0 --num-bot-envs 8 {counts} {shares}"
+    ).league
     assert {learner.name: (learner.decisions, learner.num_bot_envs) for learner in league.learners} == {
         "main": (128, 8),
         "main2": (64, 4),

@@ -1,6 +1,7 @@
 """The driver's own rules, on maps small enough to work by hand, and the real bots."""
 
 import io
+import os
 import shutil
 import subprocess
 import sys
@@ -247,3 +248,17 @@ def test_a_frame_shows_both_sides_and_the_walls():
     blue, ground, wall, red = frame[32 + 20, 20::128].astype(int)
     assert blue[2] > blue[0] + 100 and red[0] > red[2] + 100
     assert ground.min() > 200 > 100 > wall.max()
+
+
+@pytest.mark.slow
+def test_a_null_in_java_is_still_an_exception_after_pygame_has_started():
+    code = (
+        "import pygame\n"
+        "from cleanleague.games.microrts.jvm import java_class\n"
+        "java_class('java.lang.String')\n"
+        "pygame.display.init(), pygame.init()\n"
+        "java_class('java.lang.String')('a').concat(None)\n"
+    )
+    environment = os.environ | {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
+    assert (done.returncode, "NullPointerException" in done.stderr) == (1, True)

@@ -178,7 +178,7 @@ def test_a_run_is_rated_while_it_trains_and_prunes_its_pool(capsys):
 
 @pytest.mark.parametrize("moment", ["_paths_under", "require_size"])
 def test_a_snapshot_that_is_pruned_just_before_it_is_read_is_passed_over(moment, monkeypatch, capsys):
-    save_player("models/kept.safetensors")
+    save_player("models/kept.safetensors", action=3)
     save_player("models/pruned.safetensors", seed=1)
     if moment == "_paths_under":
         listed = entrants._paths_under(Path("models"))

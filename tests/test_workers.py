@@ -199,7 +199,7 @@ def test_a_game_that_always_kills_its_worker_is_found_and_passed_by():
     class Doomed:
         count = 2
 
-        def submit(self, job, game, checkpoints, matches):
+        def submit(self, job, game, checkpoints, matches, quiet):
             future = Future()
             if any(match.seed == 3 for match in matches):
                 future.set_exception(WorkerLost("It died."))

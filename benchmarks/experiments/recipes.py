@@ -1,5 +1,7 @@
 """The named experiments that `benchmarks.reproduce` runs. Each seed trains on one core."""
 
+import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
 
 FRESH = ""
@@ -29,8 +31,9 @@ class Recipe:
     seeds: tuple[int, ...]
     published: float = 0  # A score against `baseline`, or in microRTS a TrueSkill.
     published_label: str = ""
-    must: float | None = None  # For the same measure, as the median of the seeds.
+    must: float | None = None  # For the same measure.
     aim: float | None = None
+    judged_by: Callable[[list[float]], float] = statistics.median  # Over the seeds.
     report: str = "slimevolley"
     num_games: int = 1000
     # Opponents that the final agent never trained against, and must beat.
@@ -66,10 +69,11 @@ CARRY = f"{STEADY} --reward-weight 1 10 --gamma 0.993 --learning-rate 0.005 --nu
 SHOOT = f"{STEADY} --reward-weight 10 4 --reward-scale 4 --gamma 0.995 --num-models 10"
 POLISH = f"{SPECIALIST} --reward-weight 10 0 --reward-scale 4 --gamma 0.995 --num-models 12"
 SELF_PLAY = "--num-selfplay-envs 512 --learning-rate 0.006 --ent-coef 0.005 --latest-fraction 0.8"
-# Exploiters restart from the warm-up's weights, and need phases this long to find anything.
+# Exploiters never rest and restart from the warm-up's weights, so they need phases this long to find anything.
 LEAGUE = (
     "--num-bot-envs 128 --bots baseline baseline baseline baseline baseline baseline chaser random "
-    "--num-selfplay-envs 384 --gamma 0.993 --ent-coef 0.005 --phase-steps 1e7"
+    "--num-selfplay-envs 384 --gamma 0.993 --ent-coef 0.005 --phase-steps 1e7 --restart-from start "
+    "--exploiter-start 0 --idle-effort 1 --no-exploiter-schedules --no-learn-from-exploiters --prior-games 0"
 )
 MICRORTS = "--env-id microrts --num-bot-envs 24 --bots coacAI workerRushAI lightRushAI mayari"
 CLONE = Stage("clone", "pretrain.py", f"{MICRORTS} --num-selfplay-envs 8 --num-models 2", steps=1.5e6)
@@ -78,19 +82,30 @@ ALONE = (
     "--shaping-ends None"
 )
 TERMS = {"ppo": "", "teacher": "--teacher {start}", "upgo": "--upgo-coef 1", "fade": "--shaping-ends 0.7"}
-# No method meets a bot, and Connect Four's agents sample, or each would have only one game to be exploited in.
-STUDY_GAMES = {"slimevolley": ("", 3e7), "connect4": ("--num-bot-envs 0 --no-greedy --ent-coef 0.15", 6e6)}
-STUDY_BOTS = {"slimevolley": ("planner", "baseline"), "connect4": ("block_win", "search4", "search6")}
-STUDY_METHODS = {
-    "latest": ("ppo_selfplay.py", "--latest-fraction 1"),
-    "pool": ("ppo_selfplay.py", ""),
-    "league": ("ppo_league.py", "{tuning}"),
-    "untuned": ("ppo_league.py", ""),
+# A study trains two methods in each of its settings: a game, and the main agent's or the whole run's steps.
+# Connect Four's agents sample their moves, or a pair of them would have only two games to play.
+CONNECT4, LEDUC = "--env-id connect4 --no-greedy", "--env-id openspiel/leduc_poker"
+STUDY_SETTINGS = {
+    "slimevolley_20M": ("", 2e7),
+    "slimevolley_60M": ("", 6e7),
+    "connect4_10M": (CONNECT4, 1e7),
+    "leduc_200M": (LEDUC, 2e8),
 }
-STUDY_TUNING = {
-    "slimevolley": "--phase-steps 3e5 --restart-from past",
-    "connect4": "--phase-steps 3e5 --main-exploiter-share 0.5 --league-exploiter-share 0.05",
-}
+EXPLOITER_SETTINGS = {"connect4_3M": (CONNECT4, 3e6), "leduc_50M": (LEDUC, 5e7)}
+NO_EXPLOITERS = "--num-main-exploiters 0 --num-league-exploiters 0"
+# Its exploiter never rests, and its batch is half the main agent's. So it takes a third of the steps.
+EAGER = "--num-league-exploiters 0 --main-exploiter-share 0.5 --exploiter-start 0 --idle-effort 1"
+
+
+def study(settings: dict[str, tuple[str, float]], **methods: tuple[str, str, float]) -> tuple[Stage, ...]:
+    """A method is a script, its flags and a factor for the steps. The second is compared with the first."""
+    return tuple(
+        Stage(f"{setting}-{method}", script, f"{game} {flags} --num-models 1", steps=steps * factor, after=FRESH)
+        for setting, (game, steps) in settings.items()
+        for method, (script, flags, factor) in methods.items()
+    )
+
+
 FIVE_SEEDS, THREE_SEEDS = (1, 2, 3, 4, 5), (1, 2, 3)
 
 RECIPES = {
@@ -116,7 +131,10 @@ RECIPES = {
     ),
     "all-rounder": Recipe(
         "A minute of self-play, then fourteen of a league with bots",
-        (Stage("warm-up", "ppo_selfplay.py", "", minutes=1), Stage("league", "ppo_league.py", LEAGUE, minutes=14)),
+        (
+            Stage("warm-up", "ppo_selfplay.py", "--num-selfplay-envs 256", minutes=1),
+            Stage("league", "ppo_league.py", LEAGUE, minutes=14),
+        ),
         (11,),  # So that it shares no starting weights with its rivals.
         *PPO_RECORD,
         rival_recipes=("short-self-play", "pretrained-league"),
@@ -135,13 +153,16 @@ RECIPES = {
         *PPO_SELF_PLAY,
     ),
     "pretrained-league": Recipe(
-        "5M steps against baseline, then a league that starts from and resets to that model",
+        "5M steps against baseline, then a league without bots that starts from that model",
         (
             Stage("pretrain", "ppo_selfplay.py", f"{BOT_ONLY} --num-bot-envs 256", steps=5e6),
             Stage("league", "ppo_league.py", "", steps=3e7),
         ),
-        THREE_SEEDS,
+        FIVE_SEEDS,
         *DI_ENGINE,
+        must=0.3,
+        aim=0.8,
+        judged_by=min,
     ),
     "microrts": Recipe(
         "A clone of coacAI, then a league at microRTS's defaults",
@@ -166,20 +187,19 @@ RECIPES = {
         num_games=100,
     ),
     "league-study": Recipe(
-        "The latest self, a pool and the full league, at equal steps",
-        tuple(
-            Stage(
-                f"{game}-{method}",
-                script,
-                f"--env-id {game} {usual} {own.format(tuning=STUDY_TUNING[game])} --num-models 1",
-                steps=steps,
-                after=FRESH,
-            )
-            for game, (usual, steps) in STUDY_GAMES.items()
-            for method, (script, own) in STUDY_METHODS.items()
-        ),
+        "The league against plain self-play, at the defaults and equal total steps",
+        study(STUDY_SETTINGS, selfplay=("ppo_selfplay.py", "", 1), league=("ppo_league.py", "", 1)),
         FIVE_SEEDS,
+        must=0.47,
+        aim=0.5,
         report="study",
-        num_games=100,
+        num_games=200,
+    ),
+    "exploiter-study": Recipe(
+        "A league with an exploiter that never rests against one with none, at equal steps for the main agent",
+        study(EXPLOITER_SETTINGS, control=("ppo_league.py", NO_EXPLOITERS, 1), exploiter=("ppo_league.py", EAGER, 1.5)),
+        THREE_SEEDS,
+        report="study",
+        num_games=200,
     ),
 }

@@ -58,9 +58,9 @@ def report(args: Args, recipe: Recipe, seeds: tuple[int, ...], output: Path) -> 
     median = statistics.median(each.score for each in scores.values())
     lowest = meet_rivals(args, recipe, finals, output / f"{name}_rivals.csv") if recipe.rival_recipes else None
 
+    print(f"Median score: {median:.3f}")
     if is_in_full(args, recipe, seeds) and recipe.must is not None:
-        state("Median score", median, "", recipe.must, recipe.aim)
-    else:
-        print(f"Median score: {median:.3f}")
+        judged = recipe.judged_by([each.score for each in scores.values()])
+        state(f"The {recipe.judged_by.__name__} of the scores", judged, "", recipe.must, recipe.aim)
     if is_in_full(args, recipe, seeds) and lowest is not None:
         state("Lowest score against an opponent that it never met", lowest, "", must=0)

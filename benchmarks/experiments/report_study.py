@@ -1,4 +1,4 @@
-"""Compares ways of training: head to head, against bots that none has met, and by exploitability."""
+"""Compares two ways of training, head to head and by exploitability."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -8,131 +8,139 @@ from typing import NamedTuple
 import numpy as np
 import scipy.stats
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
 
-from benchmarks.common import final_model, read_rows, run
-from benchmarks.experiments.recipes import STUDY_BOTS, STUDY_METHODS, Recipe
+from benchmarks.common import final_model, read_rows, run, state
+from benchmarks.experiments.recipes import Recipe
 from benchmarks.experiments.runner import Args, is_in_full, label, stage_folders
-from cleanleague.games import load_game
+from cleanleague.games import folder_name, load_game
+from cleanleague.rating.matches import both_seats, play_matches
 from cleanleague.rating.plots import LINE_COLOURS
+from cleanleague.storage.checkpoints import load_checkpoint
 from cleanleague.storage.tables import write_table
 from cleanleague.util.errors import require
 
-MEASURES = {
-    "head_to_head": "against the other methods\n(higher is better)",
-    "bots": "against bots held out of training\n(higher is better)",
-    "exploitability": "a best response's score\n(lower is better)",
-}
-PLAIN_METHODS = ("latest", "pool")
+MEASURES = {"head_to_head": "score against the other method", "exploitability": "exploitability (lower is better)"}
+# Against a larger budget, every Connect Four agent loses nearly every game. No response gets ahead in SlimeVolley.
+RESPONSE_STEPS = {"connect4": 3e5}
 
 
 class Agent(NamedTuple):
-    game: str
+    setting: str
     method: str
     seed: int
-    head_to_head: float
-    bots: float
-    exploitability: float
+    head_to_head: float | None
+    exploitability: float | None
 
 
 class Gap(NamedTuple):
-    """The league's mean less another method's, with its 95% interval over the seeds."""
+    """The second method's mean less the first's, with its 95% interval over the seeds."""
 
-    game: str
+    setting: str
     measure: str
-    against: str
     gap: float
     low: float
     high: float
 
 
-def measure(args: Args, recipe: Recipe, seeds: tuple[int, ...], game: str) -> Iterator[Agent]:
-    runs = {
-        (method, seed): folder
-        for seed in seeds
-        for stage, folder in zip(recipe.stages, stage_folders(args, args.recipe, seed), strict=True)
-        for method in STUDY_METHODS
-        if stage.name == f"{game}-{method}"
-    }
-    models = {key: final_model(folder) for key, folder in runs.items()}
-    names = {key: f"{runs[key].name}/{model.stem}" for key, model in models.items()}
-    ledgers, num_games = args.runs_dir / label(args, args.recipe) / "ratings", args.num_games or recipe.num_games
-    steps = max(1, round(load_game(game).exploit_steps * args.budget))
-    flags = f"--num-games {num_games} --exploitability --exploit-steps {steps} --exploit-games {10 * num_games}"
-    print(f"Playing the {game} agents, and training a best response to each, in {ledgers}.", flush=True)
-    run("league_eval.py", f"{flags} --output-dir", ledgers, "--evals", *models.values(), *STUDY_BOTS[game])
-
-    scores = {}
-    for row in read_rows(ledgers / game / "crossplay.csv"):
-        scores[row["player"], row["opponent"]] = float(row["score"])
-        scores[row["opponent"], row["player"]] = 1 - float(row["score"])
-    exploits = {row["name"]: float(row["exploitability"]) for row in read_rows(ledgers / game / "exploitability.csv")}
-    for (method, seed), name in names.items():
-        # Of its own seed only: rivals that all seeds shared would make the intervals too narrow.
-        rivals = [names[other, seed] for other in STUDY_METHODS if other != method]
-        means = (statistics.mean(scores[name, each] for each in group) for group in (rivals, STUDY_BOTS[game]))
-        yield Agent(game, method, seed, *(round(value, 4) for value in (*means, exploits[name])))
+def head_to_head(models: dict[tuple[str, int], Path], num_games: int) -> dict[tuple[str, int], float]:
+    """Each agent's share of the wins against all of the other method's. Wins say nothing in poker."""
+    players = {f"{method}{seed}": load_checkpoint(path) for (method, seed), path in models.items()}
+    game = load_game(next(iter(players.values())).game)
+    if game.rank_by != "wins":
+        return {}
+    pairs = [(one, other) for one in models for other in models if one[0] < other[0]]
+    scores: dict[tuple[str, int], list[float]] = {key: [] for key in models}
+    for one, other in pairs:
+        name, rival = (f"{method}{seed}" for method, seed in (one, other))
+        matches = both_seats(game, name, rival, num_games // 2, seed=0)
+        rows = play_matches(game, {each: players[each] for each in (name, rival)}, matches)
+        score = statistics.mean((1 + (row.outcome if row.first == name else -row.outcome)) / 2 for row in rows)
+        scores[one].append(score)
+        scores[other].append(1 - score)
+    return {key: round(statistics.mean(own), 4) for key, own in scores.items()}
 
 
-def values(agents: Sequence[Agent], game: str, method: str, what: str) -> list[float]:
-    return [getattr(agent, what) for agent in agents if (agent.game, agent.method) == (game, method)]
+def exploitability(args: Args, models: dict[tuple[str, int], Path]) -> dict[tuple[str, int], float]:
+    game = load_game(load_checkpoint(next(iter(models.values()))).game)
+    if not (game.tree or game.name in RESPONSE_STEPS):
+        return {}
+    folder = args.runs_dir / label(args, args.recipe) / "ratings"
+    steps = "" if game.tree else f"--exploit-steps {max(1, round(RESPONSE_STEPS[game.name] * args.budget))}"
+    print(f"Measuring the exploitability of the {game.name} agents in {folder}.", flush=True)
+    run("league_eval.py", f"--num-games 2 --exploitability {steps} --output-dir", folder, "--evals", *models.values())
+    rows = read_rows(folder / folder_name(game.name) / "exploitability.csv")
+    found = {row["name"]: float(row["exploitability"]) for row in rows}
+    return {key: round(found[f"{path.parent.parent.name}/{path.stem}"], 4) for key, path in models.items()}
 
 
-def gaps(agents: Sequence[Agent], game: str) -> Iterator[Gap]:
-    for what in MEASURES:
-        for method in [method for method in STUDY_METHODS if method != "league"]:
-            ours, theirs = values(agents, game, "league", what), values(agents, game, method, what)
-            if what == "head_to_head":  # A seed's agents played each other, so their scores come in pairs.
-                interval = scipy.stats.ttest_rel(ours, theirs).confidence_interval()
-            else:
-                interval = scipy.stats.ttest_ind(ours, theirs, equal_var=False).confidence_interval()
-            numbers = (statistics.mean(ours) - statistics.mean(theirs), *interval)
-            yield Gap(game, what, method, *(round(float(number), 4) for number in numbers))
+def measure(args: Args, recipe: Recipe, seeds: tuple[int, ...]) -> Iterator[Agent]:
+    settings: dict[str, dict[tuple[str, int], Path]] = {}
+    for seed in seeds:
+        for stage, folder in zip(recipe.stages, stage_folders(args, args.recipe, seed), strict=True):
+            setting, _, method = stage.name.partition("-")
+            settings.setdefault(setting, {})[method, seed] = final_model(folder)
+    for setting, models in settings.items():
+        scores, exploits = head_to_head(models, args.num_games or recipe.num_games), exploitability(args, models)
+        yield from (Agent(setting, *key, scores.get(key), exploits.get(key)) for key in models)
 
 
-def league_wins(found: Sequence[Gap]) -> bool:
-    """It is clearly harder to exploit than each plain method in some game, and clearly easier than none in any."""
-    found = [each for each in found if each.measure == "exploitability" and each.against in PLAIN_METHODS]
-    is_hardest = any(all(each.high < 0 for each in found if each.game == game) for game in {f.game for f in found})
-    return is_hardest and not any(each.low > 0 for each in found)
+def by_method(agents: Sequence[Agent], setting: str, what: str) -> dict[str, list[float]]:
+    """Empty where it was not measured."""
+    found: dict[str, list[float]] = {}
+    for agent in agents:
+        if agent.setting == setting and getattr(agent, what) is not None:
+            found.setdefault(agent.method, []).append(getattr(agent, what))
+    return found
+
+
+def panels(agents: Sequence[Agent]) -> list[tuple[str, str]]:
+    settings = dict.fromkeys(agent.setting for agent in agents)
+    return [(setting, what) for what in MEASURES for setting in settings if by_method(agents, setting, what)]
+
+
+def gaps(agents: Sequence[Agent]) -> Iterator[Gap]:
+    """Head to head, the gap is the second method's lead over 50%. Both methods' seeds add to its uncertainty."""
+    for setting, what in panels(agents):
+        first, second = by_method(agents, setting, what).values()
+        low, high = scipy.stats.ttest_ind(second, first, equal_var=False).confidence_interval()
+        gap = statistics.mean(second) - (0.5 if what == "head_to_head" else statistics.mean(first))
+        yield Gap(setting, what, *(round(float(gap + side * (high - low) / 2), 4) for side in (0, -1, 1)))
 
 
 def draw(agents: Sequence[Agent], title: str, path: Path) -> None:
-    figure = Figure(figsize=(10, 6), layout="constrained")
-    for game, row in zip(STUDY_BOTS, figure.subplots(len(STUDY_BOTS), len(MEASURES)), strict=True):
-        for (what, heading), axes in zip(MEASURES.items(), row, strict=True):
-            for place, method in enumerate(STUDY_METHODS):
-                own, colour = values(agents, game, method, what), LINE_COLOURS[place]
-                axes.plot([place - 0.15] * len(own), own, "o", color=colour, alpha=0.5, markersize=4)
-                if len(own) > 1:
-                    half_width = scipy.stats.t.ppf(0.975, len(own) - 1) * scipy.stats.sem(own)
-                    axes.errorbar(place + 0.05, np.mean(own), half_width, fmt="D", color=colour, capsize=4)
-            axes.set_xticks(range(len(STUDY_METHODS)), STUDY_METHODS)
-            axes.set_xlim(-0.5, len(STUDY_METHODS) - 0.5)
-            axes.set_title(heading if game == next(iter(STUDY_BOTS)) else "", fontsize=10)
-            axes.yaxis.set_major_formatter(PercentFormatter(1))
-            axes.spines[["top", "right"]].set_visible(False)
-            axes.grid(axis="y", alpha=0.3)
-        row[0].set_ylabel(game, fontsize=12)
+    shown = panels(agents)
+    figure = Figure(figsize=(max(9, 2.3 * len(shown)), 3.6), layout="constrained")
+    for (setting, what), axes in zip(shown, figure.subplots(1, len(shown), squeeze=False)[0], strict=True):
+        methods = by_method(agents, setting, what)
+        for place, (own, colour) in enumerate(zip(methods.values(), LINE_COLOURS, strict=False)):
+            axes.plot([place - 0.15] * len(own), own, "o", color=colour, alpha=0.5, markersize=4)
+            if len(own) > 1:
+                half_width = scipy.stats.t.ppf(0.975, len(own) - 1) * scipy.stats.sem(own)
+                axes.errorbar(place + 0.05, np.mean(own), half_width, fmt="D", color=colour, capsize=4)
+        axes.set_xticks(range(len(methods)), list(methods))
+        axes.set(xlim=(-0.5, len(methods) - 0.5), ylabel=MEASURES[what])
+        axes.set_title(setting.replace("_", ", "), fontsize=10)
+        axes.spines[["top", "right"]].set_visible(False)
+        axes.grid(axis="y", alpha=0.3)
     figure.suptitle(title)
     figure.supxlabel("A draw is half a win. Dots are seeds; bars are the 95% interval of their mean.", fontsize=10)
     figure.savefig(path, dpi=100)
 
 
 def report(args: Args, recipe: Recipe, seeds: tuple[int, ...], output: Path) -> None:
-    name = label(args, args.recipe)
-    agents = [agent for game in STUDY_BOTS for agent in measure(args, recipe, seeds, game)]
+    name, agents = label(args, args.recipe), list(measure(args, recipe, seeds))
     write_table(output / f"{name}_scores.csv", Agent._fields, agents)
     draw(agents, recipe.title(args.budget), output / f"{name}.png")
     print(f"Plot: {output / name}.png")
     if len(seeds) < 2:
         print("Intervals need two seeds or more.")
         return
-    found = [gap for game in STUDY_BOTS for gap in gaps(agents, game)]
+    found = list(gaps(agents))
     write_table(output / f"{name}_gaps.csv", Gap._fields, found)
     for gap in found:
-        print("{}, {}, league less {}: {:+.1%} ({:+.1%} to {:+.1%})".format(*gap))
-    if is_in_full(args, recipe, seeds):
-        must = "The league must be the hardest to exploit in one game, and no worse in the other"
-        require(league_wins(found), f"{must}: MISSED.")
-        print(f"{must}: met.")
+        print("{}, {}, the second method's lead: {:+.3f} ({:+.3f} to {:+.3f})".format(*gap))
+    if recipe.must and is_in_full(args, recipe, seeds):
+        worst = 0.5 + min(gap.gap for gap in found if gap.measure == "head_to_head")
+        state("The league's lowest score against self-play", worst, "", recipe.must, recipe.aim)
+        worse = [gap.setting for gap in found if gap.measure == "exploitability" and gap.low > 0]
+        require(not worse, f"The league's agent is clearly easier to exploit in {', '.join(worse)}.")

@@ -9,17 +9,18 @@ import numpy as np
 
 from cleanleague.util.errors import require, unknown_name
 
-# For a game in which the best play may be a mix, as with hidden cards or simultaneous moves. Plain self-play circles
-# round that mix, and games against past selves pull away from it.
-MIXED_PLAY = MappingProxyType(
+# The best play may be a mix, as with hidden cards or simultaneous moves. Plain self-play circles round that mix, and
+# games against past selves pull away from it. A game that has no mix loses only some speed to these.
+SAFE_SELF_PLAY = MappingProxyType(
     {"ent_coef": 0.08, "anneal_entropy": True, "barrier_coef": 0.01}
     | {"average_coef": 0.3, "average_window": 0.04, "play_average": True}
-    | {"latest_fraction": 0.98, "pfsp_fraction": 0.015, "verification_fraction": 0.005}
+    | {"latest_fraction": 0.9, "pfsp_fraction": 0.08, "verification_fraction": 0.02}
 )
 # For a game that nobody has tuned the trainers on.
 OWN_GAME_DEFAULTS = MappingProxyType(
-    {"action_repeat": 1, "greedy": False, "num_selfplay_envs": 64, "num_steps": 32, "num_minibatches": 4}
-    | {"update_epochs": 3, "learning_rate": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "ent_coef": 0.02}
+    SAFE_SELF_PLAY
+    | {"action_repeat": 1, "greedy": False, "num_selfplay_envs": 64, "num_steps": 32, "num_minibatches": 4}
+    | {"update_epochs": 3, "learning_rate": 2e-3, "gamma": 0.99, "gae_lambda": 0.95}
     | {"total_timesteps": 2_000_000, "snapshot_steps": 50_000}
 )
 

@@ -50,7 +50,7 @@ def _findings(tournament: Tournament) -> list[tuple[str, ...]]:
     """From the tables that the entrants' runs wrote as they trained."""
     runs = {entrant.folder / FINDINGS_FILE: entrant.run for entrant in tournament.entrants.values() if entrant.folder}
     found: list[tuple[str, ...]] = []
-    for path in sorted(filter(Path.is_file, runs)):
+    for path in sorted(filter(Path.exists, runs)):
         try:
             for row in read_table(path, [FINDINGS_COLUMNS])[1]:
                 name = f"{runs[path]}/" * (len(runs) > 1) + row.name("snapshot")

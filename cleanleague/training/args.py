@@ -66,7 +66,7 @@ class _RunFlags:
     """end the run, and its schedules, by the clock"""
     num_bot_envs: int = 0
     """games against --bots and --opponents; under torchrun, on each rank"""
-    num_selfplay_envs: int = 256
+    num_selfplay_envs: int = 96
     """seats in self-play games, two to a game; under torchrun, on each rank"""
     bots: tuple[str, ...] = ()
     """the bots in the bot envs; repeat a name to give it more envs (empty: the game's own mix)"""

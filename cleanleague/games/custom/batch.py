@@ -77,7 +77,7 @@ class CheckedBatch(GameBatch):
         for name, given, template in zip(Ready._fields, map(np.asarray, ready[:-1]), self._templates, strict=False):
             shape = (count, *template.shape[1:])
             fits = given.shape == shape or given.ndim == 0 or count == given.size == 0
-            self._require(fits, f"gave `{name}` the shape {given.shape}, and {count} rows need {shape}")
+            self._require(fits, f"gave `{name}` the shape {given.shape}, where {shape} is needed")
             self._require(np.isfinite(given).all(), f"gave NaN or infinity in `{name}`")
             columns.append(np.broadcast_to(given if given.size else 0, shape).astype(template.dtype))
             is_whole = template.dtype.kind == "f" or not count or (columns[-1] == given).all()

@@ -1,8 +1,10 @@
 """The one Java virtual machine of a process. It cannot be restarted, so it is never shut down."""
 
 import atexit
+import ctypes
 import gc
 import os
+import signal
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +17,24 @@ from cleanleague.util.errors import require
 DRIVER_JAR = Path(__file__).with_name("driver.jar")
 HEAP_SETTING = "CLEANLEAGUE_JAVA_HEAP_MB"
 DEFAULT_HEAP_MB = 1024
+_fault_handlers: dict[int, Any] = {}
 
 
 def java_class(name: str) -> Any:
     if not jpype.isJVMStarted():
         _start()
+    if os.name == "posix":
+        _keep_fault_handlers()
     return jpype.JClass(name)
+
+
+def _keep_fault_handlers() -> None:
+    """Java checks for null by catching faults. pygame.init() spoils those handlers, and the next null would crash."""
+    sigaction = ctypes.CDLL(None).sigaction
+    for number in (signal.SIGSEGV, signal.SIGBUS, signal.SIGFPE):
+        if number not in _fault_handlers:
+            sigaction(number, None, _fault_handlers.setdefault(number, ctypes.create_string_buffer(512)))
+        sigaction(number, _fault_handlers[number], None)
 
 
 def _start() -> None:

@@ -3,7 +3,6 @@
 import functools
 import importlib.metadata
 import math
-from collections.abc import Mapping
 from types import MappingProxyType
 from typing import Any
 
@@ -20,21 +19,22 @@ from cleanleague.games.openspiel.table import Rules
 from cleanleague.games.openspiel.trial import TrialFailed, try_out
 from cleanleague.games.openspiel.unfold import hides_information, state_at, unfold
 from cleanleague.games.openspiel.view import View
-from cleanleague.games.traits import MIXED_PLAY
+from cleanleague.games.traits import SAFE_SELF_PLAY
 from cleanleague.games.tree import Tree
 from cleanleague.games.tree_batch import TreeBatch
 from cleanleague.util.errors import UserError, printable, require, warn
 
 MAX_WIDTH = 100_000  # Of a tensor, and of a mask.
 LEAST_CNN_CELLS = 25
-_DEFAULTS = {
+_DEFAULTS = SAFE_SELF_PLAY | {
     **{"action_repeat": 1, "greedy": False, "gamma": 1.0, "gae_lambda": 0.95, "hidden_sizes": (128, 128)},
     **{"num_selfplay_envs": 256, "num_bot_envs": 0, "num_steps": 16, "num_minibatches": 4, "update_epochs": 2},
-    **{"learning_rate": 1e-3, "ent_coef": 0.05, "total_timesteps": 5_000_000, "snapshot_steps": 100_000},
+    **{"learning_rate": 1e-3, "total_timesteps": 5_000_000, "snapshot_steps": 100_000},
 }
 # Where the best play is a mix, and games cost next to nothing. Its odds are only as exact as the gradients, so
 # batches are large.
-_SMALL_MIXED = MIXED_PLAY | {
+_SMALL_MIXED = {
+    **{"latest_fraction": 0.98, "pfsp_fraction": 0.015, "verification_fraction": 0.005},
     **{"num_deals": 64, "num_selfplay_envs": 4096, "num_steps": 16, "update_epochs": 1, "gae_lambda": 1.0},
     **{"hidden_sizes": (64, 64), "optimizer": "soap", "learning_rate": 1e-2},
     **{"total_timesteps": 200_000_000, "snapshot_steps": 4_000_000},
@@ -83,9 +83,8 @@ class SpielGame(Game):
     def defaults(self) -> dict[str, Any]:  # type: ignore[override]
         largest = max(abs(self.rules.game.min_utility()), abs(self.rules.game.max_utility()))
         scale = float(f"{1 / largest:.2g}") if 0 < largest < math.inf else 1.0  # It keeps values near -1 to 1.
-        family: Mapping[str, Any] = {}
-        if hides_information(self.rules) or self.rules.type.dynamics == pyspiel.GameType.Dynamics.SIMULTANEOUS:
-            family = _SMALL_MIXED if self.has_deals else MIXED_PLAY
+        is_simultaneous = self.rules.type.dynamics == pyspiel.GameType.Dynamics.SIMULTANEOUS
+        family = _SMALL_MIXED if (hides_information(self.rules) or is_simultaneous) and self.has_deals else {}
         return {**_DEFAULTS, "agent": self.agents[0], "reward_scale": scale, **family}
 
     @property
