@@ -69,17 +69,21 @@ CARRY = f"{STEADY} --reward-weight 1 10 --gamma 0.993 --learning-rate 0.005 --nu
 SHOOT = f"{STEADY} --reward-weight 10 4 --reward-scale 4 --gamma 0.995 --num-models 10"
 POLISH = f"{SPECIALIST} --reward-weight 10 0 --reward-scale 4 --gamma 0.995 --num-models 12"
 SELF_PLAY = "--num-selfplay-envs 512 --learning-rate 0.006 --ent-coef 0.005 --latest-fraction 0.8"
-# Exploiters never rest and restart from the warm-up's weights, so they need phases this long to find anything.
+# The shipped agents' leagues. Their exploiters never rest, and restart from the first stage's weights.
+RESTLESS = (
+    "--restart-from start --exploiter-start 0 --idle-effort 1 --no-exploiter-schedules --no-learn-from-exploiters "
+    "--prior-games 0"
+)
+# Such exploiters need phases this long to find anything.
 LEAGUE = (
     "--num-bot-envs 128 --bots baseline baseline baseline baseline baseline baseline chaser random "
-    "--num-selfplay-envs 384 --gamma 0.993 --ent-coef 0.005 --phase-steps 1e7 --restart-from start "
-    "--exploiter-start 0 --idle-effort 1 --no-exploiter-schedules --no-learn-from-exploiters --prior-games 0"
+    f"--num-selfplay-envs 384 --gamma 0.993 --ent-coef 0.005 --phase-steps 1e7 {RESTLESS}"
 )
 MICRORTS = "--env-id microrts --num-bot-envs 24 --bots coacAI workerRushAI lightRushAI mayari"
 CLONE = Stage("clone", "pretrain.py", f"{MICRORTS} --num-selfplay-envs 8 --num-models 2", steps=1.5e6)
 ALONE = (
     f"{MICRORTS} --num-selfplay-envs 24 --num-main-exploiters 0 --num-league-exploiters 0 --num-models 3 "
-    "--shaping-ends None"
+    "--shaping-ends None --phase-steps 2e6 --prior-games 0"
 )
 TERMS = {"ppo": "", "teacher": "--teacher {start}", "upgo": "--upgo-coef 1", "fade": "--shaping-ends 0.7"}
 # A study trains two methods in each of its settings: a game, and the main agent's or the whole run's steps.
@@ -165,8 +169,8 @@ RECIPES = {
         judged_by=min,
     ),
     "microrts": Recipe(
-        "A clone of coacAI, then a league at microRTS's defaults",
-        (CLONE, Stage("league", "ppo_league.py", "--env-id microrts", steps=2.4e7)),
+        "A clone of coacAI, then a league",
+        (CLONE, Stage("league", "ppo_league.py", f"--env-id microrts --phase-steps 2e6 {RESTLESS}", steps=2.4e7)),
         (1,),
         35.55,
         "published: MicroRTS-Py's best, 35.55",

@@ -102,7 +102,7 @@ class View:
         movers = list(choices(state))
         require(movers, "Nobody chooses at a chance node or after the end. Give a state in which a seat has to move.")
         if seat is None:
-            require(len(movers) == 1, f"Both seats move in this state. Give the seat, or [*{self.kind}(seat), seat].")
+            require(len(movers) == 1, f"Both seats move in this state. Give seat=0 or seat=1.")
             return movers[0]
         require(seat in movers, f"Seat {seat} does not move in this state. Ask for seat {movers[0]}.")
         return int(seat)
@@ -117,5 +117,5 @@ class View:
             return int(np.argmax(mask)) // 2 % 6 // 3
         raise UserError(
             f"This game's {self.kind}() does not show whose it is. "
-            "Give the pyspiel.State, or the seat as well, as in [*tensor, seat]."
+            "Give the pyspiel.State, or the seat as well, as in seat=0."
         )
