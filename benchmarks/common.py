@@ -88,6 +88,6 @@ def state(
 
     targets = {name: target for name, target in (("must", must), ("aim", aim)) if target is not None}
     verdicts = (f"{name} {target:g}{unit}: {'met' if meets(target) else 'MISSED'}" for name, target in targets.items())
-    print(f"{what}: {value:.4g}{unit}  ({'; '.join(verdicts)})")
+    print(f"{what}: {value:.4g}{unit}" + f"  ({'; '.join(verdicts)})" * bool(targets))
     if must is not None and not meets(must):
         sys.exit(1)

@@ -30,6 +30,7 @@ from cleanleague.training.run import Run
 from cleanleague.util.errors import UserError
 
 SMALL = "--num-selfplay-envs 16 --num-steps 16 --num-models 1 --num-workers 0"
+NO_AVERAGE = "--average-coef 0 --no-play-average"
 ENOUGH = "--total-timesteps 24000 --learning-rate 0.006 --ent-coef 0.1 --greedy"
 
 
@@ -56,7 +57,7 @@ def wrong_answers(path, env, agent=None):
 
 
 def start(name, flags=""):
-    args = train_args(ppo_selfplay, f"--env-id scaled_games:{name} {SMALL} --total-timesteps 1e6 {flags}")
+    args = train_args(ppo_selfplay, f"--env-id scaled_games:{name} {SMALL} {NO_AVERAGE} --total-timesteps 1e6 {flags}")
     ppo_selfplay.check_args(args)
     league = League(args, ppo_selfplay.Agent)
     learner = league.add_learner(MAIN, MAIN, ppo_selfplay.make_optimizer, 0, 8, 256)
@@ -186,7 +187,7 @@ def test_snapshots_keep_their_statistics_and_moving_averages_follow():
 
 
 def test_statistics_survive_resume_pretrain_and_new_bounds(monkeypatch, capsys):
-    flags = f"--env-id scaled_games:Loose {SMALL}"
+    flags = f"--env-id scaled_games:Loose {SMALL} {NO_AVERAGE}"
     run = train(ppo_selfplay, f"{flags} --total-timesteps 600")
     before = run.league.learners[0].network
     monkeypatch.setattr(scaled_games.Loose, "space", spaces.Box(0, 8, (2,)))
