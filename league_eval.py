@@ -117,6 +117,8 @@ def response_flags(args: Args, game: Game, target: Checkpoint) -> list[str]:
     flags += ["--num-models", "1", "--max-eval-workers", "0"]
     if target.action_repeat < game.defaults.get("action_repeat", RunArgs.action_repeat):  # As quick as its target.
         flags += ["--action-repeat", str(target.action_repeat)]
+    if game.has_deals and target.network.get("recurrent"):  # It is scored in single games, with an empty memory.
+        flags += ["--num-deals", "1"]
     if is_user_code(target.agent):  # Or the target could not be loaded.
         flags += ["--agent", target.agent]
     return flags + words_for(args.game_options, "training") + shlex.split(args.exploit_flags)
@@ -188,7 +190,9 @@ def show_findings(tournament: Tournament, table: CrossPlay) -> None:
 
 def show_exploits(exploits: dict[str, Exploit]) -> None:
     if exact := [(name, each.score) for name, each in exploits.items() if each.response == COMPUTED]:
-        print_table("Exploitability", ("name", "a best response's points a game"), exact[:MAX_PRINTED_ROWS])
+        print_table("Exploitability", ("name", "a best response's points a game"), exact[-MAX_PRINTED_ROWS:])
+        if len(exact) > MAX_PRINTED_ROWS:
+            print(f"The other {len(exact) - MAX_PRINTED_ROWS:,} are in the report.")
     if learnt := {name: each for name, each in exploits.items() if each.response != COMPUTED}:
         rows = [(name, each.score, f"{each.points:+.2f}", f"{each.steps:,}") for name, each in learnt.items()]
         print_table("Exploitability", ("name", "a best response's score", "its points a game", "its steps"), rows)

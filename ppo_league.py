@@ -214,7 +214,7 @@ def choose_opponent(args: Args, league: League, learner: Learner) -> str:
 
 # Snapshots and resets
 
-LEAST_UPDATES = 4  # In a phase, however short the run.
+LEAST_UPDATES, LEAST_GAMES = 4, 20  # In a phase, however short the run. The games are an exploiter's.
 
 
 def share_of(args: Args, learner: Learner) -> float:
@@ -223,15 +223,22 @@ def share_of(args: Args, learner: Learner) -> float:
 
 def phase_steps(args: Args, league: League, learner: Learner) -> float:
     usual = 0.02 * share_of(args, learner) * league.expected_steps
-    return args.phase_steps or max(usual, LEAST_UPDATES * learner.rollout.batch_size)
+    steps_an_update = learner.rollout.batch_size * ranks.count() * max(1, learner.steps / (learner.decisions or 1))
+    return args.phase_steps or max(usual, LEAST_UPDATES * steps_an_update)
+
+
+def targets(league: League, learner: Learner) -> list[str]:
+    return league.names(MAIN) if learner.role == MAIN_EXPLOITER else league.all_snapshots()
 
 
 def lowest_score(league: League, learner: Learner) -> float:
-    targets = league.names(MAIN) if learner.role == MAIN_EXPLOITER else league.all_snapshots()
-    return float(league.payoff.scores(learner.name, targets).min())
+    return float(league.payoff.scores(learner.name, targets(league, learner)).min())
 
 
 def snapshot_is_due(args: Args, league: League, learner: Learner) -> bool:
+    games = sum(league.payoff.record(learner.name, name).games for name in targets(league, learner))
+    if learner.role != MAIN and games < LEAST_GAMES and not args.phase_steps:  # Its score would say nothing.
+        return False
     phases = learner.steps_since_snapshot / phase_steps(args, league, learner)
     return phases >= 2 or (phases >= 1 and lowest_score(league, learner) > args.snapshot_score)
 
@@ -532,7 +539,7 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
 
 def keep_average(args: Args, learner: Learner) -> None:
     if args.average_coef or args.play_average:
-        learner.extras.update(averaged=deepcopy(learner.network).requires_grad_(False), averaged_at=0.0)
+        learner.extras.update(averaged=deepcopy(learner.network).requires_grad_(False), averaged_at=0)
         learner.model = learner.extras["averaged"] if args.play_average else learner.network
 
 
@@ -570,8 +577,9 @@ def train_once(args: Args, run: Run, learner: Learner) -> None:
         batch = batch._replace(teacher_logprobs=logprobs_under(run.league.teacher, batch, minibatch_size))
     run.finish_update(learner, update(args, run, learner, batch, minibatch_size))
     if args.average_coef or args.play_average:
-        since, learner.extras["averaged_at"] = learner.extras["averaged_at"], run.progress
-        move_average(learner.extras["averaged"], learner.network, abs(run.progress - since) / args.average_window)
+        since, learner.extras["averaged_at"] = learner.extras["averaged_at"], run.league.global_step
+        passed = (run.league.global_step - since) / run.league.expected_steps
+        move_average(learner.extras["averaged"], learner.network, passed / args.average_window)
 
 
 # The run

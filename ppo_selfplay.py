@@ -359,7 +359,7 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
 
 def keep_average(args: Args, learner: Learner) -> None:
     if args.average_coef or args.play_average:
-        learner.extras.update(averaged=deepcopy(learner.network).requires_grad_(False), averaged_at=0.0)
+        learner.extras.update(averaged=deepcopy(learner.network).requires_grad_(False), averaged_at=0)
         learner.model = learner.extras["averaged"] if args.play_average else learner.network
 
 
@@ -391,8 +391,9 @@ def train_once(args: Args, run: Run, learner: Learner) -> None:
     batch = make_batch(args, learner, minibatch_size)
     run.finish_update(learner, update(args, run, learner, batch, minibatch_size))
     if args.average_coef or args.play_average:
-        since, learner.extras["averaged_at"] = learner.extras["averaged_at"], run.progress
-        move_average(learner.extras["averaged"], learner.network, abs(run.progress - since) / args.average_window)
+        since, learner.extras["averaged_at"] = learner.extras["averaged_at"], run.league.global_step
+        passed = (run.league.global_step - since) / run.league.expected_steps
+        move_average(learner.extras["averaged"], learner.network, passed / args.average_window)
 
 
 # The run

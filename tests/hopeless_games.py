@@ -66,4 +66,22 @@ class Endless(Sound):
     rounds = None
 
 
+class Levied(Sound):
+    def pay(self, lead):
+        return 1000 + lead, 1000 - lead
+
+
+class MostlyEndless(Sound):
+    @property
+    def rounds(self):
+        return 2 if self.seed % 2 else None
+
+
+class Quits(Sound):
+    def pay(self, lead):
+        if self.played == 2:
+            raise SystemExit
+        return lead, -lead
+
+
 BOTS = {"zero": lambda obs, mask, rng: 0}

@@ -6,10 +6,12 @@ import torch
 from helpers import edited, train, train_args
 
 import ppo_selfplay
+import pretrain
 from benchmarks.learning.connect4 import board_after
 from cleanleague import load_policy
 from cleanleague.games import load_game
 from cleanleague.networks import columns, new_network
+from cleanleague.util.errors import UserError
 
 
 def test_threats_are_seen_at_their_level_and_by_their_side():
@@ -39,3 +41,14 @@ def test_it_is_the_default_unless_the_script_or_a_flag_needs_another():
         assert args.agent == agent
     script = edited(ppo_selfplay, ("nn.Tanh()", "nn.ReLU()"))
     assert train(script, "--env-id connect4 --num-selfplay-envs 8 --total-timesteps 1").args.agent == "mine:Agent"
+
+
+def test_named_bots_get_envs_and_a_start_model_keeps_its_network():
+    args = train_args(ppo_selfplay, "--env-id connect4 --bots search4")
+    ppo_selfplay.check_args(args)
+    assert args.num_bot_envs == 128
+    args = train_args(ppo_selfplay, "--env-id connect4 --pretrain pretrained/connect4.safetensors --compile")
+    with pytest.raises(UserError, match="columns network takes neither"):
+        ppo_selfplay.check_args(args)
+    cloning = pretrain.Args(env_id="connect4")
+    assert (cloning.agent, cloning.num_bot_envs, cloning.ent_coef) == ("mlp", 128, 0.03)

@@ -58,6 +58,16 @@ def test_the_average_is_the_model_and_survives_a_resume(script):
     assert scalars("run")["losses/average_kl"][-1][1] != 0
     resumed = train(script, "--resume run").league.learners[0]
     assert comparable(resumed.state()["extras"]) == comparable(main.state()["extras"])
+    with pytest.raises(UserError, match="keeps averaged weights"):
+        train(script, "--resume run --average-coef 0 --no-play-average")
+
+
+def test_a_longer_run_keeps_the_average_that_it_has(monkeypatch):
+    train(ppo_selfplay, "--env-id duel --total-timesteps 600 --play-average --average-window 0.5")
+    passed = []
+    monkeypatch.setattr(ppo_selfplay, "move_average", lambda *given: passed.append(given[2]))
+    train(ppo_selfplay, "--resume run --total-timesteps 1200")
+    assert sum(passed) == pytest.approx(1, abs=0.2)  # Half of the run, which is one window.
 
 
 @BOTH

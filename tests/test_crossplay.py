@@ -135,6 +135,15 @@ def test_where_most_pairs_never_met_the_weight_goes_to_the_strong():
     assert sum(row.nash_weight * skills[int(row.name[1:])] for row in nash) > np.quantile(skills, 0.9)
 
 
+def test_a_chain_of_short_matches_gives_no_weight_against_a_player_never_met():
+    tally, field = Tally(), {("ace", "bee"): 60, ("ace", "cub"): 80, ("bee", "cub"): 70, ("cub", "dud"): 80}
+    records = [(*pair, wins, 100 - wins) for pair, wins in (field | {("ace", "dud"): 95, ("bee", "dud"): 90}).items()]
+    for first, second, wins, losses in [*records, ("x", "dud", 9, 1), ("y", "x", 9, 1), ("z", "y", 9, 1)]:
+        tally.add(first, second, 1, wins)
+        tally.add(first, second, -1, losses)
+    assert CrossPlay(tally, sorted(tally.totals()), {}).nash[0][:2] == ("ace", pytest.approx(1, abs=1e-3))
+
+
 def entrants(**players):
     return {
         name: Entrant(name, save_player("unused.safetensors", player=player, step=step), run)

@@ -9,11 +9,12 @@ from types import SimpleNamespace
 import hopeless_games
 import pytest
 import toy_games
-from helpers import query, save_player, scalars, train
+from helpers import evaluate, query, save_player, scalars, train
 
 import ppo_league
 import ppo_selfplay
 import pretrain
+import trueskill_eval
 from cleanleague.play.jobs import LocalRunner
 from cleanleague.storage.run_folder import read_state
 from cleanleague.training import agreement, health, output, run
@@ -155,3 +156,19 @@ def test_an_overflow_is_blamed_on_the_reward(reward, flags, message, monkeypatch
     monkeypatch.setattr(ppo_selfplay, "update", lambda *_: {"losses/value_loss": float("inf")})
     with pytest.raises(UserError, match=message):
         train(ppo_selfplay, f"--env-id duel {flags}")
+
+
+@pytest.mark.parametrize(
+    ("game", "steps", "message"),
+    [("Levied", 2000, "nearly the same large return"), ("MostlyEndless", 18_000, "No game has ended in the last 1,0")],
+)
+def test_a_constant_reward_and_games_that_stop_ending_are_warned_of(game, steps, message, capsys):
+    train(ppo_selfplay, f"--env-id hopeless_games:{game} {SMALL} --latest-fraction 1 --total-timesteps {steps}")
+    (warning,) = warnings(capsys)
+    assert message in warning
+
+
+@pytest.mark.failing_games
+def test_a_tournament_whose_every_game_fails_ends_with_a_message():
+    with pytest.raises(UserError, match=r"No game was finished|fail"):
+        evaluate(trueskill_eval, "--env-id hopeless_games:Quits --evals zero random --num-games 2 --max-games 2")

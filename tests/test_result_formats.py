@@ -215,3 +215,37 @@ def test_players_whose_names_only_sound_like_sums_stay():
     Path("anchors.csv").write_text("name,mu,sigma\nkeen,30,1\nTotal War,20,2\naverage,31,1\n")
     assert list(read_anchors("anchors.csv")) == ["keen", "Total War", "average"]
     assert tally_of(TOTALS + "average,all,1,0,0\nTotal War,keen,3,0,0").totals().keys() >= {"average", "Total War"}
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("model_a,model_b,result\nA,B,A\nB,A,A\n", "line 3: .*a player's name or a side"),
+        ("player,opponent,color,result\nme,bob,white,0-1\nme,bob,black,0-1\n", "line 3: .*White's or the player's"),
+        ("player,opponent,payoff\nkeen,slow,1\nslow,keen,0\nslow,keen,0.5\n", "line 3: .*could be a draw"),
+        ("model_a,model_b,winner_model_a,winner_model_b,winner_tie\nk,s,1,1,0\n", "exactly one"),
+        ("model_a,model_b,winner_model_a,winner_model_b,winner_tie\nk,s,0,0,0\n", "exactly one"),
+        ("team1,team2,winner\nk,s,k\n", "player=COLUMN opponent=COLUMN"),
+    ],
+)
+def test_more_that_could_be_read_two_ways(content, message):
+    with pytest.raises(UserError, match=message):
+        tally_of(content)
+
+
+@pytest.mark.parametrize(
+    ("content", "message", "pairs"),
+    [
+        ("player,opponent,result\nk,s,win\ns,k,loss\nk,s,draw\ns,k,draw\n", "mirror image", [("k", "s", 2, 2, 0)]),
+        ("player,opponent,result,player_score,opponent_score\nk,s,win,68,72\n", "left out", [("k", "s", 1, 0, 0)]),
+        ("player,opponent,winner,player_score,opponent_score\nk,s,k,3,ret.\n", "left out", [("k", "s", 1, 0, 0)]),
+        (
+            "player,opponent,wins,draws,losses\nk,s,2,0,1\nk,t,1,0,1\nk,Overall,3,0,2\n",
+            "sums up others",
+            [("k", "s", 2, 0, 1), ("k", "t", 1, 0, 1)],
+        ),
+    ],
+)
+def test_what_is_read_with_a_warning(content, message, pairs, capsys):
+    assert list(tally_of(content).pairs()) == pairs
+    assert message in capsys.readouterr().err

@@ -299,3 +299,11 @@ def test_ranks_join_their_statistics(monkeypatch):
         ppo_selfplay.train_once(args, run, learner)
     adapter = learner.network.game_adapter
     assert (adapter.count, adapter.mean[0], adapter.reward_unit) == pytest.approx((512, 5, 1000 / 8**0.5), rel=0.03)
+
+
+@pytest.mark.parametrize("markers", [[-9999], [1e6], [-9999, 9999]])
+@pytest.mark.parametrize("values", [[0, 1], [0.1, 0.2, 0.5, 0.9]])
+def test_a_marker_for_missing_does_not_set_the_scale(values, markers):
+    seen = moments(np.array([[each, 1000 * (each == values[0])] for each in [*values * 4, *markers]]))
+    centre, scale = seen.centre_and_scale(np.ones(2))
+    assert (abs(centre[0]) < 1, 0.2 < scale[0] <= 1, scale[1]) == (True, True, 1000)

@@ -69,6 +69,12 @@ class SumsAtTheEnd(Steady):
             super()._accumulate_rewards()
 
 
+class SkipsOneSum(Steady):
+    def _accumulate_rewards(self):
+        if self.now != 2:
+            super()._accumulate_rewards()
+
+
 class NeverClears(Steady):
     def step(self, action):
         before = self.rewards
@@ -122,7 +128,7 @@ class ExitsWhenOver(Steady):
 @pytest.mark.parametrize(
     "kind",
     [
-        *(Steady, Unsummed, NoSums, SumsAtTheEnd, NeverClears, Leaves, LeavesUnsummed, MoverLeaves),
+        *(Steady, Unsummed, NoSums, SumsAtTheEnd, SkipsOneSum, NeverClears, Leaves, LeavesUnsummed, MoverLeaves),
         *(PaysTheDeadAgain, AllLeaveWithTheFirst, KeepsTheDead, ExitsWhenOver),
     ],
 )

@@ -31,7 +31,8 @@ def main(args: Args) -> None:
                 (_, first), *_, (steps, last) = curve(Path(folder), "charts/exploitability")
             print(f"{game}, seed {seed}: from {first:.4f} to {last:.4f} in {steps:,} steps", flush=True)
             found.append(last)
-        state(f"Mean exploitability in {game}", statistics.mean(found), "", *TARGETS.get(game, (None, None)), True)
+        must, aim = TARGETS.get(game, (None, None))
+        state(f"Mean exploitability in {game}", statistics.mean(found), "", must, aim, at_most=True)
 
 
 if __name__ == "__main__":

@@ -88,6 +88,14 @@ def _check_resumed(args: RunArgsT, saved: RunArgsT, flags: Flags) -> None:
     )
     if getattr(args, "reward_scale", None) != getattr(saved, "reward_scale", None):
         warn("--reward-scale has changed, so the critic is wrong until it has learned the new scale.")
+    had_average, has_average = (
+        vars(each).get("average_coef") or vars(each).get("play_average") for each in (saved, args)
+    )
+    require(
+        has_average or not had_average,
+        "This run keeps averaged weights, which --resume would lose. Leave --average-coef or --play-average on, "
+        "or start a new run with --pretrain.",
+    )
     for name in FIXED_ON_RESUME:
         require(
             getattr(args, name, None) == getattr(saved, name, None),

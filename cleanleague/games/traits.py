@@ -17,12 +17,12 @@ SAFE_SELF_PLAY = MappingProxyType(
     | {"latest_fraction": 0.9, "pfsp_fraction": 0.08, "verification_fraction": 0.02}
 )
 # For a game that nobody has tuned the trainers on.
-OWN_GAME_DEFAULTS = MappingProxyType(
-    SAFE_SELF_PLAY
-    | {"action_repeat": 1, "greedy": False, "num_selfplay_envs": 64, "num_steps": 32, "num_minibatches": 4}
-    | {"update_epochs": 3, "learning_rate": 2e-3, "gamma": 0.99, "gae_lambda": 0.95}
+OWN_GAME_PLAIN_DEFAULTS = MappingProxyType(
+    {"action_repeat": 1, "greedy": False, "num_selfplay_envs": 64, "num_steps": 32, "num_minibatches": 4}
+    | {"update_epochs": 3, "learning_rate": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "ent_coef": 0.02}
     | {"total_timesteps": 2_000_000, "snapshot_steps": 50_000}
 )
+OWN_GAME_DEFAULTS = MappingProxyType({**OWN_GAME_PLAIN_DEFAULTS, **SAFE_SELF_PLAY})
 
 
 @dataclass(frozen=True)
@@ -84,6 +84,8 @@ class TrainingAdvice:
     agents: tuple[str, ...] = ("mlp",)  # The networks that can play it.
     plain_agents: tuple[str, ...] = ()  # Those of them that can be neither recurrent nor compiled.
     defaults: Mapping[str, Any] = MappingProxyType({})  # Flag defaults that differ from the scripts' own.
+    # In their place, for the scripts that lack --average-coef and its kin: pretrain.py and the first release's.
+    plain_defaults: Mapping[str, Any] | None = None
     # What an MLP reads in place of the flat observation: a row of weights for each input, with its offset last.
     input_map: np.ndarray | None = None
     win_reward: float | None = 1.0  # What a win pays without shaping. None if the reward is the score itself.

@@ -18,6 +18,7 @@ from cleanleague.rating.tally import Tally
 
 MAX_LISTED = 5
 RESAMPLES = 100
+GAME_ERROR = 2.5 * BETA  # Of a difference in skill, as one lopsided game shows it.
 LEAST_GAMES = 5  # In a table with gaps, predictions bring each pair up to this many.
 FALSE_CYCLE_CHANCE = 0.05  # For the whole table.
 
@@ -112,11 +113,33 @@ class CrossPlay:
         met = np.argwhere(self.games).tolist()
         return [Comparison(self.players[a], self.players[b], self.score(a, b)) for a, b in met]
 
+    def _distances(self) -> np.ndarray:
+        """Each player's standard error relative to the field's core, if one game's were 1.
+
+        Unlike a rating's own error, it adds up along a chain of players who have only met each other.
+        """
+        games = self.games.astype(float)
+        covariance = np.linalg.inv(np.diag(games.sum(1) + 0.01) - games)
+        core = games.sum(1) / (games.sum() or 1)
+        distances: np.ndarray = np.sqrt(
+            (covariance.diagonal() - 2 * covariance @ core + core @ covariance @ core).clip(0)
+        )
+        return distances
+
     def _cautious_strengths(self) -> np.ndarray:
+        distances = dict(zip(self.players, self._distances(), strict=True))
         if not self.by_score:
             ratings = fit_ratings(self._tally, self.players)
-            return np.array([ratings[name].trueskill for name in self.players])
-        cautious = {name: each.mean - 3 * each.error for name, each in fit_scores(self._tally).items()}
+            doubts = {
+                name: max(ratings[name].sigma, min(GAME_ERROR * far, 2 * BETA)) for name, far in distances.items()
+            }
+            return np.array([ratings[name].mu - 3 * doubts[name] for name in self.players])
+        met = self.games > 0
+        game_error = np.median(self._errors[met] * np.sqrt(self.games[met])) if met.any() else 0
+        cautious = {
+            name: each.mean - 3 * max(each.error, game_error * min(distances.get(name, 0), 1))
+            for name, each in fit_scores(self._tally).items()
+        }
         unknown = min(cautious.values(), default=0) - np.abs(self._margins).max()
         return np.array([cautious.get(name, unknown) for name in self.players])
 

@@ -10,7 +10,7 @@ from cleanleague.rating.tournament import Tournament
 from cleanleague.storage.tables import write_table
 from cleanleague.storage.wandb_mirror import WandbMirror
 from cleanleague.util.command_line import plain_values
-from cleanleague.util.errors import warn
+from cleanleague.util.errors import require, warn
 from cleanleague.util.files import write_atomically
 
 EXPLOIT_COLUMNS = ("name", "exploitability", "low", "high", "wins", "draws", "losses", "points", "steps", "response")
@@ -42,6 +42,7 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
         warn(f"{len(unrated)} players have no games yet, and are not on the leaderboard.")
     if dropped := tournament.failures.dropped:
         warn(f"{dropped:,} games were dropped unfinished. None counts as a result.")
+    require(leaderboard, "No game was finished, so there is nothing to rate. Mend the cause above, and run this again.")
     if (groups := tally.count_groups(tournament.anchors)) > 1:
         warn(f"The players fall into {groups} groups that never met. Ratings compare only within a group.")
 

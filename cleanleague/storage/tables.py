@@ -137,6 +137,8 @@ def _unknown_header(
     if not any(cells):
         return UserError(f"{path} has no header. Start it with columns such as {','.join(forms[0])}.")
     header = [name[:40] for name in header[:MAX_LISTED_COLUMNS]]
+    if "loser" not in header and len(header) > 2 and not difflib.get_close_matches("loser", header, cutoff=0.7):
+        forms = [form for form in forms if "loser" not in form]  # Beside a winner, two other columns name the players.
     form = max(forms, key=lambda form: _likeness(form, header)[0])
     missing = _likeness(form, header)[1]
     found = ", ".join(cell[:40] for cell in cells[:MAX_LISTED_COLUMNS] if cell)

@@ -134,12 +134,15 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
         game = self.training_game()
         self.env_id, self.agent = game.name, importable_name(self.agent)
         game.check_bots(self.bots)
-        is_games_choice = self.agent == game.defaults.get("agent") and not self.was_given("agent")
+        wants_bot_envs = self.bots or self.opponents or not self.num_selfplay_envs
+        if wants_bot_envs and not (self.num_bot_envs or self.resume or self.was_given("num_bot_envs")):
+            self.num_bot_envs = (game.plain_defaults or {}).get("num_bot_envs", 0)
+        is_games_choice = not (self.was_given("agent") or self.resume or self.pretrain)
         if is_games_choice and self.agent in game.plain_agents and (self.recurrent or self.compile):
             self.agent = _RunFlags.agent
         require(
             not (self.agent in game.plain_agents and (self.recurrent or self.compile)),
-            f"--agent {self.agent} takes neither --recurrent nor --compile. Leave that out, or use --agent mlp.",
+            f"The {self.agent} network takes neither --recurrent nor --compile. Leave that out, or train a new mlp.",
         )
         check_agent(self.agent, game, self.recurrent)
         require(game.has_classic_mode or not self.classic, f"{game.name} has no classic mode. Leave out --classic.")

@@ -110,7 +110,8 @@ class GameDefaults:
         for name in game.defaults:
             hint = did_you_mean(name, known) or " Remove it."
             require(name in known, f"The `defaults` of {game.name} list {name!r}, and no trainer has that flag.{hint}")
-        values = UNTUNED | {"rank_by": game.rank_by} | dict(game.defaults)
+        tuned = game.defaults if "average_coef" in usual else game.plain_defaults or game.defaults
+        values = UNTUNED | {"rank_by": game.rank_by} | dict(tuned)
         if self.shipped.get("phase_steps") and game.fixed_phase_steps:
             values.setdefault("phase_steps", game.fixed_phase_steps)
         return {name: value for name, value in values.items() if self._is_unedited(name, usual)}

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cleanleague.games import GAMES
+from cleanleague.games.openspiel import PREFIX
 from cleanleague.training import ranks
 from cleanleague.training.league import League
 from cleanleague.training.learner import Episode, Learner
@@ -17,7 +18,8 @@ ENOUGH_GAMES = 100
 ENOUGH_GAMES_AT_THE_END = 20
 ENOUGH_SLOW_GAMES = 1000  # Beginners at microRTS run out of time, while they learn from its shaped reward.
 LONG_GAME_TICKS = 1000
-SYMPTOMS = ("endless", "unpaid", "truncated", "drawn", "undecided", "same")
+LEAST_SPREAD = 0.03  # Of the returns, as a share of their size.
+SYMPTOMS = ("endless", "unpaid", "truncated", "drawn", "undecided", "same", "offset")
 
 
 def is_truncated(episode: Episode) -> bool:
@@ -34,7 +36,9 @@ class Health:
         self._games = int(state["games"]) if state else 0
         self._first_ending: tuple[float, ...] | None = None
         self._first_returns: dict[tuple[bool, ...], list[float]] = {}  # By which seats were the learner's.
-        if self.is_built_in:
+        self._always_ends = self.is_built_in or league.game.name.startswith(PREFIX)
+        self._steps_at_last_end, self._longest_game = self._first_steps, 0
+        if self._always_ends:
             self._symptoms.discard("endless")  # Each has a time limit or runs out of moves.
         is_cloning = league.roster.seat(league.learners[0].name).adviser
         if is_cloning or (self.is_built_in and league.args.pretrain):  # Strong players may draw from the start.
@@ -49,6 +53,9 @@ class Health:
 
     def add(self, learner: Learner) -> None:
         """Take in the games that the learner has finished since its last update."""
+        if learner.episodes and not self._always_ends:
+            self._longest_game = max(self._longest_game, *(episode.result.ticks for episode in learner.episodes))
+            self._steps_at_last_end = self._league.learners[0].steps
         for episode in learner.episodes:
             if not self._symptoms:
                 return
@@ -60,6 +67,7 @@ class Health:
                 "drawn": drawn,
                 "undecided": drawn or truncated,
                 "same": self._is_like_the_first(learner, episode),
+                "offset": self._has_a_large_offset(episode),
             }
             self._symptoms &= {symptom for symptom, is_shown in shown.items() if is_shown}
 
@@ -69,19 +77,33 @@ class Health:
         seats = tuple(player == learner.name for player in episode.match.players)
         return (ending, episode.returns) == (self._first_ending, self._first_returns.setdefault(seats, episode.returns))
 
+    def _has_a_large_offset(self, episode: Episode) -> bool:
+        """Against itself, the seats' returns are compared. Otherwise it is this game's and the first one's."""
+        one, other = [*episode.returns, next(iter(self._first_returns.values()))[0]][:2]
+        return abs(one - other) < LEAST_SPREAD * abs(one)
+
+    def _ticks_since_an_end(self) -> int:
+        """In self-play, a tick is a step for each of the two seats."""
+        learner = self._league.learners[0]
+        return (learner.steps - self._steps_at_last_end) // (2 * learner.arena.num_games * ranks.count())
+
     def check(self, final: bool = False) -> None:
         """At the end of a run there is no more evidence to wait for, so less of it will do."""
         if self._symptoms and not self._has_warned and (message := self._diagnosis(final and not self.is_built_in)):
             self._has_warned = True
             warn(message)
+        is_stuck = self._ticks_since_an_end() > max(LONG_GAME_TICKS, 10 * self._longest_game)
+        if is_stuck and self._longest_game and not self._has_warned:
+            self._has_warned = True
+            warn(
+                f"No game has ended in the last {self._ticks_since_an_end():,} ticks, though none took more than "
+                f"{self._longest_game:,} before. Give the game a time limit."
+            )
 
     def _diagnosis(self, final: bool) -> str | None:
         league, symptoms = self._league, self._symptoms
         if "endless" in symptoms:
-            learner = league.learners[0]
-            # In self-play, a tick is a step for each of the two seats.
-            ticks = (learner.steps - self._first_steps) // (2 * learner.arena.num_games * ranks.count())
-            if ticks < (1 if final else LONG_GAME_TICKS):
+            if self._ticks_since_an_end() < (1 if final else LONG_GAME_TICKS):
                 return None
             return (
                 f"No game has ended after {league.global_step:,} steps, so there are no wins to learn from or to rate. "
@@ -109,6 +131,11 @@ class Health:
             )
         if "undecided" in symptoms:
             return f"{every_game} was a draw or was truncated. Check the game's time limit, and that it can be won."
+        if "same" not in symptoms:
+            return (
+                f"{every_game} paid nearly the same large return, whoever won, which drowns out what the moves earn. "
+                "Take the constant part out of the game's rewards."
+            )
         return (
             f"{every_game} was the same: the same seat won, by the same score, after the same number of ticks. "
             "Check that the game uses the actions it is given, and that more than one is legal."

@@ -10,6 +10,7 @@ from cleanleague.util.jit import jit
 
 NUMBERS_AT_ONCE = 1_000_000
 MOST_CELL_RATIO, MOST_CELL_OFFSET = 3.0, 1.0  # How far a cell's own scale and mean may lie from those that it is given.
+MARKER_GAP = 20.0  # As a multiple of the range of a feature's other values.
 ORDINARY_RETURNS = (0.5, 2.0)  # Returns of this size are left as they are, and others are brought into it.
 RETURN_DISCOUNT = 0.99  # For each decision. Only the returns' order of magnitude matters.
 
@@ -27,7 +28,7 @@ class Moments(NamedTuple):
         """Of `rows * unit`."""
         parts = []
         for part in np.array_split(rows, min(len(rows), -(-rows.size // NUMBERS_AT_ONCE))):
-            values = part * unit.astype(float)
+            values = _without_markers(part * unit.astype(float))
             low, largest = values.min(0), np.abs(values).max(0)
             values -= low  # A constant then has a variance of exactly 0.
             step = values.min(0, where=values > 0, initial=np.inf)
@@ -70,6 +71,19 @@ class Moments(NamedTuple):
         scale = np.where(self.varies, np.clip(scale, own / MOST_CELL_RATIO, own * MOST_CELL_RATIO), scale)
         slack = np.where(self.varies, MOST_CELL_OFFSET * scale, np.inf)
         return np.clip(centre, self.mean - slack, self.mean + slack), scale
+
+
+def _without_markers(values: np.ndarray) -> np.ndarray:
+    """A single far value, such as -9999 for "missing", would set the scale. It counts as if it lay beside the rest."""
+    low, high = values.min(0), values.max(0)
+    if not np.any((values > low) & (values < high)):  # Only flags.
+        return values
+    next_low, next_high = np.where(values > low, values, high).min(0), np.where(values < high, values, low).max(0)
+    below, above = next_low - low, high - next_high
+    spread = np.where(next_high > next_low, next_high - next_low, np.minimum(below, above))
+    least = np.where(below > MARKER_GAP * spread, next_low - spread, low)
+    clipped: np.ndarray = values.clip(least, np.where(above > MARKER_GAP * spread, next_high + spread, high))
+    return clipped
 
 
 def _least_step(steps: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:

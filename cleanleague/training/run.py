@@ -169,7 +169,7 @@ class Run:
         learner.steps += self._totals.ticks
         learner.steps_since_snapshot += self._totals.ticks
         learner.decisions += learner.rollout.batch_size * ranks.count()
-        if 0 < self.progress < 1:
+        if self.progress:
             self.league.expected_steps = self.league.global_step / self.progress
         self.league.findings.follow(self.league.payoff, self.league.global_step)
         if self._output:

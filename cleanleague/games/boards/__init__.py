@@ -88,3 +88,6 @@ class ConnectFour(BoardGame):
         | {"latest_fraction": 0.9, "pfsp_fraction": 0.08, "verification_fraction": 0.02}
         | {"max_pool_size": 10, "total_timesteps": 40_000_000}  # Each opponent costs a forward pass of its own.
     )
+    plain_defaults = MappingProxyType(
+        _DEFAULTS | {"hidden_sizes": (128, 128), "num_bot_envs": 128, "learning_rate": 2e-3, "ent_coef": 0.03}
+    )

@@ -13,7 +13,7 @@ from gymnasium import spaces
 from cleanleague.games.custom.batch import RANDOM_BOT, CheckedBatch
 from cleanleague.games.custom.outline import describe_arrays
 from cleanleague.games.interface import Bot, Game, GameBatch, GameOptions
-from cleanleague.games.traits import OWN_GAME_DEFAULTS
+from cleanleague.games.traits import OWN_GAME_DEFAULTS, OWN_GAME_PLAIN_DEFAULTS
 from cleanleague.games.views import has_planes_first, hides_seat
 from cleanleague.util.errors import require
 from cleanleague.util.user_code import import_named, keeping_tracebacks
@@ -36,6 +36,7 @@ def _completed(kind: Any, env_id: str) -> type[Game]:
             self.plays_random_bot = RANDOM_BOT not in self.bots
             self.training_bots: tuple[str, ...] = tuple(self.training_bots or self.bots) or (RANDOM_BOT,)
             self.bots: Mapping[str, Bot] = {RANDOM_BOT: Bot(random=True), **self.bots}
+            self.plain_defaults = {**OWN_GAME_PLAIN_DEFAULTS, **self.defaults}
             self.defaults: Mapping[str, Any] = {**OWN_GAME_DEFAULTS, **self.defaults}
             if "has_action_repeat" not in own:  # It is the batch that would have to hold an action.
                 self.has_action_repeat = False

@@ -88,6 +88,10 @@ class SpielGame(Game):
         return {**_DEFAULTS, "agent": self.agents[0], "reward_scale": scale, **family}
 
     @property
+    def exploit_steps(self) -> int:  # type: ignore[override]
+        return 20_000_000 if "num_deals" in self.defaults else Game.exploit_steps  # Those batches are large.
+
+    @property
     def settings(self) -> dict[str, Any]:
         deals = {"deals": self.options.deals} if self.options.deals else {}
         return {"rules": 1, "open_spiel": importlib.metadata.version("open_spiel"), **deals}

@@ -102,7 +102,7 @@ class View:
         movers = list(choices(state))
         require(movers, "Nobody chooses at a chance node or after the end. Give a state in which a seat has to move.")
         if seat is None:
-            require(len(movers) == 1, f"Both seats move in this state. Give seat=0 or seat=1.")
+            require(len(movers) == 1, "Both seats move in this state. Give seat=0 or seat=1.")
             return movers[0]
         require(seat in movers, f"Seat {seat} does not move in this state. Ask for seat {movers[0]}.")
         return int(seat)

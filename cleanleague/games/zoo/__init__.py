@@ -13,7 +13,7 @@ from typing import Any
 import pettingzoo
 
 from cleanleague.games.interface import GameBatch, Seat
-from cleanleague.games.traits import OWN_GAME_DEFAULTS
+from cleanleague.games.traits import OWN_GAME_DEFAULTS, OWN_GAME_PLAIN_DEFAULTS
 from cleanleague.games.zoo.batch import ZooBatch
 from cleanleague.games.zoo.codec import Codec
 from cleanleague.games.zoo.old_names import allow_old_names
@@ -60,6 +60,7 @@ class ZooGame(ZooOutline):
         if self._findings.spaces:
             self.use_codec(Codec(**self._findings.spaces))
         self.defaults = {**OWN_GAME_DEFAULTS, "agent": self.agents[0]}
+        self.plain_defaults = {**OWN_GAME_PLAIN_DEFAULTS, "agent": self.agents[0]}
         self.hides_seat = bool(getattr(module, "HIDES_SEAT", self._findings.hides_seat))
         self.planes_first = bool(getattr(module, "PLANES_FIRST", self.planes_first))
         self.random, self.bots = bool(getattr(module, "HAS_CHANCE", self._findings.random)), self._findings.bots

@@ -27,12 +27,16 @@ class Turns:
     def step(self, action: Any) -> None:
         env = self._env
         present, owed, stale = list(env.agents), self._sums(), self._rewards()
+        old_rewards = getattr(env, "rewards", None)
         env.step(action)
+        is_new = getattr(env, "rewards", None) is not old_rewards
         sums = env._cumulative_rewards
         for agent, reward in self._rewards().items() if self._reads_sums else ():
             before = owed.get(agent, 0)
             # An unchanged entry was summed earlier and never cleared. One that equals its sum may be copied there.
-            is_summed = reward == stale.get(agent) or (reward == before and agent not in self._unsummed)
+            is_summed = (reward == stale.get(agent) and not is_new) or (
+                reward == before and agent not in self._unsummed
+            )
             if reward and not is_summed and sums.get(agent, before) == before:
                 sums[agent], self.mended = before + reward, True
                 self._unsummed.add(agent)

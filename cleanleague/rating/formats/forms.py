@@ -39,6 +39,7 @@ WINNER_AND_LOSER = Pair(("winner", "loser"))
 TOTALS, GAME_COUNTS = ("wins", "draws", "losses"), ("win", "draw", "loss")
 VOTES = ("winner_model_a", "winner_tie", "winner_model_b")
 RESULT_COLUMNS, WINNER_COLUMNS = ("result", "outcome"), ("winner_name", "winner_seat", "winner")
+COLOUR_COLUMNS = ("color", "colour", "side")
 REPEAT_COLUMNS = ("count", "games", "num_games", "weight")
 
 

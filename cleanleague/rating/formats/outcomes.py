@@ -3,7 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 
-from cleanleague.rating.formats.forms import RESULT_COLUMNS, Pair
+from cleanleague.rating.formats.forms import COLOUR_COLUMNS, RESULT_COLUMNS, Pair
 from cleanleague.storage.tables import Row
 
 CHESS_RESULTS = {"1-0": 1, "0-1": -1, "1/2-1/2": 0, "½-½": 0, "0.5-0.5": 0}
@@ -44,6 +44,18 @@ def read_result_column(rows: Sequence[Row], column: str, pair: Pair) -> list[int
                     f"add --results-columns player={first} opponent={second}."
                 )
             raise row.error(f"{column} is {row.cells[column]!r}{doubt}. {fix}")
+    for row, text in zip(rows, texts, strict=True):
+        if text in pair.side_words and named_winner(row, column, pair) not in (None, words[text]):
+            raise row.error(
+                f"{column} is {row.cells[column]!r}, which could be a player's name or a side. "
+                f"If it is a name, add --results-columns winner_name={column}. Or rename the players."
+            )
+        colour = next((each for each in COLOUR_COLUMNS if row.cells.get(each, "").lower() in ("black", "b")), None)
+        if colour and pair.has_subject and CHESS_RESULTS.get(text):
+            raise row.error(
+                f"{column} is {row.cells[column]!r} and {colour} is black, so the result could be White's or the "
+                f"player's. Write win or loss. If it is the player's, add --results-columns {colour}="
+            )
     return [words[text] for text in texts]
 
 

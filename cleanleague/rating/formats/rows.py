@@ -9,12 +9,13 @@ from cleanleague.rating.formats import Games, forms, outcomes
 from cleanleague.rating.formats.forms import Pair
 from cleanleague.rating.formats.totals import results_without_totals
 from cleanleague.storage.tables import THOUSANDS, Row
-from cleanleague.util.errors import warn
+from cleanleague.util.errors import UserError, warn
 from cleanleague.util.limits import MAX_PLAYERS
 
 _SIGNS = {
     name: 1 - place for names in (forms.TOTALS, forms.GAME_COUNTS, forms.VOTES) for place, name in enumerate(names)
 }
+_MIRRORED = "In {} each row has a mirror image. If those are the same games, they count twice: keep one of each."
 _NO_SCORE = ("", "na", "n/a", "nan", "null", "none", "-")
 
 
@@ -25,7 +26,9 @@ def _distinct(rows: Iterable[Row], form: Sequence[str]) -> list[tuple[Row, int]]
     for row in rows:
         if not firsts:
             telling = (
-                each for each in row.cells if outcomes.may_mark_a_draw(each) or each in (*forms.COLUMNS, "score")
+                each
+                for each in row.cells
+                if outcomes.may_mark_a_draw(each) or each in (*forms.COLUMNS, *forms.COLOUR_COLUMNS, "score")
             )
             meaning_of = operator.itemgetter(*form, *telling)
         repeats[meaning := meaning_of(row.cells)] += 1
@@ -39,8 +42,7 @@ def _distinct(rows: Iterable[Row], form: Sequence[str]) -> list[tuple[Row, int]]
 def _warn_if_mirrored(rows: Sequence[Row], form: Sequence[str]) -> None:
     records = {(row.name(form[0]), row.name(form[1]), *map(row.count, form[2:])) for row in rows}
     if all((b, a, *counts[::-1]) in records for a, b, *counts in records):
-        path = rows[0].path
-        warn(f"In {path} each row has a mirror image. If those are the same games, they count twice: keep one of each.")
+        warn(_MIRRORED.format(rows[0].path))
 
 
 def _margins(rows: Sequence[Row], columns: Sequence[str]) -> list[float | None]:
@@ -59,6 +61,31 @@ def _margins(rows: Sequence[Row], columns: Sequence[str]) -> list[float | None]:
             first, *second = map(row.number, columns)
             margins.append(first - sum(second))
     return margins
+
+
+def _margins_beside(rows: Sequence[Row], columns: Sequence[str], stated: Sequence[int | None]) -> list[float | None]:
+    """A table of players and opponents says who won, so scores that do not fit are left out and not refused."""
+    try:
+        margins = _margins(rows, columns)
+        for row, margin, outcome in zip(rows, margins, stated, strict=True):
+            if len(columns) == 2 and margin and (1 if margin > 0 else -1) != outcome:
+                raise row.error("the result and the scores disagree.")
+    except UserError as error:
+        if len(columns) != 2:
+            raise
+        warn(f"{error} The scores in this file are left out.")
+        return [None] * len(rows)
+    return margins
+
+
+def _warn_if_games_are_mirrored(
+    counted: Sequence[tuple[Row, int]], form: Sequence[str], stated: Sequence[int | None]
+) -> None:
+    games = Counter[tuple[str, str, int]]()
+    for (row, times), outcome in zip(counted, stated, strict=True):
+        games[row.name(form[0]), row.name(form[1]), outcome or 0] += times
+    if games.total() >= 4 and all(games[b, a, -outcome] == times for (a, b, outcome), times in games.items()):
+        warn(_MIRRORED.format(counted[0][0].path))
 
 
 def _stated_outcomes(rows: Sequence[Row], column: str, pair: Pair) -> list[int]:
@@ -81,9 +108,16 @@ def _single_games(counted: Sequence[tuple[Row, int]], form: Sequence[str]) -> It
     pair = next(each for each in (*forms.PAIRS, forms.WINNER_AND_LOSER) if each.columns == tuple(form[:2]))
     choices = (("payoff",), *pair.score_columns)
     scores = next((columns for columns in choices if set(columns) <= rows[0].cells.keys()), ())
-    margins = _margins(rows, scores)
     is_stated = form[-1] in (*forms.RESULT_COLUMNS, *forms.WINNER_COLUMNS, "loser")
     stated = _stated_outcomes(rows, form[-1], pair) if is_stated else [None] * len(rows)
+    margins = _margins_beside(rows, scores, stated) if is_stated and pair.has_subject else _margins(rows, scores)
+    if not is_stated and scores == ("payoff",) and 0 in margins and set(margins) - {None} <= {0, 0.5, 1}:
+        raise rows[margins.index(0)].error(
+            "payoff is 0, which could be a draw or, among 1, 0.5 and 0, a loss. "
+            "Add a result column with win, draw or loss."
+        )
+    if is_stated and pair.has_subject:
+        _warn_if_games_are_mirrored(counted, form, stated)
     unplayed = []
     for (row, times), outcome, margin in zip(counted, stated, margins, strict=True):
         for column in forms.REPEAT_COLUMNS:
@@ -120,4 +154,6 @@ def games_in(lazy_rows: Iterable[Row], form: Sequence[str]) -> Iterator[Games]:
         _warn_if_mirrored([row for row, _ in counted], form)
     for row, times in counted:
         players = row.name(form[0]), row.name(form[1])
+        if form[-1] in forms.VOTES and sum(map(row.count, counts)) != 1:
+            raise row.error(f"a vote needs a 1 in exactly one of {', '.join(counts)}. Mend the row, or delete it.")
         yield from (Games(*players, _SIGNS[column], times * row.count(column), None, row.place) for column in counts)

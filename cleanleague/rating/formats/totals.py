@@ -7,7 +7,7 @@ from cleanleague.storage.tables import Row
 from cleanleague.util.errors import warn
 
 _TOTAL = re.compile(r"\W*((grand|sub)[ -]?)?(totals?|sum)\W*(\(.*\))?", re.IGNORECASE)
-_MEAN = re.compile(r"\W*(average|avg|mean)\W*", re.IGNORECASE)
+_MEAN = re.compile(r"\W*(average|avg|mean|overall|all|total \w+)\W*", re.IGNORECASE)
 _LABEL = re.compile(r"\b(totals?|subtotals?|sum|average|avg|mean|overall)\b", re.IGNORECASE)
 _NOBODY = re.compile(r"\W*(all|n/?a)?\W*", re.IGNORECASE)
 
@@ -23,16 +23,26 @@ def _say_skipped(rows: Sequence[Row]) -> None:
 
 
 def ratings_without_totals(rows: Sequence[Row]) -> list[Row]:
-    """A bot may well be called `average`, so such a row goes only if it holds the mean of the others."""
+    """A bot may well be called `average`, so such a row goes only if it holds the others' mean or sum."""
     plain = [row for row in rows if not is_total(row.cells["name"]) and not _MEAN.fullmatch(row.cells["name"])]
     mean = sum(row.number("mu") for row in plain) / max(len(plain), 1)
 
     def is_summary(row: Row) -> bool:
         name = row.cells["name"]
-        return is_total(name) or bool(_MEAN.fullmatch(name) and len(plain) > 1 and abs(row.number("mu") - mean) < 0.06)
+        if is_total(name) or not _MEAN.fullmatch(name) or len(plain) < 2:
+            return is_total(name)
+        return any(abs(row.number("mu") - each) < 0.06 for each in (mean, mean * len(plain)))
 
     _say_skipped([row for row in rows if is_summary(row)])
     return [row for row in rows if not is_summary(row)]
+
+
+def _sums_up(row: Row, column: str, rows: Sequence[tuple[Row, int]], counts: Sequence[str]) -> bool:
+    """Whether it holds the totals of two or more other rows that have the same player in this column."""
+    own = [(each, times) for each, times in rows if each is not row and each.cells[column] == row.cells[column]]
+    return len(own) > 1 and all(
+        row.count(name) == sum(times * each.count(name) for each, times in own) for name in counts
+    )
 
 
 def results_without_totals(
@@ -57,6 +67,8 @@ def results_without_totals(
             if is_nobody and _LABEL.search(label):
                 return True
             if label not in totals:
+                if counts and label in odd and _sums_up(row, column, plain, counts):
+                    return True
                 continue
             if other in totals or (plain and other not in players):
                 return True
