@@ -31,14 +31,17 @@ class Turns:
         env.step(action)
         is_new = getattr(env, "rewards", None) is not old_rewards
         sums = env._cumulative_rewards
-        for agent, reward in self._rewards().items() if self._reads_sums else ():
-            before = owed.get(agent, 0)
-            # An unchanged entry was summed earlier and never cleared. One that equals its sum may be copied there.
-            is_summed = (reward == stale.get(agent) and not is_new) or (
-                reward == before and agent not in self._unsummed
-            )
-            if reward and not is_summed and sums.get(agent, before) == before:
-                sums[agent], self.mended = before + reward, True
+        missed = {
+            agent: reward
+            for agent, reward in (self._rewards().items() if self._reads_sums else ())
+            # An unchanged entry of the same dict was summed earlier and never cleared.
+            if reward and (is_new or reward != stale.get(agent))
+            if (agent not in sums or sums[agent] == owed.get(agent, 0))
+        }
+        # A reward that equals its sum may have been copied there, unless another shows that nothing was summed.
+        if any(reward != owed.get(agent, 0) or agent in self._unsummed for agent, reward in missed.items()):
+            for agent, reward in missed.items():
+                sums[agent], self.mended = owed.get(agent, 0) + reward, True
                 self._unsummed.add(agent)
                 self._clear_reward(agent)
         self._settle([agent for agent in present if agent not in env.agents], owed)
