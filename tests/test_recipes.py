@@ -95,7 +95,10 @@ def test_a_recipe_chains_its_stages_carries_on_and_is_not_trained_twice(in_proce
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("more", "missed"), [({"must": 0.5}, "Median"), ({"rival_recipes": ("rival",)}, "Lowest")])
+@pytest.mark.parametrize(
+    ("more", "missed"),
+    [({"must": 0.5}, "median"), ({"rival_recipes": ("rival",), "rival_bots": ("baseline",)}, "Lowest")],
+)
 def test_only_a_full_run_gets_a_verdict(more, missed, in_process, monkeypatch, capsys):
     tiny_recipe(monkeypatch, num_games=2, **more)
     tiny_recipe(monkeypatch, "rival")

@@ -49,8 +49,8 @@ def test_lock_step_gives_the_same_run_as_no_workers(flags):
 
 @pytest.mark.slow
 def test_ready_batches_book_each_result_to_its_own_game_through_resets():
-    flags = "--env-id lottery --num-bot-envs 4 --bots high --phase-steps 200 --inference-batch-size 2"
-    run = train(ppo_league, f"{flags} --total-timesteps 15000 --num-workers 2")
+    flags = "--env-id lottery --num-bot-envs 4 --bots high --phase-steps 200 --idle-effort 1 --exploiter-start 0"
+    run = train(ppo_league, f"{flags} --inference-batch-size 2 --total-timesteps 15000 --num-workers 2")
     games = query("run/ledger.sqlite", "SELECT first, outcome, ticks, seed FROM games")
     assert len(games) > 20
     for first, outcome, ticks, seed in games:

@@ -257,11 +257,11 @@ def test_the_docs_page_goes_from_a_game_to_a_leaderboard():
     for name, code in re.findall(r"as `(\w+\.py)`.*?```python\n(.*?)```", page, re.S):
         Path(name).write_text(code)
     commands = re.findall(r"^python (\w+\.py) (.*)", page, re.M)
-    assert len(commands) == 4
+    assert len(commands) == 6
     for script, flags in commands:
         result = run_command(script, flags)
         assert (result.returncode, result.stderr) == (0, "")
-        if script == "trueskill_eval.py":
+        if script == "trueskill_eval.py" and "fast_nim" not in flags:
             mu = {row["name"]: float(row["mu"]) for row in read_csv("runs/ratings/nim-Nim/leaderboard.csv")}
             last = max((name for name in mu if name.startswith("main")), key=lambda name: int(name[5:]))
             assert mu[last] > mu["perfect"] - 2 > mu["random"] + 2

@@ -95,7 +95,7 @@ STUDY_SETTINGS = {
     "connect4_10M": (CONNECT4, 1e7),
     "leduc_200M": (LEDUC, 2e8),
 }
-EXPLOITER_SETTINGS = {"connect4_3M": (CONNECT4, 3e6), "leduc_50M": (LEDUC, 5e7)}
+EXPLOITER_SETTINGS = {"leduc_50M": (LEDUC, 5e7)}
 NO_EXPLOITERS = "--num-main-exploiters 0 --num-league-exploiters 0"
 # Its exploiter never rests, and its batch is half the main agent's. So it takes a third of the steps.
 EAGER = "--num-league-exploiters 0 --main-exploiter-share 0.5 --exploiter-start 0 --idle-effort 1"
