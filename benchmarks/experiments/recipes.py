@@ -155,6 +155,7 @@ RECIPES = {
         (Stage("train", "ppo_selfplay.py", "", steps=3e7),),
         THREE_SEEDS,
         *PPO_SELF_PLAY,
+        num_games=400,
     ),
     "pretrained-league": Recipe(
         "5M steps against baseline, then a league without bots that starts from that model",
@@ -167,6 +168,7 @@ RECIPES = {
         must=0.3,
         aim=0.8,
         judged_by=min,
+        num_games=400,
     ),
     "microrts": Recipe(
         "A clone of coacAI, then a league",
