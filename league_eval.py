@@ -31,6 +31,7 @@ from cleanleague.util.limits import MAX_CROSS_PLAY_PLAYERS
 from cleanleague.util.user_code import is_user_code
 
 MAX_PRINTED_PLAYERS, MAX_PRINTED_ROWS = 8, 30
+WARM_LEARNING_RATE, WARM_ENT_COEF = 1e-3, 0.01  # A new run's own would undo a warm start.
 SCORE_GAMES_A_PLAYER = 20_000  # The luck of one hand of poker is ten to a hundred times a good player's edge.
 
 
@@ -132,7 +133,8 @@ def learn_response(args: Args, tournament: Tournament, game: Game, target: Check
     has_own_network = re.search(r"--(agent|recurrent|no.recurrent|hidden.sizes|pretrain)", args.exploit_flags)
     flags, folder, tries = response_flags(args, game, target), tournament.folder, []
     for warm in (False,) if has_own_network else (False, True):
-        response = train_response(Path(trainer.origin), game, target, flags, folder, warm)
+        gentle = ["--learning-rate", str(WARM_LEARNING_RATE), "--ent-coef", str(WARM_ENT_COEF)] * warm
+        response = train_response(Path(trainer.origin), game, target, [*gentle, *flags], folder, warm)
         tries.append(play_response(game, response, target, num_games, args.seed, folder, tournament.by_score))
         print(f"  From {'the target' if warm else 'random weights'}: {tries[-1].score}", flush=True)
     return max(tries, key=lambda each: each.score.value)

@@ -172,3 +172,10 @@ def test_a_constant_reward_and_games_that_stop_ending_are_warned_of(game, steps,
 def test_a_tournament_whose_every_game_fails_ends_with_a_message():
     with pytest.raises(UserError, match=r"No game was finished|fail"):
         evaluate(trueskill_eval, "--env-id hopeless_games:Quits --evals zero random --num-games 2 --max-games 2")
+
+
+def test_losing_every_game_is_no_constant_reward(monkeypatch, capsys):
+    flags = "--env-id duel --num-bot-envs 16 --num-selfplay-envs 0 --bots high --total-timesteps 4000"
+    monkeypatch.setattr(toy_games.Duel, "outcome", lambda _, table: 1 if table.seats[0].bot else -1)
+    train(ppo_selfplay, flags)
+    assert warnings(capsys) == []

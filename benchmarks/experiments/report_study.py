@@ -21,7 +21,7 @@ from cleanleague.util.errors import require
 
 MEASURES = {"head_to_head": "score against the other method", "exploitability": "exploitability (lower is better)"}
 # Against a larger budget, every Connect Four agent loses nearly every game. No response gets ahead in SlimeVolley.
-RESPONSE_STEPS = {"connect4": 3e5}
+RESPONSE_STEPS = {"connect4": 2e5}
 
 
 class Agent(NamedTuple):

@@ -38,6 +38,7 @@ class Health:
         self._first_returns: dict[tuple[bool, ...], list[float]] = {}  # By which seats were the learner's.
         self._always_ends = self.is_built_in or league.game.name.startswith(PREFIX)
         self._steps_at_last_end, self._longest_game = self._first_steps, 0
+        self._outcomes: set[int] = set()  # Those that a learner's seat has had.
         if self._always_ends:
             self._symptoms.discard("endless")  # Each has a time limit or runs out of moves.
         is_cloning = league.roster.seat(league.learners[0].name).adviser
@@ -60,6 +61,7 @@ class Health:
             if not self._symptoms:
                 return
             self._games += 1
+            self._outcomes |= {episode.outcome, -episode.outcome} if len(episode.returns) == 2 else {episode.outcome}
             drawn, truncated = episode.outcome == 0, is_truncated(episode)
             shown = {
                 "unpaid": not any(episode.returns),
@@ -132,6 +134,8 @@ class Health:
         if "undecided" in symptoms:
             return f"{every_game} was a draw or was truncated. Check the game's time limit, and that it can be won."
         if "same" not in symptoms:
+            if len(self._outcomes) < 2:  # A beginner may lose every game.
+                return None
             return (
                 f"{every_game} paid nearly the same large return, whoever won, which drowns out what the moves earn. "
                 "Take the constant part out of the game's rewards."
