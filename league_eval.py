@@ -2,6 +2,7 @@
 
 import importlib.util
 import itertools
+import re
 import shlex
 from collections import defaultdict
 from dataclasses import dataclass
@@ -10,8 +11,6 @@ from pathlib import Path
 from cleanleague.cli import check_range, parse_args, run_script  # First, so that Ctrl-C can end the slow imports.
 
 # isort: split
-import re
-
 import numpy as np
 
 from cleanleague.games.flags import words_for

@@ -236,9 +236,10 @@ def lowest_score(league: League, learner: Learner) -> float:
 
 
 def snapshot_is_due(args: Args, league: League, learner: Learner) -> bool:
-    games = sum(league.payoff.record(learner.name, name).games for name in targets(league, learner))
-    if learner.role != MAIN and games < LEAST_GAMES and not args.phase_steps:  # Its score would say nothing.
-        return False
+    if learner.role != MAIN and not args.phase_steps:
+        games = sum(league.payoff.record(learner.name, name).games for name in targets(league, learner))
+        if games < LEAST_GAMES:  # Its score would say nothing.
+            return False
     phases = learner.steps_since_snapshot / phase_steps(args, league, learner)
     return phases >= 2 or (phases >= 1 and lowest_score(league, learner) > args.snapshot_score)
 

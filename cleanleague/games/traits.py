@@ -91,9 +91,8 @@ class TrainingAdvice:
     win_reward: float | None = 1.0  # What a win pays without shaping. None if the reward is the score itself.
     fixed_phase_steps: int | None = None  # For the first release's league, whose phases ignore the run's length.
     exploit_steps: int = 1_000_000  # The default for training a best response.
-    paid_as_scored: tuple[
-        str, ...
-    ] = ()  # A trainer's flags that pay for all that the score counts, if its defaults don't.
+    # A trainer's flags that pay for all that the score counts, if its defaults do not.
+    paid_as_scored: tuple[str, ...] = ()
 
     # Whether new networks normalise observations and rewards by what they see. Only then does the rest apply.
     normalised: bool = False

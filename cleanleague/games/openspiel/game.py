@@ -129,7 +129,7 @@ class SpielGame(Game):
         return TreeBatch(tree, num_games, lambda node: draw(state_at(self.rules, tree, node)), self.options.deals or 1)
 
     def read_original(self, obs: Any, mask: Any, seat: int | None = None) -> tuple[np.ndarray, np.ndarray]:
-        return super().read_original(*self.view.read(obs, mask, seat))
+        return self.read_view(obs, mask, seat, needs_mask=True)
 
     def read_view(self, obs: Any, mask: Any, seat: Any, needs_mask: bool) -> tuple[np.ndarray, np.ndarray]:
         return super().read_original(*self.view.read(obs, mask, seat, needs_mask))
