@@ -360,7 +360,7 @@ def check_ppo_args(args: Args) -> None:
     check_range(args, "learning_rate clip_coef max_grad_norm target_kl reward_scale shaping_ends", 0, exclusive=True)
     check_range(args, "ent_coef vf_coef penalty_weight average_coef barrier_coef opening_moves", 0)
     require(
-        not args.barrier_coef or "mlp" in args.training_game().agents,
+        not args.barrier_coef or args.training_game().lists_actions,
         f"{args.env_id} has too many actions to list. Leave out --barrier-coef.",
     )
     check_range(args, "average_window", 0, 1, exclusive=True)
@@ -400,7 +400,7 @@ def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
         for result in ready.finished:
             episode = learner.finish_game(result)
             if episode.opponent != learner.name:
-                league.payoff.add(learner.name, episode.opponent, episode.outcome, episode.points)
+                league.payoff.add(learner.name, episode.opponent, episode.outcome, episode.points, episode.side)
 
 
 def training_rewards(args: Args, rows: Decisions, win_reward: float) -> np.ndarray:

@@ -5,10 +5,12 @@ import os
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from cleanleague import cli
 from cleanleague.games import load_game
 from cleanleague.games.flags import fallback_flags, game_flags, options_of
+from cleanleague.games.names import check_recorded_kwargs, is_registry_id, words_of
 from cleanleague.storage.run_files import holds_training, read_config
 from cleanleague.training.args import FIXED_ON_RESUME, RunArgs, RunArgsT
 from cleanleague.training.defaults import BEFORE_THE_FLAG, SHIPPED_PPO, UNTUNED, script_defaults
@@ -36,13 +38,16 @@ def _restore(args_class: type[RunArgsT], folder: Path, typed: Flags) -> RunArgsT
         flags[name] = [words[0].lower()] if isinstance(value, bool) else words
     restored = cli.parse_flags(defaults, flags, None)
     restored.env_id, restored.agent = importable_name(restored.env_id), importable_name(restored.agent)
-    for name, code in (("env_id", restored.env_id), ("agent", restored.agent)):
+    for name, code in (("env_id", restored.game_name), ("agent", restored.agent)):
         require(
             name in typed or not needs_naming(code),
             f"{folder} would import {code!r}. If you trust that code, name it with {cli.flag(name)}.",
         )
+    if "env_kwargs" not in typed and restored.game_name not in typed.get("env_id", ()):
+        check_recorded_kwargs(restored.game_name, folder)
     # A built-in game's mix of bots may have changed since. A user's game is not imported on a file's word.
-    if restored.num_bot_envs and not (restored.bots or restored.opponents or is_user_code(restored.env_id)):
+    is_ours = not (is_user_code(restored.env_id) or is_registry_id(restored.env_id))
+    if is_ours and restored.num_bot_envs and not (restored.bots or restored.opponents):
         game = load_game(restored.env_id, dataclasses.replace(options_of(restored, "training"), maps=()))
         mix = config.get("training_bots", game.unrecorded_training_bots)
         if isinstance(mix, list | tuple) and tuple(mix) != game.training_bots:
@@ -51,7 +56,10 @@ def _restore(args_class: type[RunArgsT], folder: Path, typed: Flags) -> RunArgsT
 
 
 def _for_new_run(args_class: type[RunArgsT], flags: Flags) -> RunArgsT:
-    defaults = args_class(env_id=flags["env_id"][0]) if flags.get("env_id") else args_class()
+    game: dict[str, Any] = {"env_id": flags["env_id"][0]} if flags.get("env_id") else {}
+    if "env_kwargs" in flags:
+        game["env_kwargs"] = tuple(flags["env_kwargs"])
+    defaults = args_class(**game)
     defaults.take_game_defaults()  # A script may have a __post_init__ of its own.
     if flags.get("pretrain") not in (None, [], ["None"]):
         from cleanleague.storage import checkpoints  # Late, as --help must not wait for torch.
@@ -59,7 +67,7 @@ def _for_new_run(args_class: type[RunArgsT], flags: Flags) -> RunArgsT:
         path = Path(flags["pretrain"][0]).expanduser()
         named = importable_name(next(iter(flags.get("agent", ())), defaults.agent))
         start = checkpoints.load_checkpoint(path, named, or_built_in=True, or_in_script=True)
-        checkpoints.check_playable(start, path, load_game(defaults.env_id))
+        checkpoints.check_playable(start, path, load_game(defaults.game_name))
         defaults.agent, defaults.classic = start.agent, start.classic
         defaults.recurrent = bool(start.network.get("recurrent"))
     return defaults
@@ -112,10 +120,11 @@ def parse(args_class: type[RunArgsT], description: str | None, argv: Sequence[st
     if any(flags.get(limit) not in (None, ["None"]) for limit in ("total_timesteps", "max_minutes")):
         defaults.total_timesteps = defaults.max_minutes = None  # Only the limits that were typed apply.
     args = cli.parse_flags(defaults, flags, description)
-    args.env_id, args.agent = load_game(args.env_id).name, importable_name(args.agent)
+    args.env_id, args.agent = load_game(args.game_name).name, importable_name(args.agent)
+    args.env_kwargs = words_of(args.env_id)
     args.note_typed(flags)
-    for name in {"env_id", "agent"} & flags.keys():
-        remember_named(getattr(args, name))
+    for name in {"env_id", "env_kwargs", "agent"} & flags.keys():
+        remember_named(args.agent if name == "agent" else args.env_id)
     if "hidden_sizes" in flags and not args.recurrent:
         from cleanleague.networks import has_fixed_layers
 

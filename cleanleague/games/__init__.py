@@ -3,12 +3,38 @@
 import os
 import pkgutil
 
-from cleanleague.games.interface import NO_OPTIONS, Bot, Game, GameBatch, GameOptions, LastStep, Ready, Result, Seat
-from cleanleague.games.openspiel import PREFIX, load_spiel_game, spiel_folder_name
-from cleanleague.util.errors import unknown_name
-from cleanleague.util.user_code import import_named, importable_name, is_user_code
+from cleanleague.games.interface import (
+    NO_OPTIONS,
+    Bot,
+    Ending,
+    Game,
+    GameBatch,
+    GameOptions,
+    LastStep,
+    Ready,
+    Result,
+    Seat,
+)
+from cleanleague.games.names import base_name, folder_name, full_name, is_registry_id
+from cleanleague.games.openspiel import PREFIX, load_spiel_game
+from cleanleague.games.seating import Seating
+from cleanleague.util.errors import require, unknown_name
+from cleanleague.util.user_code import import_named, is_user_code
 
-__all__ = ["GAMES", "Bot", "Game", "GameBatch", "LastStep", "Ready", "Result", "Seat", "folder_name", "load_game"]
+__all__ = [
+    "GAMES",
+    "Bot",
+    "Ending",
+    "Game",
+    "GameBatch",
+    "LastStep",
+    "Ready",
+    "Result",
+    "Seat",
+    "Seating",
+    "folder_name",
+    "load_game",
+]
 
 GAMES = {
     "slimevolley": "cleanleague.games.slimevolley:SlimeVolley",
@@ -27,7 +53,7 @@ def _load_users_game(env_id: str, options: GameOptions) -> Game:
     from cleanleague.games.zoo.old_names import allow_old_names
 
     allow_old_names()
-    if isinstance(named := import_named(env_id), type) and issubclass(named, Game):
+    if is_user_code(env_id) and isinstance(named := import_named(base_name(env_id)), type) and issubclass(named, Game):
         from cleanleague.games.custom import load_custom_game
 
         return load_custom_game(env_id, options)
@@ -42,15 +68,12 @@ def load_game(env_id: str, options: GameOptions = NO_OPTIONS) -> Game:
     """An `env_id` of the form module:factory imports that module, so it must come from the user, not from a file."""
     if env_id.startswith(PREFIX):
         return load_spiel_game(env_id, options)
-    if is_user_code(env_id):
-        return _load_users_game(importable_name(env_id), options)
-    name = ALIASES.get(env_id, env_id)
+    if is_user_code(env_id) or is_registry_id(env_id):
+        return _load_users_game(full_name(env_id), options)
+    base = base_name(env_id)
+    name = ALIASES.get(base, base)
     if name not in GAMES:
-        raise unknown_name("game", env_id, [*GAMES, *ALIASES, f"{PREFIX}<game>"])
+        raise unknown_name("game", base, [*GAMES, *ALIASES, f"{PREFIX}<game>", "classic/<game>", "mpe/<game>"])
+    require(base == env_id, f"{name} takes no arguments. Leave out --env-kwargs.")
     game: Game = pkgutil.resolve_name(GAMES[name])(options)
     return game
-
-
-def folder_name(game: str) -> str:
-    """Not every file system takes a colon."""
-    return spiel_folder_name(game) if game.startswith(PREFIX) else game.replace(":", "-")

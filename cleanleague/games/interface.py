@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike
 
+from cleanleague.games.actions import ActionLayout
+from cleanleague.games.seating import TWO_SEATS, Seating
 from cleanleague.games.traits import NO_OPTIONS as NO_OPTIONS
 from cleanleague.games.traits import Bot as Bot
 from cleanleague.games.traits import (
@@ -26,7 +29,7 @@ if TYPE_CHECKING:
 
 
 class Seat(NamedTuple):
-    """Who plays one side: a bot, which runs inside the game, or else the caller."""
+    """Who plays one seat: a bot, which runs inside the game, or else the caller."""
 
     bot: str | None = None
     action_repeat: int = 1
@@ -35,7 +38,7 @@ class Seat(NamedTuple):
 
 
 class Match(NamedTuple):
-    """One game to play. Its players, by seat, are fixed from start to result."""
+    """One game to play. The game's `seating` deals the seats to its two players, from start to result."""
 
     players: tuple[str, str]
     seed: int
@@ -49,19 +52,49 @@ class LastStep(NamedTuple):
     cut_off_obs: np.ndarray | None = None  # Set when a clock cut play short, so that its value can stand in.
 
 
+class RankedStep(NamedTuple):
+    """A `LastStep` in a game of more than two seats, where a seat's outcome does not follow from the match's."""
+
+    reward: float
+    ticks: int
+    cut_off_obs: np.ndarray | None
+    outcome: float  # From 1 for first place to -1 for last.
+
+
 class Result(NamedTuple):
-    """A finished game. Outcome and score are seat 0's, and come from the rules, never from shaped reward."""
+    """A finished game. Outcome and score are the first player's, and come from the rules, never from shaped reward."""
 
     game: int
     outcome: int  # 1, 0 or -1
     score: float
     ticks: int
-    last_steps: tuple[LastStep, LastStep]
+    last_steps: tuple[LastStep | RankedStep, ...]  # By seat.
 
     @classmethod
     def of(cls, game: int, outcome: int, ticks: int) -> Result:
         """For a game whose only reward is 1 for a win and -1 for a loss."""
         return cls(game, outcome, outcome, ticks, (LastStep(outcome, 1), LastStep(-outcome, 1)))
+
+
+class Ending(NamedTuple):
+    """A finished game seat by seat, for any number of seats."""
+
+    game: int
+    returns: Sequence[float]
+    ticks: int
+    last_steps: Sequence[LastStep] = ()  # Without them, each return is paid whole at the end.
+    places: Sequence[float] | None = None  # Lower is better. Without them, a higher return is.
+
+    def result(self, seating: Seating, seed: int, by_score: bool = True) -> Result:
+        """Where places decide, the returns may be shaped, so they give the score only if that is asked for."""
+        standing = self.returns if self.places is None else [-place for place in self.places]
+        outcome = seating.outcome(standing, seed)
+        score = seating.lead(self.returns, seed) / 2 if by_score or self.places is None else outcome
+        steps = self.last_steps or [LastStep(each, 1) for each in self.returns]
+        if seating.count == 2:
+            return Result(self.game, outcome, score, self.ticks, tuple(steps))
+        ranked = (RankedStep(*step, own) for step, own in zip(steps, seating.seat_outcomes(standing), strict=True))
+        return Result(self.game, outcome, score, self.ticks, tuple(ranked))
 
 
 class Ready(NamedTuple):
@@ -82,14 +115,14 @@ class Ready(NamedTuple):
         game: ArrayLike,
         seat: ArrayLike,
         obs: ArrayLike,
-        finished: list[Result],
+        finished: Sequence[Result | Ending],
         mask: ArrayLike = True,
         reward: ArrayLike = 0.0,
         ticks: ArrayLike = 1,
         terminal: ArrayLike = False,
     ) -> Ready:
         """For a game of the user's, where a single value may stand for every row."""
-        return cls._make([*map(np.asarray, (game, seat, obs, mask, reward, ticks, terminal)), finished])
+        return cls._make([*map(np.asarray, (game, seat, obs, mask, reward, ticks, terminal)), list(finished)])
 
 
 class Failure(NamedTuple):
@@ -103,8 +136,8 @@ class GameBatch(ABC):
     """Many games at once. Each is idle until `start`, and again once it has a result or has failed."""
 
     @abstractmethod
-    def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
-        """Begin a game, dropping any that is under way at this index."""
+    def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
+        """Begin a game, dropping any that is under way at this index. There is a `Seat` for each of its seats."""
 
     @abstractmethod
     def recv(self) -> Ready:
@@ -133,6 +166,25 @@ class GameBatch(ABC):
         """Release whatever the games hold."""
 
 
+class Role(NamedTuple):
+    """Seats with equal spaces, which share a network.
+
+    In a game with roles, a row holds its role's flat observation, then padding, and last its seat. Masks and actions
+    are padded too.
+    """
+
+    game: Game  # As these seats alone see it.
+    seats: tuple[int, ...]
+
+    def owns(self, rows: np.ndarray) -> np.ndarray:
+        return np.isin(rows[:, -1], self.seats)
+
+    def views(self, rows: Any) -> Any:
+        """An array or a tensor of this role's rows, as its own game would give them."""
+        shape = self.game.observation_space.shape
+        return rows[:, : math.prod(shape)].reshape(len(rows), *shape)
+
+
 class Game(Options, Bots, TrainingAdvice, Scheduling, ABC):
     """A game needs its two spaces and `make_batch`. The base classes hold what else it may tell the scripts."""
 
@@ -140,7 +192,9 @@ class Game(Options, Bots, TrainingAdvice, Scheduling, ABC):
     random: bool = True  # Whether the same moves can lead to different games.
     repeatable: bool = True  # Whether a seed and the same moves always give the same game.
     rank_by: Literal["wins", "score"] = "wins"  # "score" where results come in sizes, as chips do in poker.
-    num_starts: int = 1  # A game's seed, modulo this, picks its map.
+    seating: Seating = TWO_SEATS
+    roles: Sequence[Role] = ()  # Only where the seats' spaces differ.
+    num_starts: int = 1  # A game's seed, modulo this, picks its map and its split of the seats.
     frames_per_second: int = 4
     ticks_per_frame: int = 1
 
@@ -153,11 +207,23 @@ class Game(Options, Bots, TrainingAdvice, Scheduling, ABC):
     def action_space(self) -> spaces.Space[Any]: ...
 
     @property
+    def action_layout(self) -> ActionLayout:
+        return ActionLayout.of(self.action_space)
+
+    @property
     def mask_space(self) -> spaces.Space[Any]:
         """A flag for each value of each part of an action."""
-        space = self.action_space
-        assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-        return spaces.MultiBinary(int(space.n if isinstance(space, spaces.Discrete) else space.nvec.sum()))
+        return spaces.MultiBinary(self.action_layout.num_logits)
+
+    @property
+    def lists_actions(self) -> bool:
+        """Whether a network can give the probability of every action."""
+        games = [role.game for role in self.roles] or [self]
+        return "mlp" in self.agents and not any(game.action_layout.num_continuous for game in games)
+
+    @property
+    def has_unlike_seats(self) -> bool:
+        return bool(self.roles) or self.seating.count > 2
 
     @property
     def settings(self) -> Mapping[str, Any]:

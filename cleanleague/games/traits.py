@@ -23,6 +23,15 @@ OWN_GAME_PLAIN_DEFAULTS = MappingProxyType(
     | {"total_timesteps": 2_000_000, "snapshot_steps": 50_000}
 )
 OWN_GAME_DEFAULTS = MappingProxyType({**OWN_GAME_PLAIN_DEFAULTS, **SAFE_SELF_PLAY})
+MOST_SEATS_SCALED = 16
+
+
+def own_game_defaults(num_seats: int, lists_actions: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+    """A game's `defaults` and `plain_defaults`. Steps are counted by seat, so a game with more seats needs more."""
+    counts = ("num_steps", "total_timesteps", "snapshot_steps")
+    scaled = {name: int(OWN_GAME_DEFAULTS[name]) * min(num_seats, MOST_SEATS_SCALED) // 2 for name in counts}
+    no_barrier = {} if lists_actions else {"barrier_coef": 0.0}
+    return {**OWN_GAME_DEFAULTS, **scaled, **no_barrier}, {**OWN_GAME_PLAIN_DEFAULTS, **scaled}
 
 
 @dataclass(frozen=True)
@@ -84,7 +93,9 @@ class TrainingAdvice:
     agents: tuple[str, ...] = ("mlp",)  # The networks that can play it.
     plain_agents: tuple[str, ...] = ()  # Those of them that can be neither recurrent nor compiled.
     defaults: Mapping[str, Any] = MappingProxyType({})  # Flag defaults that differ from the scripts' own.
-    # In their place, for the scripts that lack --average-coef and its kin: pretrain.py and the first release's.
+    # On top of them, for a run that starts from --pretrain and has no bot envs.
+    fine_tuning: Mapping[str, Any] = MappingProxyType({})
+    # In place of `defaults`, for the scripts that lack --average-coef and its kin: pretrain.py and the first release's.
     plain_defaults: Mapping[str, Any] | None = None
     # What an MLP reads in place of the flat observation: a row of weights for each input, with its offset last.
     input_map: np.ndarray | None = None
@@ -93,6 +104,9 @@ class TrainingAdvice:
     exploit_steps: int = 1_000_000  # The default for training a best response.
     # A trainer's flags that pay for all that the score counts, if its defaults do not.
     paid_as_scored: tuple[str, ...] = ()
+    # Whether a seat may count for more than skill does, so that matchmaking has to judge both ways round together.
+    may_be_lopsided: bool = False
+    is_cooperative: bool = False  # Whether it is known to have no opponent, and has said so.
 
     # Whether new networks normalise observations and rewards by what they see. Only then does the rest apply.
     normalised: bool = False

@@ -13,7 +13,6 @@ CHANCE, TERMINAL = -1, -2  # In place of a seat.
 TOLERANCE = 1e-3  # How far a row of probabilities may be from adding up to 1.
 NODE = np.dtype(
     [
-        ("returns", "f8", (2,)),  # Each seat's rewards so far.
         ("chance", "f8"),  # The probability of coming here, if the parent is a chance node.
         ("parent", "i4"),
         ("action", "i4"),  # The action or chance outcome that leads here.
@@ -48,7 +47,7 @@ def _sequences(nodes: np.ndarray, leaders: np.ndarray, seat: int) -> np.ndarray:
 
 @jit
 def _values(
-    nodes: np.ndarray, leaders: np.ndarray, sequences: np.ndarray, policy: np.ndarray, seat: int
+    nodes: np.ndarray, returns: np.ndarray, leaders: np.ndarray, sequences: np.ndarray, policy: np.ndarray, seat: int
 ) -> tuple[float, float]:
     """The seat's expected return against the policy, if it follows the policy too and if it plays a best response."""
     own_reach, other_reach, gains, following = np.ones(len(nodes)), np.ones(len(nodes)), np.zeros(len(nodes)), 0.0
@@ -59,8 +58,8 @@ def _values(
         own_reach[index] = own_reach[node.parent] * (step if parent.mover == seat else 1.0)
         other_reach[index] = other_reach[node.parent] * (1.0 if parent.mover == seat else step)
         if node.mover == TERMINAL:
-            gains[sequences[index]] += other_reach[index] * node.returns[seat]
-            following += own_reach[index] * other_reach[index] * node.returns[seat]
+            gains[sequences[index]] += other_reach[index] * returns[index, seat]
+            following += own_reach[index] * other_reach[index] * returns[index, seat]
     for index in range(len(nodes) - 1, -1, -1):  # With perfect recall, a later choice has a later leader.
         node = nodes[index]
         if node.mover == seat and leaders[index] == index:
@@ -76,6 +75,7 @@ class Tree:
     """
 
     nodes: np.ndarray  # Of NODE, the root first.
+    returns: np.ndarray  # [node, seat]: the rewards so far.
     obs: np.ndarray  # [infostate, ...], as the game's batch shows them.
     mask: np.ndarray
     known_bots: Mapping[str, np.ndarray] = field(default_factory=dict)  # The policies of bots other than `random`.
@@ -94,7 +94,7 @@ class Tree:
 
     @functools.cached_property
     def _sequences(self) -> list[np.ndarray]:
-        return [_sequences(self.nodes, self._leaders, seat) for seat in range(2)]
+        return [_sequences(self.nodes, self._leaders, seat) for seat in range(self.returns.shape[1])]
 
     @functools.cached_property
     def has_perfect_recall(self) -> bool:
@@ -115,12 +115,15 @@ class Tree:
         """By seat: the policy's expected return against itself, and that of a best response to it."""
         require(self.has_perfect_recall, "This game has imperfect recall, so a best response cannot be computed.")
         policy = self._checked(probabilities)
-        by_seat = [_values(self.nodes, self._leaders, own, policy, seat) for seat, own in enumerate(self._sequences)]
+        by_seat = [
+            _values(self.nodes, self.returns, self._leaders, own, policy, seat)
+            for seat, own in enumerate(self._sequences)
+        ]
         following, responding = np.array(by_seat).T
         return following, responding
 
     def exploitability(self, probabilities: np.ndarray) -> float:
-        """NashConv / 2: what a seat gains by changing to a best response, as the mean over both seats."""
+        """What a seat gains by changing to a best response, as the mean over the seats. Their sum is NashConv."""
         following, responding = self.values(probabilities)
         return max(0.0, float((responding - following).mean()))  # Rounding can put an equilibrium below 0.
 

@@ -4,18 +4,31 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
+from cleanleague.games.interface import Ending, GameBatch, LastStep, Ready, Result, Seat
 from cleanleague.games.rng import uniform
+from cleanleague.games.seating import TWO_SEATS, Seating
 from cleanleague.games.tree import CHANCE, TERMINAL, Tree
 from cleanleague.util.jit import jit
+from cleanleague.util.limits import MAX_TEAMS
 
 DICE = np.dtype([("rng", "u8")])
 # Chance and the bots have dice of their own, so that a seed deals the same cards whoever plays.
 BOT_STREAM = 0x5851F42D4C957F2D
-# Columns of a game's row. IS_BOT and TOLD_AT are by seat.
-NODE, RUNNING, IS_BOT, TOLD_AT, DEALS_LEFT, TICKS, WIDTH = 0, 1, 2, 4, 6, 7, 8
-# What a seat has from a match's finished deals: its return, and what it has not been told yet.
-ACCOUNT = np.dtype([("total", "f8"), ("reward", "f8"), ("ticks", "i8"), ("deal_ended", "?")], align=True)
+# Columns of a game's row. BOTS has a bit for each seat.
+NODE, RUNNING, BOTS, DEALS_LEFT, TICKS, WIDTH = range(6)
+# What a seat has from a match's finished deals: its return, and what it has not been told yet. Then what it had by
+# the node of this deal at which it was last told.
+ACCOUNT = np.dtype(
+    [
+        ("total", "f8"),
+        ("reward", "f8"),
+        ("ticks", "i8"),
+        ("told_return", "f8"),
+        ("told_ticks", "i4"),
+        ("deal_ended", "?"),
+    ],
+    align=True,
+)
 
 
 @jit
@@ -47,7 +60,7 @@ def _move(nodes: np.ndarray, game: np.ndarray, dice: np.void, actions: np.ndarra
     """Plays one tick: the bots' choices, and the caller's `actions` by seat."""
     for _ in range(1 + nodes[game[NODE]].simultaneous):
         node = nodes[game[NODE]]
-        if game[IS_BOT + node.mover]:
+        if game[BOTS] >> node.mover & 1:
             game[NODE] = _any_child(node, dice)
             continue
         child, end = node.first_child, node.first_child + node.num_children
@@ -60,7 +73,7 @@ def _move(nodes: np.ndarray, game: np.ndarray, dice: np.void, actions: np.ndarra
 
 @jit
 def _move_all(nodes: np.ndarray, games: np.ndarray, dice: np.ndarray, rows: np.ndarray, actions: np.ndarray) -> None:
-    by_seat = np.zeros(2, np.int64)
+    by_seat = np.zeros(MAX_TEAMS, np.int64)
     for row, action in enumerate(actions):
         game = rows[0, row]
         by_seat[rows[1, row]] = action
@@ -78,30 +91,33 @@ def _advise(nodes: np.ndarray, games: np.ndarray, dice: np.ndarray, rows: np.nda
 
 
 @jit
-def _book(nodes: np.ndarray, game: np.ndarray, accounts: np.ndarray, seat: int) -> None:
+def _book(nodes: np.ndarray, returns: np.ndarray, index: int, accounts: np.ndarray, seat: int) -> None:
     """Adds the seat's reward and ticks since this was last called."""
-    now, told_at, account = nodes[game[NODE]], game[TOLD_AT + seat], accounts[seat]
-    game[TOLD_AT + seat] = game[NODE]
-    account.reward += now.returns[seat] - (nodes[told_at].returns[seat] if told_at >= 0 else 0.0)
-    account.ticks += now.ticks - (nodes[told_at].ticks if told_at >= 0 else 0)
+    account = accounts[seat]
+    account.reward += returns[index, seat] - account.told_return
+    account.ticks += nodes[index].ticks - account.told_ticks
+    account.told_return, account.told_ticks = returns[index, seat], nodes[index].ticks
 
 
 @jit
-def _end_deal(nodes: np.ndarray, game: np.ndarray, accounts: np.ndarray) -> None:
-    for seat in range(2):
-        _book(nodes, game, accounts, seat)
-        accounts[seat].total += nodes[game[NODE]].returns[seat]
-        accounts[seat].deal_ended = True
+def _end_deal(nodes: np.ndarray, returns: np.ndarray, game: np.ndarray, accounts: np.ndarray) -> None:
+    for seat in range(len(accounts)):
+        _book(nodes, returns, game[NODE], accounts, seat)
+        account = accounts[seat]
+        account.total += returns[game[NODE], seat]
+        account.told_return, account.told_ticks, account.deal_ended = 0.0, 0, True
     game[TICKS] += nodes[game[NODE]].ticks
     game[DEALS_LEFT] -= 1
     if game[DEALS_LEFT]:
-        game[NODE], game[TOLD_AT], game[TOLD_AT + 1] = 0, -1, -1
+        game[NODE] = 0
     else:
         game[RUNNING] = 0
 
 
 @jit
-def _advance(nodes: np.ndarray, games: np.ndarray, accounts: np.ndarray, dice: np.ndarray) -> tuple[np.ndarray, ...]:
+def _advance(
+    nodes: np.ndarray, returns: np.ndarray, games: np.ndarray, accounts: np.ndarray, dice: np.ndarray
+) -> tuple[np.ndarray, ...]:
     """Returns [(game, seat, ticks, infostate, terminal), row], the rows' rewards, and the games that have finished."""
     rows, rewards = np.empty((5, 2 * len(games)), np.int32), np.empty(2 * len(games), np.float32)
     ended, no_actions, count, num_ended = np.empty(len(games), np.int64), np.zeros(2, np.int64), 0, 0
@@ -112,14 +128,14 @@ def _advance(nodes: np.ndarray, games: np.ndarray, accounts: np.ndarray, dice: n
             if node.mover == CHANCE:
                 game[NODE] = _chance_child(nodes, node, dice[number, 0])
             elif node.mover == TERMINAL:
-                _end_deal(nodes, game, accounts[number])
+                _end_deal(nodes, returns, game, accounts[number])
                 ended[num_ended] = number
                 num_ended += not game[RUNNING]
             else:
-                for seat in range(2):
+                for seat in range(accounts.shape[1]):
                     decision, account = _decision(nodes, game[NODE], seat), accounts[number, seat]
-                    if decision >= 0 and not game[IS_BOT + seat]:
-                        _book(nodes, game, accounts[number], seat)
+                    if decision >= 0 and not game[BOTS] >> seat & 1:
+                        _book(nodes, returns, game[NODE], accounts[number], seat)
                         rows[0, count], rows[1, count], rows[3, count] = number, seat, nodes[decision].infostate
                         rewards[count], rows[2, count], rows[4, count] = (
                             account.reward,
@@ -133,35 +149,47 @@ def _advance(nodes: np.ndarray, games: np.ndarray, accounts: np.ndarray, dice: n
     return rows[:, :count].copy(), rewards[:count], ended[:num_ended]
 
 
-def scores_of(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """Seat 0's mean payoff. Sums in another order differ in the last digit, which must not decide a draw."""
-    return np.round((first - second) / 2, 9)
-
-
 class TreeBatch(GameBatch):
     """A match is `deals` games in a row, and its score is their mean."""
 
-    def __init__(self, tree: Tree, num_games: int, draw_node: Callable[[int], np.ndarray], deals: int = 1) -> None:
-        self._tree, self._draw_node, self._deals = tree, draw_node, deals
+    def __init__(
+        self,
+        tree: Tree,
+        num_games: int,
+        draw_node: Callable[[int], np.ndarray],
+        deals: int = 1,
+        seating: Seating = TWO_SEATS,
+    ) -> None:
+        self._tree, self._draw_node, self._deals, self._seating = tree, draw_node, deals, seating
         self._games, self._dice = np.zeros((num_games, WIDTH), np.int64), np.zeros((num_games, 2), DICE)
-        self._accounts = np.zeros((num_games, 2), ACCOUNT)
-        self._seeds, self._account_bytes = self._dice["rng"], self._accounts.view(np.uint8)
-        self._rows = np.zeros((5, 0), np.int32)
+        self._accounts = np.zeros((num_games, seating.count), ACCOUNT)
+        self._dice_states, self._account_bytes = self._dice["rng"], self._accounts.view(np.uint8)
+        self._rows, self._seeds = np.zeros((5, 0), np.int32), [0] * num_games
 
-    def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
-        self._games[game] = (0, 1, seats[0].bot is not None, seats[1].bot is not None, -1, -1, self._deals, 0)
-        self._seeds[game], self._account_bytes[game] = (seed, seed ^ BOT_STREAM), 0
+    def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
+        bots = 0
+        for seat in reversed(seats):
+            bots = 2 * bots + (seat.bot is not None)
+        self._games[game], self._seeds[game] = (0, 1, bots, self._deals, 0), seed
+        self._dice_states[game], self._account_bytes[game] = (seed, seed ^ BOT_STREAM), 0
+
+    def _results(self, ended: np.ndarray) -> list[Result]:
+        totals, last_rewards, last_ticks = (self._accounts[name][ended].T for name in ("total", "reward", "ticks"))
+        by_seat = (map(LastStep, *seat) for seat in zip(last_rewards.tolist(), last_ticks.tolist(), strict=True))
+        games, ticks, last_steps = ended.tolist(), self._games[ended, TICKS].tolist(), zip(*by_seat, strict=True)
+        means = totals / self._deals
+        if self._seating.count > 2:
+            endings = map(Ending, games, means.T.tolist(), ticks, last_steps)
+            return [ending.result(self._seating, self._seeds[ending.game]) for ending in endings]
+        scores = np.round(means[0] - means[1], 9) / 2  # As `Ending.result` has them, but for all games at once.
+        return list(map(Result, games, np.sign(scores).astype(int).tolist(), scores.tolist(), ticks, last_steps))
 
     def recv(self) -> Ready:
-        self._rows, rewards, ended = _advance(self._tree.nodes, self._games, self._accounts, self._dice)
-        totals, last_rewards, last_ticks = (self._accounts[name][ended].T for name in ("total", "reward", "ticks"))
-        scores = scores_of(*totals / self._deals)
-        by_seat = (map(LastStep, *seat) for seat in zip(last_rewards.tolist(), last_ticks.tolist(), strict=True))
-        columns = (ended, np.sign(scores).astype(int), scores, self._games[ended, TICKS])
-        finished = list(map(Result, *(column.tolist() for column in columns), zip(*by_seat, strict=True)))
+        tree = self._tree
+        self._rows, rewards, ended = _advance(tree.nodes, tree.returns, self._games, self._accounts, self._dice)
         games, seats, ticks, infostates, terminal = self._rows
-        obs, mask = self._tree.obs.take(infostates, 0), self._tree.mask.take(infostates, 0)
-        return Ready(games, seats, obs, mask, rewards, ticks, terminal != 0, finished)
+        obs, mask = tree.obs.take(infostates, 0), tree.mask.take(infostates, 0)
+        return Ready(games, seats, obs, mask, rewards, ticks, terminal != 0, self._results(ended))
 
     def advice(self) -> np.ndarray:
         return _advise(self._tree.nodes, self._games, self._dice, self._rows)

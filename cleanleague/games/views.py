@@ -6,7 +6,6 @@ import time
 from collections.abc import Iterator
 
 import numpy as np
-from gymnasium import spaces
 
 from cleanleague.games.interface import Game, GameBatch, Seat
 from cleanleague.util.errors import UserError
@@ -24,20 +23,14 @@ def has_planes_first(shape: tuple[int, ...]) -> bool:
     return max(middle / last, last / middle) < max(first / middle, middle / first)
 
 
-def random_action(space: spaces.Space[np.ndarray], mask: np.ndarray, rng: np.random.Generator) -> int | list[int]:
-    parts = np.split(mask, space.nvec.cumsum()[:-1]) if isinstance(space, spaces.MultiDiscrete) else [mask]
-    picks = [int(rng.choice(np.flatnonzero(part == part.max()))) for part in parts]  # An empty mask allows all.
-    return picks if space.shape else picks[0]
-
-
 def _play(game: Game, batch: GameBatch, seed: int) -> Iterator[tuple[int, np.ndarray]]:
     """The seats and views of one game's random decisions."""
-    space, rng = game.action_space, np.random.default_rng([seed, 3])
+    space, layout, rng = game.action_space, game.action_layout, np.random.default_rng([seed, 3])
     batch.start(0, (Seat(), Seat()), seed)
     for _ in range(MAX_STEPS):
         ready = batch.recv()
         yield from zip(ready.seat.tolist(), ready.obs.astype(float), strict=True)
-        actions = np.array([random_action(space, mask, rng) for mask in ready.mask], space.dtype)
+        actions = np.array([layout.random(mask, rng) for mask in ready.mask], space.dtype)
         batch.send(actions.reshape(-1, *(space.shape or ())))
         if ready.finished or batch.take_failures():
             return
@@ -71,6 +64,8 @@ def _can_tell(seats: np.ndarray, views: np.ndarray) -> bool:
 
 def hides_seat(game: Game) -> bool:
     """By a few random games. In doubt it does, since a network loses little by being told its seat."""
+    if game.has_unlike_seats:
+        return True
     try:
         seen = _sample(game)
     except UserError:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from cleanleague.games.interface import Game
+from cleanleague.games.interface import Game, Role
 from cleanleague.networks.adapter import adapter_settings
 from cleanleague.networks.base import Network
 from cleanleague.networks.cnn import CNN
@@ -15,6 +15,7 @@ from cleanleague.networks.microrts.gridnet import GridNet, LargeGridNet
 from cleanleague.networks.microrts.recurrent import RecurrentGridNet
 from cleanleague.networks.mlp import MLP
 from cleanleague.networks.recurrent import RecurrentNetwork
+from cleanleague.networks.roles import RoleNetworks
 from cleanleague.util.errors import require, unknown_name
 from cleanleague.util.user_code import import_named, is_user_code
 
@@ -66,8 +67,18 @@ def _recurrent(
     return RecurrentNetwork(game, agent, hidden_sizes, mapped_inputs, adapter)
 
 
+def _agent_for(role: Role, agent: str) -> str:
+    """One role may see a board, and another a vector."""
+    return MLP.agent if agent == CNN.agent and agent not in role.game.agents else agent
+
+
 def build_network(game: Game, agent: str, config: dict[str, Any]) -> Network:
     check_agent(agent, game)
+    if game.roles or "roles" in config:
+        configs = config.get("roles", ())
+        require(len(configs) == len(game.roles), "The seats of its game were in other roles.")
+        pairs = zip(game.roles, configs, strict=True)
+        return RoleNetworks(game, [build_network(role.game, _agent_for(role, agent), dict(own)) for role, own in pairs])
     if config.get("recurrent"):
         return _recurrent(
             game, agent, config.get("hidden_sizes", ()), config.get("mapped_inputs"), config.get("adapter")
@@ -82,6 +93,11 @@ def new_network(
     game: Game, agent: str, hidden_sizes: Sequence[int], recurrent: bool = False, is_scripts: bool = False
 ) -> Network:
     """With the weights that training starts from. `is_scripts` marks a script's edited `Agent`."""
+    if game.roles:
+        flags = (hidden_sizes, recurrent, is_scripts)
+        return RoleNetworks(
+            game, [new_network(role.game, _agent_for(role, agent), *flags) for role in game.roles]
+        ).eval()
     kind = _network_class(agent)
     # A class of the user's without `hidden_sizes` expects the raw observation.
     is_like_agent = not kind and (is_scripts or takes_hidden_sizes(import_named(agent)))

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from cleanleague.games.interface import Game
+from cleanleague.games.seating import seat_flags
 from cleanleague.util.errors import warn
 
 MAX_INPUT = 10.0  # A value that is far outside all that was seen must not swamp the others.
@@ -24,10 +25,10 @@ def adapter_settings(game: Game) -> dict[str, bool] | None:
     return {"normalise": is_unmapped, "told_seat": told_seat, "planes_first": bool(game.planes_first)}
 
 
-def shape_with_seat(shape: tuple[int, ...], planes_first: bool) -> tuple[int, ...]:
-    """The seat's number is one more feature of a vector, or one more plane of a board."""
-    axis = 0 if planes_first else len(shape) - 1
-    return tuple(size + (index == axis) for index, size in enumerate(shape))
+def shape_with_seat(shape: tuple[int, ...], planes_first: bool, num_seats: int) -> tuple[int, ...]:
+    """The seat's flags are more features of a vector, or more planes of a board."""
+    axis, num_flags = 0 if planes_first else len(shape) - 1, seat_flags(num_seats).shape[1]
+    return tuple(size + num_flags * (index == axis) for index, size in enumerate(shape))
 
 
 def without_seats(rows: Any, shape: tuple[int, ...]) -> Any:
@@ -53,7 +54,13 @@ class GameAdapter(nn.Module):
         super().__init__()
         self.normalise, self.told_seat, self.planes_first = bool(normalise), bool(told_seat), bool(planes_first)
         self.shape = game.observation_space.shape
-        self.row_shape = shape_with_seat(self.shape, self.planes_first) if told_seat else self.shape
+        self.row_shape = shape_with_seat(self.shape, self.planes_first, game.seating.count) if told_seat else self.shape
+        self._axis, flags = 1 if self.planes_first else len(self.shape), seat_flags(game.seating.count)
+        self._flags = (
+            flags.reshape(len(flags), *(-1 if axis == self._axis else 1 for axis in range(1, len(self.shape) + 1)))
+            if told_seat
+            else flags
+        )
         self._has_missed_seats = False
         unit = torch.tensor(np.broadcast_to(game.observation_unit, self.shape), dtype=torch.float32)
         self.register_buffer("unit", unit, persistent=False)
@@ -67,24 +74,26 @@ class GameAdapter(nn.Module):
             for name in names:
                 self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
 
-    def with_seats(self, rows: np.ndarray, seats: Any) -> np.ndarray:
-        """The game's rows as this network takes them."""
+    def with_seats(self, rows: Any, seats: Any) -> Any:
+        """An array or a tensor of the game's rows, as this network takes them."""
         if not self.told_seat:
             return rows
-        told = np.empty((len(rows), *self.row_shape), rows.dtype)
-        told[:] = np.reshape(self._first_seat() if seats is None else seats, (-1, *[1] * len(self.shape)))
+        shape, flags = (len(rows), *self.row_shape), self._flags[self._first_seat() if seats is None else seats]
+        told: Any = rows.new_empty(shape) if isinstance(rows, Tensor) else np.empty(shape, rows.dtype)
+        added = (*[slice(None)] * self._axis, slice(self.shape[self._axis - 1], None))
+        told[added] = torch.from_numpy(flags).to(rows.device) if isinstance(rows, Tensor) else flags
         without_seats(told, self.shape)[:] = rows
         return told
 
     def shift_and_gain(self) -> tuple[Tensor, Tensor]:
         """An input is (row - shift) * gain. Subtracting first keeps the detail of values that are far from zero."""
         shift, gain = self.centre / self.unit, self.unit / self.scale.clamp(min=LEAST_SCALE)
-        return self._widened(shift, 0.5), self._widened(gain, 2.0)  # The seats become -1 and 1.
+        return self._widened(shift, 0.5), self._widened(gain, 2.0)  # The seat's flags become -1 and 1.
 
     def forward(self, rows: Tensor) -> Tensor:
         rows = rows.float()
         if self.told_seat and rows.shape[1:] == self.shape:
-            rows = self._widened(rows, self._first_seat())
+            rows = self.with_seats(rows, None)
         if not self.normalise:
             return rows
         shift, gain = self.shift_and_gain()
@@ -99,10 +108,11 @@ class GameAdapter(nn.Module):
         self._has_missed_seats = True
         return 0
 
-    def _widened(self, values: Tensor, seat: float) -> Tensor:
+    def _widened(self, values: Tensor, flag: float) -> Tensor:
         if not self.told_seat:
             return values
-        return nn.functional.pad(values, [0, 0] * (len(self.shape) - 1) * self.planes_first + [0, 1], value=seat)
+        padding = [0, 0] * (len(self.shape) - 1) * self.planes_first + [0, self._flags[0].size]
+        return nn.functional.pad(values, padding, value=flag)
 
 
 @contextlib.contextmanager

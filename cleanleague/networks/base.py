@@ -34,6 +34,11 @@ class Network(nn.Module, ABC):
         """The network of this kind that suits a new run."""
         return cls(game, hidden_sizes)
 
+    @property
+    def by_role(self) -> list["Network"]:
+        """The network for each of the game's `roles`. In a game without roles, it is this one."""
+        return [self]
+
     def blind_to(self, game: Game) -> list[str]:
         """What this game shows that the network has no inputs for."""
         return []

@@ -14,6 +14,8 @@ NUM_ROWS, MAX_LOGITS = 4, 8
 @torch.no_grad()
 def fingerprint(network: Network, game: Game) -> list[float]:
     """Of a network on the CPU. The inputs are 0 and 1, which suit also a network that looks its inputs up."""
+    if game.roles:
+        return [x for role, own in zip(game.roles, network.by_role, strict=True) for x in fingerprint(own, role.game)]
     if not isinstance(network, FlatNetwork):
         return []
     shape = network.game_adapter.row_shape if network.game_adapter else game.observation_space.shape

@@ -1,11 +1,12 @@
-"""A policy with a logit for each value of each part of an action: one part if Discrete, several if MultiDiscrete."""
+"""A policy with a logit for each value of each discrete part of an action, and two for each continuous number."""
 
 import torch
-from gymnasium import spaces
 from torch import Tensor
 
 from cleanleague.games.interface import Game
 from cleanleague.networks.base import Network
+from cleanleague.networks.beta import UnitValues
+from cleanleague.util.errors import require
 
 
 class FlatNetwork(Network):
@@ -13,10 +14,9 @@ class FlatNetwork(Network):
 
     def __init__(self, game: Game) -> None:
         super().__init__()
-        space = game.action_space
-        assert isinstance(space, spaces.Discrete | spaces.MultiDiscrete)
-        self.one_part = isinstance(space, spaces.Discrete)
-        self.part_sizes: list[int] = [int(space.n)] if isinstance(space, spaces.Discrete) else space.nvec.tolist()
+        self.layout = layout = game.action_layout
+        self.one_part = layout.is_one_pick
+        self.part_sizes = [*layout.sizes, *[2 * layout.num_continuous] * bool(layout.num_continuous)]
 
     # A subclass gives either `logits_and_values`, or both `logits` and `value`.
 
@@ -32,6 +32,10 @@ class FlatNetwork(Network):
 
     def log_probabilities(self, obs: Tensor, mask: Tensor) -> Tensor:
         """[action, sample]. Scripts want `action_log_probs`, which has the usual layout."""
+        require(
+            not self.layout.num_continuous,
+            "Continuous actions cannot be listed. Compare policies by evaluate(), on the actions taken.",
+        )
         return torch.cat(self._parts(self.logits(obs), mask))
 
     def forward(self, obs: Tensor) -> tuple[Tensor, ...]:
@@ -43,27 +47,41 @@ class FlatNetwork(Network):
         return self.log_probabilities(obs, mask).T
 
     def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
-        parts = self._parts(self.logits(obs), mask)
+        logits = self.logits(obs)
+        parts = self._parts(logits, mask)
         picks = [part.argmax(0) if greedy else torch.multinomial(part.exp().T, 1)[:, 0] for part in parts]
-        return picks[0] if self.one_part else torch.stack(picks, 1), self._total(parts, picks)
+        if not self.layout.num_continuous:
+            return picks[0] if self.one_part else torch.stack(picks, 1), self._total(parts, picks)
+        units = UnitValues(logits[self.layout.num_flags :])
+        values = units.pick(greedy)
+        return torch.column_stack([*picks, values]), self._total(parts, picks, units.log_prob(values))
 
     def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         logits, values = self.logits_and_values(obs)
         parts = self._parts(logits, mask)
+        if self.layout.num_continuous:
+            units, picks = UnitValues(logits[self.layout.num_flags :]), list(actions.T[: len(parts)].long())
+            entropy = sum((-(part.exp() * part).sum(0) for part in parts), units.entropy())
+            return self._total(parts, picks, units.log_prob(actions[:, len(parts) :])), entropy, values
         logprobs = parts[0] if self.one_part else torch.cat(parts)
         entropy = -(logprobs.exp() * logprobs).sum(0)
         return self._total(parts, [actions] if self.one_part else list(actions.T)), entropy, values
 
     def _parts(self, logits: Tensor, mask: Tensor) -> list[Tensor]:
-        """A part with an empty mask allows everything."""
+        """The log-probabilities in each discrete part. One with an empty mask allows everything."""
         legal = mask.T.to(logits.dtype, memory_format=torch.contiguous_format)
         pairs = (
             [(logits, legal)]
             if self.one_part
-            else zip(logits.split(self.part_sizes), legal.split(self.part_sizes), strict=True)
+            else zip(
+                logits.split(self.part_sizes), legal.split(self.part_sizes)[: len(self.layout.sizes)], strict=False
+            )
         )
         return [torch.add(own, flags - flags.amax(0), alpha=1e9).log_softmax(0) for own, flags in pairs]
 
-    def _total(self, parts: list[Tensor], picks: list[Tensor]) -> Tensor:
-        first, *rest = (part.gather(0, pick[None]).squeeze(0) for part, pick in zip(parts, picks, strict=True))
+    def _total(self, parts: list[Tensor], picks: list[Tensor], *others: Tensor) -> Tensor:
+        first, *rest = (
+            *(part.gather(0, pick[None]).squeeze(0) for part, pick in zip(parts, picks, strict=True)),
+            *others,
+        )
         return sum(rest, first)

@@ -31,7 +31,9 @@ class MappedInputs(FlatNetwork):
         super().__init__(game)
         self.config, self.input_shape = {}, game.observation_space.shape
         self._shape = self.input_shape
-        self._shape_with_seat = shape_with_seat(self._shape, game.planes_first) if game.normalised else None
+        self._shape_with_seat = (
+            shape_with_seat(self._shape, game.planes_first, game.seating.count) if game.normalised else None
+        )
         if adapter is not None:
             self.game_adapter = GameAdapter(game, **adapter)
             self.config["adapter"], self.input_shape = adapter, self.game_adapter.row_shape

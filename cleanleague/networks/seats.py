@@ -1,6 +1,6 @@
 """Tells a network its seat outside our own games, where only the caller knows it."""
 
-from collections.abc import Mapping
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -8,36 +8,44 @@ import torch
 from torch import Tensor
 
 from cleanleague.networks.base import Network
+from cleanleague.networks.flat import FlatNetwork
 from cleanleague.util.errors import unknown_name, warn
 
-MOST_DIFFERENCE = 0.5  # Between the two seats' probabilities of one action.
+MOST_DIFFERENCE = 0.5  # Between two seats' probabilities of one action, or their likeliest unit values.
 
 
 class SeatTeller:
-    def __init__(self, network: Network, conditions: Mapping[str, Any]) -> None:
-        """`conditions` are a checkpoint's. Seats that have no names there go by their numbers."""
-        names = conditions.get("seats")
-        self._names = [str(name) for name in names] if isinstance(names, list) and len(names) == 2 else ["0", "1"]
-        self._network, self._has_warned = network, False
+    def __init__(self, network: Network, names: Sequence[str]) -> None:
+        """`names` are those of the seats that the network plays."""
+        self._network, self._names, self._has_warned = network, list(names), False
 
     def tell(self, row: np.ndarray, mask: np.ndarray, memory: Tensor, seat: Any) -> np.ndarray:
         """The row as the network takes it. With no seat it is the first, with a warning once that matters."""
-        network, adapter = self._network, self._network.game_adapter
+        adapter, names = self._network.game_adapter, self._names
         if not (adapter and adapter.told_seat):
             return row
-        both = adapter.with_seats(np.stack([row, row]), [0, 1])
-        if seat is not None:
-            if str(seat) not in self._names:
-                raise unknown_name("seat", str(seat), self._names)
-            return np.asarray(both[self._names.index(str(seat))])
-        if not self._has_warned:
-            with torch.inference_mode(), torch.random.fork_rng(devices=[]):
-                inputs = network.recall(torch.tensor(both), memory.repeat(2, 1))[0]
-                first, second = network.action_log_probs(inputs, torch.tensor(np.stack([mask, mask]))).exp()
-            if (first - second).abs().max() > MOST_DIFFERENCE:
+        if seat is not None and str(seat) not in names:
+            raise unknown_name("seat", str(seat), names)
+        if seat is None and not self._has_warned:
+            rows = adapter.with_seats(np.stack([row] * len(names)), np.arange(len(names)))
+            if (
+                self._difference(torch.tensor(rows), torch.tensor(np.stack([mask] * len(names))), memory)
+                > MOST_DIFFERENCE
+            ):
                 self._has_warned = True
                 warn(
-                    f"This policy plays its seats differently, and takes itself for {self._names[0]!r}. "
-                    f"Give predict seat={self._names[0]!r} or seat={self._names[1]!r}."
+                    f"This policy plays its seats differently, and takes itself for {names[0]!r}. "
+                    f"Give predict seat={names[0]!r} or seat={names[1]!r}{', and so on' * (len(names) > 2)}."
                 )
-        return np.asarray(both[0])
+        return np.asarray(adapter.with_seats(row[None], 0 if seat is None else names.index(str(seat)))[0])
+
+    @torch.inference_mode()
+    def _difference(self, rows: Tensor, masks: Tensor, memory: Tensor) -> float:
+        network = self._network
+        with torch.random.fork_rng(devices=[]):
+            inputs = network.recall(rows, memory.repeat(len(rows), 1))[0]
+            if isinstance(network, FlatNetwork) and network.layout.num_continuous:
+                play = network.act(inputs, masks, greedy=True)[0]
+            else:
+                play = network.action_log_probs(inputs, masks).exp()
+        return float((play - play[0]).abs().max())

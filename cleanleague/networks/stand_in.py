@@ -10,6 +10,7 @@ from torch.overrides import TorchFunctionMode
 from cleanleague.games.interface import Game
 from cleanleague.networks.custom import build_module
 from cleanleague.networks.mlp import MLP
+from cleanleague.networks.roles import RoleNetworks
 from cleanleague.util.errors import require
 
 _PLAIN_CALLS = {"linear", "tanh", "flatten", "squeeze"}
@@ -79,6 +80,8 @@ def _computes_the_same(agent: nn.Module, mlp: MLP) -> bool:
 
 def is_plain_mlp(kind: type[nn.Module], game: Game, hidden_sizes: Sequence[int]) -> bool:
     """An edit to the starting weights alone leaves it plain, since `mlp_from` takes them over."""
+    if game.roles:
+        return all(is_plain_mlp(kind, role.game, hidden_sizes) for role in game.roles)
     with torch.random.fork_rng(devices=[]):
         mlp = MLP.for_training(game, hidden_sizes)
         agent = build_module(kind, mlp.input_shape, mlp.widths[-1], hidden_sizes)
@@ -86,8 +89,10 @@ def is_plain_mlp(kind: type[nn.Module], game: Game, hidden_sizes: Sequence[int])
 
 
 @torch.no_grad()
-def mlp_from(kind: type[nn.Module], game: Game, hidden_sizes: Sequence[int]) -> MLP:
+def mlp_from(kind: type[nn.Module], game: Game, hidden_sizes: Sequence[int]) -> MLP | RoleNetworks:
     """With the starting weights that the script's class draws."""
+    if game.roles:
+        return RoleNetworks(game, [mlp_from(kind, role.game, hidden_sizes) for role in game.roles])
     with torch.random.fork_rng(devices=[]):
         mlp = MLP.for_training(game, hidden_sizes)
     agent = build_module(kind, mlp.input_shape, mlp.widths[-1], hidden_sizes)

@@ -14,8 +14,8 @@ from cleanleague.util import interrupts
 class SeatMemory:
     """The state of each seat's recurrent network. A narrower network uses the first columns."""
 
-    def __init__(self, num_games: int) -> None:
-        self.states = np.zeros((num_games, 2, 0), np.float32)
+    def __init__(self, num_games: int, num_seats: int = 2) -> None:
+        self.states = np.zeros((num_games, num_seats, 0), np.float32)
         self.before = np.zeros((0, 0), np.float32)  # For each row that last acted, the state that it acted from.
 
     def reset(self, game: int, width: int) -> None:
@@ -37,10 +37,10 @@ class Arena:
         self.games = games or GuardedBatch(roster.game, num_games, watched)
         self.game, self.num_games = roster.game, num_games
         self.matches: dict[int, Match] = {}
-        self.memory = SeatMemory(num_games)
+        self.memory = SeatMemory(num_games, roster.game.seating.count)
         self.on_drop: Callable[[int], None] = lambda game: None
         self._roster, self._failures = roster, failures or Failures()
-        self._numbers = np.zeros((num_games, 2), np.int64)
+        self._numbers = np.zeros((num_games, roster.game.seating.count), np.int64)
 
     def idle_games(self) -> list[int]:
         """The places that need a new game: the last one there has finished, or has failed and is now dropped."""
@@ -54,12 +54,12 @@ class Arena:
         return [game for game in range(self.num_games) if game not in self.matches]
 
     def start(self, game: int, match: Match) -> None:
-        first, second = match.players
+        (first, second), deal = match.players, self.game.seating.deal
         self.matches[game] = match
-        self._numbers[game] = self._roster.number(first), self._roster.number(second)
+        self._numbers[game] = deal((self._roster.number(first), self._roster.number(second)), match.seed)
         if self._roster.memory_size:
             self.memory.reset(game, self._roster.memory_size)
-        self.games.start(game, (self._roster.seat(first), self._roster.seat(second)), match.seed)
+        self.games.start(game, deal((self._roster.seat(first), self._roster.seat(second)), match.seed), match.seed)
 
     def act(self, ready: Ready) -> tuple[np.ndarray, np.ndarray]:
         """Each ready seat's action, from the network that sits there, and its log-probability."""

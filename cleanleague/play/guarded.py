@@ -20,7 +20,7 @@ class GuardedBatch(GameBatch):
         self._failures: list[Failure] = []
         self._num_rows = 0
 
-    def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
+    def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
         self._running.add(game)
         try:
             self._batch = self._batch or self._game.make_batch(*self._shape)

@@ -17,7 +17,7 @@ class RandomOpenings(GameBatch):
         self._batch, self._rng = batch, rng
         self._actions, self._is_callers = np.zeros(0, np.int64), np.zeros(0, np.bool_)
 
-    def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
+    def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
         self.moves_left[game] = 0
         self._batch.start(game, seats, seed)
 

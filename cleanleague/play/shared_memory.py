@@ -12,7 +12,7 @@ from cleanleague.games.interface import Failure, Game, Result, Seat, empty_rows
 from cleanleague.play.guarded import GuardedBatch
 from cleanleague.util.processes import CONTEXT
 
-Start = tuple[int, tuple[Seat, Seat], int]
+Start = tuple[int, tuple[Seat, ...], int]
 _CALLER = -1
 
 
@@ -38,8 +38,8 @@ class Buffers:
         self.game, self.num_games = game, num_games
         self._bots = list(game.bots)
         actions = np.zeros((0, *(game.action_space.shape or ())), game.action_space.dtype)
-        models = [*empty_rows(game, 0), actions, np.zeros((0, 8), np.int64)]
-        shapes = [(2 * num_games, *model.shape[1:]) for model in models]
+        models, num_seats = [*empty_rows(game, 0), actions, np.zeros(0, np.int64)], game.seating.count
+        shapes = [*((num_seats * num_games, *model.shape[1:]) for model in models[:-1]), (num_games, 2 + 3 * num_seats)]
         sizes = [math.prod(shape) * model.itemsize for shape, model in zip(shapes, models, strict=True)]
         self._blocks = blocks or [CONTEXT.RawArray("B", size) for size in sizes]
         *self.rows, self.actions, self._starts = (
@@ -54,18 +54,17 @@ class Buffers:
         """They go here so that an order is too small to block, whatever the worker is doing."""
         for row, (game, seats, seed) in enumerate(starts):
             assert not any(seat.adviser for seat in seats), "Workers give no advice."
-            first, second = (
-                (self._bots.index(seat.bot) if seat.bot else _CALLER, seat.action_repeat, seat.classic)
-                for seat in seats
-            )
-            self._starts[row] = (game, seed, *first, *second)
+            words = [game, seed]
+            for seat in seats:
+                words += self._bots.index(seat.bot) if seat.bot else _CALLER, seat.action_repeat, seat.classic
+            self._starts[row] = words
 
     def read_starts(self, count: int) -> Iterator[Start]:
         def seat(bot: int, action_repeat: int, classic: int) -> Seat:
             return Seat(None if bot == _CALLER else self._bots[bot], action_repeat, bool(classic))
 
-        for game, seed, *seats in self._starts[:count].tolist():
-            yield game, (seat(*seats[:3]), seat(*seats[3:])), seed
+        for game, seed, *words in self._starts[:count].tolist():
+            yield game, tuple(map(seat, words[::3], words[1::3], words[2::3])), seed
 
 
 @contextlib.contextmanager

@@ -130,7 +130,7 @@ class SpreadBatch(GameBatch):
             worker.shards.append(self._shards[-1])
         atexit.register(self.close)  # Or Python would wait for the workers of a batch that was left open.
 
-    def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
+    def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
         own, first = divmod(game, len(self._shards))
         shard = self._shards[first]
         if own in shard.running:  # The worker would want actions for rows that no one will see.

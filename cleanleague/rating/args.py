@@ -7,6 +7,7 @@ from typing import Literal
 from cleanleague.games import load_game
 from cleanleague.games.flags import EvaluatorGameFlags, options_of
 from cleanleague.games.interface import Game, GameOptions
+from cleanleague.games.names import full_name
 from cleanleague.util.command_line import check_range
 from cleanleague.util.errors import require
 from cleanleague.util.limits import MAX_PROCESSES, MAX_TIMEOUT_SECONDS
@@ -34,6 +35,8 @@ class _TournamentFlags:
     """ratings to hold frozen: a CSV file of name,mu,sigma, or microrts-py-2021 or microrts-py-2023"""
     env_id: str | None = None
     """rate only this game; your own must be named here (None: each built-in game that has checkpoints)"""
+    env_kwargs: tuple[str, ...] = field(default=(), kw_only=True)
+    """rate that game only under these arguments, as in size=7 fog=true (empty: under each checkpoint's own)"""
     agent: str | tuple[str, ...] | None = None
     """rate only checkpoints of these built-in networks, or also those of your own, each named as module:Class"""
     num_games: int | None = None
@@ -70,7 +73,8 @@ class EvalArgs(EvaluatorGameFlags, _TournamentFlags):
             "With --ray-address, each CPU of the cluster is a worker. Leave out --num-workers.",
         )
         require(self.results or not self.results_columns, "--results-columns does nothing by itself. Add --results.")
-        self.env_id = self.env_id and importable_name(self.env_id)
+        require(self.env_id or not self.env_kwargs, "--env-kwargs needs to know its game. Add --env-id.")
+        self.env_id = self.env_id and full_name(self.env_id, self.env_kwargs)
         for name in self.agents:
             from cleanleague.networks import check_agent  # Late, as --help must not wait for torch.
 
@@ -92,6 +96,8 @@ class EvalArgs(EvaluatorGameFlags, _TournamentFlags):
         return options_of(self, "rating")
 
     def games_a_pair(self, game: Game | None, usual: int, if_slow: int) -> int:
+        if self.num_games and game and game.has_unlike_seats:  # A game more on one side would favour that player.
+            return self.num_games + self.num_games % 2
         return self.num_games or (if_slow * game.num_starts if game and game.slow else usual)
 
     @property

@@ -3,12 +3,13 @@
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cleanleague.games import GAMES, load_game
 from cleanleague.games.interface import Game
+from cleanleague.games.names import base_name, check_recorded_kwargs
 from cleanleague.rating.args import EvalArgs
 from cleanleague.storage.checkpoints import (
     PUBLISHED_SUFFIX,
@@ -45,10 +46,13 @@ class Entrant:
 
 def _load(path: Path, args: EvalArgs) -> Checkpoint:
     checkpoint = load_checkpoint(path, args.agents, or_built_in=any(map(is_user_code, args.agents)))
-    if args.env_id and is_same_code(checkpoint.game, args.env_id):
-        checkpoint = replace(checkpoint, game=args.env_id)
-    if is_user_code(checkpoint.game) and checkpoint.game != args.env_id:
-        raise UserError(f"{path} plays {checkpoint.game!r}. If you trust that code, name it with --env-id.")
+    base = base_name(checkpoint.game)
+    if args.env_id and is_same_code(base, base_name(args.env_id)):
+        checkpoint = replace(checkpoint, game=base_name(args.env_id) + checkpoint.game.removeprefix(base))
+    elif is_user_code(base):
+        raise UserError(f"{path} plays {base!r}. If you trust that code, name it with --env-id.")
+    if checkpoint.game != args.env_id:
+        check_recorded_kwargs(checkpoint.game, path)
     try:
         game = load_game(checkpoint.game)
     except UserError as error:
@@ -183,6 +187,26 @@ def _choose_bots(args: EvalArgs, game: Game, anchors: Collection[str]) -> list[s
     return [name for name in game.bots if name in wanted - too_slow]
 
 
+def _only(env_id: str, by_game: Mapping[str, Found]) -> defaultdict[str, Found]:
+    """Named without arguments, a game is rated under each set that its checkpoints have, in separate tournaments."""
+    variants = {name: found for name, found in by_game.items() if base_name(name) == base_name(env_id)}
+    if variants and env_id == base_name(env_id):
+        return defaultdict(dict, variants)
+    game = load_game(env_id)
+    if game.name in by_game:
+        if others := variants.keys() - {game.name}:
+            print(f"The checkpoints of {', '.join(sorted(others))} are left out.")
+        return defaultdict(dict, {game.name: by_game[game.name]})
+    require(
+        variants or not by_game,
+        f"None of the checkpoints plays {game.name}. Leave out --env-id, or choose from: {', '.join(by_game)}.",
+    )
+    visitors = {path: checkpoint for found in variants.values() for path, checkpoint in found.items()}
+    for path, checkpoint in visitors.items():
+        check_playable(checkpoint, path, game)
+    return defaultdict(dict, {game.name: visitors})
+
+
 def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) -> list[tuple[Game, list[Entrant]]]:
     folder = args.search_folder
     found = _search(folder, args) if folder else {}
@@ -198,12 +222,7 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
     if folder and not args.evals:
         require(found, f"There are no checkpoints under {folder}. Train first, or point --models-dir at your runs.")
     if env_id or not by_game:
-        only = load_game(env_id or _game_with_bots([*args.evals, *(args.bots or ())])).name
-        require(
-            only in by_game or not found,
-            f"None of the checkpoints plays {only}. Leave out --env-id, or choose from: {', '.join(by_game)}.",
-        )
-        by_game = defaultdict(dict, {only: by_game[only]})
+        by_game = _only(env_id or _game_with_bots([*args.evals, *(args.bots or ())]), by_game)
 
     names = sorted(by_game)
     if args.game_options.change_the_rules:  # Those flags say which of several games is meant.

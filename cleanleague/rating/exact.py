@@ -17,7 +17,7 @@ def can_be_exact(game: Game, network: Network) -> bool:
 
 @torch.no_grad()
 def exact_exploitability(game: Game, network: Network, greedy: bool) -> float:
-    """NashConv / 2, in the game's own units, of the network as it would play."""
+    """NashConv over the number of seats, in the game's own units, of the network as it would play."""
     assert game.tree
     obs, mask = network.place([game.tree.obs, game.tree.mask])
     parts = zip(obs.split(ROWS_AT_ONCE), mask.split(ROWS_AT_ONCE), strict=True)

@@ -5,7 +5,8 @@ from cleanleague.rating.crossplay import CrossPlay, NashRow
 from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS, leaderboard_rows
 from cleanleague.rating.report import render_report
 from cleanleague.rating.scores import find_disagreement, fit_scores
-from cleanleague.rating.terminal import print_leaderboard
+from cleanleague.rating.seats import SEAT_COLUMNS, BySeat
+from cleanleague.rating.terminal import print_leaderboard, print_seats
 from cleanleague.rating.tournament import Tournament
 from cleanleague.storage.tables import write_table
 from cleanleague.storage.wandb_mirror import WandbMirror
@@ -24,6 +25,12 @@ def _disagreement(tournament: Tournament) -> str:
         f"Wins and scores disagree on the order: {players[0]} wins more often than {players[1]}, but scores less. "
         f"This leaderboard goes by {used}, and --rank-by {other} gives the other order."
     )
+
+
+def _caution_of_seats(tournament: Tournament, seats: BySeat | None) -> str:
+    if tournament.game and tournament.game.is_cooperative:
+        return f"These ratings mean nothing, since the seats of {tournament.title} share one reward."
+    return seats.warning(tournament.by_score) if seats else ""
 
 
 def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None = None) -> None:
@@ -67,12 +74,20 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
         write_table(folder / "exploitability.csv", EXPLOIT_COLUMNS, exploit_rows)
     else:
         (folder / "exploitability.csv").unlink(missing_ok=True)
-    disagreement = _disagreement(tournament)
-    report = render_report(tournament, leaderboard, cross_play, order, disagreement)
+    ranked = [row.name for row in leaderboard]
+    if seats := tournament.by_seat():
+        write_table(folder / "seats.csv", SEAT_COLUMNS, seats.rows(ranked))
+    else:
+        (folder / "seats.csv").unlink(missing_ok=True)
+    cautions = [each for each in (_caution_of_seats(tournament, seats), _disagreement(tournament)) if each]
+    report = render_report(tournament, leaderboard, cross_play, order, cautions, seats)
     write_atomically(folder / "report.html", report)
     print_leaderboard(tournament.title, leaderboard, tournament.bots, order)
-    if disagreement:
-        warn(disagreement)
+    if seats:
+        is_telling = seats.is_uneven or bool(tournament.game and tournament.game.has_unlike_seats)
+        print_seats(seats, ranked if is_telling else [], tournament.bots)
+    for caution in cautions:
+        warn(caution)
 
     video = None
     if args.capture_video:
@@ -89,6 +104,8 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
         mirror.log_table("leaderboard", LEADERBOARD_COLUMNS, leaderboard, None)
         if cross_play:
             mirror.log_table("nash", NashRow._fields, cross_play.nash, None)
+        if seats:
+            mirror.log_table("seats", SEAT_COLUMNS, seats.rows(ranked), None)
         if exploits:
             mirror.log_table("exploitability", EXPLOIT_COLUMNS, exploit_rows, None)
         mirror.log_media("report", "Html", None, data=report, inject=False)

@@ -91,7 +91,7 @@ def _play_fixed_moves(game: Game, seed: int, moves_seed: int) -> bytes | None:
         return np.stack([part.argmax(1) for part in parts], 1).reshape(len(ready.game), *(space.shape or ()))
 
     with contextlib.closing(GuardedBatch(game, 1)) as batch:
-        batch.start(0, (Seat(), Seat()), seed)
+        batch.start(0, (Seat(),) * game.seating.count, seed)
         return _trace(batch, act)
 
 

@@ -16,6 +16,7 @@ from cleanleague.rating.crossplay import CrossPlay
 from cleanleague.rating.exploits import COMPUTED
 from cleanleague.rating.leaderboard import LeaderboardRow
 from cleanleague.rating.scores import FieldScore, signed
+from cleanleague.rating.seats import BySeat
 from cleanleague.rating.tournament import Tournament
 from cleanleague.storage.run_files import FINDINGS_COLUMNS, FINDINGS_FILE
 from cleanleague.storage.tables import read_table
@@ -67,7 +68,8 @@ def render_report(
     leaderboard: Sequence[LeaderboardRow],
     cross_play: CrossPlay | None,
     order: Mapping[str, FieldScore] | None = None,
-    disagreement: str = "",
+    cautions: Sequence[str] = (),
+    seats: BySeat | None = None,
 ) -> str:
     """`order` is given if the leaderboard goes by score."""
     ranked = [row.name for row in leaderboard]
@@ -91,7 +93,8 @@ def render_report(
         order=order,
         bars=bars,
         signed=signed,
-        disagreement=disagreement,
+        cautions=cautions,
+        seats=seats,
         by_score=tournament.by_score,
         rank={name: rank for rank, name in enumerate(ranked, start=1)},
         top_rows=TOP_ROWS if len(ranked) > 1.5 * TOP_ROWS else len(ranked),

@@ -18,6 +18,7 @@ class Symptoms:
     truncated: int = 0
     paid: bool = False
     has_warned: bool = False
+    ends_by_clock: bool = False  # Whether that is as it should be, since the score is the result.
 
     def see(self, ready: Ready) -> None:
         self.paid = self.paid or bool(ready.reward.any())
@@ -49,7 +50,11 @@ class Symptoms:
     def _warn(self, all_drawn: bool, all_truncated: bool, none_paid: bool, games: int) -> None:
         signs = [
             (all_drawn, "every game is a draw", "how the game decides its winner"),
-            (all_truncated, "every game is truncated", "its time limit, and that it terminates when it is over"),
+            (
+                all_truncated and (all_drawn or not self.ends_by_clock),
+                "every game is truncated",
+                "its time limit, and that it terminates when it is over",
+            ),
             (none_paid, "no game has paid a reward", "that it pays its rewards"),
         ]
         found = [sign[1:] for sign in signs if sign[0]]

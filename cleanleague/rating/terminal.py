@@ -12,8 +12,10 @@ from rich.text import Text
 
 from cleanleague.rating.leaderboard import LeaderboardRow
 from cleanleague.rating.scores import FieldScore, signed
+from cleanleague.rating.seats import BySeat
+from cleanleague.util.errors import printable
 
-MAX_LEADERBOARD_ROWS = 30
+MAX_LEADERBOARD_ROWS, MAX_SEAT_ROWS = 30, 10
 LINE_SECONDS = 60.0
 
 
@@ -38,7 +40,12 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
     """The first `names` columns hold names, and the others numbers."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, column in enumerate(columns):
-        table.add_column(column, justify="left" if index < names else "right", overflow="fold", no_wrap=index >= names)
+        table.add_column(
+            Text(printable(column)),
+            justify="left" if index < names else "right",
+            overflow="fold",
+            no_wrap=index >= names,
+        )
     for row in rows:
         table.add_row(*(Text("".join(c if c.isprintable() else "?" for c in str(cell))) for cell in row))
     console = Console()
@@ -67,3 +74,13 @@ def print_leaderboard(
     print_table(f"Leaderboard: {title}", ("#", "name", *columns, "games", "W-D-L"), rows, names=2)
     if len(rows) < len(leaderboard):
         print(f"The other {len(leaderboard) - len(rows)} players are in leaderboard.csv.")
+
+
+def print_seats(seats: BySeat, ranked: Sequence[str], bots: Collection[str]) -> None:
+    shown = [
+        name for rank, name in enumerate(ranked) if (rank < MAX_SEAT_ROWS or name in bots) and name in seats.players
+    ]
+    rows = [("all players", *seats.overall), *((name, *seats.players[name]) for name in shown)]
+    print_table("By seat: W-D-L (score)", ("name", *seats.seats), rows)
+    if len(shown) < len(seats.players):
+        print("Each player's records are in seats.csv and in the report.")

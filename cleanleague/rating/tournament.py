@@ -22,6 +22,7 @@ from cleanleague.rating.fit import Rating, fit_ratings
 from cleanleague.rating.formats import Games
 from cleanleague.rating.matches import has_chance, nth_match, record_video
 from cleanleague.rating.repeats import Repeats, is_one_game
+from cleanleague.rating.seats import BySeat
 from cleanleague.rating.symptoms import Symptoms
 from cleanleague.rating.tally import Tally
 from cleanleague.rating.terminal import progress_bar
@@ -57,7 +58,7 @@ class Tournament:
         self.tally = Tally()
         self.new_games = 0
         self.failures = Failures()
-        self.symptoms = Symptoms()
+        self.symptoms = Symptoms(has_warned=bool(game and game.is_cooperative), ends_by_clock=self.by_score)
         self.purpose = purpose
         self.caveat = ""  # For the report.
         self.given_ratings: dict[str, Rating] = {}  # When set, they stand in for the fit.
@@ -119,6 +120,14 @@ class Tournament:
 
     def ratings(self) -> dict[str, Rating]:
         return self.given_ratings or fit_ratings(self.tally, self.entrants, self.anchors)
+
+    def by_seat(self) -> BySeat | None:
+        """Imported results have no seats, and a tournament with a purpose counts only some of its ledger."""
+        if not (self.game and self._ledger) or self.purpose:
+            return None
+        seating = self.game.seating
+        table = BySeat(seating, self._ledger.split_totals(len(seating.splits)), self._names)
+        return table if table.players else None
 
     def games_between(self, player: str, opponent: str) -> int:
         return self._seatings[player, opponent] + self._seatings[opponent, player]

@@ -16,6 +16,7 @@ import safetensors.numpy
 import torch
 
 from cleanleague.games.interface import Game
+from cleanleague.games.names import base_name, words_of
 from cleanleague.networks import Network, build_network
 from cleanleague.networks.fingerprint import has_fingerprint
 from cleanleague.networks.microrts.published import read_state_dict
@@ -26,7 +27,7 @@ from cleanleague.util.limits import MAX_ACTION_REPEAT, MAX_CHECKPOINT_BYTES, MAX
 from cleanleague.util.shipped import or_shipped
 from cleanleague.util.user_code import is_in_running_script, is_same_code, is_user_code
 
-FORMAT_VERSION = 3  # A network may have an adapter, and since 2 an input map. Earlier files read as they are.
+FORMAT_VERSION = 3  # A network may have an adapter or roles, and since 2 an input map. Earlier files read as they are.
 _VERSION_WITHOUT_ADAPTER = 2  # Such a file still opens in the first release.
 SUFFIX = ".safetensors"
 PUBLISHED_SUFFIX = ".pt"
@@ -79,9 +80,8 @@ class Checkpoint:
     def differences(self, game: Game) -> list[str]:
         """In words, how the game has changed since training, where that matters to this network."""
         adapter = self.network.get("adapter")
-        return game.differences(
-            self.conditions | {"normalised": isinstance(adapter, dict) and adapter.get("normalise")}
-        )
+        conditions = self.conditions | {"normalised": isinstance(adapter, dict) and adapter.get("normalise")}
+        return [f"in {self.game}"] * (words_of(self.game) != words_of(game.name)) + game.differences(conditions)
 
     @functools.cached_property
     def key(self) -> str:
@@ -100,7 +100,7 @@ class Checkpoint:
 
     def save(self, path: Path) -> None:
         described = {name: getattr(self, name) for name in _FIELD_TYPES}
-        version = FORMAT_VERSION if self.network.get("adapter") else _VERSION_WITHOUT_ADAPTER
+        version = FORMAT_VERSION if self.network.keys() & {"adapter", "roles"} else _VERSION_WITHOUT_ADAPTER
         metadata = {_METADATA_KEY: json.dumps({"format_version": version, **described})}
         write_atomically(path, safetensors.numpy.save(self.weights, metadata))
 
@@ -179,7 +179,7 @@ def _read_published(path: Path) -> Checkpoint:
 def _check_weights(checkpoint: Checkpoint, game: Game) -> None:
     """Before anything is allocated, since a tiny file can ask for a huge network."""
     require(all(array.dtype.kind == "f" for array in checkpoint.weights.values()), "Its weights are not floats.")
-    if max(checkpoint.network.get("hidden_sizes", ()), default=0) > _WIDE_LAYER:
+    if max(checkpoint.network.get("hidden_sizes", ()), default=0) > _WIDE_LAYER or game.roles:
         with torch.device("meta"):
             tensors = build_network(game, checkpoint.agent, checkpoint.network).state_dict()
         wanted = sum(each.numel() for each in tensors.values())
@@ -189,7 +189,7 @@ def _check_weights(checkpoint: Checkpoint, game: Game) -> None:
 
 def check_playable(checkpoint: Checkpoint, path: Path, game: Game) -> Network:
     require(
-        is_same_code(checkpoint.game, game.name),
+        is_same_code(base_name(checkpoint.game), base_name(game.name)),
         f"{path} plays {checkpoint.game}, not {game.name}. Choose another checkpoint or another --env-id.",
     )
     try:
@@ -198,6 +198,10 @@ def check_playable(checkpoint: Checkpoint, path: Path, game: Game) -> Network:
         network = checkpoint.build(game)
     except (ValueError, RuntimeError, TypeError) as error:
         reason = " ".join(str(error).split())[:200]
+        require(
+            words_of(checkpoint.game) == words_of(game.name),
+            f"{path} plays {checkpoint.game}, and does not fit {game.name}. Give the same --env-kwargs.",
+        )
         raise UserError(f"{path} describes a network that cannot be built. Use another checkpoint. {reason}") from None
     require(
         not checkpoint.fingerprint or has_fingerprint(network, game, checkpoint.fingerprint),

@@ -19,7 +19,7 @@ CREATE TABLE IF NOT EXISTS settings (id INTEGER PRIMARY KEY, json TEXT UNIQUE NO
 CREATE TABLE IF NOT EXISTS games (
     id INTEGER PRIMARY KEY,
     settings INTEGER NOT NULL REFERENCES settings,
-    first TEXT NOT NULL,       -- In seat 0.
+    first TEXT NOT NULL,       -- In seat 0, or in the first half of the split that the seed picks.
     second TEXT NOT NULL,
     outcome INTEGER NOT NULL,  -- 1, 0 or -1, for the first player, as is the score.
     score REAL NOT NULL,
@@ -105,6 +105,14 @@ class Ledger:
             "SELECT first, second, outcome, COUNT(*), AVG(score), AVG(score * score) FROM games "
             "WHERE settings = ? AND training_step IS NULL GROUP BY first, second, outcome",
             (self._settings,),
+        ).fetchall()
+
+    def split_totals(self, num_splits: int) -> list[tuple[str, str, int, int, int, float]]:
+        """First player, second player, split of the seats, outcome, count and summed score, of rating games."""
+        return self._db.execute(
+            "SELECT first, second, seed % ? AS split, outcome, COUNT(*), SUM(score) FROM games "
+            "WHERE settings = ? AND training_step IS NULL GROUP BY first, second, split, outcome",
+            (num_splits, self._settings),
         ).fetchall()
 
     def games(self) -> dict[Match, LedgerRow]:

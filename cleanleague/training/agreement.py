@@ -35,11 +35,11 @@ class _Report(NamedTuple):
 
 def _without_observations(episode: Episode) -> Episode:
     """An empty array still tells that the game was truncated."""
-    first, second = (
+    steps = tuple(
         step if step.cut_off_obs is None else step._replace(cut_off_obs=np.empty(0))
         for step in episode.result.last_steps
     )
-    return episode._replace(result=episode.result._replace(last_steps=(first, second)))
+    return episode._replace(result=episode.result._replace(last_steps=steps))
 
 
 class Agreement:

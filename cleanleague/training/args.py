@@ -1,7 +1,7 @@
 """The flags that both trainers share and that are no part of the algorithm."""
 
 import filecmp
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal, TypeVar
 
@@ -9,6 +9,7 @@ from cleanleague.games import load_game
 from cleanleague.games.flag_fields import Use
 from cleanleague.games.flags import TrainerGameFlags, game_flags, options_of
 from cleanleague.games.interface import Game
+from cleanleague.games.names import words_of
 from cleanleague.storage.run_files import kept_copy
 from cleanleague.training.defaults import FIRST_RELEASE, SHIPPED_CLONING, SHIPPED_PPO, GameDefaults
 from cleanleague.util import limits
@@ -20,7 +21,7 @@ from cleanleague.util.user_code import importable_name
 
 # The saved weights and league only make sense under the values that they were made with.
 FIXED_ON_RESUME = (
-    *("env_id", "agent", "hidden_sizes", "action_repeat", "pretrain", "opponents", "anchors", "seed"),
+    *("env_kwargs", "env_id", "agent", "hidden_sizes", "action_repeat", "pretrain", "opponents", "anchors", "seed"),
     *("recurrent", "optimizer", "teacher", "clone", "rank_by"),
     *("num_main_agents", "num_main_exploiters", "num_league_exploiters"),
     *(name for name, each in game_flags(TrainerGameFlags()).items() if each.fixed),
@@ -30,7 +31,9 @@ FIXED_ON_RESUME = (
 @dataclass
 class _RunFlags:
     env_id: str = "slimevolley"
-    """slimevolley, microrts, tictactoe, connect4, showdown, openspiel/<game>, or your own as module:name"""
+    """slimevolley, microrts, tictactoe, connect4, showdown, openspiel/<game>, a PettingZoo id, or module:name"""
+    env_kwargs: tuple[str, ...] = field(default=(), kw_only=True)
+    """the game's arguments, as in size=7 fog=true"""
     exp_name: str = ""
     """the name of this experiment"""
     seed: int = 1
@@ -67,7 +70,7 @@ class _RunFlags:
     num_bot_envs: int = 0
     """games against --bots and --opponents; under torchrun, on each rank"""
     num_selfplay_envs: int = 96
-    """seats in self-play games, two to a game; under torchrun, on each rank"""
+    """players in self-play games, two to a game; under torchrun, on each rank"""
     bots: tuple[str, ...] = ()
     """the bots in the bot envs; repeat a name to give it more envs (empty: the game's own mix)"""
     opponents: tuple[Path, ...] = ()
@@ -119,7 +122,7 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
 
     def _game(self, use: Use) -> Game:
         options = options_of(self, use)
-        return load_game(self.env_id, replace(options, maps=self._kept_copies(options.maps)))
+        return load_game(self.game_name, replace(options, maps=self._kept_copies(options.maps)))
 
     def _kept_copies(self, maps: tuple[str, ...]) -> tuple[str, ...]:
         """A resumed run plays its own copies, since the originals may have moved or changed."""
@@ -132,7 +135,7 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
 
         self.take_game_defaults()
         game = self.training_game()
-        self.env_id, self.agent = game.name, importable_name(self.agent)
+        self.env_id, self.env_kwargs, self.agent = game.name, words_of(game.name), importable_name(self.agent)
         game.check_bots(self.bots)
         wants_bot_envs = self.bots or self.opponents or not self.num_selfplay_envs
         if wants_bot_envs and not (self.num_bot_envs or self.resume or self.was_given("num_bot_envs")):
@@ -163,7 +166,7 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
             self.num_bot_envs or self.num_selfplay_envs,
             "There are no games to learn from. Set --num-bot-envs or --num-selfplay-envs above 0.",
         )
-        require(self.num_selfplay_envs % 2 == 0, "--num-selfplay-envs counts seats, two to a game. Make it even.")
+        require(self.num_selfplay_envs % 2 == 0, "--num-selfplay-envs counts players, two to a game. Make it even.")
         require(game.repeatable or not self.lock_step, f"{game.name} takes no seeds. Leave out --lock-step.")
         require(not {"/", "\\"} & set(self.exp_name), "--exp-name is part of a folder's name. Leave out the slashes.")
         if self.bots and not self.num_bot_envs:

@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, ClassVar, Self
 
 from cleanleague.games import load_game
+from cleanleague.games.names import full_name
 from cleanleague.util.errors import UserError, did_you_mean, require
 
 # The scripts show SlimeVolley's values for these. Other games get the ones here, unless they list their own.
@@ -64,9 +65,10 @@ class GameDefaults:
     __slots__ = ("_applied", "_given", "_tuned_for")  # `vars(args)` holds the flags and nothing else.
     shipped: ClassVar[Mapping[str, Any]]
     env_id: str
+    env_kwargs: tuple[str, ...]
     _given: Collection[str]
     _applied: dict[str, Any]
-    _tuned_for: str | None
+    _tuned_for: tuple[str, bool] | None
 
     def __new__(cls, *values: Any, **named: Any) -> Self:
         args = super().__new__(cls)
@@ -77,32 +79,47 @@ class GameDefaults:
     def __post_init__(self) -> None:
         self.take_game_defaults()
 
+    @property
+    def game_name(self) -> str:
+        """With its arguments."""
+        return full_name(self.env_id, self.env_kwargs) if self.env_kwargs else self.env_id
+
+    @property
+    def _is_fine_tuning(self) -> bool:
+        """Whether a new run starts from a checkpoint, and meets nothing but its own kind."""
+        flags = vars(self)
+        return bool(flags.get("pretrain")) and not (flags.get("resume") or flags.get("num_bot_envs"))
+
     def take_game_defaults(self) -> None:
         """A flag that has been given, or has been assigned to since, keeps its value."""
-        if self._tuned_for == self.env_id or vars(self).keys() <= set(self._given):
+        if vars(self).keys() <= set(self._given) or self._tuned_for == (self.game_name, self._is_fine_tuning):
             return
-        usual, tuned = script_defaults(type(self)), self._game_values()
+        usual, tuned = script_defaults(type(self)), self._game_values(self._is_fine_tuning)
         for name in (self._applied.keys() | tuned.keys()) - set(self._given):
             if getattr(self, name) == self._applied.get(name, usual[name]):
                 setattr(self, name, tuned.get(name, usual[name]))
-        self._applied, self._tuned_for = tuned, self.env_id
+        self._applied, self._tuned_for = tuned, (self.game_name, self._is_fine_tuning)
 
     def note_typed(self, names: Collection[str]) -> None:
         """For the parser, which has applied the game's defaults already, and passes every flag to the constructor."""
-        self._given, self._applied, self._tuned_for = frozenset(names), self._game_values(), self.env_id
+        self._given, self._applied, self._tuned_for = (
+            frozenset(names),
+            self._game_values(False),
+            (self.game_name, False),
+        )
 
     def was_given(self, name: str) -> bool:
         return name in self._given
 
     def changed_by_game(self) -> list[str]:
         """The flags whose values are the game's and not the script's. The game's own flags are left out."""
-        usual, tuned = script_defaults(type(self)), self._game_values()
+        usual, tuned = script_defaults(type(self)), self._game_values(self._is_fine_tuning)
         own = {each.name for each in dataclasses.fields(self) if each.metadata.get("game")}  # type: ignore[arg-type]
         held = [name for name in usual if name in tuned and usual[name] != tuned[name] == getattr(self, name)]
         return [name for name in held if name not in own and name not in self._given]
 
-    def _game_values(self) -> dict[str, Any]:
-        game, usual = load_game(self.env_id), script_defaults(type(self))
+    def _game_values(self, fine_tuning: bool) -> dict[str, Any]:
+        game, usual = load_game(self.game_name), script_defaults(type(self))
         for kind in itertools.filterfalse(_is_packages, type(self).__mro__):
             for name in sorted(usual.keys() & vars(kind).keys() - inspect.get_annotations(kind).keys()):
                 raise UserError(f"{kind.__name__}.{name} has no type annotation, so it is not a default. Add one.")
@@ -111,7 +128,7 @@ class GameDefaults:
             hint = did_you_mean(name, known) or " Remove it."
             require(name in known, f"The `defaults` of {game.name} list {name!r}, and no trainer has that flag.{hint}")
         tuned = game.defaults if "average_coef" in usual else game.plain_defaults or game.defaults
-        values = UNTUNED | {"rank_by": game.rank_by} | dict(tuned)
+        values = UNTUNED | {"rank_by": game.rank_by} | dict(tuned) | dict(game.fine_tuning if fine_tuning else {})
         if self.shipped.get("phase_steps") and game.fixed_phase_steps:
             values.setdefault("phase_steps", game.fixed_phase_steps)
         return {name: value for name, value in values.items() if self._is_unedited(name, usual)}

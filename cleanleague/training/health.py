@@ -9,6 +9,7 @@ from typing import Any
 
 from cleanleague.games import GAMES
 from cleanleague.games.openspiel import PREFIX
+from cleanleague.games.seating import NO_OPPONENT
 from cleanleague.training import ranks
 from cleanleague.training.league import League
 from cleanleague.training.learner import Episode, Learner
@@ -19,7 +20,7 @@ ENOUGH_GAMES_AT_THE_END = 20
 ENOUGH_SLOW_GAMES = 1000  # Beginners at microRTS run out of time, while they learn from its shaped reward.
 LONG_GAME_TICKS = 1000
 LEAST_SPREAD = 0.03  # Of the returns, as a share of their size.
-SYMPTOMS = ("endless", "unpaid", "truncated", "drawn", "undecided", "same", "offset")
+SYMPTOMS = ("endless", "unpaid", "truncated", "drawn", "undecided", "same", "offset", "shared")
 
 
 def is_truncated(episode: Episode) -> bool:
@@ -41,6 +42,10 @@ class Health:
         self._outcomes: set[int] = set()  # Those that a learner's seat has had.
         if self._always_ends:
             self._symptoms.discard("endless")  # Each has a time limit or runs out of moves.
+        if league.game.is_cooperative:
+            self._symptoms -= {"drawn", "undecided", "offset", "shared", "truncated"}
+        if league.args.rank_by == "score":  # The score is then the result, however the game ends.
+            self._symptoms -= {"truncated", "undecided"}
         is_cloning = league.roster.seat(league.learners[0].name).adviser
         if is_cloning or (self.is_built_in and league.args.pretrain):  # Strong players may draw from the start.
             self._symptoms &= {"endless"}
@@ -61,7 +66,8 @@ class Health:
             if not self._symptoms:
                 return
             self._games += 1
-            self._outcomes |= {episode.outcome, -episode.outcome} if len(episode.returns) == 2 else {episode.outcome}
+            is_selfplay = episode.opponent == learner.name
+            self._outcomes |= {episode.outcome, -episode.outcome} if is_selfplay else {episode.outcome}
             drawn, truncated = episode.outcome == 0, is_truncated(episode)
             shown = {
                 "unpaid": not any(episode.returns),
@@ -69,7 +75,8 @@ class Health:
                 "drawn": drawn,
                 "undecided": drawn or truncated,
                 "same": self._is_like_the_first(learner, episode),
-                "offset": self._has_a_large_offset(episode),
+                "offset": self._has_a_large_offset(episode, is_selfplay),
+                "shared": drawn and len(set(episode.returns)) == 1,
             }
             self._symptoms &= {symptom for symptom, is_shown in shown.items() if is_shown}
 
@@ -79,15 +86,15 @@ class Health:
         seats = tuple(player == learner.name for player in episode.match.players)
         return (ending, episode.returns) == (self._first_ending, self._first_returns.setdefault(seats, episode.returns))
 
-    def _has_a_large_offset(self, episode: Episode) -> bool:
+    def _has_a_large_offset(self, episode: Episode, is_selfplay: bool) -> bool:
         """Against itself, the seats' returns are compared. Otherwise it is this game's and the first one's."""
-        one, other = [*episode.returns, next(iter(self._first_returns.values()))[0]][:2]
-        return abs(one - other) < LEAST_SPREAD * abs(one)
+        returns = episode.returns if is_selfplay else [*episode.returns, next(iter(self._first_returns.values()))[0]]
+        return max(returns) - min(returns) < LEAST_SPREAD * abs(returns[0])
 
     def _ticks_since_an_end(self) -> int:
-        """In self-play, a tick is a step for each of the two seats."""
-        learner = self._league.learners[0]
-        return (learner.steps - self._steps_at_last_end) // (2 * learner.arena.num_games * ranks.count())
+        """In self-play, a tick is a step for each of the seats."""
+        learner, num_seats = self._league.learners[0], self._league.game.seating.count
+        return (learner.steps - self._steps_at_last_end) // (num_seats * learner.arena.num_games * ranks.count())
 
     def check(self, final: bool = False) -> None:
         """At the end of a run there is no more evidence to wait for, so less of it will do."""
@@ -121,6 +128,8 @@ class Health:
                 f"No game has paid a reward in {self._games:,} games, so there is nothing to learn from.{cut_off} "
                 "Check that the game pays the winner, and that a beginner can win it."
             )
+        if "shared" in symptoms and "same" not in symptoms:
+            return f"{every_game} was a draw that paid all seats alike. It seems that {league.game.name} {NO_OPPONENT}"
         if "truncated" in symptoms:
             return (
                 f"{every_game} was truncated, so the agent has never seen one end. Raise the game's time limit. "

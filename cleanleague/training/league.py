@@ -57,7 +57,7 @@ class League:
         self.num_workers = self.game.training_workers(cores) if args.num_workers is None else args.num_workers
         limits = (args.inference_batch_size, args.worker_timeout)
         self._workers = GameWorkers(self.game, self.num_workers, args.lock_step, *limits)
-        self.payoff = Payoff(ranks.count() > 1, args.rank_by == "score", args.prior_games)
+        self.payoff = Payoff(ranks.count() > 1, args.rank_by == "score", args.prior_games, self.game.may_be_lopsided)
         self.findings = Findings()
         self.learners: list[Learner] = []
         self.teacher: Network | None = None
@@ -98,14 +98,16 @@ class League:
         start_weights = ranks.from_first(lambda: copy.deepcopy(network.state_dict()))
         network.load_state_dict(start_weights)
         network.to(self.device)
-        if self.args.mixed_precision:
-            use_mixed_precision(network)
-        if self.args.compile:
-            compile_update(network)
+        for part in network.by_role:
+            if self.args.mixed_precision:
+                use_mixed_precision(part)
+            if self.args.compile:
+                compile_update(part)
         self.roster.add(name, network, self.args.action_repeat, greedy=False, classic=self.args.classic)
         games = self._workers.make_batch(num_games) if self.num_workers else None
         arena = Arena(self.roster, num_games, games=games, failures=self.failures)
-        rollout = Rollout(self.game, num_games, batch_size, arena.memory, network.memory_size, network.game_adapter)
+        adapters = [part.game_adapter for part in network.by_role]
+        rollout = Rollout(self.game, num_games, batch_size, arena.memory, network.memory_size, adapters)
         rng = self._streams.for_learner(len(self.learners))
         learner = Learner(
             name, role, network, make_optimizer(network), arena, rollout, num_bot_envs, rng, start_weights
@@ -177,7 +179,7 @@ class League:
         learner.arena.matches.clear()
         learner.rollout.clear()
         learner.resets += 1
-        self.payoff.rows[learner.name].clear()
+        self.payoff.forget(learner.name)
 
     def write_files(self, folder: Path) -> None:
         self._pool.write_files(folder)

@@ -27,9 +27,14 @@ class Episode(NamedTuple):
     returns: list[float]
 
     @property
+    def side(self) -> int:
+        """0 if the learner was the match's first player, and 1 if it was only the second."""
+        return int(self.match.players[1] != self.opponent)
+
+    @property
     def points(self) -> float:
         """The learner's score by the rules, such as the chips that it won."""
-        return self.result.score if self.match.players[1] == self.opponent else -self.result.score
+        return -self.result.score if self.side else self.result.score
 
 
 @dataclass(eq=False)
@@ -58,26 +63,25 @@ class Learner:
         self.arena.on_drop = self.rollout.drop_game
 
     def start_game(self, game: int, opponent: str, opening_moves: int = 0) -> None:
-        """Seats alternate against each opponent. Against itself, the learner learns from both.
+        """Sides alternate against each opponent. Against itself, the learner learns from every seat.
 
         The game starts with a random number of random moves, up to `opening_moves`, which nobody learns from.
         """
         players = (opponent, self.name) if self.games_started[opponent] % 2 else (self.name, opponent)
         self.games_started[opponent] += 1
-        self.arena.start(game, Match(players, int(self.rng.integers(2**63))))
+        self.arena.start(game, Match(players, seed := int(self.rng.integers(2**63))))
         if opening_moves:
             if not isinstance(self.arena.games, RandomOpenings):
                 self.arena.games = RandomOpenings(self.arena.games, self.arena.game, self.arena.num_games, self.rng)
             self.arena.games.moves_left[game] = self.rng.integers(opening_moves + 1)
-        self.rollout.start_game(
-            game, (players[0] == self.name, players[1] == self.name), self.shares_with.get(opponent)
-        )
+        learning = self.arena.game.seating.deal((players[0] == self.name, players[1] == self.name), seed)
+        self.rollout.start_game(game, learning, self.shares_with.get(opponent))
 
     def finish_game(self, result: Result) -> Episode:
         match = self.arena.finish(result)
-        seat = match.players.index(self.name)
-        outcome = -result.outcome if seat else result.outcome
-        self.episodes.append(Episode(match, result, match.players[1 - seat], outcome, self.rollout.end_game(result)))
+        side = match.players.index(self.name)
+        outcome = -result.outcome if side else result.outcome
+        self.episodes.append(Episode(match, result, match.players[1 - side], outcome, self.rollout.end_game(result)))
         return self.episodes[-1]
 
     def require_finite(self) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from cleanleague.training.health import is_truncated
 from cleanleague.training.league import MAIN, League
-from cleanleague.training.learner import Learner
+from cleanleague.training.learner import Episode, Learner
 
 
 def prefix(player: str) -> str:
@@ -29,10 +29,20 @@ class Metrics:
             self._samples[f"{start}charts/episodic_length"].append(episode.result.ticks)
             self._samples[f"{start}charts/draw_rate"].append(episode.outcome == 0)
             self._samples[f"{start}charts/truncation_rate"].append(is_truncated(episode))
+            if league.game.has_unlike_seats:
+                self._add_by_team(start, learner, episode)
             if episode.opponent != learner.name:
                 # Snapshots get a section of their own, or they would bury the bots' curves.
                 section = "win_rate" if episode.opponent in lasting else "pool_win_rate"
                 self._samples[f"{start}{section}/{episode.opponent}"].append(episode.outcome > 0)
+
+    def _add_by_team(self, start: str, learner: Learner, episode: Episode) -> None:
+        seating, (players, seed) = self._league.game.seating, episode.match
+        held = [seat for seat, player in enumerate(seating.deal(players, seed)) if player == learner.name]
+        returns = dict(zip(held, episode.returns, strict=True))
+        for name, team in zip(seating.team_names, seating.teams, strict=True):
+            if team[0] in returns:
+                self._samples[f"{start}seat_return/{name}"] += [returns[seat] for seat in team]
 
     def take(self) -> dict[str, float]:
         means = {key: sum(values) / len(values) for key, values in self._samples.items()}

@@ -1,6 +1,6 @@
 """How each learner has lately fared against each opponent."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
@@ -25,23 +25,55 @@ class PairRecord(NamedTuple):
 _NO_GAMES = PairRecord()
 
 
+class _Game(NamedTuple):
+    side: int
+    outcome: int
+    points: float
+
+
 class Payoff:
-    def __init__(self, pooled: bool = False, by_score: bool = False, prior_games: float = 0.0) -> None:
+    def __init__(
+        self, pooled: bool = False, by_score: bool = False, prior_games: float = 0.0, in_pairs: bool = False
+    ) -> None:
         """A `pooled` payoff holds its results back until all ranks book them together, after the update.
 
         A score counts `prior_games` even games along with the real ones, so that one result rules nobody out.
+        `in_pairs` judges each game together with one from the other side, which cancels what the seats are worth.
         """
-        self._by_score, self._prior_games = by_score, prior_games
+        self._by_score, self._prior_games, self._in_pairs = by_score, prior_games, in_pairs
         self._held: list[tuple[str, str, float]] | None = [] if pooled else None
+        self._unpaired: defaultdict[tuple[str, str], deque[_Game]] = defaultdict(deque)
         self.rows: defaultdict[str, dict[str, PairRecord]] = defaultdict(dict)
 
-    def add(self, learner: str, opponent: str, outcome: int, points: float | None = None) -> None:
-        """`points` is the learner's score in the game's own units."""
-        result = points if self._by_score and points is not None else outcome
-        if self._held is None:
-            self.book(learner, opponent, result)
+    def add(
+        self, learner: str, opponent: str, outcome: int, points: float | None = None, side: int | None = None
+    ) -> None:
+        """`points` is the learner's score in the game's own units, and `side` is 0 if it was the first player."""
+        if self._in_pairs and points is not None and side is not None:
+            results = self._pair_up(self._unpaired[learner, opponent], _Game(side, outcome, points))
         else:
-            self._held.append((learner, opponent, result))
+            results = [points if self._by_score and points is not None else outcome]
+        for result in results:
+            if self._held is None:
+                self.book(learner, opponent, result)
+            else:
+                self._held.append((learner, opponent, result))
+
+    def _pair_up(self, waiting: deque[_Game], game: _Game) -> list[float]:
+        """Where each player has won once, the points decide both games."""
+        if not waiting or waiting[0].side == game.side:
+            waiting.append(game)
+            return []
+        other = waiting.popleft()
+        points = round(game.points + other.points, 9) / 2
+        if self._by_score:
+            return [points] * 2
+        return [(points > 0) - (points < 0)] * 2 if game.outcome * other.outcome < 0 else [other.outcome, game.outcome]
+
+    def forget(self, learner: str) -> None:
+        self.rows[learner].clear()
+        for pair in [pair for pair in self._unpaired if pair[0] == learner]:
+            del self._unpaired[pair]
 
     def take_held(self) -> list[tuple[str, str, float]]:
         assert self._held is not None
@@ -69,6 +101,8 @@ class Payoff:
     def keep_only(self, opponents: Collection[str]) -> None:
         for learner, row in self.rows.items():
             self.rows[learner] = {name: record for name, record in row.items() if name in opponents}
+        for pair in [pair for pair in self._unpaired if pair[1] not in opponents]:
+            del self._unpaired[pair]
 
 
 __getattr__ = moved_names(__name__)

@@ -1,12 +1,13 @@
 """Storage for one learner's decisions: a flat list, each linked to the same seat's next one."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 import psutil
 from numpy.typing import ArrayLike
 
-from cleanleague.games.interface import Game, Ready, Result
+from cleanleague.games.interface import Game, RankedStep, Ready, Result
 from cleanleague.networks.adapter import GameAdapter
 from cleanleague.play.arena import SeatMemory
 from cleanleague.training.moments import ReturnSize
@@ -103,15 +104,16 @@ class Rollout:
         batch_size: int,
         memory: SeatMemory | None = None,
         memory_size: int = 0,
-        adapter: GameAdapter | None = None,
+        adapters: Sequence[GameAdapter | None] = (None,),
     ) -> None:
-        """`adapter` is the network's. With one, rows may hold their seat, and rewards are handed out normalised."""
-        self._adapter, self._knows_win_reward = adapter, game.knows_win_reward
+        """`adapters` are the network's, by role. With them, rows may hold their seat, and rewards are normalised."""
+        self._adapters, self._roles, self._knows_win_reward = adapters, game.roles, game.knows_win_reward
+        self._adapter = adapter = None if game.roles else adapters[0]  # The rows of roles hold their seats already.
         self._normalised: Decisions | None = None  # Until the rows change.
         self.batch_size = batch_size
         self._memory, self._memory_size = memory if memory_size else None, memory_size
-        self._seats = np.zeros((num_games, 2), _SEAT)
-        capacity = batch_size + 8 * num_games
+        self._seats = np.zeros((num_games, game.seating.count), _SEAT)
+        capacity = batch_size + 4 * self._seats.size
         spaces = (game.observation_space, game.mask_space, game.action_space)
         columns = [np.zeros((capacity, *(space.shape or ())), space.dtype) for space in spaces]
         if adapter:
@@ -127,7 +129,7 @@ class Rollout:
     def share_with(self, opponent: "Rollout") -> None:
         """Let another learner keep its own decisions in these games. They may fill up to half of its batch."""
         self._opponents[opponent] = len(opponent._seats)
-        opponent._seats = np.concatenate([opponent._seats, np.full((self._num_games, 2), _EMPTY_SEAT)])
+        opponent._seats = np.concatenate([opponent._seats, np.full_like(self._seats[: self._num_games], _EMPTY_SEAT)])
 
     def _unseat(self, opponent: "Rollout") -> None:
         opponent._seats[self._opponents[opponent] :][: self._num_games] = _EMPTY_SEAT
@@ -143,12 +145,12 @@ class Rollout:
     def full(self) -> bool:
         return self._num_known >= self.batch_size
 
-    def start_game(self, game: int, learning: tuple[bool, bool], opponent: "Rollout | None" = None) -> None:
-        """`opponent` is the rollout of the learner in the other seat, if there is one."""
-        for seat in range(2):
-            self._seats[game, seat] = (learning[seat], -1, 0.0)
+    def start_game(self, game: int, learning: Sequence[bool], opponent: "Rollout | None" = None) -> None:
+        """`learning` is by seat. `opponent` is the rollout of the learner in the other seats, if there is one."""
+        for seat, is_own in enumerate(learning):
+            self._seats[game, seat] = (is_own, -1, 0.0)
         for other, offset in self._opponents.items():
-            other.start_game(offset + game, (not learning[0], not learning[1]) if other is opponent else (False, False))
+            other.start_game(offset + game, [other is opponent and not is_own for is_own in learning])
 
     def is_learning(self, ready: Ready) -> np.ndarray:
         learning: np.ndarray = self._seats["learning"][ready.game, ready.seat]
@@ -223,7 +225,7 @@ class Rollout:
         return self._end_game(result.game, result, self._memory)
 
     def _end_game(self, game: int, result: Result, memory: SeatMemory | None) -> list[float]:
-        returns, rows, self._normalised = [], self._room_for(2), None
+        returns, rows, self._normalised = [], self._room_for(len(result.last_steps)), None
         for seat, (learning, row, earned) in enumerate(self._seats[game].tolist()):
             if not learning:
                 continue
@@ -233,7 +235,7 @@ class Rollout:
                 self._other_ticks += last.ticks
                 continue
             rows.rewards[row], rows.ticks[row], rows.next_row[row] = last.reward, last.ticks, ENDED
-            rows.outcomes[row] = -result.outcome if seat else result.outcome
+            rows.outcomes[row] = last.outcome if isinstance(last, RankedStep) else (1 - 2 * seat) * result.outcome
             if last.cut_off_obs is not None:
                 obs = np.asarray(last.cut_off_obs)
                 rows.obs[self._size] = self._adapter.with_seats(obs[None], seat)[0] if self._adapter else obs
@@ -258,17 +260,26 @@ class Rollout:
         With an adapter, rewards are in the critic's unit, and so is `game.win_reward * outcomes`.
         """
         rows = Decisions(*(column[: self._size] for column in self._rows))
-        if self._adapter and not self._normalised:
-            # This batch counts already, so that not even the first large reward reaches the critic at its full size.
-            earlier = ReturnSize(float(self._adapter.return_count), float(self._adapter.return_square))
-            unit = earlier.joined(self.return_size()).unit
-            outcomes = rows.outcomes / unit if self._knows_win_reward else rows.outcomes
-            self._normalised = rows._replace(rewards=self._known_rewards() / unit, outcomes=outcomes)
+        if any(self._adapters) and not self._normalised:
+            units = np.ones(self._size, np.float32)
+            for role, adapter in enumerate(self._adapters):
+                # This batch counts already, so that not even the first large reward reaches the critic at full size.
+                if adapter:
+                    earlier = ReturnSize(float(adapter.return_count), float(adapter.return_square))
+                    own = self._roles[role].owns(rows.obs) if self._roles else slice(None)
+                    units[own] = earlier.joined(self.return_size(role)).unit
+            outcomes = rows.outcomes / units if self._knows_win_reward else rows.outcomes
+            self._normalised = rows._replace(rewards=self._known_rewards() / units, outcomes=outcomes)
         return self._normalised or rows
 
-    def return_size(self) -> ReturnSize:
-        """Of `batch_rows`, in the game's own units."""
-        return ReturnSize.of(self._known_rewards(), self._rows.next_row[: self._size], self.batch_rows())
+    def role_rows(self, role: int) -> np.ndarray:
+        """Those of `batch_rows` that are this role's. A game without roles has only number 0."""
+        used = self.batch_rows()
+        return used[self._roles[role].owns(self._rows.obs[used, -1:])] if self._roles else used
+
+    def return_size(self, role: int = 0) -> ReturnSize:
+        """Of `role_rows`, in the game's own units."""
+        return ReturnSize.of(self._known_rewards(), self._rows.next_row[: self._size], self.role_rows(role))
 
     def largest_reward(self) -> float:
         """In the game's own units."""

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import importlib
+import inspect
 import os
 import re
 import sys
@@ -20,7 +21,7 @@ _CALLED_EXIT = "Your own code called sys.exit(). Remove that call, and end a gam
 
 
 def is_user_code(name: str) -> bool:
-    return ":" in name
+    return ":" in name.partition("(")[0]  # A game's arguments follow in brackets.
 
 
 def _script_module() -> str | None:
@@ -48,7 +49,7 @@ def is_same_code(recorded: str, named: str) -> bool:
 
 
 def is_in_running_script(name: str) -> bool:
-    module, _, attribute = name.partition(":")
+    module, _, attribute = name.partition("(")[0].partition(":")
     found = getattr(sys.modules["__main__"], attribute, None)
     return module in ("__main__", _script_module()) and isinstance(found, type) and found.__module__ == "__main__"
 
@@ -70,19 +71,19 @@ def _record_of(name: str) -> Path:
 
 def remember_named(name: str) -> None:
     """Notes, outside any run, that this user has typed the name."""
-    if is_user_code(name):
+    if is_user_code(name) or "(" in name:
         with contextlib.suppress(OSError):  # Then it has to be typed again.
             write_atomically(_record_of(name), name)
+
+
+def was_named(name: str) -> bool:
+    return os.access(_record_of(name), os.F_OK)
 
 
 def needs_naming(name: str) -> bool:
     """Whether a run's config may not import this by itself, since the run may be a stranger's."""
     is_pettingzoos = re.fullmatch(r"pettingzoo\.\w+\.\w+_v\d+:\w*env", name)
-    return (
-        is_user_code(name)
-        and not (is_pettingzoos or is_in_running_script(name))
-        and not os.access(_record_of(name), os.F_OK)
-    )
+    return is_user_code(name) and not (is_pettingzoos or is_in_running_script(name) or was_named(name))
 
 
 @contextlib.contextmanager
@@ -127,3 +128,17 @@ def import_named(name: str) -> Any:
         callable(found), f"{module_name} has no function or class {attribute!r}.{did_you_mean(attribute, vars(module))}"
     )
     return found
+
+
+def check_call(function: Any, kwargs: dict[str, Any], *leading: Any) -> None:
+    """That a game's factory or class takes these --env-kwargs, and needs no others."""
+    try:
+        signature = inspect.signature(function)
+    except ValueError:  # Some compiled classes have no signature to check.
+        return
+    try:
+        signature.bind(*leading, **kwargs)
+    except TypeError as error:
+        unknown = sorted(kwargs.keys() - signature.parameters.keys())
+        hint = did_you_mean(unknown[0], signature.parameters) if unknown else ""
+        raise UserError(f"its arguments do not fit ({error}).{hint} Give them as in --env-kwargs size=7") from None

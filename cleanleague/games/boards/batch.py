@@ -117,7 +117,7 @@ class BoardBatch(GameBatch):
         self._adviser_depths = np.zeros((num_games, 2), np.int64)
         self._waiting = np.zeros(0, np.int32)
 
-    def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
+    def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
         self._words[game] = (0, 0, self._depths[seats[0].bot], self._depths[seats[1].bot], 0, 0, 0, 1, 0, 0, seed)
         self._adviser_depths[game] = self._depths[seats[0].adviser], self._depths[seats[1].adviser]
 

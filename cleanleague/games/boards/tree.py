@@ -28,12 +28,12 @@ def board_tree(rules: Rules, depths: tuple[tuple[str, int], ...]) -> Tree:
     """Built a move at a time, for a board without gravity. `depths` pairs each bot with its depth."""
     cells = np.array([move_bit(rules, 0, action) for action in range(rules.num_actions)])
     level, marks = np.zeros(1, NODE), np.zeros((1, 2), np.int64)  # The mover's marks come first.
-    levels, positions, start, num_positions = [], [], 0, 0
+    levels, returns, positions, start, num_positions = [], [], [], 0, 0
     for moves in range(rules.num_actions + 1):
         seat, lost = moves % 2, _have_lines(rules, marks[:, 1].copy())
         free = (marks.sum(1, keepdims=True) & cells == 0) & ~lost[:, None]
         counts, playing = free.sum(1), free.any(1)
-        level["returns"][lost, seat], level["returns"][lost, 1 - seat] = -1, 1
+        returns.append(np.outer(lost, [1.0, -1.0] if seat else [-1.0, 1.0]))
         level["mover"], level["ticks"] = np.where(playing, seat, TERMINAL), moves
         level["first_child"], level["num_children"] = start + len(level) + counts.cumsum() - counts, counts
         level["infoset"] = start + np.arange(len(level))  # Nothing is hidden.
@@ -53,4 +53,6 @@ def board_tree(rules: Rules, depths: tuple[tuple[str, int], ...]) -> Tree:
     planes = table[:, None, :] & cells[:, None] != 0
     obs, mask = planes.reshape(-1, rules.height, rules.width, 2), ~planes.any(2)
     bots = {name: _bot_policy(rules, table, depth) for name, depth in depths}
-    return Tree(np.concatenate(levels, dtype=NODE), obs.astype(np.int8), mask.astype(np.int8), bots)
+    return Tree(
+        np.concatenate(levels, dtype=NODE), np.concatenate(returns), obs.astype(np.int8), mask.astype(np.int8), bots
+    )

@@ -3,20 +3,24 @@
 import functools
 import hashlib
 import inspect
+import math
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from cleanleague.games.custom.batch import RANDOM_BOT, CheckedBatch
 from cleanleague.games.custom.outline import describe_arrays
 from cleanleague.games.interface import Bot, Game, GameBatch, GameOptions
-from cleanleague.games.traits import OWN_GAME_DEFAULTS, OWN_GAME_PLAIN_DEFAULTS
+from cleanleague.games.names import base_name, kwargs_of
+from cleanleague.games.seating import Seating
+from cleanleague.games.traits import own_game_defaults
 from cleanleague.games.views import has_planes_first, hides_seat
-from cleanleague.util.errors import require
-from cleanleague.util.user_code import import_named, keeping_tracebacks
+from cleanleague.util.errors import UserError, require
+from cleanleague.util.user_code import check_call, import_named, keeping_tracebacks
 
 
 @functools.cache
@@ -27,7 +31,7 @@ def _completed(kind: Any, env_id: str) -> type[Game]:
     class CustomGame(kind):
         def __init__(self, options: GameOptions) -> None:
             self.name = env_id
-            super().__init__(*[options] * bool(inspect.signature(kind).parameters))
+            super().__init__(*[options] * _takes_options(kind, env_id), **kwargs_of(env_id))
             self.name = env_id  # Checkpoints must lead back to this class, whatever it calls itself.
             self.check_options(options)
             _check(self)
@@ -36,8 +40,12 @@ def _completed(kind: Any, env_id: str) -> type[Game]:
             self.plays_random_bot = RANDOM_BOT not in self.bots
             self.training_bots: tuple[str, ...] = tuple(self.training_bots or self.bots) or (RANDOM_BOT,)
             self.bots: Mapping[str, Bot] = {RANDOM_BOT: Bot(random=True), **self.bots}
-            self.plain_defaults = {**OWN_GAME_PLAIN_DEFAULTS, **self.defaults}
-            self.defaults: Mapping[str, Any] = {**OWN_GAME_DEFAULTS, **self.defaults}
+            defaults, plain_defaults = own_game_defaults(self.seating.count, not self.action_layout.num_continuous)
+            self.plain_defaults = {**plain_defaults, **self.defaults}
+            self.defaults: Mapping[str, Any] = {**defaults, **self.defaults}
+            self.num_starts: int = math.lcm(self.num_starts, len(self.seating.splits))
+            if "may_be_lopsided" not in own:
+                self.may_be_lopsided = True
             if "has_action_repeat" not in own:  # It is the batch that would have to hold an action.
                 self.has_action_repeat = False
             if "agents" not in own and len(self.observation_space.shape) == 3:
@@ -63,7 +71,7 @@ def _completed(kind: Any, env_id: str) -> type[Game]:
 
         @property
         def conditions(self) -> dict[str, Any]:
-            return {**super().conditions, "arrays": describe_arrays(self)}
+            return {**super().conditions, "arrays": describe_arrays(self), "seats": list(self.seating.names)}
 
         def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
             return CheckedBatch(self, super().make_batch(num_games, watched), num_games, self.plays_random_bot)
@@ -71,23 +79,37 @@ def _completed(kind: Any, env_id: str) -> type[Game]:
     return CustomGame
 
 
+def _takes_options(kind: Any, env_id: str) -> bool:
+    """A constructor may take `GameOptions` first, under any name. Then come the game's own arguments."""
+    first = next(iter(inspect.signature(kind).parameters.values()), None)
+    if not first or first.name in kwargs_of(env_id) or first.kind in (first.KEYWORD_ONLY, first.VAR_KEYWORD):
+        return False
+    return first.name == "options" or first.default is first.empty or isinstance(first.default, GameOptions)
+
+
 def _check(game: Game) -> None:
+    require(isinstance(game.seating, Seating), f"The seating of {game.name} must be a Seating, such as Seating(4).")
+    try:
+        game.seating.check()
+    except UserError as error:
+        raise UserError(f"{game.name} cannot be played: {error}.") from None
     require(
         all(isinstance(bot, Bot) for bot in game.bots.values()),
         f"The bots of {game.name} must map names to Bot(random=...). Its batch plays them.",
     )
     actions = game.action_space
     require(isinstance(game.observation_space, spaces.Box), f"The observation_space of {game.name} must be a Box.")
+    is_discrete = isinstance(actions, spaces.Discrete | spaces.MultiDiscrete) and not actions.start.any()
+    is_continuous = isinstance(actions, spaces.Box) and actions.dtype in (np.float32, np.float64) and actions.shape
     require(
-        isinstance(actions, spaces.Discrete | spaces.MultiDiscrete)
-        and len(actions.shape or ()) <= 1
-        and not actions.start.any(),
-        f"The action_space of {game.name} must be Discrete, or a flat MultiDiscrete, and start at 0.",
+        (is_discrete or is_continuous) and len(actions.shape or ()) <= 1,
+        f"The action_space of {game.name} must be Discrete or a flat MultiDiscrete that starts at 0, or a flat Box of "
+        "floats.",
     )
 
 
 def load_custom_game(env_id: str, options: GameOptions) -> Game:
-    kind = import_named(env_id)
+    kind = import_named(base_name(env_id))
     require(
         not kind.__abstractmethods__,
         f"{env_id} lacks {', '.join(sorted(kind.__abstractmethods__))}. Add that to the class itself.",
@@ -96,5 +118,9 @@ def load_custom_game(env_id: str, options: GameOptions) -> Game:
         kind.bots or not hasattr(sys.modules[kind.__module__], "BOTS"),
         f"BOTS is for PettingZoo games. List those of {env_id} in its `bots`, and play them in its batch.",
     )
+    try:
+        check_call(kind, kwargs_of(env_id), *[options] * _takes_options(kind, env_id))
+    except UserError as error:
+        raise UserError(f"{env_id} cannot be played: {error}.") from None
     with keeping_tracebacks():
         return _completed(kind, env_id)(options)

@@ -1,9 +1,21 @@
 """Stands between the scripts and a user's own batch: it checks what that hands out, and plays the random bot."""
 
 import numpy as np
+from gymnasium import spaces
 
-from cleanleague.games.interface import Failure, Game, GameBatch, LastStep, Ready, Result, Seat, empty_rows, ready_of
-from cleanleague.games.views import random_action
+from cleanleague.games.actions import Bounds, describe_box
+from cleanleague.games.interface import (
+    Ending,
+    Failure,
+    Game,
+    GameBatch,
+    LastStep,
+    Ready,
+    Result,
+    Seat,
+    empty_rows,
+    ready_of,
+)
 from cleanleague.util.errors import UserError, require
 
 RANDOM_BOT = "random"
@@ -15,19 +27,23 @@ class CheckedBatch(GameBatch):
         self._game, self._batch, self._plays_random_bot = game, batch, plays_random_bot
         self._templates = empty_rows(game, 0)
         self._running = np.zeros(num_games, np.bool_)
-        self._is_random = np.zeros((num_games, 2), np.bool_)
-        self._is_own_bot = np.zeros((num_games, 2), np.bool_)
+        self._num_seats, self._layout, space = game.seating.count, game.action_layout, game.action_space
+        self._bounds = Bounds(describe_box(space)) if isinstance(space, spaces.Box) else None
+        self._is_random = np.zeros((num_games, self._num_seats), np.bool_)
+        self._is_own_bot = np.zeros((num_games, self._num_seats), np.bool_)
+        self._seeds = [0] * num_games
         self._rngs: dict[int, np.random.Generator] = {}
         self._actions = np.zeros(0)  # For every row of the user's batch.
         self._callers_rows = np.zeros(0, np.bool_)
 
-    def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
+    def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
         is_random = [self._plays_random_bot and seat.bot == RANDOM_BOT for seat in seats]
-        self._running[game], self._is_random[game] = True, is_random
+        self._running[game], self._is_random[game], self._seeds[game] = True, is_random, seed
         self._is_own_bot[game] = [bool(seat.bot) and not ours for seat, ours in zip(seats, is_random, strict=True)]
         if any(is_random):
             self._rngs[game] = np.random.default_rng([seed, 1])  # The game may draw from the seed itself.
-        self._batch.start(game, (Seat() if is_random[0] else seats[0], Seat() if is_random[1] else seats[1]), seed)
+            seats = tuple(Seat() if ours else seat for seat, ours in zip(seats, is_random, strict=True))
+        self._batch.start(game, seats, seed)
 
     def recv(self) -> Ready:
         given = self._batch.recv()
@@ -37,16 +53,16 @@ class CheckedBatch(GameBatch):
         space, is_random = self._game.action_space, self._is_random[ready.game, ready.seat]
         self._actions, self._callers_rows = np.zeros((len(is_random), *(space.shape or ())), space.dtype), ~is_random
         for row in np.flatnonzero(is_random):
-            self._actions[row] = random_action(space, ready.mask[row], self._rngs[ready.game[row]])
+            self._actions[row] = self._layout.random(ready.mask[row] != 0, self._rngs[ready.game[row]])
         return ready_of([column[self._callers_rows] for column in ready[:-1]], finished)
 
     def send(self, actions: np.ndarray) -> None:
         self._actions[self._callers_rows] = actions
-        self._batch.send(self._actions)
+        self._batch.send(self._bounds.from_units(self._actions) if self._bounds else self._actions)
 
     def advice(self) -> np.ndarray:
         advice: np.ndarray = np.asarray(self._batch.advice())[self._callers_rows]
-        return advice
+        return self._bounds.to_units(advice) if self._bounds else advice
 
     def render(self, game: int) -> np.ndarray:
         return self._batch.render(game)
@@ -63,14 +79,30 @@ class CheckedBatch(GameBatch):
         if not condition:
             raise UserError(f"The recv() of {self._game.name} {rule}.")
 
-    def _checked_result(self, result: Result) -> Result:
+    def _checked_result(self, result: Result | Ending) -> Result:
         """In Python's own numbers, since SQLite would store NumPy's as bytes."""
         game = int(result.game)
         self._require(game in range(len(self._running)) and self._running[game], "must report a result only once")
+        self._running[game] = False
+        if isinstance(result, Ending):
+            return self._checked_ending(result).result(
+                self._game.seating, self._seeds[game], self._game.rank_by == "score"
+            )
+        self._require(self._num_seats == 2, "must report each game as an Ending, since it has more than two seats")
         self._require(result.outcome in (1, 0, -1), "must give seat 0's outcome as 1, 0 or -1")
         first, second = (LastStep(float(step.reward), int(step.ticks), step.cut_off_obs) for step in result.last_steps)
-        self._running[game] = False
         return Result(game, int(result.outcome), float(result.score), int(result.ticks), (first, second))
+
+    def _checked_ending(self, ending: Ending) -> Ending:
+        steps = [LastStep(float(step.reward), int(step.ticks), step.cut_off_obs) for step in ending.last_steps]
+        returns = [float(each) for each in ending.returns]
+        places = None if ending.places is None else [float(each) for each in ending.places]
+        counts = {len(returns), len(steps or returns), len(returns if places is None else places)}
+        self._require(
+            counts == {self._num_seats}, f"must give an Ending with values for each of {self._num_seats} seats"
+        )
+        self._require(np.isfinite([*returns, *(places or ())]).all(), "gave NaN or infinity in an Ending")
+        return Ending(int(ending.game), returns, int(ending.ticks), steps, places)
 
     def _checked_columns(self, ready: Ready) -> list[np.ndarray]:
         count, columns = np.size(ready.game), []
@@ -82,11 +114,14 @@ class CheckedBatch(GameBatch):
             columns.append(np.broadcast_to(given if given.size else 0, shape).astype(template.dtype))
             is_whole = template.dtype.kind == "f" or not count or (columns[-1] == given).all()
             self._require(is_whole, f"gave values in `{name}` that its type, {template.dtype}, cannot hold")
-        games, seats = columns[:2]
-        self._require(((seats == 0) | (seats == 1)).all(), "must number the seats 0 and 1")
+        (games, seats), count = columns[:2], self._num_seats
+        self._require(
+            ((seats >= 0) & (seats < count)).all(),
+            f"must number the seats 0 {'and' if count == 2 else 'to'} {count - 1}",
+        )
         is_running = ((games >= 0) & (games < len(self._running))).all() and self._running[games].all()
         self._require(is_running, "must hand out no seat of a game that has finished or has not been started")
-        self._require(np.bincount(2 * games + seats).max(initial=0) < 2, "must hand out each seat only once")
+        self._require(np.bincount(count * games + seats).max(initial=0) < 2, "must hand out each seat only once")
         self._require(
             not self._is_own_bot[games, seats].any(),
             "has handed out a seat that one of its bots holds. Play seats[n].bot inside the batch, or list no bots",

@@ -6,22 +6,26 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from cleanleague.games.actions import Bounds, describe_box
 from cleanleague.games.interface import Game, GameBatch
+from cleanleague.games.seating import TWO_SEATS, Seating
 from cleanleague.util.errors import UserError
 
 
 def describe_arrays(game: Game) -> dict[str, Any]:
     space, actions = game.observation_space, game.action_space
-    assert isinstance(actions, spaces.Discrete | spaces.MultiDiscrete)
-    sizes = int(actions.n) if isinstance(actions, spaces.Discrete) else actions.nvec.tolist()
-    return {"shape": list(space.shape), "actions": sizes}
+    if isinstance(actions, spaces.Box):
+        return {"shape": list(space.shape), "actions": [], "bounds": describe_box(actions)}
+    sizes = game.action_layout.sizes
+    return {"shape": list(space.shape), "actions": sizes[0] if isinstance(actions, spaces.Discrete) else list(sizes)}
 
 
 class BatchedOutline(Game):
     agents = ("mlp", "cnn")
 
-    def __init__(self, name: str, arrays: Mapping[str, Any]) -> None:
+    def __init__(self, name: str, arrays: Mapping[str, Any], seating: Seating = TWO_SEATS) -> None:
         self.name, self._shape, self._sizes = name, tuple(map(int, arrays["shape"])), arrays["actions"]
+        self.seating, self._bounds = seating, Bounds(arrays["bounds"]) if "bounds" in arrays else None
         super().__init__()
         assert 0 < np.prod(self._shape, dtype=float) + np.sum(self._sizes, dtype=float) < 1e8
 
@@ -31,7 +35,12 @@ class BatchedOutline(Game):
 
     @property
     def action_space(self) -> spaces.Space[Any]:
+        if self._bounds:
+            return spaces.Box(0, 1, self._bounds.shape)
         return spaces.Discrete(self._sizes) if isinstance(self._sizes, int) else spaces.MultiDiscrete(self._sizes)
 
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
         raise UserError(f"Playing {self.name} needs its code. Name it with --env-id.")
+
+    def original_action(self, action: np.ndarray, obs: Any) -> Any:
+        return self._bounds.from_units(action) if self._bounds else super().original_action(action, obs)

@@ -46,10 +46,10 @@ class MicroRTSBatch(GameBatch):
         shared = (self._obs, self._mask, self._actions, self._ready, self._finished)
         buffers = (jpype.nio.convertToDirectBuffer(array.reshape(-1).view(np.uint8)) for array in shared)
         self._driver = driver_class(num_games, game.options.partial_obs, game.max_ticks, game.reward_weight, *buffers)
-        self._seats: dict[int, tuple[Seat, Seat]] = {}
+        self._seats: dict[int, tuple[Seat, ...]] = {}
         self._ticks_a_call = 1 if watched else MAX_TICKS_A_CALL
 
-    def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
+    def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
         self._seats[game] = seats
         bots, advisers = [seat.bot for seat in seats], [seat.adviser for seat in seats]
         if any(bot and BOTS[bot].timed for bot in bots + advisers):

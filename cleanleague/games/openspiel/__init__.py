@@ -1,20 +1,22 @@
-"""OpenSpiel's two-player games, named as `openspiel/<game string>`. This file loads without the extra."""
+"""OpenSpiel's games, named as `openspiel/<game string>`. This file loads without the extra."""
 
-import hashlib
 import importlib.util
-import re
+from collections.abc import Mapping
 
 from cleanleague.games.interface import Game, GameOptions
 from cleanleague.util.errors import require
 
 PREFIX = "openspiel/"
-MAX_FOLDER_LETTERS = 80
 
 
-def load_spiel_game(env_id: str, options: GameOptions) -> Game:
+def _require_extra() -> None:
     require(
         importlib.util.find_spec("pyspiel"), "OpenSpiel's games need open_spiel. Run: pip install -e '.[openspiel]'"
     )
+
+
+def load_spiel_game(env_id: str, options: GameOptions) -> Game:
+    _require_extra()
     from cleanleague.games.openspiel.game import game_named
 
     game = game_named(env_id.removeprefix(PREFIX))
@@ -23,9 +25,11 @@ def load_spiel_game(env_id: str, options: GameOptions) -> Game:
     return game.in_deals(options.deals or 1)
 
 
-def spiel_folder_name(name: str) -> str:
-    """One word to a shell. Dropping the punctuation of parameters could join two games, so those get a hash."""
-    words = "-".join(re.findall(r"\w+", name, re.ASCII))
-    if re.fullmatch(r"\w+", name.removeprefix(PREFIX), re.ASCII):
-        return words
-    return f"{words[:MAX_FOLDER_LETTERS]}-{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+def with_parameters(env_id: str, texts: Mapping[str, str]) -> str:
+    """They replace any of the same name in the game string."""
+    _require_extra()
+    from cleanleague.games.openspiel.strings import parse, spell
+
+    parameters = parse(env_id.removeprefix(PREFIX))
+    listed = ",".join(f"{key}={text}" for key, text in texts.items())
+    return PREFIX + spell(parameters | parse(f"{parameters['name']}({listed})"))

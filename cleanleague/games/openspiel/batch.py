@@ -4,11 +4,10 @@ import traceback
 
 import numpy as np
 
-from cleanleague.games.interface import Failure, GameBatch, LastStep, Ready, Result, Seat
+from cleanleague.games.interface import Ending, Failure, GameBatch, LastStep, Ready, Result, Seat
 from cleanleague.games.openspiel.picture import draw
 from cleanleague.games.openspiel.table import Rules, Table
 from cleanleague.games.openspiel.view import View
-from cleanleague.games.tree_batch import scores_of
 from cleanleague.util import heartbeat
 from cleanleague.util.errors import UserError
 
@@ -18,10 +17,10 @@ MAX_TICKS = 1_000_000
 class Sitting(Table):
     """A game with its players, and what each of the caller's seats has been told so far."""
 
-    def __init__(self, rules: Rules, seats: tuple[Seat, Seat], seed: int) -> None:
+    def __init__(self, rules: Rules, seats: tuple[Seat, ...], seed: int) -> None:
         super().__init__(rules, seed)
         self.seed, self.running, self._rules, self._seats = seed, True, rules, seats
-        self._told = [(0.0, 0), (0.0, 0)]
+        self._told = [(0.0, 0)] * len(seats)
 
     def caller_seats(self) -> list[int]:
         return [seat for seat in self.waiting if not self._seats[seat].bot]
@@ -33,9 +32,8 @@ class Sitting(Table):
         return now[0] - before[0], now[1] - before[1]
 
     def result(self, index: int) -> Result:
-        score = float(scores_of(*np.array(self.state.returns())))
-        last_steps = LastStep(*self.news(0)), LastStep(*self.news(1))
-        return Result(index, (score > 0) - (score < 0), score, self.ticks, last_steps)
+        last_steps = [LastStep(*self.news(seat)) for seat in range(len(self._seats))]
+        return Ending(index, self.state.returns(), self.ticks, last_steps).result(self._rules.seating, self.seed)
 
 
 class SpielBatch(GameBatch):
@@ -45,7 +43,7 @@ class SpielBatch(GameBatch):
         self._failures: list[Failure] = []
         self._rows: list[tuple[int, int]] = []
 
-    def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
+    def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
         self._sittings[game] = Sitting(self._rules, seats, seed)
 
     def recv(self) -> Ready:

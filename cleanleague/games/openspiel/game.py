@@ -1,4 +1,4 @@
-"""A two-player OpenSpiel game. A tick is a move by one seat, or by both at once."""
+"""An OpenSpiel game. A tick is a move by one seat, or by several at once."""
 
 import functools
 import importlib.metadata
@@ -16,9 +16,10 @@ from cleanleague.games.openspiel.batch import SpielBatch
 from cleanleague.games.openspiel.picture import draw
 from cleanleague.games.openspiel.strings import Parameters, parse, spell
 from cleanleague.games.openspiel.table import Rules
-from cleanleague.games.openspiel.trial import TrialFailed, try_out
+from cleanleague.games.openspiel.trial import MAX_PLAYERS, TrialFailed, try_out
 from cleanleague.games.openspiel.unfold import hides_information, state_at, unfold
 from cleanleague.games.openspiel.view import View
+from cleanleague.games.seating import NO_OPPONENT
 from cleanleague.games.traits import SAFE_SELF_PLAY
 from cleanleague.games.tree import Tree
 from cleanleague.games.tree_batch import TreeBatch
@@ -55,6 +56,9 @@ class SpielGame(Game):
         self.options = GameOptions(deals=deals) if deals > 1 else self.options
         game, kind = self.rules.game, self.rules.type
         _check_playable(self.name, game)
+        self.seating, self.num_starts = self.rules.seating, len(self.rules.seating.splits)
+        self.is_cooperative = kind.utility == pyspiel.GameType.Utility.IDENTICAL
+        self.may_be_lopsided = self.has_unlike_seats or kind.utility == pyspiel.GameType.Utility.GENERAL_SUM
         self.view = view = View(self.rules)
         require(
             0 < min(view.size, view.num_actions) <= max(view.size, view.num_actions) <= MAX_WIDTH,
@@ -120,13 +124,14 @@ class SpielGame(Game):
         return self._unfolded if self._unfolded and self._unfolded.has_perfect_recall else None
 
     def prepare(self, video: bool = False) -> None:
-        if self.rules.type.utility == pyspiel.GameType.Utility.IDENTICAL:
-            warn(f"{self.name} pays both seats alike, so every game is a draw and ratings say nothing.")
+        if self.is_cooperative:
+            warn(f"{self.name} {NO_OPPONENT}")
 
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
         if watched or not (tree := self._unfolded):
             return SpielBatch(self.rules, self.view, watched)
-        return TreeBatch(tree, num_games, lambda node: draw(state_at(self.rules, tree, node)), self.options.deals or 1)
+        deals = self.options.deals or 1
+        return TreeBatch(tree, num_games, lambda node: draw(state_at(self.rules, tree, node)), deals, self.seating)
 
     def read_original(self, obs: Any, mask: Any, seat: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         return self.read_view(obs, mask, seat, needs_mask=True)
@@ -142,11 +147,16 @@ def _check_playable(name: str, game: Any) -> None:
     kind, count = game.get_type(), game.num_players()
     require(
         kind.dynamics != pyspiel.GameType.Dynamics.MEAN_FIELD,
-        f"{name} is a mean-field game, with a crowd in place of an opponent. Choose a game for two players.",
+        f"{name} is a mean-field game, with a crowd in place of an opponent. Choose another game.",
     )
-    settable = "players" in kind.parameter_specification and kind.min_num_players <= 2 <= kind.max_num_players
-    fix = f"Set players=2, as in '{PREFIX}{kind.short_name}(players=2)'." if settable else "Choose another game."
-    require(count == 2, f"{name} has {count} player{'s' * (count != 1)}, and only games for two can be played. {fix}")
+    settable = "players" in kind.parameter_specification and kind.max_num_players >= 2
+    least = max(2, kind.min_num_players)
+    fix = f"Set players={least}, as in '{PREFIX}{kind.short_name}(players={least})'."
+    require(
+        2 <= count <= MAX_PLAYERS,
+        f"{name} has {count} player{'s' * (count != 1)}, and only games for 2 to {MAX_PLAYERS} can be played. "
+        f"{fix if settable else 'Choose another game.'}",
+    )
     require(
         kind.provides_information_state_tensor or kind.provides_observation_tensor,
         f"{name} has no information-state tensor or observation tensor for a network to read. Choose another game.",

@@ -9,6 +9,7 @@ import pyspiel
 from cleanleague.games.openspiel.strings import Parameters
 from cleanleague.games.openspiel.trial import load
 from cleanleague.games.rng import uniform
+from cleanleague.games.seating import Seating
 from cleanleague.games.tree_batch import BOT_STREAM, DICE
 
 
@@ -16,13 +17,13 @@ def choices(state: Any) -> dict[int, list[int]]:
     """The legal actions of each seat that must act now."""
     mover = state.current_player()
     if mover == pyspiel.PlayerId.SIMULTANEOUS:
-        return {seat: legal for seat in range(2) if (legal := state.legal_actions(seat))}
+        return {seat: legal for seat in range(state.num_players()) if (legal := state.legal_actions(seat))}
     return {mover: state.legal_actions()} if mover >= 0 else {}
 
 
 def play(state: Any, actions: Mapping[int, int]) -> None:
     if state.is_simultaneous_node():
-        state.apply_actions([actions.get(seat, pyspiel.INVALID_ACTION) for seat in range(2)])
+        state.apply_actions([actions.get(seat, pyspiel.INVALID_ACTION) for seat in range(state.num_players())])
     else:
         state.apply_action(*actions.values())
 
@@ -37,12 +38,20 @@ def _seeded(parameters: Parameters, seed: int) -> Parameters:
     return seeded
 
 
+def _has_partners(parameters: Parameters) -> bool:
+    """Whether the seats that face each other are a team, in this game or in the one that it wraps."""
+    inner = (each for each in parameters.values() if isinstance(each, dict))
+    return parameters["name"] in ("bridge", "euchre", "spades", "tiny_bridge_4p") or any(map(_has_partners, inner))
+
+
 class Rules:
     """A loaded game, and how to begin one from a seed."""
 
     def __init__(self, parameters: Parameters) -> None:
         self.parameters, self.game = parameters, load(parameters)
         self.type = self.game.get_type()
+        partners = ([0, 2], [1, 3]) if _has_partners(parameters) and self.game.num_players() == 4 else None
+        self.seating = Seating(self.game.num_players(), partners)
         self._takes_seed = _seeded(parameters, 0) != _seeded(parameters, 1)
         self.hides_chance = self._takes_seed or self.type.chance_mode == pyspiel.GameType.ChanceMode.SAMPLED_STOCHASTIC
         self._pays_early = self.type.reward_model == pyspiel.GameType.RewardModel.REWARDS
@@ -53,7 +62,7 @@ class Rules:
 
     def returns(self, state: Any) -> list[float]:
         """Each seat's rewards so far."""
-        return list(state.returns()) if self._pays_early or state.is_terminal() else [0.0, 0.0]
+        return list(state.returns()) if self._pays_early or state.is_terminal() else [0.0] * self.seating.count
 
 
 class Table:

@@ -16,6 +16,7 @@ import pyspiel
 MAX_BYTES = 1 << 30
 MAX_SECONDS = 30
 MAX_MOVES = 2_000
+MAX_PLAYERS = 10
 
 
 class TrialFailed(Exception):
@@ -43,7 +44,7 @@ def without_defaults(parameters: dict[str, Any]) -> dict[str, Any]:
 
 def _play(game: Any) -> None:
     state, kind, dice = game.new_initial_state(), game.get_type(), random.Random(0)
-    if game.num_players() != 2 or kind.dynamics == pyspiel.GameType.Dynamics.MEAN_FIELD:
+    if not 2 <= game.num_players() <= MAX_PLAYERS or kind.dynamics == pyspiel.GameType.Dynamics.MEAN_FIELD:
         return  # The parent has its own words for these.
     for _ in range(MAX_MOVES):
         if state.is_terminal():
@@ -56,7 +57,8 @@ def _play(game: Any) -> None:
         elif kind.provides_observation_tensor:
             state.observation_tensor(0)
         if state.is_simultaneous_node():
-            state.apply_actions([dice.choice(state.legal_actions(seat) or [pyspiel.INVALID_ACTION]) for seat in (0, 1)])
+            options = [state.legal_actions(seat) or [pyspiel.INVALID_ACTION] for seat in range(game.num_players())]
+            state.apply_actions([dice.choice(legal) for legal in options])
         else:
             state.apply_action(dice.choice(state.legal_actions()))
 

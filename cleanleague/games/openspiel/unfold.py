@@ -52,6 +52,7 @@ class _Walk:
 
     def __init__(self, rules: Rules, view: View) -> None:
         self.nodes = np.zeros(MAX_NODES, NODE)  # Pages that are never written take no memory.
+        self.returns = np.zeros((MAX_NODES, rules.seating.count))
         self.count = 1
         self.infostates: dict[tuple[int, bytes, tuple[int, ...]], int] = {}
         self._infosets: dict[Hashable, int] = {}
@@ -61,7 +62,7 @@ class _Walk:
     def visit(self, state: Any, index: int, parent: int, action: int, chance: float, ticks: int, depth: int) -> None:
         if depth > MAX_DEPTH:
             raise _TooLarge
-        arrival = (self._rules.returns(state), chance, parent, action)
+        self.returns[index], arrival = self._rules.returns(state), (chance, parent, action)
         if state.is_terminal():
             self.nodes[index] = (*arrival, 0, 0, 0, 0, ticks, TERMINAL, False)
             return
@@ -88,11 +89,14 @@ class _Walk:
             for child, own in enumerate(legal, first):
                 self.visit(_after(state, {seat: own}), child, index, own, 0, ticks + 1, depth + 1)
             return
+        if self._rules.seating.count > 2:  # A tree holds simultaneous moves of two seats only.
+            raise _TooLarge
         replies = others[0][1]
         seen = self._seen(state, index, 1, replies)
         for half, own in enumerate(legal, first):
             below = self._reserve(len(replies))
-            self.nodes[half] = (arrival[0], 0, index, own, below, len(replies), *seen, ticks, 1, False)
+            self.returns[half] = self.returns[index]
+            self.nodes[half] = (0, index, own, below, len(replies), *seen, ticks, 1, False)
             for child, reply in enumerate(replies, below):
                 self.visit(_after(state, {0: own, 1: reply}), child, half, reply, 0, ticks + 1, depth + 1)
 
@@ -109,7 +113,7 @@ class _Walk:
         if len(self.infostates) * (4 * math.prod(self._view.shape) + self._view.num_actions) > MAX_TABLE_BYTES:
             raise _TooLarge
         if not self._by_string:
-            return infostate, 2 * index + seat
+            return infostate, self._rules.seating.count * index + seat
         return infostate, self._infosets.setdefault((seat, state.information_state_string(seat)), len(self._infosets))
 
 
@@ -135,7 +139,7 @@ def unfold(rules: Rules, view: View) -> Tree | None:
     for row, actions in enumerate(legal):
         mask[row, list(actions)] = 1
     obs = view.arrange(np.frombuffer(b"".join(tensors), np.float32).reshape(len(seats), -1), seats)
-    return Tree(walk.nodes[: walk.count].copy(), obs, mask)
+    return Tree(walk.nodes[: walk.count].copy(), walk.returns[: walk.count].copy(), obs, mask)
 
 
 def state_at(rules: Rules, tree: Tree, index: int) -> Any:

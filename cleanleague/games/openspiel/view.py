@@ -8,9 +8,10 @@ import pyspiel
 
 from cleanleague.games.openspiel.table import Rules, choices
 from cleanleague.games.openspiel.trial import load
+from cleanleague.games.seating import seat_flags
 from cleanleague.util.errors import UserError, require
 
-# One network plays both seats, so any game that is in neither list has the seat added to its tensor.
+# One network plays all seats, so any game that is in neither list has the seat added to its tensor.
 # A change to them changes the observation, and so leaves that game's checkpoints unplayable.
 SHOWS_SEAT = frozenset(
     {"antichess", "banqi", "battleship", "bridge_uncontested_bidding", "chess", "crazyhouse", "cursor_go", "dark_chess"}
@@ -41,10 +42,12 @@ class View:
             planes, columns, rows = self._source_shape
             self._source_shape = (planes, rows, columns)
         self.is_board = len(self._source_shape) == 3
-        self.adds_seat = self._inner["name"] not in SHOWS_SEAT | EGOCENTRIC
+        self._num_seats, name = rules.seating.count, self._inner["name"]
+        self.adds_seat = name not in SHOWS_SEAT | EGOCENTRIC or (self._num_seats > 2 and name == "go_fish")
+        self._seat_flags = seat_flags(self._num_seats)[:, : self._num_seats * self.adds_seat]
         shape = self._source_shape if self.is_board else (self.size,)
         *cells, planes = (*shape[1:], shape[0]) if self._planes_first else shape
-        self._planes, self.shape = planes, (*cells, planes + self.adds_seat)
+        self._planes, self.shape = planes, (*cells, planes + self._seat_flags.shape[1])
 
     def tensor(self, state: Any, seat: int) -> list[float]:
         tensor: list[float] = self._tensor_of(state, seat)
@@ -58,12 +61,15 @@ class View:
         obs = np.empty((len(tensors), *self.shape), np.float32)
         obs[..., : self._planes] = tensors
         if self.adds_seat:
-            obs[..., -1].T[:] = seats
+            flags = self._seat_flags[np.asarray(seats, np.int64)]
+            obs[..., self._planes :] = flags.reshape(-1, *[1] * (len(self.shape) - 1), self._seat_flags.shape[1])
         return obs
 
     def read(self, obs: Any, mask: Any, seat: int | None, needs_mask: bool = True) -> tuple[np.ndarray, Any]:
         """A state, OpenSpiel's tensor or a row of ours, as a row of ours with the mask that goes with it."""
-        require(seat in (None, 0, 1), f"A seat in an OpenSpiel game is 0 or 1, not {seat!r}.")
+        last = self._num_seats - 1
+        numbers = "0 or 1" if last == 1 else f"a number from 0 to {last}"
+        require(seat in (None, *range(last + 1)), f"A seat in this OpenSpiel game is {numbers}, not {seat!r}.")
         if isinstance(obs, pyspiel.State):
             seat = self._mover(obs, seat)
             obs, mask = self.tensor(obs, seat), obs.legal_actions_mask(seat) if mask is None else mask
@@ -84,8 +90,8 @@ class View:
             if self.adds_seat and seat is None:
                 seat = self._seat_to_move(tensor.ravel(), mask)
             return self.arrange(tensor.reshape(1, -1), seat)[0], mask
-        if self.adds_seat and tensor.shape == (self.size + 1,) and tensor[-1] in (0, 1):
-            return self.read(tensor[:-1], mask, int(tensor[-1]), needs_mask)
+        if self.adds_seat and tensor.ndim == 1 and tensor[self.size :].tolist() in (flags := self._seat_flags.tolist()):
+            return self.read(tensor[: self.size], mask, flags.index(tensor[self.size :].tolist()), needs_mask)
         require(
             tensor.shape == self.shape and self.is_board,
             f"Give a pyspiel.State or the {self.size} numbers of its {self.kind}(), not the shape {tensor.shape}.",
@@ -96,13 +102,13 @@ class View:
         theirs, ours = state.get_game(), self._rules.game
         both = (theirs.get_type().short_name, theirs.num_distinct_actions(), theirs.num_players())
         require(
-            both == (self._rules.type.short_name, self.num_actions, 2),
+            both == (self._rules.type.short_name, self.num_actions, self._num_seats),
             f"This state is of {theirs}, but the checkpoint plays {ours}. Give a state of that game.",
         )
         movers = list(choices(state))
         require(movers, "Nobody chooses at a chance node or after the end. Give a state in which a seat has to move.")
         if seat is None:
-            require(len(movers) == 1, "Both seats move in this state. Give seat=0 or seat=1.")
+            require(len(movers) == 1, f"Several seats move in this state. Give seat={movers[0]} or seat={movers[-1]}.")
             return movers[0]
         require(seat in movers, f"Seat {seat} does not move in this state. Ask for seat {movers[0]}.")
         return int(seat)

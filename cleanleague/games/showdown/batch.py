@@ -28,7 +28,7 @@ class ShowdownBatch(GameBatch):
         self._asked: list[tuple[int, Table, Side]] = []
         self._failures: list[Failure] = []
 
-    def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
+    def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
         """The server rolls its own dice, so the seed has no effect."""
         if game in self._tables and self._tables[game].running:
             self._drop(game)  # New users, so that nothing of the old battle can reach the new one.

@@ -123,7 +123,7 @@ class Table:
         self.last_active = time.monotonic()
         self._challenged = False
 
-    def start(self, seats: tuple[Seat, Seat]) -> None:
+    def start(self, seats: tuple[Seat, ...]) -> None:
         for side, seat in zip(self.sides, seats, strict=True):
             side.sit(seat)
         self.running, self._challenged, self.last_active = True, False, time.monotonic()

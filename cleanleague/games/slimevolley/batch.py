@@ -155,7 +155,7 @@ class SlimeVolleyBatch(GameBatch):
         self._finished = np.zeros(num_games, np.int64)
         self._num_rows = 0
 
-    def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
+    def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
         _start(self.balls, self.slimes, game, seed)
         for index, seat in enumerate(seats):
             for records, name in ((self.drivers, seat.bot), (self._advisers, seat.adviser)):

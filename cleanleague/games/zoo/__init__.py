@@ -1,70 +1,80 @@
-"""The user's own two-player PettingZoo game, named as `module:factory`."""
+"""A PettingZoo game, named as `module:factory` or by its id in the registry."""
 
 import contextlib
 import functools
 import hashlib
 import inspect
-import re
 import sys
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pettingzoo
 
 from cleanleague.games.interface import GameBatch, Seat
-from cleanleague.games.traits import OWN_GAME_DEFAULTS, OWN_GAME_PLAIN_DEFAULTS
+from cleanleague.games.names import base_name, is_registry_id, kwargs_of
+from cleanleague.games.registry import make_registered, version_of
+from cleanleague.games.traits import own_game_defaults
 from cleanleague.games.zoo.batch import ZooBatch
-from cleanleague.games.zoo.codec import Codec
+from cleanleague.games.zoo.cast import Cast
 from cleanleague.games.zoo.old_names import allow_old_names
 from cleanleague.games.zoo.outline import ZooOutline
-from cleanleague.games.zoo.spaces import read_codec
+from cleanleague.games.zoo.rules import HouseRules
+from cleanleague.games.zoo.spaces import read_cast
 from cleanleague.games.zoo.table import Table
 from cleanleague.games.zoo.trials import Findings, find_out, unknown
 from cleanleague.util.errors import UserError, require, warn
-from cleanleague.util.user_code import import_named, keeping_tracebacks
+from cleanleague.util.user_code import check_call, import_named, keeping_tracebacks
 
 LEAST_STEP_SECONDS = 2e-4  # A faster game gains little from workers, and keeps its repeatable runs.
 MAX_DEFAULT_WORKERS = 32
-_LEARNER_NAMES = re.compile(r"all|(main|exploiter|league|fixed)\d*(_.*)?")
 
 
 class ZooGame(ZooOutline):
-    """The module may also define `BOTS`, `winner`, `HAS_CHANCE`, `RANK_BY`, `HIDES_SEAT` and `PLANES_FIRST`."""
+    """Besides its `HouseRules`, the module may define `HAS_CHANCE`, `HIDES_SEAT` and `PLANES_FIRST`."""
 
     games_a_job, games_at_once = 64, 16
     fixed_phase_steps = 50_000
+    may_be_lopsided = True
 
     def __init__(self, name: str, findings: Findings | None = None) -> None:
         allow_old_names()
-        self._factory = import_named(name)
-        module = sys.modules[name.partition(":")[0]]
-        self._source = Path(module.__file__).read_bytes() if module.__file__ else b""
+        base, self._kwargs = base_name(name), kwargs_of(name)
+        self._factory = functools.partial(make_registered, base) if is_registry_id(base) else import_named(base)
+        module = None if is_registry_id(base) else sys.modules[base.partition(":")[0]]
+        self._source = Path(module.__file__).read_bytes() if module and module.__file__ else b""
         try:
             env = self.make_env(watched=False)
-            super().__init__(name, read_codec(env))
-            self._winner, self._bots = getattr(module, "winner", None), _read_bots(module)
-            self.rank_by = getattr(module, "RANK_BY", "wins")
-            require(self.rank_by in ("wins", "score"), f'its RANK_BY is {self.rank_by!r}. Make it "wins" or "score"')
+            cast, self.rules = read_cast(env), HouseRules(module, env)
+            super().__init__(name, cast, self.rules.seating)
         except UserError as error:
             raise UserError(f"{name} cannot be played: {error}.") from None
         self.frames_per_second = int(getattr(env, "metadata", {}).get("render_fps") or 4)
-        self._seat_names = [str(agent) for agent in env.possible_agents]
+        self.num_starts = len(self.seating.splits)
         with contextlib.suppress(Exception, SystemExit):  # It may count on a reset, or end with sys.exit().
             env.close()
-        bots = list(dict.fromkeys(["random", *self._bots]))
+        bots = list(dict.fromkeys(["random", *self.rules.bots]))
         self._findings = unknown(bots)  # What the copy that plays the trial games is given.
         self._findings = findings or find_out(self, bots)
         for slip in () if findings else self._findings.slips:
             warn(f"{name} {slip}")
         if self._findings.spaces:
-            self.use_codec(Codec(**self._findings.spaces))
-        self.defaults = {**OWN_GAME_DEFAULTS, "agent": self.agents[0]}
-        self.plain_defaults = {**OWN_GAME_PLAIN_DEFAULTS, "agent": self.agents[0]}
-        self.hides_seat = bool(getattr(module, "HIDES_SEAT", self._findings.hides_seat))
-        self.planes_first = bool(getattr(module, "PLANES_FIRST", self.planes_first))
-        self.random, self.bots = bool(getattr(module, "HAS_CHANCE", self._findings.random)), self._findings.bots
-        self.training_bots = tuple(self._bots) or ("random",)
+            self.use_cast(Cast.of_conditions(self._findings.spaces))
+        self._take_findings(module)
+
+    def _take_findings(self, module: Any) -> None:
+        findings, agent = self._findings, {"agent": self.agents[0]}
+        self.defaults, self.plain_defaults = (
+            d | agent for d in own_game_defaults(self.seating.count, self.lists_actions)
+        )
+        for game in [self, *(role.game for role in self.roles)]:
+            game.hides_seat = game.seating.count > 1 and bool(getattr(module, "HIDES_SEAT", findings.hides_seat))
+            game.planes_first = bool(getattr(module, "PLANES_FIRST", game.planes_first))
+        self.random, self.bots = bool(getattr(module, "HAS_CHANCE", findings.random)), findings.bots
+        self.training_bots = tuple(self.rules.bots) or ("random",)
+        self.is_cooperative = findings.is_cooperative
+        # A module's game for two like seats has always gone by wins.
+        by_score = findings.pays_in_sizes and not self.rules.has_judge and (self.has_unlike_seats or not module)
+        self.rank_by = self.rules.rank_by or ("score" if by_score else "wins")
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _in_worker, (self.name, self._findings)
@@ -73,12 +83,13 @@ class ZooGame(ZooOutline):
     def settings(self) -> dict[str, Any]:
         """An edit to the rules or a bot must not mix with the games played before it."""
         settings = {"source": hashlib.sha256(self._source).hexdigest()[:16], "pettingzoo": pettingzoo.__version__}
+        settings |= version_of(self.name) if is_registry_id(self.name) else {}
         # The first release got such a game's results wrong, so those in its ledgers must not count.
         return settings | ({"mended": True} if self._findings.mended or self._findings.replays else {})
 
     @property
     def conditions(self) -> dict[str, Any]:
-        return {**super().conditions, "seats": self._seat_names}
+        return {**super().conditions, "seats": list(self.seating.names)}
 
     def training_workers(self, cores: int) -> int:
         """Games that mostly wait get more workers than there are cores."""
@@ -93,7 +104,7 @@ class ZooGame(ZooOutline):
     def prepare(self, video: bool = False) -> None:
         if video:
             with contextlib.closing(self.make_batch(1, watched=True)) as batch:
-                batch.start(0, (Seat(), Seat()), 0)
+                batch.start(0, (Seat(),) * self.seating.count, 0)
                 batch.render(0)
 
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
@@ -103,46 +114,29 @@ class ZooGame(ZooOutline):
         return Table(self.make_env(watched), reseeds=self._findings.replays)
 
     def make_env(self, watched: bool) -> Any:
-        keywords = {"render_mode": "rgb_array"} if watched else {}
+        keywords = self._kwargs | ({"render_mode": "rgb_array"} if watched else {})
         try:
-            inspect.signature(self._factory).bind(**keywords)
-        except TypeError as error:
+            check_call(self._factory, keywords)
+        except UserError:
             require(
                 not watched, 'A video needs a factory that takes render_mode="rgb_array". Add that, or film nothing.'
             )
-            raise UserError(f"it must need no arguments ({error})") from None
-        except ValueError:  # Some compiled classes have no signature to check.
-            pass
-        with keeping_tracebacks():
-            return self._factory(**keywords)
+            raise
+        try:
+            with keeping_tracebacks():
+                return self._factory(**keywords)
+        except TypeError as error:  # From a factory that passes its arguments on.
+            is_unknown = any(f"unexpected keyword argument {key!r}" in str(error) for key in self._kwargs)
+            require(not is_unknown, f"its arguments do not fit ({error}). Mend --env-kwargs")
+            raise
 
-    def new_bot(self, name: str) -> Any:
+    def new_bot(self, name: str, seat: int = 0) -> Any:
         """A function of the observation, the mask and a generator."""
-        if name not in self._bots:
-            return lambda obs, mask, rng: self.codec.random_action(mask, rng)
-        bot = self._bots[name]
-        return bot() if inspect.isclass(bot) else bot
-
-    def judge(self, table: Table) -> tuple[int, float]:
-        """Seat 0's outcome and score."""
-        lead = round(table.returns[0] - table.returns[1], 9)  # Sums in another order differ in the last digit.
-        if self._winner is None:
-            return (lead > 0) - (lead < 0), lead / 2
-        winner = self._winner(table.env.unwrapped, dict(zip(table.agents, table.returns, strict=True)))
-        require(
-            winner in (*table.agents, None), f"winner() gave {winner!r}. It must give None or one of {table.agents}."
-        )
-        outcome = 0 if winner is None else 1 - 2 * table.agents.index(winner)
-        return outcome, lead / 2 if self.rank_by == "score" else outcome  # Otherwise the rewards may be shaped.
-
-
-def _read_bots(module: Any) -> dict[str, Any]:
-    bots = getattr(module, "BOTS", {})
-    is_table = isinstance(bots, Mapping) and all(isinstance(n, str) and n and callable(b) for n, b in bots.items())
-    require(is_table, "its BOTS must map names to functions or classes")
-    for name in bots:
-        require(not _LEARNER_NAMES.fullmatch(name), f"the name {name!r} in its BOTS is taken. Choose another")
-    return dict(bots)
+        if name not in self.rules.bots:
+            return lambda obs, mask, rng: self.cast.codecs[seat].random_action(mask, rng)
+        listed = self.rules.bots[name]
+        bot: Any = listed() if inspect.isclass(listed) else listed
+        return functools.partial(bot, seat=self.rules.agents[seat]) if name in self.rules.bots_told_seat else bot
 
 
 @functools.cache

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cleanleague.games.interface import Failure, GameBatch, LastStep, Ready, Result, Seat, empty_rows, ready_of
+from cleanleague.games.interface import Ending, Failure, GameBatch, LastStep, Ready, Result, Seat, empty_rows, ready_of
 from cleanleague.games.zoo.table import Table
 from cleanleague.util import heartbeat
 from cleanleague.util.errors import UserError, require
@@ -21,12 +21,12 @@ MAX_TICKS_A_CALL = 100
 class Sitting:
     """One game at a table: its bots, and what each of the caller's seats has been told so far."""
 
-    def __init__(self, game: "ZooGame", table: Table, seats: tuple[Seat, Seat], seed: int) -> None:
+    def __init__(self, game: "ZooGame", table: Table, seats: tuple[Seat, ...], seed: int) -> None:
         self.table, self._game, self._seats = table, game, seats
-        self._bots = {index: game.new_bot(seat.bot) for index, seat in enumerate(seats) if seat.bot}
-        self.advisers = {index: game.new_bot(seat.adviser) for index, seat in enumerate(seats) if seat.adviser}
-        self.dice = np.random.default_rng(seed)
-        self._told = [(0.0, 0), (0.0, 0)]
+        self._bots = {index: game.new_bot(seat.bot, index) for index, seat in enumerate(seats) if seat.bot}
+        self.advisers = {index: game.new_bot(seat.adviser, index) for index, seat in enumerate(seats) if seat.adviser}
+        self.dice, self._seed = np.random.default_rng(seed), seed
+        self._told = [(0.0, 0)] * len(seats)
         table.reset(seed)
 
     def caller_seats(self) -> list[int]:
@@ -34,9 +34,9 @@ class Sitting:
 
     def ask_bot(self, seat: int) -> Any:
         """The choice of a waiting seat's bot or adviser, in our form."""
-        codec, (obs, given) = self._game.codec, self.table.waiting[seat]
+        codec, (obs, given) = self._game.cast.codecs[seat], self.table.waiting[seat]
         mask = codec.mask(obs, given)
-        action = (self.advisers | self._bots)[seat](obs, mask, self.dice)
+        action = (self.advisers | self._bots)[seat](obs, mask[: codec.layout.num_flags], self.dice)
         legal = codec.ours(action, mask)
         if legal is None:
             name = self._seats[seat].bot or self._seats[seat].adviser
@@ -47,7 +47,7 @@ class Sitting:
         """Adds the waiting bots' actions to the caller's `actions`, and plays them all."""
         for seat in self.table.waiting:
             if seat in self._bots:
-                actions[seat] = self._game.codec.action(self.ask_bot(seat))
+                actions[seat] = self._game.cast.action(seat, self.ask_bot(seat))
         self.table.step(actions)
         heartbeat.beat()
         if self.table.ticks >= MAX_TICKS:
@@ -55,18 +55,20 @@ class Sitting:
 
     def news(self, seat: int) -> tuple[float, int]:
         """The reward and ticks since this was last asked."""
-        now, before = (self.table.returns[seat], self.table.ticks), self._told[seat]
+        table = self.table
+        now, before = (table.returns[seat], table.left_at.get(seat, table.ticks)), self._told[seat]
         require(math.isfinite(now[0]), "The game paid a reward that is NaN or infinite. Mend its step().")
         self._told[seat] = now
         return now[0] - before[0], now[1] - before[1]
 
     def result(self, index: int) -> Result:
-        table, observation = self.table, self._game.codec.observation
-        first, second = (
-            LastStep(*self.news(seat), observation(table.cut_off[seat]) if seat in table.cut_off else None)
-            for seat in range(2)
-        )
-        return Result(index, *self._game.judge(table), table.ticks, (first, second))
+        table, game = self.table, self._game
+        last_steps = [
+            LastStep(*self.news(seat), game.cast.row(seat, table.cut_off[seat]) if seat in table.cut_off else None)
+            for seat in range(len(self._seats))
+        ]
+        ending = Ending(index, table.returns, table.ticks, last_steps, game.rules.places(table))
+        return ending.result(game.seating, self._seed, game.rank_by == "score")
 
 
 class ZooBatch(GameBatch):
@@ -76,9 +78,9 @@ class ZooBatch(GameBatch):
         self._failures: list[Failure] = []
         self._sittings: dict[int, Sitting] = {}
         self._rows: list[tuple[int, int]] = []
-        self._columns = empty_rows(game, 2 * num_games)
+        self._columns = empty_rows(game, game.seating.count * num_games)
 
-    def start(self, game: int, seats: tuple[Seat, Seat], seed: int) -> None:
+    def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
         try:
             if game not in self._tables:
                 self._tables[game] = self._game.make_table(self._watched)
@@ -88,7 +90,7 @@ class ZooBatch(GameBatch):
         heartbeat.beat()
 
     def recv(self) -> Ready:
-        codec, finished, self._rows = self._game.codec, [], []
+        cast, finished, self._rows = self._game.cast, [], []
         games, seats, observations, masks, rewards, ticks, _ = self._columns
         for game, sitting in sorted(self._sittings.items()):
             try:
@@ -106,7 +108,7 @@ class ZooBatch(GameBatch):
                 obs, given = sitting.table.waiting[seat]
                 row = len(self._rows)
                 games[row], seats[row], (rewards[row], ticks[row]) = game, seat, sitting.news(seat)
-                observations[row], masks[row] = codec.observation(obs), codec.mask(obs, given)
+                observations[row], masks[row] = cast.row(seat, obs), cast.mask(seat, obs, given)
                 self._rows.append((game, seat))
         return ready_of([column[: len(self._rows)] for column in self._columns], finished)
 
@@ -115,13 +117,14 @@ class ZooBatch(GameBatch):
         actions = np.zeros((len(self._rows), *(space.shape or ())), space.dtype)
         for row, (game, seat) in enumerate(self._rows):
             if seat in self._sittings[game].advisers:
-                actions[row] = self._sittings[game].ask_bot(seat).reshape(space.shape)
+                advice = self._sittings[game].ask_bot(seat)
+                actions.reshape(len(actions), -1)[row, : len(advice)] = advice
         return actions
 
     def send(self, actions: np.ndarray) -> None:
         by_game: dict[int, dict[int, Any]] = {}
         for (game, seat), action in zip(self._rows, actions, strict=True):
-            by_game.setdefault(game, {})[seat] = self._game.codec.action(action)
+            by_game.setdefault(game, {})[seat] = self._game.cast.action(seat, action)
         for game, own in by_game.items():
             try:
                 self._sittings[game].step(own)

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from cleanleague.games.actions import describe_box
+from cleanleague.games.zoo.actions import Actions
 from cleanleague.util.errors import UserError, require
 
 MASK_KEY, OBS_KEY = "action_mask", "observation"
@@ -31,6 +33,15 @@ def describe(space: spaces.Space[Any]) -> Any:
         return ["parts", [[index, describe(part)] for index, part in enumerate(space)]]
     require(isinstance(space, spaces.Space), f"it gives a {type(space).__name__} for a space. Use gymnasium.spaces")
     raise UserError(f"its {type(space).__name__} space has no fixed size. Use Box, Discrete or their like")
+
+
+def describe_action(space: spaces.Space[Any], is_part: bool = False) -> Any:
+    if isinstance(space, spaces.Box):
+        return describe_box(space)
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        kind, parts = ("dict", space.items()) if isinstance(space, spaces.Dict) else ("tuple", enumerate(space))
+        return ["parts", [[key, describe_action(part, is_part=True)] for key, part in parts], kind]
+    return describe(space) + [str(space.dtype)] * (is_part and isinstance(space, spaces.MultiDiscrete))
 
 
 def without_bounds(described: Any) -> Any:
@@ -72,26 +83,20 @@ def _encode(described: Any, value: Any) -> np.ndarray:
 
 class Codec:
     def __init__(self, observation: Any, action: Any) -> None:
-        """Both are spaces as `describe` gives them."""
+        """They are spaces as `describe` and `describe_action` give them."""
         self.description = {"observation": observation, "action": action}
         self._keys = [key for key, _ in observation[1] if key != MASK_KEY] if observation[0] == "parts" else []
         self._observation = ["parts", [p for p in observation[1] if p[0] != MASK_KEY]] if self._keys else observation
-        require(action[0] != "box", "its actions are continuous. Give it Discrete, MultiDiscrete or MultiBinary ones")
-        require(action[0] != "parts", "its actions are a Dict or Tuple. Make them one MultiDiscrete")
-        shape, self._binary = _shape(self._observation), action[0] == "binary"
+        shape = _shape(self._observation)
         sizes = [np.prod(shape, dtype=object), np.prod(_shape(action), dtype=object)]
         require(0 < min(sizes) <= max(sizes) <= MAX_NUMBERS, f"its spaces must hold 1 to {MAX_NUMBERS:,} numbers")
-        self._sizes = np.full(action[1], 2) if self._binary else np.array(action[1])
-        self._start = 0 if self._binary else np.array(action[2])
         # Two or three axes make a board. Anything else is a vector.
         shape = shape if len(shape) == 3 else (*shape, 1) if len(shape) == 2 else (int(sizes[0]),)
         self.observation_space = spaces.Box(-np.inf, np.inf, shape, np.float32)
         self.divisors = _divisors(self._observation).astype(np.float32).reshape(shape)
-        self.mask_space = spaces.MultiBinary(int(self._sizes.sum()))
-        self._all_legal = np.ones(self.mask_space.shape, np.int8)
-        self.action_space: spaces.Space[Any] = (
-            spaces.MultiDiscrete(self._sizes.ravel()) if self._sizes.ndim else spaces.Discrete(int(self._sizes))
-        )
+        self._actions = Actions(action)
+        self.layout = self._actions.layout
+        self.mask_space, self.action_space = spaces.MultiBinary(self.layout.num_logits), self.layout.space
 
     def is_like(self, description: Mapping[str, Any]) -> bool:
         """Whether those spaces differ from these in nothing but their bounds."""
@@ -112,38 +117,14 @@ class Codec:
         """A flag for each value of each part. `given` is the mask from info, if there is one."""
         if given is None and isinstance(obs, Mapping):
             given = obs.get(MASK_KEY)
-        if given is None:
-            return self._all_legal.copy()
-        size = len(self._all_legal)
-        flags = (
-            np.concatenate([np.ravel(part) for part in given]) if isinstance(given, tuple | list) else np.ravel(given)
-        )
-        if self._binary and 2 * len(flags) == size:
-            require(np.isin(flags, (0, 1, 2)).all(), "A MultiBinary mask holds 0 (must be off), 1 (on) or 2 (free).")
-            flags = np.stack([flags != 1, flags != 0], 1).ravel()
-        require(len(flags) == size, f"An action mask has {len(flags)} flags, and the action space needs {size}.")
-        return (flags != 0).astype(np.int8)
+        return self._actions.mask(given)
 
     def action(self, action: np.ndarray) -> Any:
-        if not self._sizes.ndim:
-            return action.item() + int(self._start)
-        return (np.reshape(action, self._sizes.shape) + self._start).astype(np.int8 if self._binary else np.int64)
+        return self._actions.original(action)
 
     def ours(self, original: Any, mask: np.ndarray) -> np.ndarray | None:
         """An action in the game's own form as one of ours, or None if it is not legal."""
-        sizes, action = self._sizes.ravel(), np.asarray(original)
-        if action.shape != self._sizes.shape or action.dtype.kind not in "iub":
-            return None
-        picks = np.ravel(action - self._start)
-        in_range = ((picks >= 0) & (picks < sizes)).all()
-        return (
-            picks
-            if in_range and all(p[n] or not p.any() for p, n in zip(self._split(mask), picks, strict=True))
-            else None
-        )
+        return self._actions.ours(original, mask)
 
     def random_action(self, mask: np.ndarray, rng: np.random.Generator) -> Any:
-        return self.action(np.array([(part + rng.random(len(part))).argmax() for part in self._split(mask)]))
-
-    def _split(self, mask: np.ndarray) -> list[np.ndarray]:
-        return np.split(mask, self._sizes.ravel().cumsum()[:-1]) if self._sizes.ndim else [mask]
+        return self.action(self.layout.random(mask, rng))

@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.games.interface import Game, GameBatch
+from cleanleague.games.actions import ActionLayout
+from cleanleague.games.interface import Game, GameBatch, Role
+from cleanleague.games.seating import TWO_SEATS, Seating
 from cleanleague.games.views import has_planes_first
+from cleanleague.games.zoo.cast import Cast
 from cleanleague.games.zoo.codec import Codec
 from cleanleague.util.errors import UserError
 
@@ -16,27 +19,37 @@ from cleanleague.util.errors import UserError
 class ZooOutline(Game):
     has_action_repeat, normalised, knows_win_reward = False, True, False
 
-    def __init__(self, name: str, codec: Codec) -> None:
-        self.name = name
+    def __init__(self, name: str, codec: Codec | Cast, seating: Seating = TWO_SEATS) -> None:
+        self.name, self.seating = name, seating
         super().__init__()
-        self.use_codec(codec)
+        self.use_cast(codec if isinstance(codec, Cast) else Cast([(codec, range(seating.count))]))
 
-    def use_codec(self, codec: Codec) -> None:
-        self.codec, self.observation_unit = codec, codec.divisors
-        self.planes_first = has_planes_first(codec.observation_space.shape)
-        self.agents = ("cnn", "mlp") if len(codec.observation_space.shape) == 3 else ("mlp",)
+    def use_cast(self, cast: Cast) -> None:
+        self.cast, self.codec = cast, cast.codecs[0]
+        self.observation_unit = 1.0 if cast.has_roles else self.codec.divisors
+        self.planes_first = has_planes_first(cast.observation_space.shape)
+        has_board = any(len(codec.observation_space.shape) == 3 for codec in cast.codecs)
+        self.agents = ("cnn", "mlp") if has_board else ("mlp",)
+        self.roles = [self._role(codec, seats) for codec, seats in cast.roles] if cast.has_roles else []
+
+    def _role(self, codec: Codec, seats: tuple[int, ...]) -> Role:
+        return Role(ZooOutline(self.name, codec, Seating([self.seating.names[seat] for seat in seats])), seats)
 
     @property
     def observation_space(self) -> spaces.Box:
-        return self.codec.observation_space
+        return self.cast.observation_space
 
     @property
     def action_space(self) -> spaces.Space[Any]:
-        return self.codec.action_space
+        return self.cast.action_space
+
+    @property
+    def action_layout(self) -> ActionLayout:
+        return self.codec.layout
 
     @property
     def mask_space(self) -> spaces.Space[Any]:
-        return self.codec.mask_space
+        return self.cast.mask_space
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -44,14 +57,14 @@ class ZooOutline(Game):
 
     @property
     def conditions(self) -> dict[str, Any]:
-        return {"spaces": self.codec.description}
+        return self.cast.conditions
 
     def differences(self, conditions: Mapping[str, Any]) -> list[str]:
-        """Bounds mean nothing to a network that normalises its inputs."""
-        if conditions.get("spaces") == self.codec.description:
+        """The bounds of observations mean nothing to a network that normalises its inputs."""
+        if all(conditions.get(key) == own for key, own in self.cast.conditions.items()):
             return []
         with contextlib.suppress(LookupError, TypeError, ValueError):  # A stranger's file may hold anything.
-            if self.codec.is_like(conditions["spaces"]):
+            if self.cast.is_like(conditions):
                 return [] if conditions.get("normalised") else ["when the game's observations had other bounds"]
         return ["when the game had other spaces"]
 

@@ -8,38 +8,41 @@ import numpy as np
 import pettingzoo
 from gymnasium import spaces
 
-from cleanleague.games.zoo.codec import MASK_KEY, OBS_KEY, Codec, describe
+from cleanleague.games.zoo.cast import Cast
+from cleanleague.games.zoo.codec import MASK_KEY, OBS_KEY, describe, describe_action
 from cleanleague.games.zoo.seeds import seeded_reset
 from cleanleague.util.errors import require
+from cleanleague.util.limits import MAX_SEATS
 from cleanleague.util.user_code import keeping_tracebacks
 
 EXACT_IN_FLOAT32 = 2**24
 
 
-def present_codec(env: Any) -> Codec:
+def present_cast(env: Any) -> Cast:
     agents = getattr(env, "possible_agents", None) or ()
-    require(len(agents) == 2, f"it has {len(agents)} possible_agents, and only games for two can be rated")
-    described = []
-    for kind, space_of in (("observation", env.observation_space), ("action", env.action_space)):
-        first, second = (describe(space_of(agent)) for agent in agents)
-        require(first == second, f"its seats have different {kind} spaces, and one network plays both. Pad them alike")
-        described.append(first)
-    return Codec(*described)
+    require(len(agents) >= 2, f"it has {len(agents)} possible_agents, and self-play needs two or more")
+    require(len(agents) <= MAX_SEATS, f"it has {len(agents):,} possible_agents. Give it at most {MAX_SEATS:,}")
+    return Cast.of_seats(
+        [
+            {"observation": describe(env.observation_space(agent)), "action": describe_action(env.action_space(agent))}
+            for agent in agents
+        ]
+    )
 
 
-def read_codec(env: Any) -> Codec:
+def read_cast(env: Any) -> Cast:
     """Resets the game only if it must: a reset may hang, and the trial games can survive that."""
     is_zoo = isinstance(env, pettingzoo.AECEnv | pettingzoo.ParallelEnv)
     require(is_zoo, f"it gives a {type(env).__name__}, not a PettingZoo AECEnv or ParallelEnv")
     with keeping_tracebacks():
         try:
-            return present_codec(env)
+            return present_cast(env)
         except Exception as error:
             try:
                 seeded_reset(env)(0)
             except Exception as in_reset:
                 raise (error if isinstance(error, ValueError) else in_reset) from None
-        return present_codec(env)
+        return present_cast(env)
 
 
 def _boxes(space: spaces.Space[Any], value: Any, path: str) -> Iterator[tuple[str, spaces.Box, np.ndarray]]:
@@ -61,9 +64,9 @@ class Ranges:
     def __init__(self) -> None:
         self._seen: dict[str, tuple[spaces.Box, np.ndarray, np.ndarray]] = {}
 
-    def add(self, space: spaces.Space[Any], obs: Any) -> None:
+    def add(self, space: spaces.Space[Any], obs: Any, whose: str = "") -> None:
         with contextlib.suppress(ValueError, LookupError, TypeError):  # The codec says what does not fit.
-            for path, box, value in _boxes(space, obs, "observation"):
+            for path, box, value in _boxes(space, obs, f"{whose}observation"):
                 _, low, high = self._seen.get(path, (box, value, value))
                 self._seen[path] = box, np.minimum(low, value), np.maximum(high, value)
 

@@ -24,7 +24,7 @@ class Table:
         self._parallel = isinstance(env, pettingzoo.ParallelEnv)
         self._reset, self._reseeds = seeded_reset(env), reseeds
         self._turns: Turns | None = None
-        self._action_type = None
+        self._action_types: list[Any] = []
         self._empty_games = self.seed = 0
 
     @property
@@ -35,15 +35,16 @@ class Table:
     def reset(self, seed: int) -> None:
         self.waiting: dict[int, tuple[Any, Any]] = {}  # By seat: the observation, and the mask from info.
         self.cut_off: dict[int, Any] = {}  # The last observation of each seat that a clock stopped.
-        self.returns = [0.0, 0.0]
+        self.left_at: dict[int, int] = {}  # The tick at which each seat that is out of the game left it.
         self.ticks = 0
         self.seed = seed % NUM_SEEDS
         if self._reseeds:
             reseed(self.env, self.seed)
         answer = self._reset(self.seed)
-        if self._action_type is None:  # Some games know their agents and spaces only now.
+        if not self._action_types:  # Some games know their agents and spaces only now.
             self.agents = self.agents or list(self.env.possible_agents)
-            self._action_type = self.env.action_space(self.agents[0]).dtype
+            self._action_types = [self.env.action_space(agent).dtype for agent in self.agents]
+        self.returns = [0.0] * len(self.agents)
         if self._parallel:
             is_pair = isinstance(answer, tuple | list) and len(answer) == 2
             require(is_pair, "A parallel game's reset() must return its observations and its infos.")
@@ -61,10 +62,13 @@ class Table:
     def step(self, actions: Mapping[int, Any]) -> None:
         """Takes an action for each waiting seat. The game is over when none is left waiting."""
         self.ticks += 1
-        actions = {seat: a.astype(self._action_type) if isinstance(a, np.ndarray) else a for seat, a in actions.items()}
+        kinds = self._action_types
+        actions = {seat: a.astype(kinds[seat]) if isinstance(a, np.ndarray) else a for seat, a in actions.items()}
         if self._turns:
             self._turns.step(*actions.values())
             self.waiting = self._turns.find_mover()
+            for seat in self._turns.retired:
+                self.left_at.setdefault(seat, self.ticks)
             return
         answer = self.env.step({self.agents[seat]: action for seat, action in actions.items()})
         if self.ticks == 1:
@@ -78,6 +82,10 @@ class Table:
         for seat, agent in enumerate(self.agents):  # Not every game takes its finished agents off the list.
             if ended.get(agent) or cut_off.get(agent):
                 self.waiting.pop(seat, None)
+                self.left_at.setdefault(seat, self.ticks)
+        for seat in self.waiting if self.left_at else ():  # Some games let an agent come back.
+            self.left_at.pop(seat, None)
+            self.cut_off.pop(seat, None)
 
     def discard(self) -> None:
         with contextlib.suppress(Exception, SystemExit):  # It may be broken.

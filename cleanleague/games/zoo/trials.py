@@ -12,9 +12,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cleanleague.games.interface import Bot, Seat
+from cleanleague.games.seating import NO_OPPONENT
 from cleanleague.games.views import hides_seat
 from cleanleague.games.zoo.batch import Sitting
-from cleanleague.games.zoo.spaces import Ranges, present_codec
+from cleanleague.games.zoo.payouts import Payouts
+from cleanleague.games.zoo.spaces import Ranges, present_cast
 from cleanleague.games.zoo.table import Table
 from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.processes import Child, WorkerLost
@@ -24,6 +26,7 @@ if TYPE_CHECKING:
 
 HUNG_SECONDS = 20.0
 PROBES, MOST_PROBES, EXTRA_SECONDS = 4, 24, 0.25  # A quick game gets more of them.
+PAYOUT_GAMES, LEAST_PAYOUT_GAMES, PAYOUT_TICKS = 24, 3, 600
 SLOW_STEP_SECONDS = 0.01  # It would take too long to learn what a slower game's views show.
 PROBE_TICKS, LEAST_PROBE_TICKS, PROBE_SECONDS = 200, 10, 0.5  # A slow game gets shorter probes.
 IGNORES_SEED = (
@@ -42,6 +45,8 @@ class Findings(NamedTuple):
     mended: bool = False  # Whether it pays rewards that PettingZoo's usual loop would miss or count twice.
     replays: bool = False  # Whether each new copy of it deals the same series of games, whatever the seeds.
     slips: tuple[str, ...] = ()  # Each follows the game's name in a warning.
+    pays_in_sizes: bool = False
+    is_cooperative: bool = False
 
 
 @contextlib.contextmanager
@@ -85,17 +90,30 @@ class Trials:
         self._ranges = Ranges()
         self._has_spaces = self._mended = False
         self._late_spaces: dict[str, Any] | None = None
+        self._returns: list[list[float]] = []  # After each tick of the last game.
 
     def run(self, bots: list[str]) -> Findings:
         ignores_seed, replays = self._try_seeds()
         random = ignores_seed or any(self._differ("random", n, (2 * n, n), (2 * n + 1, n)) for n in _probes(PROBES))
         differ = {bot: any(self._differ(bot, n, (n, 2 * n), (n, 2 * n + 1)) for n in range(PROBES)) for bot in bots}
         found = {bot: Bot(random=differ[bot] or bot in self._rolled) for bot in bots}
-        self._discard_table()
         wall, cpu = (statistics.median(column) for column in zip(*self._costs or [(0.0, 0.0)], strict=True))
-        slips = (*[IGNORES_SEED] * ignores_seed, *self._ranges.slips())
+        payouts = self._payouts(0 if wall > SLOW_STEP_SECONDS else PAYOUT_TICKS)
+        self._discard_table()
+        slips = (*[IGNORES_SEED] * ignores_seed, *self._ranges.slips(), *payouts.slips(self._game.rules.has_judge))
         habits = (wall > SLOW_STEP_SECONDS or hides_seat(self._game), self._late_spaces, self._mended, replays, slips)
-        return Findings(random, found, wall, min(1.0, cpu / wall) if wall else 1.0, *habits)
+        cpu_share = min(1.0, cpu / wall) if wall else 1.0
+        return Findings(random, found, wall, cpu_share, *habits, payouts.come_in_sizes, NO_OPPONENT in slips)
+
+    def _payouts(self, num_ticks: int) -> Payouts:
+        """Counted in ticks and not by the clock, since they choose what every script's ratings go by."""
+        games: list[list[list[float]]] = []
+        for seed in range(PAYOUT_GAMES):
+            if seed >= LEAST_PAYOUT_GAMES and sum(map(len, games)) >= num_ticks:
+                break
+            if [*self._trace("random", seed, seed, seed)][-1] != "failed":
+                games.append(self._returns)
+        return Payouts(self._game.seating, games)
 
     def _try_seeds(self) -> tuple[bool, bool]:
         """Whether the game ignores its seed, and whether it then replays one series of games in each new copy."""
@@ -120,16 +138,16 @@ class Trials:
         """Those that the game gave before its first reset may have been placeholders."""
         game = self._game
         try:
-            codec = present_codec(env)
+            cast = present_cast(env)
             require(
-                not self._has_spaces or game.codec.is_like(codec.description),
+                not self._has_spaces or game.cast.is_like(cast.conditions),
                 "its spaces change from game to game. Give it the largest ones, with padding and an action mask",
             )
         except UserError as error:
             raise UserError(f"{game.name} cannot be played: {error}.") from None
-        if not game.codec.is_like(codec.description):
-            game.use_codec(codec)
-            self._late_spaces = codec.description
+        if not game.cast.is_like(cast.conditions):
+            game.use_cast(cast)
+            self._late_spaces = cast.conditions | {"seats": game.seating.names}
         self._has_spaces = True
 
     def _differ(self, bot: str, moves_seed: int, first: tuple[int, int], second: tuple[int, int]) -> bool:
@@ -139,20 +157,21 @@ class Trials:
     def _trace(self, bot: str, moves_seed: int, env_seed: int, bot_seed: int) -> Iterator[Any]:
         game = self._game
         table = self._table = self._table or game.make_table()
-        seats = (Seat(), Seat(bot)) if moves_seed % 2 else (Seat(bot), Seat())
+        seats = game.seating.deal((Seat(), Seat(bot)) if moves_seed % 2 else (Seat(bot), Seat()), moves_seed // 2)
+        self._returns = []
         try:
             sitting = Sitting(game, table, seats, env_seed)
             self._check_spaces(table.env)
-            codec, space = game.codec, table.env.observation_space(table.agents[0])
+            codecs, spaces = game.cast.codecs, [table.env.observation_space(agent) for agent in table.agents]
             sitting.dice, moves = np.random.default_rng(bot_seed), np.random.default_rng(moves_seed)
             unrolled, deadline = sitting.dice.bit_generator.state, time.monotonic() + PROBE_SECONDS
             is_first = not self._costs
             while table.waiting and table.ticks < self._ticks:
-                yield [codec.observation(obs).tobytes() for obs, _ in table.waiting.values()]
-                for obs, _ in table.waiting.values():
-                    self._ranges.add(space, obs)
-                masks = {own: codec.mask(*table.waiting[own]) for own in sitting.caller_seats()}
-                actions = {own: codec.random_action(mask, moves) for own, mask in masks.items()}
+                yield [codecs[seat].observation(obs).tobytes() for seat, (obs, _) in table.waiting.items()]
+                for seat, (obs, _) in table.waiting.items():
+                    self._ranges.add(spaces[seat], obs, f"{table.agents[seat]}'s " if game.roles else "")
+                masks = {own: codecs[own].mask(*table.waiting[own]) for own in sitting.caller_seats()}
+                actions = {own: codecs[own].random_action(mask, moves) for own, mask in masks.items()}
                 wall, cpu = time.perf_counter(), time.thread_time()
                 sitting.step(actions)
                 self._costs.append((time.perf_counter() - wall, time.thread_time() - cpu))
@@ -161,8 +180,9 @@ class Trials:
                 if is_first and time.monotonic() > deadline and table.ticks >= LEAST_PROBE_TICKS:
                     self._ticks = table.ticks
                 self._mended |= table.mended
+                self._returns.append(list(table.returns))
                 yield *table.returns, repr(actions)
-            yield None if table.waiting else game.judge(table)
+            yield None if table.waiting else game.rules.places(table)
         except UserError:
             raise
         except (Exception, SystemExit):  # Real games will meet it too, and report it.

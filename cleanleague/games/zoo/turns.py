@@ -17,6 +17,7 @@ class Turns:
         """It fills `returns` and `cut_off`, by seat."""
         self._env, self._agents, self._returns, self._cut_off = env, agents, returns, cut_off
         self.mended = False  # Whether `last()` alone would have given other rewards.
+        self.retired: set[int] = set()  # The seats that have left the game.
         self._unsummed: set[Any] = set()  # The agents whose rewards have had to be summed here.
         self._reads_sums = type(env).last is pettingzoo.AECEnv.last
         if not hasattr(env, "_cumulative_rewards"):
@@ -55,7 +56,7 @@ class Turns:
                 require(
                     self._all_finished(),
                     f"The game leaves agent_selection at {agent!r}, who is not in agents, while {env.agents[0]!r} "
-                    "plays on. End both agents together, or move agent_selection to the one that is left.",
+                    "plays on. End all agents together, or move agent_selection to one that is left.",
                 )
                 self._settle(list(env.agents), {})
                 break
@@ -66,6 +67,7 @@ class Turns:
             env._cumulative_rewards[agent] = 0
             if not (ended or cut_off):
                 return {seat: (obs, info.get(MASK_KEY))}
+            self.retired.add(seat)
             if not ended and obs is not None:
                 self._cut_off[seat] = copy.deepcopy(obs)  # The game may reuse its arrays.
             if not self._retire(agent):
@@ -103,6 +105,7 @@ class Turns:
         for agent in agents:
             seat, reward = self._agents.index(agent), float(env._cumulative_rewards.get(agent, owed.get(agent, 0)))
             self._returns[seat] += reward
+            self.retired.add(seat)
             if reward:
                 env._cumulative_rewards[agent], self.mended = 0, True
             if env.truncations.get(agent) and not env.terminations.get(agent):

@@ -1,0 +1,98 @@
+"""What a game's module may add to its environment: bots, teams, and how places are decided."""
+
+import inspect
+import math
+import numbers
+import re
+from collections.abc import Mapping
+from types import ModuleType
+from typing import Any
+
+from cleanleague.games.registry import JOINED_PREFIXES
+from cleanleague.games.seating import Seating, teams_by_name
+from cleanleague.games.zoo.table import Table
+from cleanleague.util.errors import require
+
+_LEARNER_NAMES = re.compile(r"all|(main|exploiter|league|fixed)\d*(_.*)?")
+
+
+def _read_bots(module: ModuleType | None) -> dict[str, Any]:
+    bots = getattr(module, "BOTS", {})
+    is_table = isinstance(bots, Mapping) and all(isinstance(n, str) and n and callable(b) for n, b in bots.items())
+    require(is_table, "its BOTS must map names to functions or classes")
+    for name in bots:
+        require(not _LEARNER_NAMES.fullmatch(name), f"the name {name!r} in its BOTS is taken. Choose another")
+    return dict(bots)
+
+
+def _takes_seat(bot: Any) -> bool:
+    try:
+        return "seat" in inspect.signature(bot.__call__ if inspect.isclass(bot) else bot).parameters
+    except ValueError:  # Compiled code may have no signature.
+        return False
+
+
+def _read_seating(module: ModuleType | None, env: Any) -> Seating:
+    names, teams = [str(agent) for agent in env.possible_agents], getattr(module, "TEAMS", None)
+    if teams is None:
+        title = str(getattr(env, "metadata", {}).get("name")).rpartition("_v")[0]
+        teams = teams_by_name(names, JOINED_PREFIXES.get(title))
+    seating = Seating(names, teams(env.unwrapped) if callable(teams) else teams)
+    seating.check()
+    return seating
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, numbers.Real) and math.isfinite(value)
+
+
+class HouseRules:
+    def __init__(self, module: ModuleType | None, env: Any) -> None:
+        self.bots, self.seating = _read_bots(module), _read_seating(module, env)
+        self.bots_told_seat = {name for name, bot in self.bots.items() if _takes_seat(bot)}
+        self.agents = list(env.possible_agents)
+        self._winner, self._places = getattr(module, "winner", None), getattr(module, "places", None)
+        if not callable(self._places):  # A game may use that word for its map.
+            self._places = None
+        require(not (self._winner and self._places), "it has both winner() and places(). Keep one")
+        self.has_judge = bool(self._winner or self._places)
+        self.rank_by = getattr(module, "RANK_BY", None)
+        require(self.rank_by in (None, "wins", "score"), f'its RANK_BY is {self.rank_by!r}. Make it "wins" or "score"')
+
+    def places(self, table: Table) -> list[float] | None:
+        """By seat, where lower is better. None if the returns decide."""
+        if not (judge := self._winner or self._places):
+            return None
+        answer = judge(table.env.unwrapped, dict(zip(table.agents, table.returns, strict=True)))
+        return self._read_winner(answer) if self._winner else self._read_places(answer)
+
+    def _seats_of(self, named: Any) -> list[int] | None:
+        """Those of an agent, of a team's name, or of a list of either."""
+        if not isinstance(named, list | set) and named in self.agents:
+            return [self.agents.index(named)]
+        if isinstance(named, str) and named in self.seating.team_names:
+            return list(self.seating.teams[self.seating.team_names.index(named)])
+        if not isinstance(named, list | tuple | set):
+            return None
+        parts = [self._seats_of(each) for each in named]
+        return None if None in parts else [seat for part in parts for seat in part or ()]
+
+    def _read_winner(self, winner: Any) -> list[float]:
+        seats = [] if winner is None else self._seats_of(winner)
+        require(seats is not None, f"winner() gave {winner!r}. It must give None or one of {self.agents}, or a list.")
+        winners = {seat for team in self.seating.teams if set(team) & set(seats or ()) for seat in team}
+        return [float(seat not in winners) for seat in range(len(self.agents))]
+
+    def _read_places(self, answer: Any) -> list[float]:
+        ranked = answer.items() if isinstance(answer, Mapping) else ()
+        if isinstance(answer, list | tuple):
+            ranked = [(named, place) for place, named in enumerate(answer)]  # type: ignore[assignment]
+        found = sorted(
+            (seat, place) for named, place in ranked if _is_number(place) for seat in self._seats_of(named) or ()
+        )
+        require(
+            [seat for seat, _ in found] == list(range(len(self.agents))),
+            f"places() gave {answer!r}. It must give a place to each of {self.agents}: as a dict in which 1 is "
+            "the best, or as a list from first to last.",
+        )
+        return [float(place) for _, place in found]
