@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 import toy_games
-from helpers import comparable, evaluate, mark, read_csv, same_weights, save_player, scalars, train
+from helpers import TINY, comparable, evaluate, mark, read_csv, same_weights, save_player, scalars, train
 from test_ppo import one_learner
 
 import cleanleague
@@ -166,3 +166,12 @@ def test_a_greedy_player_is_judged_by_its_likeliest_moves():
     evaluate(league_eval, "--evals first.safetensors --exploitability --num-games 2 --output-dir out")
     (row,) = read_csv("out/tictactoe/exploitability.csv")
     assert (float(row["exploitability"]), row["response"]) == (1, "exact")
+
+
+def test_slimevolley_is_fine_tuned_with_averaged_weights_unless_there_are_bots():
+    save_player("start.safetensors", "slimevolley", repeat=2)
+    flags = f"{TINY} --total-timesteps 1 --num-models 1 --pretrain start.safetensors"
+    for number, (more, coef) in enumerate({"": 0.1, "--num-bot-envs 2": 0, "--average-coef 0.5": 0.5}.items()):
+        args = train(ppo_league, f"{flags} {more} --run-dir {number}").args
+        assert (args.average_coef, args.play_average) == (coef, coef > 0)
+    assert train(ppo_league, "--resume 1 --num-bot-envs 0").args.average_coef == 0

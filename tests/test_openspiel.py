@@ -245,7 +245,7 @@ def test_a_cooperative_game_is_warned_of(capsys):
         ("othello(size=4)", "has no parameters"),
         ("os:getcwd", "colon"),
         ("catch", "has 1 player,"),
-        ("crazy_eights", "Set players=2"),
+        ("crazy_eights(players=11)", "Set players=2"),
         ("coordinated_mp", "no information-state tensor"),
         ("mfg_garnet", "mean-field"),
         ("negotiation(rng_seed=3)", "--seed"),

@@ -175,3 +175,14 @@ def test_bad_input_gets_one_message_from_all_ranks(launch):
     )
     assert Path("log").read_text().count("Error: --gamma is 2.0") == 1
     assert not Path("runs").exists()
+
+
+@pytest.mark.slow
+def test_two_ranks_train_roles_with_continuous_actions(launch):
+    Path("team_games.py").write_text((ROOT / "tests/team_games.py").read_text())
+    flags = "--env-id team_games:Orchestra --num-selfplay-envs 4 --num-steps 4 --phase-steps 100 --recurrent"
+    flags += " --num-minibatches 8 --total-timesteps 1500 --num-models 1 --max-eval-workers 0 --run-dir run"
+    assert launch(".", "--nproc-per-node 2", "ppo_league.py", flags).wait(240) == 0, Path("log").read_text()
+    weights = load_checkpoint(next(Path("run/models").glob("main_*"))).weights
+    violins, drum = (weights[f"networks.{role}.game_adapter.count"] for role in range(2))
+    assert violins > drum > 100

@@ -58,14 +58,22 @@ def their_nash_conv(game, row_for):
 
 @pytest.mark.parametrize("kind", ["uniform", "random", "deterministic"])
 @pytest.mark.parametrize(
-    "text", ["kuhn_poker", "leduc_poker", "goofspiel(num_cards=3,imp_info=True)", "matrix_brps", "matrix_pd"]
+    "text",
+    [
+        "kuhn_poker",
+        "leduc_poker",
+        "goofspiel(num_cards=3,imp_info=True)",
+        "matrix_brps",
+        "matrix_pd",
+        "kuhn_poker(players=3)",
+    ],
 )
-def test_exploitability_is_half_of_openspiels_nash_conv(text, kind):
+def test_exploitability_is_openspiels_nash_conv_for_each_seat(text, kind):
     game = spiel(text)
     policy = policy_of(kind, game.tree)
     row = looked_up(game.tree, policy)
     expected = their_nash_conv(game.rules.game, lambda state, seat: row(*game.read_original(state, None, seat)))
-    assert game.tree.exploitability(policy) == pytest.approx(expected / 2, abs=1e-9)
+    assert game.tree.exploitability(policy) == pytest.approx(expected / game.seating.count, abs=1e-9)
 
 
 @pytest.mark.slow

@@ -188,12 +188,11 @@ def test_observations_are_scaled_one_hot_and_joined():
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ("zoo_games:Crowd", "3 possible_agents"),
-        ("zoo_games:Steering", "continuous"),
-        ("zoo_games:Uneven", "different action spaces"),
+        ("zoo_games:Alone", "1 possible_agents"),
+        ("zoo_games:Crowd", "11 of its agents or teams play for themselves"),
         ("zoo_games:Chatty", "Text space"),
         ("zoo_games:Liar", "does not fit the game's observation space"),
-        ("zoo_games:needs_a_size", "must need no arguments"),
+        ("zoo_games:needs_a_size", "missing a required argument: 'size'.*--env-kwargs"),
         ("zoo_games:Scrpt", "Did you mean 'Script'"),
         ("zoo_games.py:Script", "write games.mine:env"),
         ("nowhere:env", "no module nowhere"),
@@ -257,12 +256,16 @@ def test_the_docs_page_goes_from_a_game_to_a_leaderboard():
     for name, code in re.findall(r"as `(\w+\.py)`.*?```python\n(.*?)```", page, re.S):
         Path(name).write_text(code)
     commands = re.findall(r"^python (\w+\.py) (.*)", page, re.M)
-    assert len(commands) == 6
+    assert len(commands) == 8
     for script, flags in commands:
         result = run_command(script, flags)
         assert (result.returncode, result.stderr) == (0, "")
-        if script == "trueskill_eval.py" and "fast_nim" not in flags:
+        if script == "trueskill_eval.py" and "nim:Nim" in flags and "fast_nim" not in flags:
             mu = {row["name"]: float(row["mu"]) for row in read_csv("runs/ratings/nim-Nim/leaderboard.csv")}
             last = max((name for name in mu if name.startswith("main")), key=lambda name: int(name[5:]))
             assert mu[last] > mu["perfect"] - 2 > mu["random"] + 2
     assert any("exploiter1" in row["name"] for row in read_csv("runs/ratings/nim-Nim/nash.csv"))
+    (hunt,) = Path("runs/hunt/ratings").glob("hunt-Hunt-size-14-*/seats.csv")
+    wins = {(row["name"], row["seat"]): int(row["wins"]) for row in read_csv(hunt)}
+    last = max((name for name, _ in wins if name.startswith("main")), key=lambda name: int(name[5:]))
+    assert all(wins[last, role] > wins["random", role] + 40 for role in ("hound", "fox"))

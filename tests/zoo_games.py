@@ -127,17 +127,12 @@ class Staggered(ParallelEnv):
         return obs, dict.fromkeys(obs, 1), {"a": True}, {"b": self.now == 3}, {}
 
 
+class Alone(Copycat):
+    possible_agents = ("a",)
+
+
 class Crowd(Copycat):
-    possible_agents = ("a", "b", "c")
-
-
-class Steering(Copycat):
-    actions = spaces.Box(-1, 1, (2,))
-
-
-class Uneven(Copycat):
-    def action_space(self, agent):
-        return spaces.Discrete(2 + (agent == "a"))
+    possible_agents = tuple("abcdefghijk")
 
 
 class Chatty(Copycat):

@@ -43,20 +43,22 @@ class Args:
     """which of the games to run"""
     minutes: float = 10.0
     """the training time of each run"""
+    steps: int | None = None
+    """end each run after this many steps, if that comes first"""
     seeds: tuple[int, ...] = (1, 2, 3)
     """the training seeds"""
     num_games: int = 200
     """games for each score in mpe2; hold'em gets twenty times as many"""
     runs_dir: Path = Path("runs/many-seats")
     """a run that is here already is resumed, or only scored again"""
-    flags: str = ""
-    """more flags for ppo_league.py"""
 
 
 def train(args: Args, name: str, seed: int) -> Path:
-    folder = args.runs_dir / f"{name}_{args.minutes:g}min_seed{seed}"
+    folder = args.runs_dir / f"{name}_{args.minutes:g}min_{args.steps or 'any'}_seed{seed}"
     if not (finished := folder / "finished").exists():
-        flags = f"--max-minutes {args.minutes} --seed {seed} --max-eval-workers 0 {args.flags} --env-id"
+        flags = (
+            f"--max-minutes {args.minutes} --total-timesteps {args.steps} --seed {seed} --max-eval-workers 0 --env-id"
+        )
         run("ppo_league.py", flags, GAMES[name][0], "--resume" if folder.exists() else "--run-dir", folder)
         finished.touch()
     return folder
@@ -98,7 +100,7 @@ def score_roles(args: Args, game: Game, folder: Path) -> dict[str, float]:
             print(f"  {role} against {opponent}: {listed}", flush=True)
             for name in leads.keys() & found.keys():
                 gaps = found["final"] - found[name]
-                leads[name] = min(leads[name], gaps.mean() / scipy.stats.sem(gaps))
+                leads[name] = min(leads[name], gaps.mean() / (scipy.stats.sem(gaps) or 1))
     return leads
 
 

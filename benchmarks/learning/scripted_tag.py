@@ -7,7 +7,7 @@ import numpy as np
 from cleanleague.games.registry import make_registered
 
 MOVES = np.array([(0, 0), (-1, 0), (1, 0), (0, -1), (0, 1)])  # mpe2's five actions.
-SAFE_DISTANCE = 0.8  # From the centre. Prey is fined beyond 0.9.
+SAFE_DISTANCE = 0.5  # From the centre. Further out the evader is drawn back, since it is fined beyond 0.9.
 
 
 def env(**kwargs: Any) -> Any:

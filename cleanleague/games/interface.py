@@ -177,7 +177,8 @@ class Role(NamedTuple):
     seats: tuple[int, ...]
 
     def owns(self, rows: np.ndarray) -> np.ndarray:
-        return np.isin(rows[:, -1], self.seats)
+        owned: np.ndarray = (rows[:, -1:] == self.seats).any(1)
+        return owned
 
     def views(self, rows: Any) -> Any:
         """An array or a tensor of this role's rows, as its own game would give them."""

@@ -47,7 +47,10 @@ class FlatNetwork(Network):
         return self.log_probabilities(obs, mask).T
 
     def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
-        logits = self.logits(obs)
+        return self.choose(self.logits(obs), mask, greedy)
+
+    def choose(self, logits: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
+        """Actions and their log-probabilities. It reads no weights, so the logits may be another network's."""
         parts = self._parts(logits, mask)
         picks = [part.argmax(0) if greedy else torch.multinomial(part.exp().T, 1)[:, 0] for part in parts]
         if not self.layout.num_continuous:

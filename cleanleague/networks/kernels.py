@@ -47,12 +47,14 @@ def act_with_mlps(
     actions: np.ndarray,
     logprobs: np.ndarray,
     firsts: np.ndarray | None = None,
+    logits: np.ndarray | None = None,
 ) -> None:
     """Choose each row's action with that row's own network, so a hundred opponents cost no more than one.
 
     `widths[player]` lists a network's layer widths, padded with zeros, and is all zero for a player that this
     function should skip. `weights[player]` holds its layers as `MLP.packed_actor` lays them out. Rows with
     the same number in `firsts` have the same observation, so a player's logits for it are used again.
+    Given `logits`, it only fills those, for actions that are more than one pick.
     """
     widest = max(obs.shape[1], mask.shape[1])
     for player in players:
@@ -98,6 +100,9 @@ def act_with_mlps(
                 outputs[action] = logit
             if firsts is not None:
                 known[firsts[row]], known_for[firsts[row]] = outputs[: mask.shape[1]], player
+        if logits is not None:
+            logits[row] = outputs[: mask.shape[1]]
+            continue
 
         any_legal = False
         for action in range(mask.shape[1]):

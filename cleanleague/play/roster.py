@@ -27,7 +27,10 @@ class Member(NamedTuple):
 
 
 class Roster:
-    """Small MLPs all act in one compiled call. Any other network runs once, on all of its rows."""
+    """Small MLPs all act in one compiled call. Any other network runs once, on all of its rows.
+
+    In a game with roles, each role has a roster of its own, in which the players have the same numbers.
+    """
 
     def __init__(
         self, game: Game, rng: np.random.Generator, device: torch.device | str = "cpu", max_rows: int | None = None
@@ -46,6 +49,8 @@ class Roster:
         self._greedy = np.zeros(0, np.bool_)
         self._inputs = CompiledInputs()
         self._has_adapters = False
+        self._chooser: MLP | None = None  # Any compiled member, if an action is more than one pick.
+        self._by_role = [Roster(role.game, rng, device, max_rows) for role in game.roles]
 
     def add(self, name: str, network: Network, action_repeat: int, greedy: bool, classic: bool = False) -> None:
         assert name not in self.members, f"Two players are called {name}."
@@ -60,13 +65,16 @@ class Roster:
         self._has_adapters |= network.game_adapter is not None
         self._greedy[number], self._widths[number] = greedy, 0
         self.members[name] = Member(number, network, Seat(None, action_repeat, classic))
-        if (
+        if self._by_role:
+            for roster, part in zip(self._by_role, network.by_role, strict=True):
+                roster.add(name, part, action_repeat, greedy, classic)
+        elif (
             type(network) is MLP
-            and network.one_part
             and sum(a * b for a, b in itertools.pairwise(network.widths)) <= MAX_COMPILED_WEIGHTS
             and network.matches_kernel()
         ):
             self._widths[number, : len(network.widths)] = network.widths
+            self._chooser = None if network.one_part else network
             self.refresh(name)
         else:
             self._torch_networks[number] = network.to(self._device)
@@ -80,6 +88,8 @@ class Roster:
 
     def refresh(self, name: str) -> None:
         """Let a member play with its network's present weights. Compiled code works on a copy of them."""
+        for roster in self._by_role:
+            roster.refresh(name)
         number, network, _ = self.members[name]
         if isinstance(network, MLP) and number not in self._torch_networks:
             packed = network.packed_actor()
@@ -89,6 +99,8 @@ class Roster:
             self._inputs.refresh(number, network.game_adapter, network.widths[0])
 
     def keep_only(self, names: Collection[str]) -> None:
+        for roster in self._by_role:
+            roster.keep_only(names)
         for name in [name for name in self.members if name not in names]:
             number = self.members.pop(name).number
             self._torch_networks.pop(number, None)
@@ -114,15 +126,16 @@ class Roster:
         Recurrent players move their rows of `memory` on, in place. `seats` is for players that are told theirs.
         """
         space = self.game.action_space
-        actions = np.empty((len(players), *(space.shape or ())), space.dtype)
+        actions = np.zeros((len(players), *(space.shape or ())), space.dtype)
         logprobs = np.empty(len(players), np.float32)
+        if self._by_role:
+            self._act_by_role(players, obs, mask, memory, actions, logprobs)
+            return actions, logprobs
         if len(players) and len(self._torch_networks) < len(self.members):
             tables, dice = (self._weights, self._widths, self._greedy), self._rng.random(len(players))
-            if self._has_adapters:
+            if self._has_adapters or self._chooser:
                 for rows, inputs in self._inputs.groups(np.flatnonzero(self._widths[players, 0]), players, obs, seats):
-                    chosen = actions[rows], logprobs[rows]
-                    kernels.act_with_mlps(*tables, players[rows], inputs, mask[rows], dice[rows], *chosen)
-                    actions[rows], logprobs[rows] = chosen
+                    actions[rows], logprobs[rows] = self._act_compiled(players[rows], inputs, mask[rows], dice[rows])
             else:
                 firsts = first_equal(obs, len(obs) // 3) if len(obs) >= MANY_ROWS else None
                 kernels.act_with_mlps(
@@ -138,6 +151,41 @@ class Roster:
             answers = self._act_with_torch(groups, obs, mask, memory, seats)
             for (_, rows), answer in zip(groups, answers, strict=True):
                 actions[rows], logprobs[rows], memory[rows, : answer[2].shape[1]] = answer
+        return actions, logprobs
+
+    def _act_by_role(
+        self,
+        players: np.ndarray,
+        obs: np.ndarray,
+        mask: np.ndarray,
+        memory: np.ndarray | None,
+        actions: np.ndarray,
+        logprobs: np.ndarray,
+    ) -> None:
+        for role, roster in zip(self.game.roles, self._by_role, strict=True):
+            rows, layout = np.flatnonzero(role.owns(obs)), role.game.action_layout
+            views, seats = np.ascontiguousarray(role.views(obs[rows])), np.searchsorted(role.seats, obs[rows, -1])
+            states = None if memory is None else memory[rows]
+            chosen, logprobs[rows] = roster.act(players[rows], views, mask[rows, : layout.num_logits], states, seats)
+            actions[rows, : layout.width] = chosen.reshape(len(rows), layout.width)
+            if memory is not None:
+                memory[rows] = states
+
+    def _act_compiled(
+        self, players: np.ndarray, inputs: np.ndarray, mask: np.ndarray, dice: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        tables, space = (self._weights, self._widths, self._greedy), self.game.action_space
+        picks, logprobs = np.empty(len(players), np.int64), np.empty(len(players), np.float32)
+        logits = np.empty(mask.shape, np.float32) if self._chooser else None
+        kernels.act_with_mlps(*tables, players, inputs, mask, dice, picks, logprobs, None, logits)
+        if not self._chooser or logits is None:
+            return picks, logprobs
+        actions = np.empty((len(players), *(space.shape or ())), space.dtype)
+        for greedy in set(self._greedy[players].tolist()):
+            rows = self._greedy[players] == greedy
+            with torch.inference_mode():
+                chosen = self._chooser.choose(torch.from_numpy(logits[rows]).T, torch.from_numpy(mask[rows]), greedy)
+            actions[rows], logprobs[rows] = download(chosen)
         return actions, logprobs
 
     @torch.inference_mode()

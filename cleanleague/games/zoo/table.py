@@ -70,7 +70,8 @@ class Table:
             for seat in self._turns.retired:
                 self.left_at.setdefault(seat, self.ticks)
             return
-        answer = self.env.step({self.agents[seat]: action for seat, action in actions.items()})
+        # In the agents' order, whoever plays them, since many games go by the dict's values.
+        answer = self.env.step({self.agents[seat]: actions[seat] for seat in sorted(actions)})
         if self.ticks == 1:
             self._check_answer(answer)
         observations, rewards, ended, cut_off, infos = answer

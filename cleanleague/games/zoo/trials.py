@@ -111,7 +111,7 @@ class Trials:
         for seed in range(PAYOUT_GAMES):
             if seed >= LEAST_PAYOUT_GAMES and sum(map(len, games)) >= num_ticks:
                 break
-            if [*self._trace("random", seed, seed, seed)][-1] != "failed":
+            if [*self._trace("random", seed, seed, PAYOUT_GAMES + seed)][-1] != "failed":
                 games.append(self._returns)
         return Payouts(self._game.seating, games)
 
