@@ -171,7 +171,7 @@ def test_a_greedy_player_is_judged_by_its_likeliest_moves():
 def test_slimevolley_is_fine_tuned_with_averaged_weights_unless_there_are_bots():
     save_player("start.safetensors", "slimevolley", repeat=2)
     flags = f"{TINY} --total-timesteps 1 --num-models 1 --pretrain start.safetensors"
-    for number, (more, coef) in enumerate({"": 0.1, "--num-bot-envs 2": 0, "--average-coef 0.5": 0.5}.items()):
+    for number, (more, coef) in enumerate({"": 0.25, "--num-bot-envs 2": 0, "--average-coef 0.5": 0.5}.items()):
         args = train(ppo_league, f"{flags} {more} --run-dir {number}").args
         assert (args.average_coef, args.play_average) == (coef, coef > 0)
     assert train(ppo_league, "--resume 1 --num-bot-envs 0").args.average_coef == 0

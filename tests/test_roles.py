@@ -67,7 +67,7 @@ def test_log_probabilities_and_entropy_are_exact_and_samples_follow_them():
     network, rows = new_network(game, "mlp", (4,)), 20_000
     with torch.no_grad():
         network.actor[-1].weight.zero_()
-        network.actor[-1].bias.copy_(torch.tensor([*np.log([1, 3, 9]), -2 / 3, 2 - 2 / 50.5, *np.log([3, 25.25])]))
+        network.actor[-1].bias.copy_(torch.tensor([*np.log([1, 3, 9]), -1 / 6, 0.5 - 0.5 / 50.5, *np.log([3, 25.25])]))
     obs, mask = torch.ones(rows, 1), torch.tensor([[1, 1, 0, 1, 1, 1, 1]], dtype=torch.int8).repeat(rows, 1)
     torch.manual_seed(0)
     actions, logprobs = network.act(obs, mask, greedy=False)
@@ -84,10 +84,14 @@ def test_log_probabilities_and_entropy_are_exact_and_samples_follow_them():
     assert (pick, numbers.tolist()) == (1, pytest.approx([2 * 2 / 6 - 1, 2 * 50 / 50.5 - 1]))
 
 
-def test_a_mode_beyond_its_bound_is_drawn_back_but_not_pushed_further():
-    logits = torch.tensor([[9.0, 9.0], [3.0, 3.0]], requires_grad=True)
-    (-UnitValues(logits).log_prob(torch.tensor([[0.5], [0.9999]]))).sum().backward()
-    assert logits.grad[0, 0] > 1 and logits.grad[0, 1] == 0
+def test_a_mode_that_starts_far_beyond_its_bound_is_still_fitted():
+    logits = torch.tensor([[4.0], [0.0]], requires_grad=True)
+    optimizer = torch.optim.Adam([logits], lr=0.05)
+    for _ in range(300):
+        optimizer.zero_grad()
+        (-UnitValues(logits.expand(2, 2)).log_prob(torch.tensor([[0.85], [0.95]]))).sum().backward()
+        optimizer.step()
+    assert UnitValues(logits).pick(greedy=True).item() == pytest.approx(0.92, abs=0.02)
 
 
 def test_nested_actions_and_masks():

@@ -47,8 +47,8 @@ class Args:
     """end each run after this many steps, if that comes first"""
     seeds: tuple[int, ...] = (1, 2, 3)
     """the training seeds"""
-    num_games: int = 200
-    """games for each score in mpe2; hold'em gets twenty times as many"""
+    num_games: int = 100
+    """games for each score in mpe2; hold'em gets forty times as many"""
     runs_dir: Path = Path("runs/many-seats")
     """a run that is here already is resumed, or only scored again"""
 
@@ -85,22 +85,26 @@ def team_returns(game: Game, players: tuple[Player, Player], side: int, num_game
 
 
 def score_roles(args: Args, game: Game, folder: Path) -> dict[str, float]:
-    """For each yardstick, the final model's least lead over it in standard errors, over both roles and opponents."""
-    final, leads = final_model(folder), {"random": np.inf, "first": np.inf, "scripted": np.inf}
+    """For each yardstick, the final model's lead over it in standard errors, in the role where that is least.
+
+    All meet the same opponents in equal numbers: each bot, and the final model.
+    """
     first = min((folder / "models").glob("main_*"), key=lambda path: int(path.stem.partition("_")[2]))
-    players: dict[str, Player] = {"final": final, "first": first} | {bot: bot for bot in game.bots}
+    players: dict[str, Player] = {"final": final_model(folder), "first": first} | {bot: bot for bot in game.bots}
+    opponents, leads = [*game.bots, "final"], dict.fromkeys(["first", *game.bots], np.inf)
     for side, role in enumerate(game.seating.team_names):
-        for opponent in ("random", "scripted" if "scripted" in game.bots else "first"):
-            pairs = {name: (own, players[opponent]) for name, own in players.items()}
-            found = {
-                name: team_returns(game, pair[::-1] if side else pair, side, args.num_games)
-                for name, pair in pairs.items()
-            }
-            listed = ", ".join(f"{name} {own.mean():.1f} ± {scipy.stats.sem(own):.1f}" for name, own in found.items())
-            print(f"  {role} against {opponent}: {listed}", flush=True)
-            for name in leads.keys() & found.keys():
-                gaps = found["final"] - found[name]
-                leads[name] = min(leads[name], gaps.mean() / (scipy.stats.sem(gaps) or 1))
+        found = {}
+        for name, own in players.items():
+            pairs = [(players[each], own) if side else (own, players[each]) for each in opponents]
+            returns = np.array([team_returns(game, pair, side, args.num_games) for pair in pairs])
+            found[name] = returns.mean(0)
+            listed = ", ".join(f"{row.mean():.1f} against {each}" for each, row in zip(opponents, returns, strict=True))
+            print(
+                f"  {name} as {role}: {returns.mean():.1f} ± {scipy.stats.sem(found[name]):.1f} ({listed})", flush=True
+            )
+        for name in leads:
+            gaps = found["final"] - found[name]
+            leads[name] = min(leads[name], gaps.mean() / scipy.stats.sem(gaps))
     return leads
 
 
@@ -108,7 +112,7 @@ def score_chips(args: Args, game: Game, folder: Path) -> dict[str, float]:
     """Against each bot, the lead over breaking even in standard errors."""
     players, leads = {"agent": load_checkpoint(final_model(folder))}, {}
     for bot in game.bots:
-        rows = play_matches(game, players, both_seats(game, "agent", bot, 10 * args.num_games, seed=0))
+        rows = play_matches(game, players, both_seats(game, "agent", bot, 20 * args.num_games, seed=0))
         chips = np.array([row.score if row.first == "agent" else -row.score for row in rows])
         print(f"  Against {bot}: {chips.mean():+.2f} ± {scipy.stats.sem(chips):.2f} for each seat and hand", flush=True)
         leads[bot] = chips.mean() / scipy.stats.sem(chips)
@@ -142,8 +146,8 @@ def measure(args: Args, name: str) -> None:
         state("Mean NashConv", statistics.mean(each["nash_conv"] for each in found), "", 0.15, 0.03, at_most=True)
         return
     least = {key: min(each[key] for each in found) for key in found[0]}
-    if (scripted := least.pop("scripted", np.inf)) < np.inf:
-        state(f"{name}: the least lead over the scripted bots", scripted, " standard errors", aim=0)
+    if "scripted" in least:
+        state(f"{name}: the least lead over the scripted bots", least.pop("scripted"), " standard errors", aim=0)
     state(f"{name}: the least lead over {' and '.join(least)}", min(least.values()), " standard errors", CLEARLY)
 
 

@@ -11,31 +11,34 @@ from torch.distributions import Beta
 
 from cleanleague.games.actions import MARGIN
 
+START_WEIGHT = 2.0  # Beta(2, 2). A narrower start explores too little where rewards are sparse.
 MAX_LOGIT = 14.0  # The standard deviation is then under a thousandth of the range.
 
 
-class _ClampedMode(torch.autograd.Function):
-    """Beyond a bound, the gradient that leads back still passes. A sigmoid that got there early would stay for good."""
+class _Positive(torch.autograd.Function):
+    """A ReLU that still passes the gradient that leads back. Otherwise a mode that once reached a bound would stay."""
 
     @staticmethod
-    def forward(ctx: Any, modes: Tensor) -> Tensor:
-        ctx.save_for_backward(modes)
-        return modes.clamp(0, 1)
+    def forward(ctx: Any, values: Tensor) -> Tensor:
+        ctx.save_for_backward(values)
+        return values.relu()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> Tensor:
-        (modes,) = ctx.saved_tensors
-        return gradient.where(((modes > 0) | (gradient < 0)) & ((modes < 1) | (gradient > 0)), 0)
+        return gradient.where((ctx.saved_tensors[0] > 0) | (gradient < 0), 0)
 
 
 class UnitValues:
-    """From logits of [logit, sample]: one for each number's mode, and then one for how sharp each peak is."""
+    """From logits of [logit, sample]: one for each number's mode, and then one for how sharp each peak is.
+
+    A logit of -0.5 or 0.5 puts the mode on a bound. One beyond that presses the draws closer to it.
+    """
 
     def __init__(self, logits: Tensor) -> None:
-        modes, sharpness = logits.T.double().chunk(2, 1)
-        self._modes: Tensor = _ClampedMode.apply(0.5 + modes / 4)
-        weight = 2 * sharpness.clamp(max=MAX_LOGIT).exp()
-        self._beta = Beta(1 + weight * self._modes, 1 + weight * (1 - self._modes), validate_args=False)
+        places, sharpness = logits.T.double().chunk(2, 1)
+        self._modes, weight = 0.5 + places, START_WEIGHT * sharpness.clamp(max=MAX_LOGIT).exp()
+        high, low = (1 + weight * _Positive.apply(share) for share in (self._modes, 1 - self._modes))
+        self._beta = Beta(high, low, validate_args=False)
 
     def pick(self, greedy: bool) -> Tensor:
         """[sample, number]"""

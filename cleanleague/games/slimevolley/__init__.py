@@ -24,8 +24,8 @@ def _input_map() -> np.ndarray:
 
 class SlimeVolley(Game):
     name = "slimevolley"
-    # Without this, self-play soon undoes what the checkpoint knew of other opponents.
-    fine_tuning = MappingProxyType({"average_coef": 0.1, "average_window": 0.1, "play_average": True})
+    # Without this, the run drifts into tricks that beat only its own kind.
+    fine_tuning = MappingProxyType({"average_coef": 0.25, "average_window": 0.1, "play_average": True})
     observation_space = spaces.Box(-np.inf, np.inf, (OBS_SIZE,), np.float32)
     action_space = spaces.Discrete(len(BUTTONS))
     mask_space = spaces.MultiBinary(len(BUTTONS))
