@@ -400,7 +400,7 @@ def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
         for result in ready.finished:
             episode = learner.finish_game(result)
             if episode.opponent != learner.name:
-                league.payoff.add(learner.name, episode.opponent, episode.outcome, episode.points, episode.side)
+                league.payoff.add(learner.name, episode.opponent, episode.outcome, episode.points, episode.match)
 
 
 def training_rewards(args: Args, rows: Decisions, win_reward: float) -> np.ndarray:

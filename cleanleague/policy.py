@@ -89,6 +89,7 @@ class Policy:
             with contextlib.suppress(UserError):
                 part.game.read_original(obs, mask)
                 fitting.append(part)
+        require(fitting, "The observation or the mask fits none of the game's roles. Give them as the game does.")
         require(len(fitting) == 1, f"This observation does not show its role. Name its seat, as in seat={names[0]!r}.")
         return fitting[0]
 

@@ -59,6 +59,12 @@ def test_what_cannot_be_meant_is_refused(flags, message):
     assert not Path("run").exists()
 
 
+def test_each_copy_of_a_game_gets_arguments_of_its_own():
+    Path("mine.py").write_text("import team_games\nenv = lambda names: team_games.Wages([names.pop(), names.pop()])")
+    game = load_game("mine:env(names=['a','b','c'])")
+    assert game.make_env(False).possible_agents == game.make_env(False).possible_agents == ["c", "b"]
+
+
 def test_every_spelling_of_a_game_is_one_game():
     spellings = ["classic/connect_four-v3", "classic/connect_four_v3", "classic/connect_four"]
     assert {full_name(each) for each in spellings} == {spellings[0]}
@@ -78,11 +84,11 @@ def test_games_under_different_arguments_never_share_a_rating(capsys):
         return [{row["score"] for row in read_csv(table) if row["seat"] == "red"} for table in tables]
 
     evaluate(trueskill_eval, f"--env-id team_games:Wages --env-kwargs wage=2 {RATE}")
-    assert red_scores() == [{"-6.0"}] and "(wage=1) are left out" in capsys.readouterr().out
+    assert red_scores() == [{"10.0"}] and "(wage=1) are left out" in capsys.readouterr().out
     evaluate(trueskill_eval, f"--env-id team_games:Wages {RATE}")
-    assert red_scores() == [{"-3.0"}, {"-6.0"}]
+    assert red_scores() == [{"5.0"}, {"10.0"}]
     evaluate(trueskill_eval, f"--env-id team_games:Wages --env-kwargs wage=3 {RATE}")
-    assert red_scores() == [{"-3.0"}, {"-6.0"}, {"-9.0"}]
+    assert red_scores() == [{"5.0"}, {"10.0"}, {"15.0"}]
     assert "was trained in team_games:Wages(wage=1)" in capsys.readouterr().err
 
 

@@ -10,7 +10,7 @@ import league_eval
 import ppo_selfplay
 import trueskill_eval
 from cleanleague.games import Ending, Seat, Seating, load_game
-from cleanleague.games.interface import RankedStep
+from cleanleague.games.interface import Match, RankedStep
 from cleanleague.games.zoo import load_zoo_game
 from cleanleague.rating.matches import both_seats
 from cleanleague.training.payoff import Payoff
@@ -66,7 +66,7 @@ def test_teams_by_name_with_a_member_that_leaves(name):
     result = play(game)
     assert result[1:3] == (-1, ((1 + 9) / 2 - (6 + 12 + 15) / 3) / 2)
     assert [step.outcome for step in result.last_steps] == [-1, 1, -1, 1, 1]
-    assert result.last_steps[0] == RankedStep(1, 1 if name == "Wages" else 5, None, -1)
+    assert result.last_steps[0] == RankedStep(1, 1 if name == "Wages" else 5, None, -1, 1)
 
 
 @pytest.mark.parametrize(
@@ -105,8 +105,8 @@ def test_the_user_decides_the_places(source, name, outcomes):
 @pytest.mark.parametrize(
     ("source", "message"),
     [
-        ("TEAMS = [['a'], ['b']]", "'c' is in 0 of its teams"),
-        ("TEAMS = [['a', 'b'], ['b', 'c']]", "'b' is in 2 of its teams"),
+        ("TEAMS = [['a'], ['b']]", "'c' is in 0 of its TEAMS"),
+        ("TEAMS = [['a', 'b'], ['b', 'c']]", "'b' is in 2 of its TEAMS"),
         ("TEAMS = [['a'], ['b', 'c', 'd']]", "'d', who is not among"),
         ("TEAMS = ['a', 'b', 'c']", "must be lists of agents"),
         ("winner = lambda env, returns: 'd'", "winner.. gave 'd'"),
@@ -133,18 +133,61 @@ def test_a_learner_learns_only_from_the_seats_that_it_is_dealt():
 
 
 def test_a_lopsided_game_is_judged_over_both_sides():
-    by_wins, by_score = Payoff(in_pairs=True), Payoff(by_score=True, in_pairs=True)
-    for payoff in (by_wins, by_score):
+    first, second, other_split = Match(("main", "old"), 4), Match(("old", "main"), 7), Match(("old", "main"), 5)
+    for payoff in (Payoff(num_splits=3), Payoff(by_score=True, num_splits=3)):
         for _ in range(3):  # The games on one side may all end first.
-            payoff.add("main", "old", 1, 101.0, 0)
+            payoff.add("main", "old", 1, 101.0, first)
+        payoff.add("main", "old", -1, -500.0, other_split)
         assert payoff.record("main", "old").games == 0
         for _ in range(3):
-            payoff.add("main", "old", -1, -100.0, 1)
+            payoff.add("main", "old", -1, -100.0, second)
         assert payoff.record("main", "old")[3:] == (6, 1.0)
-        payoff.add("main", "old", 1, 1000.0, 0)
+        payoff.add("main", "old", 1, 1000.0, first)
         payoff.forget("main")
-        payoff.add("main", "old", -1, -100.0, 1)
+        payoff.add("main", "old", -1, -100.0, second)
         assert payoff.record("main", "old").games == 0
+
+
+def test_seats_of_any_worth_cancel_out_in_a_free_for_all():
+    flags = "--num-bot-envs 4 --num-selfplay-envs 0 --num-steps 32 --total-timesteps 500 --rank-by score"
+    league = train(ppo_selfplay, f"--env-id team_games:Wages --env-kwargs names=[1,2,3,4,5] {flags}").league
+    record = league.payoff.record("main", "random")
+    assert record.games > 40 and record.wins == record.losses == 0
+
+
+@pytest.mark.parametrize("workers", [0, pytest.param(2, marks=pytest.mark.slow)])
+def test_in_a_free_for_all_each_seat_has_its_own_record(workers, capsys):
+    own_game("BOTS = dict(idle=lambda *_: 0)", f"Wages{LONERS}")
+    evaluate(league_eval, f'--env-id "mine:Wages{LONERS}" --evals idle random --num-games 40 --num-workers {workers}')
+    rows = [list(row.values()) for row in read_csv(next(Path("ratings").glob("*/seats.csv")))]
+    assert [row[1:] for row in rows if row[0] == "idle"] == [
+        ["a", "20", "0", "0", "20", "1.0"],
+        ["b", "20", "0", "0", "20", "6.0"],
+        ["c", "20", "20", "0", "0", "9.0"],
+    ]
+    assert "whoever plays c wins 100%" in capsys.readouterr().err
+
+
+def test_a_winner_hides_the_returns_and_says_how_to_use_them(capsys):
+    own_game("winner = lambda env, returns: 'predator'\nBOTS = dict(idle=lambda *_: 0)", "Tug")
+    evaluate(league_eval, "--env-id mine:Tug --evals idle random --num-games 40 --rank-by score")
+    assert capsys.readouterr().err.count('set RANK_BY = "score" in its module') == 2
+
+
+def test_a_game_for_two_may_use_the_new_names_for_something_else(capsys):
+    assert play(own_game("TEAMS = ('white', 'black')\nplaces = lambda board: 1 / 0", "Tug")).outcome == 1
+    assert not capsys.readouterr().err
+
+
+def test_an_ending_pays_only_what_is_left():
+    source = (
+        "class Tips(DartsBatch):\n    def recv(self):\n        return super().recv()._replace(reward=2)\n"
+        "class Tipped(Darts):\n    make_batch = lambda self, games, watched=False: Tips(games, 3)"
+    )
+    batch = own_game(source, "Tipped").make_batch(1)
+    batch.start(0, (Seat(),) * 3, 0)
+    batch.send(np.full((len(batch.recv().game), 1), 0.5))
+    assert [step.reward for step in batch.recv().finished[0].last_steps] == [-2, -5, -8]
 
 
 def test_the_gate_opens_in_a_game_that_the_predator_cannot_lose():
@@ -170,7 +213,9 @@ def test_the_tables_show_each_roles_record(script, capsys):
     assert "Results by seat" in report and "whoever plays predator wins 100%" in report
 
 
-@pytest.mark.parametrize(("source", "name"), [("", "Chorus"), ("TEAMS = [['a', 'b', 'c']]", f"Wages{LONERS}")])
+@pytest.mark.parametrize(
+    ("source", "name"), [("", "Chorus"), ("TEAMS = [list(range(12))]", f"Wages(names={[*range(12)]})")]
+)
 def test_a_game_with_no_opponent_trains_with_a_warning(source, name, capsys):
     game = own_game(source, name)
     assert train(ppo_selfplay, f'--env-id "{game.name}" {SMALL} --total-timesteps 1000').league.global_step >= 1000
@@ -187,3 +232,11 @@ def test_rivals_that_are_always_paid_alike_are_pointed_out(capsys):
         f"Game{LONERS}",
     )
     assert "paid 'b' and 'c' alike" in capsys.readouterr().err
+
+
+def test_a_crowd_that_shares_its_reward_needs_no_teams():
+    source = (
+        "class Crowd(Wages):\n    def step(self, actions):\n        obs, _, *rest = super().step(actions)\n"
+        "        return obs, dict.fromkeys(self.possible_agents, sum(actions.values())), *rest"
+    )
+    assert own_game(source, f"Crowd(names={[*range(12)]})").is_cooperative

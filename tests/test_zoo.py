@@ -189,7 +189,7 @@ def test_observations_are_scaled_one_hot_and_joined():
     ("flags", "message"),
     [
         ("zoo_games:Alone", "1 possible_agents"),
-        ("zoo_games:Crowd", "11 of its agents or teams play for themselves"),
+        ("zoo_games:Crowd", "its 11 agents play for themselves"),
         ("zoo_games:Chatty", "Text space"),
         ("zoo_games:Liar", "does not fit the game's observation space"),
         ("zoo_games:needs_a_size", "missing a required argument: 'size'.*--env-kwargs"),

@@ -22,7 +22,7 @@ from cleanleague.games.traits import (
     TrainingAdvice,
 )
 from cleanleague.games.traits import GameOptions as GameOptions
-from cleanleague.util.errors import UserError, require
+from cleanleague.util.errors import UserError, require, warn
 
 if TYPE_CHECKING:
     from cleanleague.games.tree import Tree
@@ -59,6 +59,7 @@ class RankedStep(NamedTuple):
     ticks: int
     cut_off_obs: np.ndarray | None
     outcome: float  # From 1 for first place to -1 for last.
+    total: float  # The seat's return.
 
 
 class Result(NamedTuple):
@@ -82,7 +83,7 @@ class Ending(NamedTuple):
     game: int
     returns: Sequence[float]
     ticks: int
-    last_steps: Sequence[LastStep] = ()  # Without them, each return is paid whole at the end.
+    last_steps: Sequence[LastStep] = ()  # Without them, what is left of each return is paid at the end.
     places: Sequence[float] | None = None  # Lower is better. Without them, a higher return is.
 
     def result(self, seating: Seating, seed: int, by_score: bool = True) -> Result:
@@ -93,7 +94,8 @@ class Ending(NamedTuple):
         steps = self.last_steps or [LastStep(each, 1) for each in self.returns]
         if seating.count == 2:
             return Result(self.game, outcome, score, self.ticks, tuple(steps))
-        ranked = (RankedStep(*step, own) for step, own in zip(steps, seating.seat_outcomes(standing), strict=True))
+        by_seat = zip(steps, seating.seat_outcomes(standing), self.returns, strict=True)
+        ranked = (RankedStep(*step, own, total) for step, own, total in by_seat)
         return Result(self.game, outcome, score, self.ticks, tuple(ranked))
 
 
@@ -225,6 +227,13 @@ class Game(Options, Bots, TrainingAdvice, Scheduling, ABC):
     @property
     def has_unlike_seats(self) -> bool:
         return bool(self.roles) or self.seating.count > 2
+
+    def check_rank_by(self, rank_by: str) -> None:
+        if rank_by == "score" and self.hides_returns:
+            warn(
+                f"The scores of {self.name} are only 1, 0 and -1, since winner() or places() decides its games. "
+                'To go by its returns, set RANK_BY = "score" in its module.'
+            )
 
     @property
     def settings(self) -> Mapping[str, Any]:

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import re
+import zlib
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -36,6 +37,10 @@ def teams_by_name(names: Sequence[str], joined: Mapping[str, str] | None = None)
     return teams if len(teams) == 2 < len(names) else None
 
 
+def halves_of(names: Sequence[str]) -> Teams:
+    return {"first half": names[: len(names) // 2], "second half": names[len(names) // 2 :]}
+
+
 def _mean(values: Sequence[float], seats: Sequence[int]) -> float:
     return sum(values[seat] for seat in seats) / len(seats)
 
@@ -57,8 +62,10 @@ class Seating:
         self.count = len(self.names)
         require(self.count <= MAX_SEATS, f"it has {self.count:,} seats. Give it at most {MAX_SEATS:,}")
         named = {} if teams is None else self._read_teams(teams)
-        self.is_cooperative = len(named) == 1  # Its seats are then dealt one by one, as there is no other team.
-        if len(named) < 2:
+        self.is_cooperative = len(named) == 1  # With no other team, its own seats are shared out.
+        if self.is_cooperative and self.count > MAX_TEAMS:
+            named = self._read_teams(halves_of(self.names))
+        elif len(named) < 2:
             named = {(seat,): name for seat, name in enumerate(self.names)}
         self.teams = tuple(sorted(named))
         self.team_names = tuple(named[team] for team in self.teams)
@@ -66,12 +73,12 @@ class Seating:
     def _read_teams(self, teams: Teams) -> dict[tuple[int, ...], str]:
         lists = list(teams.values()) if isinstance(teams, Mapping) else teams
         is_lists = isinstance(lists, list | tuple) and all(isinstance(team, list | tuple | set) for team in lists)
-        require(is_lists and all(lists), f"its teams must be lists of agents, as in [{list(self.names[:1])}, ...]")
+        require(is_lists and all(lists), f"its TEAMS must be lists of agents, as in [{list(self.names[:1])}, ...]")
         listed = [str(member) for team in lists for member in team]
         for name in listed:
-            require(name in self.names, f"its teams list {name!r}, who is not among its agents, {list(self.names)}")
+            require(name in self.names, f"its TEAMS list {name!r}, who is not among its agents, {list(self.names)}")
         for name in self.names:
-            require(listed.count(name) == 1, f"{name!r} is in {listed.count(name)} of its teams. Put it in exactly one")
+            require(listed.count(name) == 1, f"{name!r} is in {listed.count(name)} of its TEAMS. Put it in exactly one")
         members = [tuple(sorted(self.names.index(str(member)) for member in team)) for team in lists]
         if isinstance(teams, Mapping):
             return dict(zip(members, map(str, teams), strict=True))
@@ -89,7 +96,7 @@ class Seating:
         require(len(set(self.names)) == self.count, "two of its agents have the same name. Rename one")
         require(
             len(self.teams) <= MAX_TEAMS,
-            f"{len(self.teams)} of its agents or teams play for themselves. Give it at most {MAX_TEAMS}, or list teams",
+            f"{len(self.teams)} of its agents or teams play for themselves. Give it at most {MAX_TEAMS}, or list TEAMS",
         )
 
     @functools.cached_property
@@ -97,6 +104,8 @@ class Seating:
         """For each split, the player that holds each seat: 0 for the first, and 1 for the second."""
         count, team_of = len(self.teams), {seat: number for number, team in enumerate(self.teams) for seat in team}
         halves = [half for half in itertools.combinations(range(count), count // 2) if count % 2 or 0 in half]
+        if count > 4:  # A pair may play only a few in a row, and those should not be alike.
+            halves.sort(key=lambda half: zlib.crc32(bytes(half)))
         return [tuple(int(team_of[seat] not in half) for seat in range(self.count)) for half in halves]
 
     def sides(self, seed: int) -> tuple[int, ...]:

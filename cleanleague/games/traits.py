@@ -106,6 +106,7 @@ class TrainingAdvice:
     paid_as_scored: tuple[str, ...] = ()
     # Whether a seat may count for more than skill does, so that matchmaking has to judge both ways round together.
     may_be_lopsided: bool = False
+    hides_returns: bool = False  # Whether its scores are only its outcomes, though it has returns that could be used.
     is_cooperative: bool = False  # Whether it is known to have no opponent, and has said so.
 
     # Whether new networks normalise observations and rewards by what they see. Only then does the rest apply.

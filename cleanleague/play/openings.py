@@ -11,7 +11,7 @@ class RandomOpenings(GameBatch):
     def __init__(self, batch: GameBatch, game: Game, num_games: int, rng: np.random.Generator) -> None:
         require(
             isinstance(game.action_space, spaces.Discrete),
-            f"A random opening needs Discrete actions, which {game.name} does not have. Leave out --opening-moves.",
+            f"A random opening needs Discrete actions and no roles, unlike {game.name}. Leave out --opening-moves.",
         )
         self.moves_left = np.zeros(num_games, np.int64)  # Set it after `start`.
         self._batch, self._rng = batch, rng

@@ -30,7 +30,7 @@ def _disagreement(tournament: Tournament) -> str:
 def _caution_of_seats(tournament: Tournament, seats: BySeat | None) -> str:
     if tournament.game and tournament.game.is_cooperative:
         return f"These ratings mean nothing, since the seats of {tournament.title} share one reward."
-    return seats.warning(tournament.by_score) if seats else ""
+    return seats.warning(tournament.by_score, tournament.game.hides_returns) if seats and tournament.game else ""
 
 
 def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None = None) -> None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from cleanleague.games.seating import Seating
 from cleanleague.rating.scores import signed
+from cleanleague.storage.ledger import SeatTotal
 
 SEAT_COLUMNS = ("name", "seat", "games", "wins", "draws", "losses", "score")
 LEAST_GAMES = 20
@@ -42,20 +43,20 @@ class SeatRecord:
 
 
 class BySeat:
-    """A match counts for each team that a player held in it."""
+    """A team wins a game by coming first alone, and draws it by sharing that place."""
 
-    def __init__(
-        self, seating: Seating, totals: Iterable[tuple[str, str, int, int, int, float]], names: Mapping[str, str]
-    ) -> None:
-        """`totals` are a ledger's `split_totals`, and `names` has the players who are here, by their keys."""
+    def __init__(self, seating: Seating, totals: Iterable[SeatTotal], names: Mapping[str, str]) -> None:
+        """`names` has the players who are here, by their keys."""
         self.seats = [f"seat {name}" if name.isdigit() else name for name in seating.team_names]
+        self.measure = "score" if seating.count == 2 else "return"
         self.overall = [SeatRecord() for _ in self.seats]
         self.players = defaultdict[str, list[SeatRecord]](lambda: [SeatRecord() for _ in self.seats])
-        for *keys, split, outcome, count, points in totals:
-            for number, team in enumerate(seating.teams) if all(key in names for key in keys) else ():
-                side = seating.splits[split][team[0]]
-                for records in (self.overall, self.players[names[str(keys[side])]]):
-                    records[number].add((1 - 2 * side) * outcome, count, (1 - 2 * side) * points)
+        team_of = {seat: number for number, team in enumerate(seating.teams) for seat in team}
+        for each in totals:
+            if each.player in names and each.opponent in names:
+                team = seating.teams[number := team_of[each.seat]]
+                for records in (self.overall, self.players[names[each.player]]):
+                    records[number].add(each.outcome, each.games * (each.seat == team[0]), each.points / len(team))
 
     @property
     def is_uneven(self) -> bool:
@@ -69,15 +70,14 @@ class BySeat:
             if each.games
         ]
 
-    def warning(self, by_score: bool) -> str:
+    def warning(self, by_score: bool, hides_returns: bool) -> str:
         seat, best = max(zip(self.seats, self.overall, strict=True), key=lambda pair: pair[1].wins)
         if (decided := best.wins + best.losses) < LEAST_GAMES or best.wins < LOPSIDED_SHARE * decided:
             return ""
-        advice = (
-            "The order goes by the score over all seats."
-            if by_score
-            else "If its results come in sizes, use --rank-by score."
-        )
+        advice = "The order goes by the score over all seats."
+        if hides_returns or not by_score:
+            fix = 'set RANK_BY = "score" in its module' if hides_returns else "use --rank-by score"
+            advice = f"If its returns show by how much a game was won, {fix}."
         return (
             f"This game is lopsided: whoever plays {seat} wins {best.wins / decided:.0%} of the games that are not "
             f"drawn, so wins and TrueSkill hardly tell the players apart. {advice}"

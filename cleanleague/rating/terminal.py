@@ -81,6 +81,6 @@ def print_seats(seats: BySeat, ranked: Sequence[str], bots: Collection[str]) -> 
         name for rank, name in enumerate(ranked) if (rank < MAX_SEAT_ROWS or name in bots) and name in seats.players
     ]
     rows = [("all players", *seats.overall), *((name, *seats.players[name]) for name in shown)]
-    print_table("By seat: W-D-L (score)", ("name", *seats.seats), rows)
+    print_table(f"By seat: W-D-L (mean {seats.measure})", ("name", *seats.seats), rows)
     if len(shown) < len(seats.players):
         print("Each player's records are in seats.csv and in the report.")

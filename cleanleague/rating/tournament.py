@@ -52,6 +52,8 @@ class Tournament:
         self.title = named.name if named else "results"
         rank_by = args.rank_by or (named.rank_by if named else "wins")
         require(rank_by in ("wins", "score"), f'The rank_by of {self.title} is {rank_by!r}. Make it "wins" or "score".')
+        if game:
+            game.check_rank_by(rank_by)
         self.by_score = rank_by == "score"
         self.folder = args.output_folder / folder_name(self.title)
         self.entrants = {entrant.name: entrant for entrant in entrants}
@@ -125,8 +127,7 @@ class Tournament:
         """Imported results have no seats, and a tournament with a purpose counts only some of its ledger."""
         if not (self.game and self._ledger) or self.purpose:
             return None
-        seating = self.game.seating
-        table = BySeat(seating, self._ledger.split_totals(len(seating.splits)), self._names)
+        table = BySeat(self.game.seating, self._ledger.seat_totals(), self._names)
         return table if table.players else None
 
     def games_between(self, player: str, opponent: str) -> int:

@@ -3,11 +3,11 @@
 import contextlib
 import json
 import sqlite3
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from cleanleague.games.interface import Game, Match, Result
+from cleanleague.games.interface import Game, Match, RankedStep, Result
 from cleanleague.util.errors import UserError
 from cleanleague.util.files import require_format
 
@@ -32,6 +32,16 @@ CREATE TABLE IF NOT EXISTS notes (name TEXT PRIMARY KEY, json TEXT NOT NULL);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
+# Only for a game of more than two seats, which the first release could not play.
+_SEATS_SCHEMA = """
+CREATE TABLE IF NOT EXISTS seats (
+    game INTEGER NOT NULL REFERENCES games,
+    seat INTEGER NOT NULL,
+    outcome INTEGER NOT NULL,  -- 1 if its team alone came first, 0 if it shared that place, and otherwise -1.
+    total REAL NOT NULL,       -- Its return.
+    PRIMARY KEY (game, seat)
+) WITHOUT ROWID;
+"""
 
 
 class LedgerRow(NamedTuple):
@@ -45,7 +55,30 @@ class LedgerRow(NamedTuple):
 
     @classmethod
     def of(cls, match: Match, result: Result, training_step: int | None = None) -> "LedgerRow":
-        return cls(*match.players, result.outcome, result.score, result.ticks, match.seed, training_step)
+        values = (*match.players, result.outcome, result.score, result.ticks, match.seed, training_step)
+        if training_step is not None or len(result.last_steps) == 2:
+            return cls(*values)
+        row, steps = SeatedRow(*values), [step for step in result.last_steps if isinstance(step, RankedStep)]
+        best = max(step.outcome for step in steps)
+        row.seats = [(-1 if step.outcome < best else int(best == 1), step.total) for step in steps]
+        return row
+
+
+class SeatedRow(LedgerRow):
+    """A rating game of more than two seats."""
+
+    seats: list[tuple[int, float]]  # Their outcomes and returns.
+
+
+class SeatTotal(NamedTuple):
+    """The games with one outcome in which a player held this seat against this opponent."""
+
+    player: str
+    opponent: str
+    seat: int
+    outcome: int
+    games: int
+    points: float
 
 
 def keys_by_name(path: Path) -> dict[str, str]:
@@ -69,6 +102,9 @@ class Ledger:
             require_format(path, version, FORMAT_VERSION)
             if version == 0:
                 self._db.executescript(_SCHEMA)
+            self._seating = game.seating
+            if game.seating.count > 2:
+                self._db.executescript(_SEATS_SCHEMA)
             self._settings = self._settings_id(game, purpose)
         except (sqlite3.DatabaseError, UserError) as error:
             self._db.close()
@@ -86,9 +122,15 @@ class Ledger:
     def add(self, games: Iterable[LedgerRow], played_in: Game | None = None) -> None:
         """`played_in` is for games under other settings than this ledger was opened with."""
         settings = self._settings_id(played_in) if played_in else self._settings
+        insert = "INSERT INTO games VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
         with self._db:
-            rows = ((settings, *game) for game in games)
-            self._db.executemany("INSERT INTO games VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)", rows)
+            if self._seating.count == 2:
+                self._db.executemany(insert, ((settings, *game) for game in games))
+                return
+            for game in games:
+                number = self._db.execute(insert, (settings, *game)).lastrowid
+                seats = enumerate(game.seats if isinstance(game, SeatedRow) else ())
+                self._db.executemany("INSERT INTO seats VALUES (?, ?, ?, ?)", [(number, n, *own) for n, own in seats])
 
     def name_players(self, names: dict[str, str]) -> None:
         """Note a readable name for each content key, for people who query the ledger."""
@@ -107,13 +149,24 @@ class Ledger:
             (self._settings,),
         ).fetchall()
 
-    def split_totals(self, num_splits: int) -> list[tuple[str, str, int, int, int, float]]:
-        """First player, second player, split of the seats, outcome, count and summed score, of rating games."""
-        return self._db.execute(
-            "SELECT first, second, seed % ? AS split, outcome, COUNT(*), SUM(score) FROM games "
-            "WHERE settings = ? AND training_step IS NULL GROUP BY first, second, split, outcome",
-            (num_splits, self._settings),
-        ).fetchall()
+    def seat_totals(self) -> Iterator[SeatTotal]:
+        """Of rating games. The points are the match's score with two seats, and otherwise the seat's own return."""
+        chosen = "WHERE settings = ? AND training_step IS NULL GROUP BY first, second"
+        if self._seating.count == 2:
+            query = f"SELECT first, second, outcome, COUNT(*), SUM(score) FROM games {chosen}, outcome"
+            for first, second, outcome, count, points in self._db.execute(query, (self._settings,)):
+                yield SeatTotal(first, second, 0, outcome, count, points)
+                yield SeatTotal(second, first, 1, -outcome, count, -points)
+            return
+        query = (
+            "SELECT first, second, seed % ? AS split, seat, seats.outcome, COUNT(*), SUM(total) "
+            f"FROM games JOIN seats ON game = id {chosen}, split, seat, seats.outcome"
+        )
+        for *players, split, seat, outcome, count, points in self._db.execute(
+            query, (len(self._seating.splits), self._settings)
+        ):
+            side = self._seating.splits[split][seat]
+            yield SeatTotal(players[side], players[1 - side], seat, outcome, count, points)
 
     def games(self) -> dict[Match, LedgerRow]:
         columns = ", ".join(LedgerRow._fields)
@@ -129,6 +182,8 @@ class Ledger:
     def drop_after(self, last_id: int) -> None:
         with self._db:
             self._db.execute("DELETE FROM games WHERE id > ?", (last_id,))
+            if self._seating.count > 2:
+                self._db.execute("DELETE FROM seats WHERE game > ?", (last_id,))
 
     def read_note(self, name: str) -> Any:
         row = self._db.execute("SELECT json FROM notes WHERE name = ?", (name,)).fetchone()

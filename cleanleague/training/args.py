@@ -137,6 +137,7 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
         game = self.training_game()
         self.env_id, self.env_kwargs, self.agent = game.name, words_of(game.name), importable_name(self.agent)
         game.check_bots(self.bots)
+        game.check_rank_by(self.rank_by)
         wants_bot_envs = self.bots or self.opponents or not self.num_selfplay_envs
         if wants_bot_envs and not (self.num_bot_envs or self.resume or self.was_given("num_bot_envs")):
             self.num_bot_envs = (game.plain_defaults or {}).get("num_bot_envs", 0)

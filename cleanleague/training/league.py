@@ -57,7 +57,8 @@ class League:
         self.num_workers = self.game.training_workers(cores) if args.num_workers is None else args.num_workers
         limits = (args.inference_batch_size, args.worker_timeout)
         self._workers = GameWorkers(self.game, self.num_workers, args.lock_step, *limits)
-        self.payoff = Payoff(ranks.count() > 1, args.rank_by == "score", args.prior_games, self.game.may_be_lopsided)
+        num_splits = len(self.game.seating.splits) if self.game.may_be_lopsided else 0
+        self.payoff = Payoff(ranks.count() > 1, args.rank_by == "score", args.prior_games, num_splits)
         self.findings = Findings()
         self.learners: list[Learner] = []
         self.teacher: Network | None = None

@@ -27,14 +27,9 @@ class Episode(NamedTuple):
     returns: list[float]
 
     @property
-    def side(self) -> int:
-        """0 if the learner was the match's first player, and 1 if it was only the second."""
-        return int(self.match.players[1] != self.opponent)
-
-    @property
     def points(self) -> float:
         """The learner's score by the rules, such as the chips that it won."""
-        return -self.result.score if self.side else self.result.score
+        return self.result.score if self.match.players[1] == self.opponent else -self.result.score
 
 
 @dataclass(eq=False)
@@ -67,14 +62,18 @@ class Learner:
 
         The game starts with a random number of random moves, up to `opening_moves`, which nobody learns from.
         """
-        players = (opponent, self.name) if self.games_started[opponent] % 2 else (self.name, opponent)
+        turn, side = divmod(self.games_started[opponent], 2)
+        players, seating = (opponent, self.name) if side else (self.name, opponent), self.arena.game.seating
         self.games_started[opponent] += 1
-        self.arena.start(game, Match(players, seed := int(self.rng.integers(2**63))))
+        seed, num_splits = int(self.rng.integers(2**63)), len(seating.splits)
+        if num_splits > 1:  # Each split of the seats is played both ways round.
+            seed = (seed >> 8) * num_splits + turn % num_splits
+        self.arena.start(game, Match(players, seed))
         if opening_moves:
             if not isinstance(self.arena.games, RandomOpenings):
                 self.arena.games = RandomOpenings(self.arena.games, self.arena.game, self.arena.num_games, self.rng)
             self.arena.games.moves_left[game] = self.rng.integers(opening_moves + 1)
-        learning = self.arena.game.seating.deal((players[0] == self.name, players[1] == self.name), seed)
+        learning = seating.deal((players[0] == self.name, players[1] == self.name), seed)
         self.rollout.start_game(game, learning, self.shares_with.get(opponent))
 
     def finish_game(self, result: Result) -> Episode:

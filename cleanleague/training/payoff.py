@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cleanleague.games.interface import Match
 from cleanleague.util.released import moved_names
 
 DECAY = 0.99  # Learners change, so a result fades over about a hundred later games of the same pair.
@@ -33,24 +34,26 @@ class _Game(NamedTuple):
 
 class Payoff:
     def __init__(
-        self, pooled: bool = False, by_score: bool = False, prior_games: float = 0.0, in_pairs: bool = False
+        self, pooled: bool = False, by_score: bool = False, prior_games: float = 0.0, num_splits: int = 0
     ) -> None:
         """A `pooled` payoff holds its results back until all ranks book them together, after the update.
 
         A score counts `prior_games` even games along with the real ones, so that one result rules nobody out.
-        `in_pairs` judges each game together with one from the other side, which cancels what the seats are worth.
+        With `num_splits`, each game is judged along with one in which the players swapped seats. That cancels what
+        the seats are worth.
         """
-        self._by_score, self._prior_games, self._in_pairs = by_score, prior_games, in_pairs
+        self._by_score, self._prior_games, self._num_splits = by_score, prior_games, num_splits
         self._held: list[tuple[str, str, float]] | None = [] if pooled else None
-        self._unpaired: defaultdict[tuple[str, str], deque[_Game]] = defaultdict(deque)
+        self._unpaired: defaultdict[tuple[str, str, int], deque[_Game]] = defaultdict(deque)
         self.rows: defaultdict[str, dict[str, PairRecord]] = defaultdict(dict)
 
     def add(
-        self, learner: str, opponent: str, outcome: int, points: float | None = None, side: int | None = None
+        self, learner: str, opponent: str, outcome: int, points: float | None = None, match: Match | None = None
     ) -> None:
-        """`points` is the learner's score in the game's own units, and `side` is 0 if it was the first player."""
-        if self._in_pairs and points is not None and side is not None:
-            results = self._pair_up(self._unpaired[learner, opponent], _Game(side, outcome, points))
+        """`points` is the learner's score in the game's own units."""
+        if self._num_splits and match and points is not None:
+            waiting = self._unpaired[learner, opponent, match.seed % self._num_splits]
+            results = self._pair_up(waiting, _Game(match.players.index(learner), outcome, points))
         else:
             results = [points if self._by_score and points is not None else outcome]
         for result in results:

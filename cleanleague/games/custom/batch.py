@@ -31,7 +31,7 @@ class CheckedBatch(GameBatch):
         self._bounds = Bounds(describe_box(space)) if isinstance(space, spaces.Box) else None
         self._is_random = np.zeros((num_games, self._num_seats), np.bool_)
         self._is_own_bot = np.zeros((num_games, self._num_seats), np.bool_)
-        self._seeds = [0] * num_games
+        self._seeds, self._paid = [0] * num_games, np.zeros((num_games, self._num_seats))
         self._rngs: dict[int, np.random.Generator] = {}
         self._actions = np.zeros(0)  # For every row of the user's batch.
         self._callers_rows = np.zeros(0, np.bool_)
@@ -40,6 +40,7 @@ class CheckedBatch(GameBatch):
         is_random = [self._plays_random_bot and seat.bot == RANDOM_BOT for seat in seats]
         self._running[game], self._is_random[game], self._seeds[game] = True, is_random, seed
         self._is_own_bot[game] = [bool(seat.bot) and not ours for seat, ours in zip(seats, is_random, strict=True)]
+        self._paid[game] = 0
         if any(is_random):
             self._rngs[game] = np.random.default_rng([seed, 1])  # The game may draw from the seed itself.
             seats = tuple(Seat() if ours else seat for seat, ours in zip(seats, is_random, strict=True))
@@ -50,6 +51,7 @@ class CheckedBatch(GameBatch):
         self._require(isinstance(given, Ready), "must return a Ready")
         finished = [self._checked_result(result) for result in given.finished]
         ready = ready_of(self._checked_columns(given), finished)
+        self._paid[ready.game, ready.seat] += ready.reward
         space, is_random = self._game.action_space, self._is_random[ready.game, ready.seat]
         self._actions, self._callers_rows = np.zeros((len(is_random), *(space.shape or ())), space.dtype), ~is_random
         for row in np.flatnonzero(is_random):
@@ -102,6 +104,9 @@ class CheckedBatch(GameBatch):
             counts == {self._num_seats}, f"must give an Ending with values for each of {self._num_seats} seats"
         )
         self._require(np.isfinite([*returns, *(places or ())]).all(), "gave NaN or infinity in an Ending")
+        steps = steps or [
+            LastStep(own - paid, 1) for own, paid in zip(returns, self._paid[ending.game].tolist(), strict=True)
+        ]
         return Ending(int(ending.game), returns, int(ending.ticks), steps, places)
 
     def _checked_columns(self, ready: Ready) -> list[np.ndarray]:

@@ -1,6 +1,7 @@
 """A PettingZoo game, named as `module:factory` or by its id in the registry."""
 
 import contextlib
+import copy
 import functools
 import hashlib
 import inspect
@@ -23,6 +24,7 @@ from cleanleague.games.zoo.spaces import read_cast
 from cleanleague.games.zoo.table import Table
 from cleanleague.games.zoo.trials import Findings, find_out, unknown
 from cleanleague.util.errors import UserError, require, warn
+from cleanleague.util.limits import MAX_TEAMS
 from cleanleague.util.user_code import check_call, import_named, keeping_tracebacks
 
 LEAST_STEP_SECONDS = 2e-4  # A faster game gains little from workers, and keeps its repeatable runs.
@@ -55,6 +57,11 @@ class ZooGame(ZooOutline):
         bots = list(dict.fromkeys(["random", *self.rules.bots]))
         self._findings = unknown(bots)  # What the copy that plays the trial games is given.
         self._findings = findings or find_out(self, bots)
+        require(
+            self._findings.is_cooperative or not self.rules.is_crowd or findings,
+            f"{name} cannot be played: its {self.seating.count} agents play for themselves, and at most {MAX_TEAMS} "
+            "may. List TEAMS in its module, as a single team if it is cooperative.",
+        )
         for slip in () if findings else self._findings.slips:
             warn(f"{name} {slip}")
         if self._findings.spaces:
@@ -72,9 +79,15 @@ class ZooGame(ZooOutline):
         self.random, self.bots = bool(getattr(module, "HAS_CHANCE", findings.random)), findings.bots
         self.training_bots = tuple(self.rules.bots) or ("random",)
         self.is_cooperative = findings.is_cooperative
-        # A module's game for two like seats has always gone by wins.
-        by_score = findings.pays_in_sizes and not self.rules.has_judge and (self.has_unlike_seats or not module)
+        by_score = self.trials_choose_rank_by and findings.pays_in_sizes
         self.rank_by = self.rules.rank_by or ("score" if by_score else "wins")
+        self.hides_returns = self.rules.has_judge and self.rank_by == "wins"
+
+    @property
+    def trials_choose_rank_by(self) -> bool:
+        """A module's game for two like seats has always gone by wins."""
+        is_open = not (self.rules.rank_by or self.rules.has_judge)
+        return is_open and (self.has_unlike_seats or is_registry_id(self.name))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _in_worker, (self.name, self._findings)
@@ -114,7 +127,7 @@ class ZooGame(ZooOutline):
         return Table(self.make_env(watched), reseeds=self._findings.replays)
 
     def make_env(self, watched: bool) -> Any:
-        keywords = self._kwargs | ({"render_mode": "rgb_array"} if watched else {})
+        keywords = copy.deepcopy(self._kwargs) | ({"render_mode": "rgb_array"} if watched else {})
         try:
             check_call(self._factory, keywords)
         except UserError:

@@ -39,7 +39,7 @@ class Payouts:
             yield NO_OPPONENT
             return
         for (one, *_), (other, *_) in itertools.combinations(seating.teams, 2) if len(seating.teams) > 2 else ():
-            if not has_judge and len(set(ends[one])) > 1 and (ends[one] == ends[other]).all():
+            if len(set(ends[one])) > 1 and (ends[one] == ends[other]).all():
                 yield (
                     f"paid {seating.names[one]!r} and {seating.names[other]!r} alike in every trial game, yet they are "
                     "taken for rivals. If they are a team, list the teams in TEAMS."

@@ -9,9 +9,10 @@ from types import ModuleType
 from typing import Any
 
 from cleanleague.games.registry import JOINED_PREFIXES
-from cleanleague.games.seating import Seating, teams_by_name
+from cleanleague.games.seating import Seating, Teams, halves_of, teams_by_name
 from cleanleague.games.zoo.table import Table
-from cleanleague.util.errors import require
+from cleanleague.util.errors import require, warn
+from cleanleague.util.limits import MAX_TEAMS
 
 _LEARNER_NAMES = re.compile(r"all|(main|exploiter|league|fixed)\d*(_.*)?")
 
@@ -32,14 +33,29 @@ def _takes_seat(bot: Any) -> bool:
         return False
 
 
-def _read_seating(module: ModuleType | None, env: Any) -> Seating:
-    names, teams = [str(agent) for agent in env.possible_agents], getattr(module, "TEAMS", None)
+def _read_teams(module: ModuleType | None, env: Any, names: list[str]) -> Teams | None:
+    teams = getattr(module, "TEAMS", None)
+    # Two seats need no teams, and a game that is older than this name may use it for something else.
+    if len(names) == 2 and teams not in ([list(env.possible_agents)], [tuple(env.possible_agents)]):
+        return None
     if teams is None:
         title = str(getattr(env, "metadata", {}).get("name")).rpartition("_v")[0]
-        teams = teams_by_name(names, JOINED_PREFIXES.get(title))
-    seating = Seating(names, teams(env.unwrapped) if callable(teams) else teams)
-    seating.check()
-    return seating
+        return teams_by_name(names, JOINED_PREFIXES.get(title))
+    read: Teams = teams(env.unwrapped) if callable(teams) else teams
+    return read
+
+
+def _read_places(module: ModuleType | None, num_seats: int) -> Any:
+    """A game for two that is older than this name may use it for something else, too."""
+    places = getattr(module, "places", None)
+    if not callable(places):
+        return None
+    arguments = list(inspect.signature(places).parameters)
+    if num_seats > 2 or arguments[1:] == ["returns"]:
+        return places
+    if len(arguments) == 2 and not hasattr(module, "winner"):
+        warn("places() does not decide the games unless its second argument is called `returns`.")
+    return None
 
 
 def _is_number(value: Any) -> bool:
@@ -48,12 +64,14 @@ def _is_number(value: Any) -> bool:
 
 class HouseRules:
     def __init__(self, module: ModuleType | None, env: Any) -> None:
-        self.bots, self.seating = _read_bots(module), _read_seating(module, env)
+        names = [str(agent) for agent in env.possible_agents]
+        self.bots, teams = _read_bots(module), _read_teams(module, env, names)
+        self.is_crowd = teams is None and len(names) > MAX_TEAMS  # It can be played only if it proves cooperative.
+        self.seating = Seating(names, halves_of(names) if self.is_crowd else teams)
+        self.seating.check()
         self.bots_told_seat = {name for name, bot in self.bots.items() if _takes_seat(bot)}
         self.agents = list(env.possible_agents)
-        self._winner, self._places = getattr(module, "winner", None), getattr(module, "places", None)
-        if not callable(self._places):  # A game may use that word for its map.
-            self._places = None
+        self._winner, self._places = getattr(module, "winner", None), _read_places(module, len(names))
         require(not (self._winner and self._places), "it has both winner() and places(). Keep one")
         self.has_judge = bool(self._winner or self._places)
         self.rank_by = getattr(module, "RANK_BY", None)

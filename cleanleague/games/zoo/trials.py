@@ -45,7 +45,7 @@ class Findings(NamedTuple):
     mended: bool = False  # Whether it pays rewards that PettingZoo's usual loop would miss or count twice.
     replays: bool = False  # Whether each new copy of it deals the same series of games, whatever the seeds.
     slips: tuple[str, ...] = ()  # Each follows the game's name in a warning.
-    pays_in_sizes: bool = False
+    pays_in_sizes: bool = True  # In doubt it does, since the score also orders a game of plain wins rightly.
     is_cooperative: bool = False
 
 
@@ -98,15 +98,17 @@ class Trials:
         differ = {bot: any(self._differ(bot, n, (n, 2 * n), (n, 2 * n + 1)) for n in range(PROBES)) for bot in bots}
         found = {bot: Bot(random=differ[bot] or bot in self._rolled) for bot in bots}
         wall, cpu = (statistics.median(column) for column in zip(*self._costs or [(0.0, 0.0)], strict=True))
-        payouts = self._payouts(0 if wall > SLOW_STEP_SECONDS else PAYOUT_TICKS)
+        is_slow = wall > SLOW_STEP_SECONDS
+        if self._game.trials_choose_rank_by and not is_slow:  # A busy machine must not change that choice.
+            self._ticks = PROBE_TICKS
+        payouts = self._payouts(0 if is_slow else PAYOUT_TICKS)
         self._discard_table()
         slips = (*[IGNORES_SEED] * ignores_seed, *self._ranges.slips(), *payouts.slips(self._game.rules.has_judge))
-        habits = (wall > SLOW_STEP_SECONDS or hides_seat(self._game), self._late_spaces, self._mended, replays, slips)
+        habits = (is_slow or hides_seat(self._game), self._late_spaces, self._mended, replays, slips)
         cpu_share = min(1.0, cpu / wall) if wall else 1.0
-        return Findings(random, found, wall, cpu_share, *habits, payouts.come_in_sizes, NO_OPPONENT in slips)
+        return Findings(random, found, wall, cpu_share, *habits, is_slow or payouts.come_in_sizes, NO_OPPONENT in slips)
 
     def _payouts(self, num_ticks: int) -> Payouts:
-        """Counted in ticks and not by the clock, since they choose what every script's ratings go by."""
         games: list[list[list[float]]] = []
         for seed in range(PAYOUT_GAMES):
             if seed >= LEAST_PAYOUT_GAMES and sum(map(len, games)) >= num_ticks:
