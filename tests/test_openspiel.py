@@ -265,7 +265,7 @@ def test_a_bad_game_string_gets_one_message(text, message, capfd):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("kuhn_poker(players=3)", "has 3 players"),
+        ("goofspiel(players=11)", "has 11 players"),
         ("misere", "Missing parameter game"),
         ("goofspiel(points_order=sideways)", "OpenSpiel says"),
         ("go(board_size=100)", "cannot be played"),

@@ -12,6 +12,7 @@ import trueskill_eval
 from cleanleague.games import Ending, Seat, Seating, load_game
 from cleanleague.games.interface import Match, RankedStep
 from cleanleague.games.zoo import load_zoo_game
+from cleanleague.games.zoo.payouts import Payouts
 from cleanleague.rating.matches import both_seats
 from cleanleague.training.payoff import Payoff
 from cleanleague.util.errors import UserError
@@ -240,3 +241,11 @@ def test_a_crowd_that_shares_its_reward_needs_no_teams():
         "        return obs, dict.fromkeys(self.possible_agents, sum(actions.values())), *rest"
     )
     assert own_game(source, f"Crowd(names={[*range(12)]})").is_cooperative
+
+
+def test_a_wage_for_staying_alive_is_not_taken_for_a_shared_reward():
+    def games(prizes):
+        return [[[t, t] for t in range(n)] + [[n + prize, n]] for n, prize in zip((5, 50, 90), prizes, strict=True)]
+
+    assert Payouts(Seating(2), games([0, 0, 0])).are_shared
+    assert not Payouts(Seating(2), games([0, 1, -1])).are_shared

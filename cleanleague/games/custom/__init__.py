@@ -103,8 +103,8 @@ def _check(game: Game) -> None:
     is_continuous = isinstance(actions, spaces.Box) and actions.dtype in (np.float32, np.float64) and actions.shape
     require(
         (is_discrete or is_continuous) and len(actions.shape or ()) <= 1,
-        f"The action_space of {game.name} must be Discrete or a flat MultiDiscrete that starts at 0, or a flat Box of "
-        "floats.",
+        f"The action_space of {game.name} must be Discrete or a flat MultiDiscrete and start at 0, or be a flat Box "
+        "of floats.",
     )
 
 

@@ -125,7 +125,7 @@ class SpielGame(Game):
 
     def prepare(self, video: bool = False) -> None:
         if self.is_cooperative:
-            warn(f"{self.name} {NO_OPPONENT}")
+            warn(f"{self.name} {NO_OPPONENT} As a result, every game is a draw.")
 
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
         if watched or not (tree := self._unfolded):

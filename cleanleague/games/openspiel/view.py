@@ -108,7 +108,8 @@ class View:
         movers = list(choices(state))
         require(movers, "Nobody chooses at a chance node or after the end. Give a state in which a seat has to move.")
         if seat is None:
-            require(len(movers) == 1, f"Several seats move in this state. Give seat={movers[0]} or seat={movers[-1]}.")
+            who = "Both" if self._num_seats == 2 else "Several"
+            require(len(movers) == 1, f"{who} seats move in this state. Give seat={movers[0]} or seat={movers[-1]}.")
             return movers[0]
         require(seat in movers, f"Seat {seat} does not move in this state. Ask for seat {movers[0]}.")
         return int(seat)

@@ -16,6 +16,7 @@ class Payouts:
         self._seating = seating
         self._ticks = np.array([each for game in games for each in game]).reshape(-1, seating.count).round(9)
         self._ends = np.array([game[-1] for game in games if game]).reshape(-1, seating.count).round(9)
+        self._differ_in_play = any(np.ptp(each) > 1e-9 for game in games for each in game[:-1])
 
     @property
     def come_in_sizes(self) -> bool:
@@ -29,6 +30,8 @@ class Payouts:
             return self._seating.is_cooperative
         gaps, spread = np.ptp(self._ends, axis=1), self._ends.mean(1).std()
         if not spread:  # Equal sums in every game may be a wage for each step, while nobody has won yet.
+            return False
+        if gaps.any() and not self._differ_in_play:  # A wage for each step, and then a prize for the winner.
             return False
         return bool(gaps.min() == 0 and gaps.mean() <= MOST_OWN_SHARE * spread)
 
