@@ -15,7 +15,7 @@ from cleanleague.games.names import folder_name, full_name, kwargs_of, words_of
 from cleanleague.storage.checkpoints import load_checkpoint
 from cleanleague.util.errors import UserError
 
-SMALL = "--num-selfplay-envs 4 --num-steps 8 --num-models 1 --total-timesteps 1"
+SMALL = "--num-selfplay-envs 4 --num-steps 8 --num-models 1 --total-timesteps 1 --num-workers 0"
 RATE = "--num-games 2 --max-games 12"
 
 

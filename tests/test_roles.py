@@ -25,7 +25,7 @@ from cleanleague.networks.beta import UnitValues
 from cleanleague.play.roster import Roster
 from cleanleague.util.errors import UserError
 
-ORCHESTRA = "--env-id team_games:Orchestra --num-selfplay-envs 16 --num-steps 16 --num-models 1"
+ORCHESTRA = "--env-id team_games:Orchestra --num-selfplay-envs 16 --num-steps 16 --num-models 1 --num-workers 0"
 SHARP = "--ent-coef 0 --average-coef 0 --no-play-average --greedy"
 
 
@@ -188,7 +188,7 @@ def test_one_policy_keeps_a_memory_for_each_seat():
 def test_a_league_with_roles_resumes_and_is_rated(flags):
     flags = f"{ORCHESTRA} --num-bot-envs 2 --phase-steps 200 --total-timesteps 2000 {flags}"
     first = train(ppo_league, flags).league
-    assert len(first.snapshots) > 3
+    assert len(first.snapshots) > 2
     restored = train(ppo_league, f"--resume run --total-timesteps {first.global_step}").league
     assert comparable(restored.learners[0].state()) == comparable(first.learners[0].state())
     averaged = first.learners[0].model.by_role

@@ -17,7 +17,7 @@ from cleanleague.rating.matches import both_seats
 from cleanleague.training.payoff import Payoff
 from cleanleague.util.errors import UserError
 
-SMALL = "--num-selfplay-envs 8 --num-steps 8 --num-models 1"
+SMALL = "--num-selfplay-envs 8 --num-steps 8 --num-models 1 --num-workers 0"
 LONERS = "(names=['a','b','c'])"
 
 
@@ -36,7 +36,7 @@ def play(game, seed=0):
     batch = game.make_batch(1)
     batch.start(0, (Seat(),) * game.seating.count, seed)
     while not (ready := batch.recv()).finished:
-        batch.send(np.zeros(len(ready.game), np.int64))
+        batch.send(np.zeros((len(ready.game), *game.action_space.shape), np.int64))
     return ready.finished[0]
 
 
@@ -122,7 +122,7 @@ def test_wrong_teams_and_places_are_refused(source, message):
 
 
 def test_a_learner_learns_only_from_the_seats_that_it_is_dealt():
-    flags = "--num-bot-envs 4 --num-selfplay-envs 0 --num-steps 8 --total-timesteps 1"
+    flags = "--num-bot-envs 4 --num-selfplay-envs 0 --num-steps 8 --total-timesteps 1 --num-workers 0"
     learner = train(ppo_selfplay, f"--env-id team_games:Wages {flags}").league.learners[0]
     logged = scalars("run")
     assert (logged["seat_return/red"][0][1], logged["seat_return/blue"][0][1]) == (5, 11)
@@ -150,7 +150,9 @@ def test_a_lopsided_game_is_judged_over_both_sides():
 
 
 def test_seats_of_any_worth_cancel_out_in_a_free_for_all():
-    flags = "--num-bot-envs 4 --num-selfplay-envs 0 --num-steps 32 --total-timesteps 500 --rank-by score"
+    flags = (
+        "--num-bot-envs 4 --num-selfplay-envs 0 --num-steps 32 --total-timesteps 500 --rank-by score --num-workers 0"
+    )
     league = train(ppo_selfplay, f"--env-id team_games:Wages --env-kwargs names=[1,2,3,4,5] {flags}").league
     record = league.payoff.record("main", "random")
     assert record.games > 40 and record.wins == record.losses == 0

@@ -265,7 +265,7 @@ def test_the_docs_page_goes_from_a_game_to_a_leaderboard():
             last = max((name for name in mu if name.startswith("main")), key=lambda name: int(name[5:]))
             assert mu[last] > mu["perfect"] - 2 > mu["random"] + 2
     assert any("exploiter1" in row["name"] for row in read_csv("runs/ratings/nim-Nim/nash.csv"))
-    (hunt,) = Path("runs/hunt/ratings").glob("hunt-Hunt-size-14-*/seats.csv")
+    (hunt,) = Path("hunt-run/ratings").glob("hunt-Hunt-size-14-*/seats.csv")
     wins = {(row["name"], row["seat"]): int(row["wins"]) for row in read_csv(hunt)}
     last = max((name for name, _ in wins if name.startswith("main")), key=lambda name: int(name[5:]))
     assert all(wins[last, role] > wins["random", role] + 40 for role in ("hound", "fox"))

@@ -48,10 +48,10 @@ def _read_teams(module: ModuleType | None, env: Any, names: list[str]) -> Teams 
 def _read_places(module: ModuleType | None, num_seats: int) -> Any:
     """A game for two that is older than this name may use it for something else, too."""
     places = getattr(module, "places", None)
-    if not callable(places):
-        return None
+    if num_seats > 2 or not inspect.isfunction(places):
+        return places if num_seats > 2 and callable(places) else None
     arguments = list(inspect.signature(places).parameters)
-    if num_seats > 2 or arguments[1:] == ["returns"]:
+    if arguments[1:] == ["returns"]:
         return places
     if len(arguments) == 2 and not hasattr(module, "winner"):
         warn("places() does not decide the games unless its second argument is called `returns`.")

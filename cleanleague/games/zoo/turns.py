@@ -56,7 +56,8 @@ class Turns:
                 require(
                     self._all_finished(),
                     f"The game leaves agent_selection at {agent!r}, who is not in agents, while {env.agents[0]!r} "
-                    "plays on. End all agents together, or move agent_selection to one that is left.",
+                    f"plays on. End {'both' if len(self._agents) == 2 else 'all'} agents together, or move "
+                    "agent_selection to one that is left.",
                 )
                 self._settle(list(env.agents), {})
                 break
