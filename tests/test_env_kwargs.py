@@ -124,6 +124,7 @@ def test_a_registered_game_is_rated_and_played_by_path_but_not_with_a_strangers_
         ("mpe/simple_tag-v4", ("adversary", "agent"), "score"),
         ("mpe/simple_crypto-v3", ("eve", "alice+bob"), "score"),
         ("mpe/simple_world_comm-v3", ("adversary", "agent"), "score"),
+        ("mpe/simple_reference-v3", ("agent_0", "agent_1"), None),
         ("mpe/simple_spread-v4", ("agent_0", "agent_1", "agent_2"), None),
     ],
 )

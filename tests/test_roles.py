@@ -232,3 +232,14 @@ def test_a_batched_game_may_have_many_seats_and_continuous_actions():
 def test_the_barrier_is_refused_where_actions_cannot_be_listed():
     with pytest.raises(UserError, match="Leave out --barrier-coef"):
         train(ppo_selfplay, f"{ORCHESTRA} --barrier-coef 0.1")
+
+
+def test_a_cut_off_row_holds_an_action_that_its_role_could_take():
+    Path("mine.py").write_text(
+        "from team_games import *\nclass Game(Tug):\n"
+        "    action_space = lambda self, agent: spaces.Discrete(2 if agent == 'prey' else 50)\n"
+        "    def step(self, actions):\n        obs, rewards, ended, *_ = super().step(actions)\n"
+        "        return obs, rewards, {}, {'prey': True, 'predator': actions['prey'] == 1}, {}"
+    )
+    flags = "--num-selfplay-envs 6 --num-steps 4 --total-timesteps 300 --num-workers 0 --num-models 1"
+    assert train(ppo_selfplay, f"--env-id mine:Game {flags}").league.global_step >= 300

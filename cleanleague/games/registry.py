@@ -17,6 +17,8 @@ JOINED_PREFIXES = {
     "simple_crypto": {"alice": "alice+bob", "bob": "alice+bob"},
     "simple_world_comm": {"leadadversary": "adversary"},
 }
+# Games with no opponent, in which random play does not show that.
+COOPERATIVE = ("collect_treasure", "hanabi", "simple_reference")
 
 
 def find_entry(env_id: str) -> Any:

@@ -240,6 +240,7 @@ class Rollout:
                 obs = np.asarray(last.cut_off_obs)
                 rows.obs[self._size] = self._adapter.with_seats(obs[None], seat)[0] if self._adapter else obs
                 rows.next_row[self._size] = UNKNOWN
+                rows.actions[self._size] = 0  # An old one may be another role's, and out of this one's range.
                 if memory:
                     rows.memory[self._size] = memory.states[result.game, seat, : self._memory_size]
                 rows.next_row[row] = self._size

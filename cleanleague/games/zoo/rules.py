@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
-from cleanleague.games.registry import JOINED_PREFIXES
+from cleanleague.games.registry import COOPERATIVE, JOINED_PREFIXES
 from cleanleague.games.seating import Seating, Teams, halves_of, teams_by_name
 from cleanleague.games.zoo.table import Table
 from cleanleague.util.errors import require, warn
@@ -35,11 +35,13 @@ def _takes_seat(bot: Any) -> bool:
 
 def _read_teams(module: ModuleType | None, env: Any, names: list[str]) -> Teams | None:
     teams = getattr(module, "TEAMS", None)
+    title = str(getattr(env, "metadata", {}).get("name")).rpartition("_v")[0]
+    if teams is None and title in COOPERATIVE:
+        return [names]
     # Two seats need no teams, and a game that is older than this name may use it for something else.
     if len(names) == 2 and teams not in ([list(env.possible_agents)], [tuple(env.possible_agents)]):
         return None
     if teams is None:
-        title = str(getattr(env, "metadata", {}).get("name")).rpartition("_v")[0]
         return teams_by_name(names, JOINED_PREFIXES.get(title))
     read: Teams = teams(env.unwrapped) if callable(teams) else teams
     return read
