@@ -63,10 +63,9 @@ class Policy:
         self._checkpoint = load_checkpoint(file, agent)
         self._game = _game_of(self._checkpoint, file)
         self._network = check_playable(self._checkpoint, file, self._game)
-        games = [role.game for role in self._game.roles] or [self._game]
         self._parts = [
             _Part(game, network, SeatTeller(network, game.seating.names))
-            for game, network in zip(games, self._network.by_role, strict=True)
+            for game, network in zip(self._game.by_role, self._network.by_role, strict=True)
         ]
         # Dice of its own, seeded from torch, so that torch.manual_seed makes a sampling player repeatable.
         self._dice = np.random.default_rng(int(torch.randint(2**62, ())))

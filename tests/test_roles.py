@@ -153,11 +153,12 @@ def test_the_roster_plays_each_row_as_its_own_players_network_does(name):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--agent mlp --ent-coef 0.05", pytest.param("--recurrent --num-workers 2", marks=pytest.mark.slow)]
+    "flags", ["--agent mlp", pytest.param("--recurrent --num-workers 2 --lock-step", marks=pytest.mark.slow)]
 )
 def test_every_role_learns_its_own_part_and_load_policy_plays_it(flags, capsys, monkeypatch):
     torch.manual_seed(0)
-    run = train(ppo_selfplay, f"{ORCHESTRA} {SHARP} --learning-rate 0.003 --gamma 0 --total-timesteps 24000 {flags}")
+    flags += " --ent-coef 0.05 --learning-rate 0.003 --gamma 0 --total-timesteps 24000"
+    run = train(ppo_selfplay, f"{ORCHESTRA} {SHARP} {flags}")
     violins, drum = (each.game_adapter.reward_unit for each in run.league.learners[0].network.by_role)
     assert violins < 10 < 300 < drum
     policy = cleanleague.load_policy(final_model(run))

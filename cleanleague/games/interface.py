@@ -221,8 +221,12 @@ class Game(Options, Bots, TrainingAdvice, Scheduling, ABC):
     @property
     def lists_actions(self) -> bool:
         """Whether a network can give the probability of every action."""
-        games = [role.game for role in self.roles] or [self]
-        return "mlp" in self.agents and not any(game.action_layout.num_continuous for game in games)
+        return "mlp" in self.agents and not any(game.action_layout.num_continuous for game in self.by_role)
+
+    @property
+    def by_role(self) -> list[Game]:
+        """As each role sees it. In a game without roles, that is this one."""
+        return [role.game for role in self.roles] or [self]
 
     @property
     def has_unlike_seats(self) -> bool:

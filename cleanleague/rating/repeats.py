@@ -83,12 +83,10 @@ def _replay(roster: Roster, match: Match) -> bytes | None:
 
 
 def _play_fixed_moves(game: Game, seed: int, moves_seed: int) -> bytes | None:
-    space, rng = game.action_space, np.random.default_rng(moves_seed)
-    edges: list[int] = space.nvec.cumsum()[:-1].tolist() if isinstance(space, spaces.MultiDiscrete) else []
+    layout, shape, rng = game.action_layout, game.action_space.shape or (), np.random.default_rng(moves_seed)
 
     def act(ready: Ready) -> np.ndarray:
-        parts = np.split(rng.random(ready.mask.shape) + ready.mask, edges, axis=1)
-        return np.stack([part.argmax(1) for part in parts], 1).reshape(len(ready.game), *(space.shape or ()))
+        return np.array([layout.random(mask.ravel(), rng) for mask in ready.mask], np.int64).reshape(-1, *shape)
 
     with contextlib.closing(GuardedBatch(game, 1)) as batch:
         batch.start(0, (Seat(),) * game.seating.count, seed)

@@ -47,7 +47,7 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
             no_wrap=index >= names,
         )
     for row in rows:
-        table.add_row(*(Text("".join(c if c.isprintable() else "?" for c in str(cell))) for cell in row))
+        table.add_row(*(Text(printable(str(cell)).replace("\n", "?")) for cell in row))
     console = Console()
     if not console.is_terminal:
         console.width = 1000  # A log file has no edge to fold names at.
