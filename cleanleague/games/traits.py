@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cleanleague.games.seating import Seating
 from cleanleague.util.errors import require, unknown_name
 
 # The best play may be a mix, as with hidden cards or simultaneous moves. Plain self-play circles round that mix, and
@@ -23,15 +24,18 @@ OWN_GAME_PLAIN_DEFAULTS = MappingProxyType(
     | {"total_timesteps": 2_000_000, "snapshot_steps": 50_000}
 )
 OWN_GAME_DEFAULTS = MappingProxyType({**OWN_GAME_PLAIN_DEFAULTS, **SAFE_SELF_PLAY})
+# With more sides, less of a return is a seat's own doing, and the usual weights would drown what is.
+FREE_FOR_ALL = MappingProxyType({"ent_coef": 0.02, "average_coef": 0.1, "barrier_coef": 0.003})
 MOST_SEATS_SCALED = 16
 
 
-def own_game_defaults(num_seats: int, lists_actions: bool) -> tuple[dict[str, Any], dict[str, Any]]:
+def own_game_defaults(seating: Seating, lists_actions: bool) -> tuple[dict[str, Any], dict[str, Any]]:
     """A game's `defaults` and `plain_defaults`. Steps are counted by seat, so a game with more seats needs more."""
     counts = ("num_steps", "total_timesteps", "snapshot_steps")
-    scaled = {name: int(OWN_GAME_DEFAULTS[name]) * min(num_seats, MOST_SEATS_SCALED) // 2 for name in counts}
+    scaled = {name: int(OWN_GAME_DEFAULTS[name]) * min(seating.count, MOST_SEATS_SCALED) // 2 for name in counts}
+    lighter = FREE_FOR_ALL if len(seating.teams) > 2 and not seating.is_cooperative else {}
     no_barrier = {} if lists_actions else {"barrier_coef": 0.0}
-    return {**OWN_GAME_DEFAULTS, **scaled, **no_barrier}, {**OWN_GAME_PLAIN_DEFAULTS, **scaled}
+    return {**OWN_GAME_DEFAULTS, **scaled, **lighter, **no_barrier}, {**OWN_GAME_PLAIN_DEFAULTS, **scaled}
 
 
 @dataclass(frozen=True)

@@ -40,7 +40,7 @@ def _completed(kind: Any, env_id: str) -> type[Game]:
             self.plays_random_bot = RANDOM_BOT not in self.bots
             self.training_bots: tuple[str, ...] = tuple(self.training_bots or self.bots) or (RANDOM_BOT,)
             self.bots: Mapping[str, Bot] = {RANDOM_BOT: Bot(random=True), **self.bots}
-            defaults, plain_defaults = own_game_defaults(self.seating.count, not self.action_layout.num_continuous)
+            defaults, plain_defaults = own_game_defaults(self.seating, not self.action_layout.num_continuous)
             self.plain_defaults = {**plain_defaults, **self.defaults}
             self.defaults: Mapping[str, Any] = {**defaults, **self.defaults}
             self.num_starts: int = math.lcm(self.num_starts, len(self.seating.splits))

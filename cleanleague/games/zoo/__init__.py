@@ -71,7 +71,7 @@ class ZooGame(ZooOutline):
     def _take_findings(self, module: Any) -> None:
         findings, agent = self._findings, {"agent": self.agents[0]}
         self.defaults, self.plain_defaults = (
-            d | agent for d in own_game_defaults(self.seating.count, self.lists_actions)
+            d | agent for d in own_game_defaults(self.seating, self.lists_actions)
         )
         for game in [self, *(role.game for role in self.roles)]:
             game.hides_seat = game.seating.count > 1 and bool(getattr(module, "HIDES_SEAT", findings.hides_seat))
