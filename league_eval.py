@@ -72,7 +72,7 @@ def choose_checkpoints(args: Args, tournament: Tournament) -> list[str]:
     if args.evals or len(checkpoints) <= args.max_checkpoints:
         return list(checkpoints)
     runs: defaultdict[str, list[str]] = defaultdict(list)
-    for name in sorted(checkpoints, key=lambda name: checkpoints[name].global_step):
+    for name in sorted(checkpoints, key=lambda name: tournament.entrants[name].age):
         runs[tournament.entrants[name].run].append(name)
     chosen = []
     places = share_out(max(args.max_checkpoints, len(runs)), [len(names) for names in runs.values()])
@@ -99,7 +99,7 @@ def choose_targets(args: Args, tournament: Tournament) -> list[str]:
     if args.evals:
         return list(checkpoints)
     last = {}
-    for name in sorted(checkpoints, key=lambda name: checkpoints[name].global_step):
+    for name in sorted(checkpoints, key=lambda name: tournament.entrants[name].age):
         entrant, player = tournament.entrants[name], checkpoints[name].player
         if checkpoints[name].is_main or not entrant.in_series:
             last[entrant.run, player if entrant.in_series else name] = name

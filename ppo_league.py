@@ -159,26 +159,25 @@ Weighting = Callable[[np.ndarray], np.ndarray]
 def pfsp(scores: np.ndarray, weighting: Weighting) -> np.ndarray:
     """Opponent probabilities for prioritised fictitious self-play."""
     weights = weighting(scores)
-    # When every weight is 0, nothing tells the opponents apart.
-    return weights / weights.sum() if weights.sum() > 1e-10 else np.full(len(scores), 1 / len(scores))
+    total = weights.sum()  # When every weight is 0, nothing tells the opponents apart.
+    return weights / total if total > 1e-10 else np.full(len(scores), 1 / len(scores))
 
 
 def draw(args: Args, league: League, learner: Learner, opponents: list[str], weighting: Weighting) -> str:
-    probabilities = pfsp(league.payoff.scores(learner.name, opponents), weighting)
-    probabilities = (1 - args.retest_fraction) * probabilities + args.retest_fraction / len(opponents)
-    return opponents[league.rng.choice(len(opponents), p=probabilities)]
+    if league.rng.random() < args.retest_fraction:
+        return league.pick(opponents)
+    return league.pick(opponents, pfsp(league.payoff.scores(learner.name, opponents), weighting))
 
 
 def live_main_agent(league: League) -> str:
-    mains = league.names(MAIN)
-    return mains[league.rng.integers(len(mains))]
+    return league.pick(league.names(MAIN))
 
 
 def forgotten_selves(args: Args, league: League, learner: Learner) -> list[str]:
     """The newest snapshots, over which the score only falls, are set aside: they are hard because they are recent."""
     past_selves = league.snapshots_of(learner.name)
-    scores = league.payoff.scores(learner.name, past_selves)
-    last_rise = max(np.flatnonzero(np.diff(scores) > 0) + 1, default=0)
+    scores = league.payoff.scores(learner.name, past_selves).tolist()
+    last_rise = max((index for index in range(1, len(scores)) if scores[index] > scores[index - 1]), default=0)
     return [name for name, score in zip(past_selves[:last_rise], scores, strict=False) if score < args.snapshot_score]
 
 
@@ -516,7 +515,7 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
     learner.network.train()
     for _ in range(args.update_epochs):
         if isinstance(learner.optimizer, Soap):
-            learner.optimizer.find_axes()
+            learner.optimizer.find_axes(min_steps=32)
         seen = []
         minibatches = shuffle_chunks(batch.positions.numpy(), max(1, len(batch.obs) // minibatch_size), learner.rng)
         for rows, moments in zip(minibatches, ranks.joined_moments(batch.advantages, minibatches), strict=True):

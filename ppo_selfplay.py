@@ -130,7 +130,7 @@ def choose_opponent(args: Args, league: League, learner: Learner) -> str:
         pool = [name for name in pool if league.payoff.record(learner.name, name).games < args.gate_min_games] or pool
     sampling = "uniform" if league.rng.random() < args.retest_fraction else args.pool_sampling
     probabilities = pool_probabilities(sampling, [league.payoff.record(learner.name, name) for name in pool])
-    return pool[league.rng.choice(len(pool), p=probabilities)]
+    return league.pick(pool, probabilities)
 
 
 def snapshot_is_due(args: Args, league: League, learner: Learner) -> bool:
@@ -335,7 +335,7 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
     learner.network.train()
     for _ in range(args.update_epochs):
         if isinstance(learner.optimizer, Soap):
-            learner.optimizer.find_axes()
+            learner.optimizer.find_axes(min_steps=32)
         seen = []
         minibatches = shuffle_chunks(batch.positions.numpy(), max(1, len(batch.obs) // minibatch_size), learner.rng)
         for rows, moments in zip(minibatches, ranks.joined_moments(batch.advantages, minibatches), strict=True):

@@ -10,31 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cleanleague.games import load_game
-from cleanleague.games.custom.outline import BatchedOutline
-from cleanleague.games.interface import Game, GameOptions
-from cleanleague.games.names import is_registry_id
-from cleanleague.games.seating import Seating
+from cleanleague.games.interface import Game
 from cleanleague.networks import Network
 from cleanleague.networks.seats import SeatTeller
-from cleanleague.storage.checkpoints import Checkpoint, check_playable, load_checkpoint
+from cleanleague.storage.checkpoints import check_playable, load_checkpoint
+from cleanleague.storage.outlines import game_of
 from cleanleague.util.errors import UserError, require, unknown_name, warn
-from cleanleague.util.user_code import is_user_code
-
-
-def _game_of(checkpoint: Checkpoint, path: Path) -> Game:
-    if not (is_user_code(checkpoint.game) or is_registry_id(checkpoint.game)):
-        return load_game(checkpoint.game, GameOptions(partial_obs=checkpoint.partial_obs))
-    from cleanleague.games.zoo.cast import Cast
-    from cleanleague.games.zoo.outline import ZooOutline
-
-    try:
-        seating = Seating(list(checkpoint.conditions.get("seats", "01")))  # Seats without names go by their numbers.
-        if "arrays" in checkpoint.conditions:
-            return BatchedOutline(checkpoint.game, checkpoint.conditions["arrays"], seating)
-        return ZooOutline(checkpoint.game, Cast.of_conditions(checkpoint.conditions), seating)
-    except (ValueError, LookupError, TypeError, AssertionError, RecursionError):
-        raise UserError(f"{path} does not describe its game's spaces. Use another checkpoint.") from None
 
 
 class _Part(NamedTuple):
@@ -61,7 +42,7 @@ class Policy:
     def __init__(self, path: str | os.PathLike[str], agent: str | None = None) -> None:
         file = Path(path).expanduser()
         self._checkpoint = load_checkpoint(file, agent)
-        self._game = _game_of(self._checkpoint, file)
+        self._game = game_of(self._checkpoint, file)
         self._network = check_playable(self._checkpoint, file, self._game)
         self._parts = [
             _Part(game, network, SeatTeller(network, game.seating.names))

@@ -10,7 +10,8 @@ import pretrain
 from benchmarks.learning.connect4 import board_after
 from cleanleague import load_policy
 from cleanleague.games import load_game
-from cleanleague.networks import columns, new_network
+from cleanleague.networks import column_inputs as columns
+from cleanleague.networks import new_network
 from cleanleague.util.errors import UserError
 
 

@@ -161,7 +161,7 @@ def test_checkpoints_are_refused_once_their_class_has_changed():
 
 
 def test_an_edit_to_the_packages_mlp_stops_the_trainer_and_bypasses_the_kernel(monkeypatch):
-    monkeypatch.setattr(mlp._TanhLayer, "apply", lambda units, weight, bias: (weight @ units + bias[:, None]).relu())
+    monkeypatch.setattr(mlp._TanhStack, "forward", lambda stack, obs: stack[-1](stack[0](obs).relu()).T)
     with pytest.raises(UserError, match="edit Agent in the script"):
         train(ppo_selfplay, SHORT)
     _, league = make_league()  # As a released script makes it, with no Agent.

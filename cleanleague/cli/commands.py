@@ -33,3 +33,11 @@ def trueskill_eval() -> None:
 
 def league_eval() -> None:
     _run("league_eval")
+
+
+def play() -> None:
+    _run("play")
+
+
+def export() -> None:
+    _run("export")

@@ -7,6 +7,7 @@ import math
 import sys
 import typing
 from collections.abc import Mapping, Sequence
+from inspect import signature
 from pathlib import Path
 from typing import TypeVar
 
@@ -112,4 +113,7 @@ def parse_flags(defaults: ArgsT, flags: Mapping[str, list[str]], description: st
 
 
 def parse_args(args_class: type[ArgsT], description: str | None, argv: Sequence[str] | None = None) -> ArgsT:
-    return parse_flags(args_class(), split_flags(args_class, sys.argv[1:] if argv is None else argv), description)
+    argv = sys.argv[1:] if argv is None else argv
+    if any(each.default is each.empty for each in signature(args_class).parameters.values()):
+        return tyro.cli(args_class, args=argv, description=description, registry=_registry)  # It takes a MODEL.
+    return parse_flags(args_class(), split_flags(args_class, argv), description)

@@ -6,7 +6,8 @@ import sys
 import types
 from pathlib import Path
 
-_QUICK_MODULES = {f"cleanleague.{name}" for name in ("cli", "cli.trainer", "rating.args", "training.args")}
+_OWN_QUICK_MODULES = ("cli", "cli.trainer", "games.flags", "rating.args", "training.args")
+_QUICK_MODULES = {"tyro.conf", *(f"cleanleague.{name}" for name in _OWN_QUICK_MODULES)}
 
 
 def _is_needed(statement: ast.stmt) -> bool:

@@ -19,6 +19,7 @@ from cleanleague.games.traits import (
     Bots,
     Options,
     Scheduling,
+    Showing,
     TrainingAdvice,
 )
 from cleanleague.games.traits import GameOptions as GameOptions
@@ -134,6 +135,14 @@ class Failure(NamedTuple):
     report: str  # The traceback or other cause. Empty if it only went down with another game.
 
 
+class SeatView(NamedTuple):
+    """What a person in one seat may see. Without any of it, they are shown their observation as numbers."""
+
+    text: str = ""
+    action_names: Mapping[int, str] | None = None
+    cells: list[list[int]] | None = None  # A board's rows, with the seat that holds each cell, or -1.
+
+
 class GameBatch(ABC):
     """Many games at once. Each is idle until `start`, and again once it has a result or has failed."""
 
@@ -152,6 +161,10 @@ class GameBatch(ABC):
     def render(self, game: int) -> np.ndarray:
         """An RGB picture of one game, drawn without a display."""
         raise UserError("This game draws no pictures. Add render() to its batch, or leave out --capture-video.")
+
+    def seat_view(self, game: int, seat: int) -> SeatView:
+        """For play.py. It is asked of a seat that must act, or after the game's end."""
+        return SeatView()
 
     def advice(self) -> np.ndarray:
         """For each row of the last `recv`, the legal action that its seat's adviser would take. Ask once, then `send`.
@@ -188,7 +201,7 @@ class Role(NamedTuple):
         return rows[:, : math.prod(shape)].reshape(len(rows), *shape)
 
 
-class Game(Options, Bots, TrainingAdvice, Scheduling, ABC):
+class Game(Options, Bots, TrainingAdvice, Scheduling, Showing, ABC):
     """A game needs its two spaces and `make_batch`. The base classes hold what else it may tell the scripts."""
 
     name: str
@@ -255,6 +268,11 @@ class Game(Options, Bots, TrainingAdvice, Scheduling, ABC):
     @abstractmethod
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
         """A `watched` batch returns from `recv` after every frame, also when no seat has to act."""
+
+    @property
+    def original_shape(self) -> tuple[int, ...]:
+        """Of an observation, before it is reshaped into a row of ours."""
+        return self.observation_space.shape
 
     def read_original(self, obs: Any, mask: Any) -> tuple[np.ndarray, np.ndarray]:
         """One observation and mask of the game's original environment, as a row of ours."""

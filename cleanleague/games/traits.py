@@ -1,9 +1,9 @@
 """The optional parts of a `Game`, one class for each job. Every attribute has a default that is safe for any game."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -119,6 +119,24 @@ class TrainingAdvice:
     planes_first: bool = False  # Whether a board's planes are its first axis, and not its last.
     observation_unit: np.ndarray | float = 1.0  # What the rows have been divided by.
     knows_win_reward: bool = True  # If not, `win_reward` is in the unit of the normalised rewards.
+
+
+class Showing:
+    """How the game appears to a person, in a video or in play.py, and to a program that runs an exported agent."""
+
+    seat_colours: tuple[str, ...] = ()  # In its pictures.
+    # How a person chooses: from a list of the legal actions, by a click on a board, or with keys in real time.
+    controls: Literal["list", "cells", "columns", "keys"] | None = "list"
+    shows_everything: bool = False  # Whether each seat sees all, so that another's picture or moves give nothing away.
+
+    def action_of_keys(self, keys: Collection[str], seat: int) -> int:
+        """For the `controls` "keys", which are "left", "right" and "up"."""
+        raise NotImplementedError
+
+    @property
+    def coding(self) -> dict[str, Any]:
+        """As JSON: how the original game's observations and actions relate to a network's, if they differ."""
+        return {}
 
 
 class Scheduling:

@@ -1,9 +1,10 @@
-"""What a seat's view shows: which axis holds a board's planes, and whether the view tells the two seats apart."""
+"""What a seat's view shows: which axis holds a board's planes, whether it tells the seats apart, and its text."""
 
 import contextlib
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
@@ -76,3 +77,16 @@ def hides_seat(game: Game) -> bool:
         return True
     seats, views = (np.array(column) for column in zip(*seen, strict=True))
     return not _can_tell(seats, views.reshape(len(views), -1))
+
+
+def observation_text(obs: Any) -> str:
+    """For a person to read. A board is given plane by plane."""
+    if isinstance(obs, Mapping):
+        parts = {key: observation_text(value) for key, value in obs.items() if key != "action_mask"}
+        return "\n".join(f"{key}:\n" * (len(parts) > 1) + text for key, text in parts.items())
+    if isinstance(obs, tuple):
+        return "\n".join(map(observation_text, obs))
+    array = np.asarray(obs)
+    if array.ndim == 3 and not has_planes_first(array.shape):
+        array = array.transpose(2, 0, 1)
+    return np.array2string(array + 0, 72, precision=3, suppress_small=True, threshold=10_000)

@@ -78,10 +78,13 @@ class GameAdapter(nn.Module):
         """An array or a tensor of the game's rows, as this network takes them."""
         if not self.told_seat:
             return rows
-        shape, flags = (len(rows), *self.row_shape), self._flags[self._first_seat() if seats is None else seats]
-        told: Any = rows.new_empty(shape) if isinstance(rows, Tensor) else np.empty(shape, rows.dtype)
-        added = (*[slice(None)] * self._axis, slice(self.shape[self._axis - 1], None))
-        told[added] = torch.from_numpy(flags).to(rows.device) if isinstance(rows, Tensor) else flags
+        seats = self._first_seat() if seats is None else seats
+        if isinstance(rows, Tensor):
+            sizes = [-1 if axis == self._axis else size for axis, size in enumerate(rows.shape)]
+            flags = torch.from_numpy(self._flags).to(rows)[seats]
+            return torch.cat([rows, flags.expand(sizes)], self._axis)
+        told = np.empty((len(rows), *self.row_shape), rows.dtype)
+        told[(*[slice(None)] * self._axis, slice(self.shape[self._axis - 1], None))] = self._flags[seats]
         without_seats(told, self.shape)[:] = rows
         return told
 
@@ -97,7 +100,7 @@ class GameAdapter(nn.Module):
         if not self.normalise:
             return rows
         shift, gain = self.shift_and_gain()
-        return ((rows.reshape(len(rows), *self.row_shape) - shift) * gain).clamp(-MAX_INPUT, MAX_INPUT)
+        return ((rows.reshape(-1, *self.row_shape) - shift) * gain).clamp(-MAX_INPUT, MAX_INPUT)
 
     def _first_seat(self) -> int:
         if not self._has_missed_seats:

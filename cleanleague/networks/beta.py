@@ -28,6 +28,14 @@ class _Positive(torch.autograd.Function):
         return gradient.where((ctx.saved_tensors[0] > 0) | (gradient < 0), 0)
 
 
+def modes_and_weights(logits: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each Beta's mode before it is clamped, its alpha and its beta, as [sample, number]."""
+    places, sharpness = logits.T.double().chunk(2, 1)
+    modes, weight = 0.5 + places, START_WEIGHT * sharpness.clamp(max=MAX_LOGIT).exp()
+    positive = _Positive.apply if logits.requires_grad else torch.relu
+    return modes, 1 + weight * positive(modes), 1 + weight * positive(1 - modes)
+
+
 class UnitValues:
     """From logits of [logit, sample]: one for each number's mode, and then one for how sharp each peak is.
 
@@ -35,9 +43,7 @@ class UnitValues:
     """
 
     def __init__(self, logits: Tensor) -> None:
-        places, sharpness = logits.T.double().chunk(2, 1)
-        self._modes, weight = 0.5 + places, START_WEIGHT * sharpness.clamp(max=MAX_LOGIT).exp()
-        high, low = (1 + weight * _Positive.apply(share) for share in (self._modes, 1 - self._modes))
+        self._modes, high, low = modes_and_weights(logits)
         self._beta = Beta(high, low, validate_args=False)
 
     def pick(self, greedy: bool) -> Tensor:

@@ -72,9 +72,12 @@ class MappedInputs(FlatNetwork):
             obs = self.game_adapter(obs)
         if self.input_map is None:
             return obs if obs.is_floating_point() else obs.float()
-        weights, offsets = self.input_map[:, :-1], self.input_map[:, -1:]
-        with torch.autocast("cuda" if obs.is_cuda else "cpu", enabled=False):  # It magnifies small differences.
-            return torch.addmm(offsets, weights, obs.flatten(1).to(weights.dtype).T).T
+        weights, offsets = self.input_map[:, :-1], self.input_map[:, -1]
+        rows, device = obs.flatten(1).to(weights.dtype), "cuda" if obs.is_cuda else "cpu"
+        if not torch.is_autocast_enabled(device):
+            return torch.addmm(offsets, rows, weights.T)
+        with torch.autocast(device, enabled=False):  # It magnifies small differences.
+            return torch.addmm(offsets, rows, weights.T)
 
 
 def count_mapped_inputs(game: Game) -> int | None:

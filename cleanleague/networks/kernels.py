@@ -4,15 +4,16 @@ import math
 
 import numpy as np
 
+from cleanleague.networks.tiles import LANES, TILE_ROWS, add_product, aligned
 from cleanleague.util.jit import jit
 
 # Sums may be reordered, so that they vectorise, but NaN must still come through as NaN.
-_FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
+FAST_MATH = {"reassoc", "contract", "nsz", "arcp"}
 _f32 = np.float32
 
 
-@jit(fastmath=_FAST_MATH, error_model="numpy", inline="always")
-def _tanh(x: np.float32) -> np.float32:
+@jit(fastmath=FAST_MATH, error_model="numpy", inline="always")
+def tanh(x: np.float32) -> np.float32:
     """Lambert's continued fraction, cut at its twelfth term. Within 1e-6 of tanh, and it vectorises."""
     x = _f32(7.5) if x > _f32(7.5) else x
     x = _f32(-7.5) if x < _f32(-7.5) else x
@@ -26,16 +27,54 @@ def _tanh(x: np.float32) -> np.float32:
     return x * top / bottom
 
 
-@jit(fastmath=_FAST_MATH, error_model="numpy")
+@jit(fastmath=FAST_MATH, error_model="numpy")
 def add_bias_and_tanh(units: np.ndarray, bias: np.ndarray) -> None:
     """In place, on an array with a row for each unit and a column for each sample."""
     for unit in range(units.shape[0]):
         offset = bias[unit]
         for sample in range(units.shape[1]):
-            units[unit, sample] = _tanh(units[unit, sample] + offset)
+            units[unit, sample] = tanh(units[unit, sample] + offset)
 
 
-@jit(fastmath=_FAST_MATH, error_model="numpy")
+@jit(fastmath=FAST_MATH, error_model="numpy")
+def _logits_together(
+    packed: np.ndarray, widths: np.ndarray, obs: np.ndarray, rows: np.ndarray, logits: np.ndarray
+) -> None:
+    """Of one player's rows. Each weight is then loaded once for several of them."""
+    units = np.empty((len(rows), obs.shape[1]), _f32)
+    for index, row in enumerate(rows):
+        for column in range(obs.shape[1]):
+            units[index, column] = obs[row, column]
+    start, layer = 0, 1
+    while widths[layer + 1]:
+        num_inputs, width = widths[layer - 1], widths[layer]
+        sums, bias, start = aligned(len(rows), width), packed[start : start + width], start + width
+        for index in range(len(rows)):
+            for unit in range(width):
+                sums[index, unit] = bias[unit]
+        add_product(units, packed[start : start + num_inputs * width].reshape(num_inputs, width), sums)
+        flat = sums.reshape(-1)
+        for index in range(len(flat)):
+            flat[index] = tanh(flat[index])
+        units, start, layer = sums, start + -(-num_inputs // 4) * 4 * width, layer + 1
+    last = packed[start : start + widths[layer] * (units.shape[1] + 1)].reshape(widths[layer], -1)
+    for index, row in enumerate(rows):
+        for action in range(len(last)):
+            logit = last[action, units.shape[1]]
+            for column in range(units.shape[1]):
+                logit += units[index, column] * last[action, column]
+            logits[row, action] = logit
+
+
+@jit
+def _fits_tiles(widths: np.ndarray) -> bool:
+    for layer in range(1, len(widths) - 1):
+        if widths[layer + 1] and widths[layer] % LANES:
+            return False
+    return bool(widths[0])
+
+
+@jit(fastmath=FAST_MATH, error_model="numpy")
 def act_with_mlps(
     weights: np.ndarray,
     widths: np.ndarray,
@@ -63,10 +102,21 @@ def act_with_mlps(
     inputs, outputs = np.zeros(widest + 4, _f32), np.zeros(widest + 4, _f32)
     count = 0 if firsts is None else len(firsts)
     known, known_for = np.empty((count, mask.shape[1]), _f32), np.full(count, -1)
+    together, is_together = np.empty(mask.shape, _f32), np.zeros(len(widths), np.bool_)
+    rows_of = np.zeros(len(widths), np.int64)
+    for player in players:
+        rows_of[player] += firsts is None
+    for player, num_rows in enumerate(rows_of):
+        is_together[player] = num_rows >= TILE_ROWS and _fits_tiles(widths[player])
+        if is_together[player]:
+            _logits_together(weights[player], widths[player], obs, np.flatnonzero(players == player), together)
     for row, player in enumerate(players):
         if widths[player, 0] == 0:
             continue
-        if firsts is not None and known_for[firsts[row]] == player:
+        if is_together[player]:
+            for action in range(mask.shape[1]):
+                outputs[action] = together[row, action]
+        elif firsts is not None and known_for[firsts[row]] == player:
             for action in range(mask.shape[1]):
                 outputs[action] = known[firsts[row], action]
         else:
@@ -91,7 +141,7 @@ def act_with_mlps(
                         )
                     start = fourth + width
                 for unit in range(width):
-                    inputs[unit] = _tanh(outputs[unit])
+                    inputs[unit] = tanh(outputs[unit])
             for action in range(mask.shape[1]):
                 logit = weights[player, start + np.uint64(num_inputs)]
                 for column in range(np.uint64(num_inputs)):

@@ -1,16 +1,16 @@
-"""The scripts' `Agent` in a faster form: samples are columns, and on a CPU the tanh is compiled."""
+"""The scripts' `Agent` in a faster form: on a CPU its layers and its softmax are compiled."""
 
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from cleanleague.games.interface import Game
-from cleanleague.networks import kernels
+from cleanleague.networks import compiled, kernels
 from cleanleague.networks.adapter import adapter_settings, unnormalised
 from cleanleague.networks.base import check_hidden_sizes
 from cleanleague.networks.inputs import AdapterSettings, MappedInputs
@@ -18,46 +18,37 @@ from cleanleague.networks.repeats import first_equal
 from cleanleague.networks.transfer import download, upload
 
 LARGE_BATCH = 8192
-
-
-class _TanhLayer(torch.autograd.Function):
-    """tanh(weight @ inputs + bias) on a CPU, where torch's own tanh costs twice the matrix product."""
-
-    @staticmethod
-    def forward(ctx: Any, inputs: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-        outputs = weight @ inputs
-        kernels.add_bias_and_tanh(outputs.numpy(), bias.detach().numpy())
-        ctx.save_for_backward(inputs, weight, outputs)
-        return outputs
-
-    @staticmethod
-    @torch.autograd.function.once_differentiable
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, Tensor, Tensor]:
-        inputs, weight, outputs = ctx.saved_tensors
-        gradient = torch.ops.aten.tanh_backward(gradient, outputs)
-        return weight.T @ gradient if ctx.needs_input_grad[0] else None, gradient @ inputs.T, gradient.sum(1)
+LEAST_COMPILED_ROWS, MOST_COMPILED_WIDTH = 16, 256  # Outside these, torch is as fast.
 
 
 class _TanhStack(nn.ModuleList):
-    """Tanh layers and a linear one. Samples are columns."""
+    """Tanh layers and a linear one. It gives [output, sample]."""
 
     def __init__(self, widths: Sequence[int]) -> None:
         super().__init__(nn.Linear(inputs, outputs) for inputs, outputs in itertools.pairwise(widths))
+        self._is_small = max(widths) <= MOST_COMPILED_WIDTH
 
     @property
     def layers(self) -> list[nn.Linear]:
         return [layer for layer in self if isinstance(layer, nn.Linear)]
 
+    @property
+    def tensors(self) -> list[Tensor]:
+        return [tensor for layer in self.layers for tensor in (layer.weight, layer.bias)]
+
+    def compiles(self, inputs: Tensor) -> bool:
+        is_worth_it = compiled.takes(inputs) and self._is_small and inputs.shape[0] >= LEAST_COMPILED_ROWS
+        return is_worth_it and not inputs.requires_grad
+
     def forward(self, obs: Tensor) -> Tensor:
-        *hidden, last = self.layers
-        units = obs.flatten(1).to(last.weight.dtype).T
-        plain = not (torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu"))
-        for layer in hidden:
-            if plain and units.is_cpu and units.dtype == torch.float32:
-                units = _TanhLayer.apply(units, layer.weight, layer.bias)
-            else:
-                units = torch.addmm(layer.bias[:, None], layer.weight, units).tanh()
-        return torch.addmm(last.bias[:, None], last.weight, units)
+        tensors = self.tensors
+        units = obs.flatten(1).to(tensors[0].dtype)
+        if self.compiles(units):
+            outputs: Tensor = compiled.TanhLayers.apply(units, *tensors)
+            return outputs
+        for weight, bias in zip(tensors[:-2:2], tensors[1::2], strict=False):
+            units = nn.functional.linear(units, weight, bias).tanh()
+        return torch.addmm(tensors[-1][:, None], tensors[-2], units.T)
 
 
 class MLP(MappedInputs):
@@ -97,10 +88,35 @@ class MLP(MappedInputs):
     def value(self, obs: Tensor) -> Tensor:
         return self._once_each(self.critic, obs).squeeze(0)
 
+    def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        if not (
+            not compiled.is_watched() and obs.is_cpu and self.one_part and len(obs) < LARGE_BATCH and self._is_untouched
+        ):
+            return super().evaluate(obs, mask, actions)
+        inputs, actor = self.inputs(obs).flatten(1), self.actor.tensors
+        fits = mask.shape == (*actions.shape, self.widths[-1]) == (len(obs), len(actor[-1]))
+        if not (fits and self.actor.compiles(inputs) and actor[0].dtype == inputs.dtype):
+            return super().evaluate(obs, mask, actions)
+        found: tuple[Tensor, Tensor, Tensor] = compiled.Evaluation.apply(
+            inputs, mask, actions, *actor, *self.critic.tensors
+        )
+        return found
+
+    @property
+    def _is_untouched(self) -> bool:
+        """Whether no subclass, replaced method or hook would be passed over by computing everything in one step."""
+        stacks = (self.actor, self.critic)
+        return (
+            type(self) is MLP
+            and not {"logits", "value", "logits_and_values"} & vars(self).keys()
+            and all(type(each) is _TanhStack and len(each) == len(self.widths) - 1 for each in stacks)
+            and not any(each._forward_hooks or each._forward_pre_hooks or each._backward_hooks for each in stacks)
+        )
+
     def _once_each(self, stack: _TanhStack, obs: Tensor) -> Tensor:
         """The stack's outputs. Where a large batch has few different rows, only those are computed."""
         firsts = None
-        if not torch.compiler.is_compiling() and len(obs) >= LARGE_BATCH and obs.is_cpu and not obs.requires_grad:
+        if not compiled.is_watched() and len(obs) >= LARGE_BATCH and obs.is_cpu and not obs.requires_grad:
             firsts = first_equal(obs.numpy(), len(obs) // 8)
         if firsts is None:
             outputs: Tensor = stack(self.inputs(obs))
@@ -114,8 +130,9 @@ class MLP(MappedInputs):
         """Whether `kernels.act_with_mlps` computes what this network does, which an edit to either may have ended."""
         rng, count = np.random.default_rng(0), 16
         obs, mask = rng.normal(size=(count, self.widths[0])).astype("f4"), np.ones((count, self.widths[-1]), np.int8)
-        actions, logprobs, widths = np.zeros(count, np.int64), np.zeros(count, np.float32), [[*self.widths, 0]]
-        players = (self.packed_actor()[None], np.array(widths), np.zeros(1, np.bool_), np.zeros(count, np.int64))
+        actions, logprobs, widths = np.zeros(count, np.int64), np.zeros(count, np.float32), [[*self.widths, 0]] * 2
+        numbers = np.repeat([0, 1], [count - 3, 3])  # A player with few rows takes another path.
+        players = (np.stack([self.packed_actor()] * 2), np.array(widths), np.zeros(2, np.bool_), numbers)
         kernels.act_with_mlps(*players, obs, mask, rng.random(count), actions, logprobs)
         with unnormalised(self.game_adapter):  # The kernel is given normalised inputs.
             (logits,) = download([self.logits(*upload([obs], self.device)).float()])
@@ -130,7 +147,7 @@ class MLP(MappedInputs):
         A hidden layer is its bias, then a row for each input, with zero rows up to a multiple of four. The last
         layer is a row for each action, with its bias at the end.
         """
-        tensors: list[Tensor] = [tensor for layer in self.actor.layers for tensor in (layer.weight, layer.bias)]
+        tensors = self.actor.tensors
         if self.input_map is not None:  # It is linear, so the first layer can take it in.
             joined = tensors[0] @ self.input_map
             tensors[:2] = joined[:, :-1], joined[:, -1] + tensors[1]

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from cleanleague.games.interface import Game
 from cleanleague.networks.base import check_hidden_sizes
 from cleanleague.networks.cnn import CNN
+from cleanleague.networks.compiled import refuse_tracing
 from cleanleague.networks.custom import CustomNetwork
 from cleanleague.networks.inputs import AdapterSettings, MappedInputs
 from cleanleague.networks.transfer import upload
@@ -40,6 +41,7 @@ class Memory(nn.Module):
         if positions is None:
             after = self.gru(features[None], before[None].contiguous())[0][0]
             return after
+        refuse_tracing("A memory finds its chunks")
         begins = positions.numpy() == 0
         begins[0] = True  # A minibatch may start in the middle of a chunk.
         starts, chunk = np.flatnonzero(begins), begins.cumsum() - 1

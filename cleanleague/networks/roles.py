@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from cleanleague.games.interface import Game
 from cleanleague.networks.base import Network
+from cleanleague.networks.compiled import refuse_tracing
 from cleanleague.networks.transfer import download, upload
 
 ILLEGAL = -1e9  # The log-probability in the columns by which a role has fewer actions than another.
@@ -97,6 +98,7 @@ class RoleNetworks(Network):
         return tuple(self._each(obs, own))
 
     def _split(self, obs: Tensor) -> list[Part]:
+        refuse_tracing("A checkpoint with roles sorts its rows")
         seats, parts = download([obs[:, -1]])[0].astype(np.int64), []
         for role, network in zip(self._roles, self.by_role, strict=True):
             if len(own := np.flatnonzero(role.owns(seats[:, None]))):

@@ -7,11 +7,17 @@ layout into resume states, which must open in every later release.
 from collections.abc import Iterable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from cleanleague.util.jit import jit
+
 MOMENTUM, DECAY, EPSILON = 0.9, 0.99, 1e-6
 MAX_SIDE = 512  # A longer side keeps its plain axes, since finding others takes cubic time.
+MAX_COMPILED_WEIGHTS = 20_000
+_ARRAYS = ("mean", "square", "row_covariance", "row_axes", "column_covariance", "column_axes")
+_NO_AXES = np.zeros((0, 0), np.float32)
 
 
 def _rotate(matrix: Tensor, rows: Tensor | None, columns: Tensor | None, back: bool = False) -> Tensor:
@@ -33,8 +39,41 @@ def _new_state(gradient: Tensor) -> dict[str, Any]:
     return state
 
 
+@jit(error_model="numpy")
+def _move_compiled(
+    weight: np.ndarray, gradient: np.ndarray, state: tuple[np.ndarray, ...], step_size: float, epsilon: float
+) -> None:
+    """`Soap._move` in one call, where a small layer's arithmetic takes less time than ten calls into torch."""
+    mean, square, row_covariance, rows, column_covariance, columns = state
+    rotated = gradient = gradient.reshape(mean.shape)
+    if len(rows):
+        _fade(row_covariance, gradient @ gradient.T, DECAY)
+        rotated = rows.T @ rotated
+    if len(columns):
+        _fade(column_covariance, gradient.T @ gradient, DECAY)
+        rotated = rotated @ columns
+    _fade(mean, rotated, MOMENTUM)
+    _fade(square, rotated * rotated, DECAY)
+    direction = np.empty_like(mean)
+    for row in range(len(mean)):
+        for column in range(mean.shape[1]):
+            direction[row, column] = mean[row, column] / (np.sqrt(square[row, column]) + np.float32(epsilon))
+    if len(rows):
+        direction = rows @ direction
+    steps = (direction @ columns.T if len(columns) else direction).reshape(-1)
+    for index in range(len(weight)):
+        weight[index] -= np.float32(step_size) * steps[index]
+
+
+@jit
+def _fade(average: np.ndarray, new: np.ndarray, decay: float) -> None:
+    for row in range(len(average)):
+        for column in range(average.shape[1]):
+            average[row, column] += np.float32(1 - decay) * (new[row, column] - average[row, column])
+
+
 class Soap(torch.optim.Optimizer):
-    """Call `find_axes` every dozen steps or so. Until then it is Adam."""
+    """Call `find_axes` every few dozen steps. Until then it is Adam."""
 
     def __init__(self, parameters: Iterable[Tensor], lr: float = 1e-3) -> None:
         super().__init__(parameters, {"lr": lr})
@@ -43,12 +82,32 @@ class Soap(torch.optim.Optimizer):
     def step(self, closure: Any = None) -> Any:
         for group in self.param_groups:
             for weight in group["params"]:
-                if weight.grad is not None:
-                    self._move(weight, _as_matrix(weight.grad), group["lr"])
+                if (gradient := weight.grad) is None:
+                    continue
+                state = self.state[weight] = self.state[weight] or _new_state(_as_matrix(gradient))
+                state["step"] += 1
+                started = (1 - DECAY ** state["step"]) ** 0.5  # Both averages start at zero.
+                sizes = float(group["lr"]) * started / (1 - MOMENTUM ** state["step"]), EPSILON * started
+                if arrays := self._arrays(weight, state):
+                    _move_compiled(weight.numpy().ravel(), gradient.numpy().ravel(), arrays, *sizes)
+                else:
+                    self._move(weight, _as_matrix(gradient), state, *sizes)
+            torch.autograd.graph.increment_version(group["params"])
 
-    def _move(self, weight: Tensor, gradient: Tensor, learning_rate: float) -> None:
-        state = self.state[weight] = self.state[weight] or _new_state(gradient)
-        state["step"] += 1
+    def _arrays(self, weight: Tensor, state: dict[str, Any]) -> tuple[np.ndarray, ...]:
+        """Views of the state for `_move_compiled`, if that suits this weight. New axes come with a new mean."""
+        views = vars(self).setdefault("_views", {})  # A copy of an optimizer has only torch's own attributes.
+        mean, arrays = views.get(weight, (None, ()))
+        if mean is not state["mean"]:
+            tensors = [state[name] for name in _ARRAYS if name in state]
+            suits = weight.is_cpu and weight.dtype == torch.float32 and weight.numel() <= MAX_COMPILED_WEIGHTS
+            arrays = ()
+            if suits and all(each.is_contiguous() for each in (weight, *tensors)):
+                arrays = tuple(np.atleast_2d(state[name].numpy()) if name in state else _NO_AXES for name in _ARRAYS)
+            views[weight] = state["mean"], arrays
+        return arrays
+
+    def _move(self, weight: Tensor, gradient: Tensor, state: dict[str, Any], step_size: float, epsilon: float) -> None:
         rows, columns = state.get("row_axes"), state.get("column_axes")
         if rows is not None:
             state["row_covariance"].addmm_(gradient, gradient.T, beta=DECAY, alpha=1 - DECAY)
@@ -57,14 +116,19 @@ class Soap(torch.optim.Optimizer):
         rotated = _rotate(gradient, rows, columns)
         mean = state["mean"].lerp_(rotated, 1 - MOMENTUM)
         square = state["square"].lerp_(rotated * rotated, 1 - DECAY)
-        started = (1 - DECAY ** state["step"]) ** 0.5  # Both averages start at zero.
-        direction = _rotate(mean / square.sqrt().add_(EPSILON * started), rows, columns, back=True)
-        weight.sub_(direction.view_as(weight), alpha=learning_rate * started / (1 - MOMENTUM ** state["step"]))
+        direction = _rotate(mean / square.sqrt().add_(epsilon), rows, columns, back=True)
+        weight.sub_(direction.view_as(weight), alpha=step_size)
 
     @torch.no_grad()
-    def find_axes(self) -> None:
-        """Turn to the eigenvectors of the covariances, and take the averages along."""
+    def find_axes(self, min_steps: int = 0) -> None:
+        """Turn to the eigenvectors of the covariances, and take the averages along.
+
+        Axes are kept until they have served `min_steps`, or a fifth of all steps so far if that is less.
+        """
         for state in self.state.values():
+            if state["step"] - state.get("axes_step", 0) < min(min_steps, state["step"] / 5):
+                continue
+            state["axes_step"] = state["step"]
             turns: list[Tensor | None] = [None, None]
             for number, side in enumerate(("row", "column")):
                 if (old := state.get(f"{side}_axes")) is not None:

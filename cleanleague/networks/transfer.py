@@ -48,5 +48,6 @@ def download(tensors: Sequence[Tensor]) -> list[np.ndarray]:
 
 def take_rows(columns: Sequence[Tensor], rows: np.ndarray) -> list[Tensor]:
     """The same rows of every column, whichever device each is on. An empty column stays empty."""
-    indices = {device: upload([rows], device)[0] for device in {column.device for column in columns}}
-    return [column.index_select(0, indices[column.device]) if len(column) else column for column in columns]
+    devices = [column.device if column.shape[0] else None for column in columns]
+    indices = {device: upload([rows], device)[0] for device in set(devices) if device}
+    return [each.index_select(0, indices[at]) if at else each for each, at in zip(columns, devices, strict=True)]

@@ -33,6 +33,8 @@ class _TournamentFlags:
     """what pairings, tables and the order go by: games won, or the mean score, as in poker (None: the game's choice)"""
     anchors: str | None = None
     """ratings to hold frozen: a CSV file of name,mu,sigma, or microrts-py-2021 or microrts-py-2023"""
+    training_scale: bool = field(default=True, kw_only=True)
+    """without --anchors, freeze the bots at the ratings that they had during training, if the runs agree on those"""
     env_id: str | None = None
     """rate only this game; your own must be named here (None: each built-in game that has checkpoints)"""
     env_kwargs: tuple[str, ...] = field(default=(), kw_only=True)
@@ -52,7 +54,7 @@ class _TournamentFlags:
     seed: int = 1
     """the seed of the pairings and the games"""
     capture_video: bool = False
-    """record the two players named in --evals, or else the two best"""
+    """record the two players named in --evals, or else the best checkpoint against the best other player"""
     track: bool = False
     """mirror the leaderboard, report and video to Weights & Biases"""
     wandb_project_name: str = "cleanleague"

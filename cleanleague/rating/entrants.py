@@ -22,7 +22,7 @@ from cleanleague.storage.checkpoints import (
 from cleanleague.storage.tables import usual_spelling
 from cleanleague.util.errors import UserError, printable, require, unknown_name, warn
 from cleanleague.util.limits import MAX_PLAYERS
-from cleanleague.util.shipped import or_shipped
+from cleanleague.util.shipped import locate
 from cleanleague.util.user_code import is_same_code, is_user_code
 
 ALL_BOTS = "all"
@@ -37,11 +37,18 @@ class Entrant:
     run: str = ""
     in_series: bool = True  # A file with no number in its name may share no more than a folder with its neighbours.
     folder: Path | None = None  # Its run's.
+    in_pool: bool = False  # A snapshot, whose weights may differ from those of the model of the same step.
+    copies: tuple["Entrant", ...] = ()  # Files with the same contents, such as the start of each run with one seed.
 
     @property
     def key(self) -> str:
         """Who it is in the ledger, whatever its file is called."""
         return self.checkpoint.key if self.checkpoint else self.name
+
+    @property
+    def age(self) -> tuple[int, bool]:
+        """Sorts a run's final model last."""
+        return self.checkpoint.global_step if self.checkpoint else 0, not self.in_pool
 
 
 def _load(path: Path, args: EvalArgs) -> Checkpoint:
@@ -142,6 +149,7 @@ def _name_all(found: Found, bots: Collection[str]) -> dict[Path, Entrant]:
             printable(runs[_run_folder(path)]),
             any(map(str.isdigit, path.stem)),
             _run_folder(path),
+            path.parent.name == "pool",
         )
         for path, checkpoint in found.items()
     }
@@ -149,16 +157,15 @@ def _name_all(found: Found, bots: Collection[str]) -> dict[Path, Entrant]:
 
 def _without_copies(entrants: Iterable[Entrant]) -> list[Entrant]:
     """Two files with the same contents are one player, whose games would otherwise count twice."""
-    kept: dict[str, Entrant] = {}
-    copies = [
-        f"{entrant.name} = {kept[entrant.key].name}"
-        for entrant in entrants
-        if kept.setdefault(entrant.key, entrant).name != entrant.name
-    ]
+    alike: defaultdict[str, dict[str, Entrant]] = defaultdict(dict)
+    for entrant in entrants:
+        alike[entrant.key].setdefault(entrant.name, entrant)
+    kept = [replace(first, copies=tuple(rest)) for first, *rest in map(dict.values, alike.values())]
+    copies = [f"{copy.name} = {entrant.name}" for entrant in kept for copy in entrant.copies]
     if copies:
         more = f", and {len(copies) - 3} more" if len(copies) > 3 else ""
         print(f"Identical checkpoints are rated once: {', '.join(copies[:3])}{more}.")
-    return list(kept.values())
+    return kept
 
 
 def _select(word: str, named: dict[Path, Entrant], game_bots: Iterable[str]) -> list[Path]:
@@ -213,7 +220,7 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
     for word in args.evals:
         if word.lower().endswith((SUFFIX, PUBLISHED_SUFFIX)) or Path(word).name != word:
             path = Path(word).expanduser()
-            if or_shipped(path).exists() or not found:
+            if locate(path).exists() or not found:
                 found[path] = _load(path, args)
     by_game: defaultdict[str, Found] = defaultdict(dict)
     for path, checkpoint in found.items():

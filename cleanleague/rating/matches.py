@@ -1,11 +1,10 @@
-"""Plays a list of games to the end, many at once, or one on video."""
+"""Plays a list of games to the end, many at once."""
 
 import contextlib
 import hashlib
 import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -19,6 +18,7 @@ from cleanleague.rating.symptoms import Symptoms
 from cleanleague.storage.checkpoints import Checkpoint
 from cleanleague.storage.ledger import LedgerRow
 from cleanleague.util.errors import UserError, require
+from cleanleague.util.released import moved_names
 
 LEAST_CPU_SHARE = 0.8
 TRIES = 3
@@ -135,26 +135,4 @@ def play_matches(
     return [records[index] for index in sorted(records)]
 
 
-def record_video(game: Game, checkpoints: Mapping[str, Checkpoint], match: Match, path: Path) -> Path:
-    """Write one game as an MP4 file, with the encoder that imageio-ffmpeg brings along."""
-    import imageio_ffmpeg
-
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{path.name}")
-    writer = None
-
-    def write(frame: np.ndarray) -> None:
-        nonlocal writer
-        if writer is None:
-            options = ["-preset", "veryfast", "-threads", "1"]
-            size, rate = (frame.shape[1], frame.shape[0]), game.frames_per_second
-            writer = imageio_ffmpeg.write_frames(str(partial.absolute()), size, fps=rate, output_params=options)
-            writer.send(None)
-        writer.send(np.ascontiguousarray(frame))
-
-    try:
-        play_matches(game, checkpoints, [match], write)
-    finally:
-        if writer:
-            writer.close()
-    return partial.replace(path)
+__getattr__ = moved_names(__name__)

@@ -1,8 +1,8 @@
-"""The report's plots, as SVG text."""
+"""The report's plots. Each is given as SVG text, and written to `save_as` as PDF and PNG."""
 
 import io
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
@@ -13,18 +13,24 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 from numpy.typing import ArrayLike
 
+from cleanleague.rating.careers import careers_of, levels_of
 from cleanleague.rating.entrants import Entrant
+from cleanleague.rating.experiments import Experiments
 from cleanleague.rating.leaderboard import LeaderboardRow
 from cleanleague.rating.scores import FieldScore
 from cleanleague.rating.tally import Tally
 from cleanleague.util.errors import printable
+from cleanleague.util.files import write_atomically
 
 # Orange to blue stays readable with any common kind of colour blindness.
 SCORE_COLOURS = LinearSegmentedColormap.from_list("score", ["#e08a3c", "#f7f5f0", "#4a98d0"])
 LINE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6b4c9a", "#8c6d31")
-MAX_LEGEND_ENTRIES = 24
+MAX_LEGEND_ENTRIES, MAX_NAMED_PLAYERS = 24, 40
+FILE_KINDS = {"pdf": {"CreationDate": None}, "png": {}}  # Each with its metadata.
+PRINT_DPI = 300
 _STYLE: Any = {
     "svg.fonttype": "none",
+    "pdf.fonttype": 42,  # Many journals refuse the default, Type 3.
     "svg.hashsalt": "cleanleague",
     "text.parse_math": False,  # A dollar sign in a name is only a dollar sign.
     "font.size": 10,
@@ -33,12 +39,23 @@ _STYLE: Any = {
 }
 
 
-def _svg(figure: Figure) -> str:
+def _svg(figure: Figure, save_as: Path | None) -> str:
+    box = figure.get_tightbbox().padded(0.1)  # Once, since it takes as long as drawing.
+    for kind, metadata in FILE_KINDS.items():
+        if save_as:
+            figure.savefig(content := io.BytesIO(), format=kind, bbox_inches=box, dpi=PRINT_DPI, metadata=metadata)
+            write_atomically(save_as.with_suffix(f".{kind}"), content.getvalue())
     text = io.StringIO()
-    figure.savefig(
-        text, format="svg", bbox_inches="tight", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    )
+    figure.savefig(text, format="svg", bbox_inches=box, metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
     return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def _label(name: str) -> str:
+    return " " + printable(name)[-60:]  # A legend would hide a name that starts with _.
+
+
+def _level_name(by_score: bool) -> str:
+    return "mean score against the field" if by_score else "skill (mu)"
 
 
 def _spread(heights: Sequence[float], gap: float) -> list[float]:
@@ -74,19 +91,14 @@ def rating_curves(
     leaderboard: Sequence[LeaderboardRow],
     entrants: Mapping[str, Entrant],
     order: Mapping[str, FieldScore] | None = None,
+    save_as: Path | None = None,
 ) -> str | None:
     """Each learner's rating, or its score in `order`, against training steps, with the bots as level lines."""
-    careers: defaultdict[tuple[str, str], list[tuple[int, float, float]]] = defaultdict(list)
-    bots, is_main = {}, {}
-    for row in leaderboard:
-        if order and row.name not in order:
-            continue
-        entrant, (level, error) = entrants.get(row.name), order[row.name][:2] if order else (row.mu, row.sigma)
-        if entrant and entrant.checkpoint:
-            is_main[entrant.run, entrant.checkpoint.player] = entrant.checkpoint.is_main
-            careers[entrant.run, entrant.checkpoint.player].append((entrant.checkpoint.global_step, level, error))
-        elif entrant:
-            bots[row.name] = level
+    levels, careers, is_main = levels_of(leaderboard, order), {}, {}
+    bots = {name: level.value for name, level in levels.items() if name in entrants and not entrants[name].checkpoint}
+    for key, career in careers_of(entrants, levels).items():
+        if points := [(entrant.age[0], *level) for entrant, level in career if level]:
+            careers[key], is_main[key] = points, any(each.checkpoint and each.checkpoint.is_main for each, _ in career)
     if not careers:
         return None
     runs = sorted({run for run, _ in careers})
@@ -94,9 +106,9 @@ def rating_curves(
     axes = figure.subplots()
     in_order = sorted(careers, key=lambda career: (career[0], not is_main[career], career[1]))
     for number, (run, player) in enumerate(in_order):
-        steps, mu, sigma = np.array(sorted(careers[run, player])).T
+        steps, mu, sigma = np.array(careers[run, player]).T
         colour = LINE_COLOURS[(runs.index(run) if len(runs) > 1 else number) % len(LINE_COLOURS)]
-        label = " " + printable(f"{run}: {player}" if len(runs) > 1 else player)[-60:]  # A leading _ would hide it.
+        label = _label(f"{run}: {player}" if len(runs) > 1 else player)
         if is_main[run, player]:
             axes.plot(steps, mu, "o-" if player == "main" else "s--", color=colour, markersize=3, label=label)
             axes.fill_between(steps, mu - 2 * sigma, mu + 2 * sigma, color=colour, alpha=0.15, linewidth=0)
@@ -104,16 +116,58 @@ def rating_curves(
             marker = "^" if player.startswith("league") else "x"
             axes.errorbar(steps, mu, 2 * sigma, fmt=marker, color=colour, markersize=5, elinewidth=0.6, label=label)
     label_levels(axes, bots)
-    axes.set(xlabel="training steps", ylabel="mean score against the field" if order else "skill (mu)")
+    axes.set(xlabel="training steps", ylabel=_level_name(bool(order)))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     if len(careers) <= MAX_LEGEND_ENTRIES:
         axes.legend(loc="upper center", bbox_to_anchor=(0.5, -0.14), ncols=2 if len(runs) > 1 else 5, frameon=False)
-    return _svg(figure)
+    return _svg(figure, save_as)
 
 
 @mpl.rc_context(_STYLE)
-def payoff_image(players: Sequence[str], tally: Tally, bots: Sequence[str], by_score: bool = False) -> str:
-    """The heat map for more players than a table can show. In a very large field, neighbours share a cell."""
+def experiment_curves(experiments: Experiments, bots: Mapping[str, float], by_score: bool, save_as: Path | None) -> str:
+    """Each experiment's mean over its seeds with a 95% band, and beside that, where each seed ended."""
+    figure = Figure(figsize=(9, 4.4))
+    finals, axes = figure.subplots(1, 2, sharey=True, width_ratios=(1, 4), gridspec_kw={"wspace": 0.06})
+    for number, row in enumerate(experiments.rows):
+        curve, colour = experiments.curve(row.experiment), LINE_COLOURS[number % len(LINE_COLOURS)]
+        label = _label(f"{row.experiment} ({row.seeds} seed{'s' * (row.seeds > 1)})")
+        dashes = ("-", "--", "-.")[number // len(LINE_COLOURS) % 3]
+        axes.plot(curve.steps, curve.mean, dashes, color=colour, marker="o", markevery=[-1], markersize=4, label=label)
+        finals.plot([number] * row.seeds, experiments.finals(row.experiment), "o", color=colour, alpha=0.6)
+        finals.plot(number, row.mean, "_", color=colour, markersize=16)
+        if row.seeds > 2:  # The interval of two seeds is thirteen standard errors wide, and would flatten the rest.
+            axes.fill_between(curve.steps, curve.low, curve.high, color=colour, alpha=0.15, linewidth=0)
+    label_levels(axes, bots)
+    finals.set(xlabel="final models", xticks=[], xlim=(-0.7, len(experiments.rows) - 0.3), ylabel=_level_name(by_score))
+    axes.set_xlabel("training steps")
+    axes.xaxis.set_major_formatter(EngFormatter(sep=""))
+    axes.legend(loc="upper center", bbox_to_anchor=(0.4, -0.14), ncols=3, frameon=False)
+    return _svg(figure, save_as)
+
+
+@mpl.rc_context(_STYLE)
+def leaderboard_bars(
+    bars: Mapping[str, Sequence[float]], bots: Sequence[str], by_score: bool, save_as: Path | None
+) -> str:
+    """`bars` has each player's level and its interval, best first."""
+    figure = Figure(figsize=(6, 0.8 + 0.2 * len(bars)))
+    axes = figure.subplots()
+    (level, low, high), places = np.array(list(bars.values())).T, np.arange(len(bars))
+    colours = ["#5b6470" if name in bots else LINE_COLOURS[0] for name in bars]
+    axes.hlines(places, low, high, colours)
+    axes.scatter(level, places, 16, colours)
+    axes.set_yticks(places, list(map(_label, bars)))
+    axes.set(xlabel=_level_name(by_score), ylim=(len(bars) - 0.4, -0.6))
+    axes.grid(axis="x", color="#e3e6ea")
+    axes.set_axisbelow(True)
+    return _svg(figure, save_as)
+
+
+@mpl.rc_context(_STYLE)
+def payoff_image(
+    players: Sequence[str], tally: Tally, bots: Sequence[str], by_score: bool = False, save_as: Path | None = None
+) -> str:
+    """Who beats whom, as a heat map. In a very large field, neighbours share a cell."""
     size = min(len(players), 150)
     cell = {name: rank * size // len(players) for rank, name in enumerate(players)}
     points, games = np.zeros((size, size)), np.zeros((size, size))
@@ -123,7 +177,7 @@ def payoff_image(players: Sequence[str], tally: Tally, bots: Sequence[str], by_s
         sums = [
             (a, b, won + drawn + lost, won + drawn / 2, lost + drawn / 2) for a, b, won, drawn, lost in tally.pairs()
         ]
-    for player, opponent, count, own, others in sums:
+    for player, opponent, count, own, others in (each for each in sums if each[0] in cell and each[1] in cell):
         for row, column, total in ((cell[player], cell[opponent], own), (cell[opponent], cell[player], others)):
             points[row, column] += total
             games[row, column] += count
@@ -137,9 +191,15 @@ def payoff_image(players: Sequence[str], tally: Tally, bots: Sequence[str], by_s
         scores, colours, vmin=-high * by_score, vmax=high, interpolation="none", extent=(0.5, edge, edge, 0.5)
     )
     ranks = sorted((players.index(bot) + 1, bot) for bot in bots if bot in cell)
-    for height, (_, bot) in zip(_spread([rank for rank, _ in ranks], len(players) / 36), ranks, strict=True):
-        axes.text(1.01, height, bot, transform=axes.get_yaxis_transform(), va="center", color="#5b6470")
-    axes.set(xlabel="opponent's rank", ylabel="player's rank")
+    if is_small := size <= MAX_NAMED_PLAYERS:
+        numbers, text = range(1, size + 1), dict[str, Any](fontsize=min(10, 300 / size))
+        axes.set_yticks(numbers, [f"{_label(name)}  {n}" for n, name in enumerate(players, start=1)], **text)
+        axes.set_xticks(numbers, list(map(str, numbers)), fontsize=min(10, 220 / size))
+        axes.set_xlabel("opponent")
+    else:
+        for height, (_, bot) in zip(_spread([rank for rank, _ in ranks], len(players) / 36), ranks, strict=True):
+            axes.text(1.01, height, bot, transform=axes.get_yaxis_transform(), va="center", color="#5b6470")
+        axes.set(xlabel="opponent's rank", ylabel="player's rank")
     style, label = (None, "the player's mean score") if by_score else (PercentFormatter(1), "the player's score")
-    figure.colorbar(image, format=style, shrink=0.6, pad=0.16, label=label)
-    return _svg(figure)
+    figure.colorbar(image, format=style, shrink=0.6, pad=0.04 if is_small else 0.16, label=label)
+    return _svg(figure, save_as)

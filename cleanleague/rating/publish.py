@@ -1,19 +1,29 @@
 """Writes out a tournament: the CSV files, the report, the video and their mirror in W&B."""
 
+import itertools
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
 from cleanleague.rating.args import EvalArgs
+from cleanleague.rating.careers import levels_of
 from cleanleague.rating.crossplay import CrossPlay, NashRow
-from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS, leaderboard_rows
-from cleanleague.rating.report import render_report
-from cleanleague.rating.scores import find_disagreement, fit_scores
+from cleanleague.rating.experiments import ExperimentPair, ExperimentRow, Experiments
+from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS, LeaderboardRow, leaderboard_rows
+from cleanleague.rating.plots import FILE_KINDS
+from cleanleague.rating.report import FIGURES, render_report
+from cleanleague.rating.scores import FieldScore, find_disagreement, fit_scores
 from cleanleague.rating.seats import SEAT_COLUMNS, BySeat
-from cleanleague.rating.terminal import print_leaderboard, print_seats
+from cleanleague.rating.terminal import print_experiments, print_leaderboard, print_seats
 from cleanleague.rating.tournament import Tournament
 from cleanleague.storage.tables import write_table
 from cleanleague.storage.wandb_mirror import WandbMirror
 from cleanleague.util.command_line import plain_values
-from cleanleague.util.errors import require, warn
+from cleanleague.util.errors import printable, require, warn
 from cleanleague.util.files import write_atomically
 
+TRACKED_TABLES = ("leaderboard", "nash", "seats", "exploitability", "experiments")
+CROSS_PLAY_COLUMNS = ("player", "opponent", "games", "score", "low", "high")
 EXPLOIT_COLUMNS = ("name", "exploitability", "low", "high", "wins", "draws", "losses", "points", "steps", "response")
 
 
@@ -31,6 +41,49 @@ def _caution_of_seats(tournament: Tournament, seats: BySeat | None) -> str:
     if tournament.game and tournament.game.is_cooperative:
         return f"These ratings mean nothing, since the seats of {tournament.title} share one reward."
     return seats.warning(tournament.by_score, tournament.game.hides_returns) if seats and tournament.game else ""
+
+
+def _tables(
+    tournament: Tournament,
+    leaderboard: Sequence[LeaderboardRow],
+    order: Mapping[str, FieldScore],
+    cross_play: CrossPlay | None,
+    seats: BySeat | None,
+    experiments: Experiments,
+) -> dict[str, tuple[Sequence[str], Sequence[Sequence[Any]]]]:
+    """The columns and rows of each CSV file. One that does not apply has no rows."""
+    ranked = [row.name for row in leaderboard]
+    games = cross_play.games[cross_play.games > 0].tolist() if cross_play else []
+    met = zip(cross_play.comparisons if cross_play else (), games, strict=True)
+    runs = [(run, other, *score) for run, other, score in (cross_play.populations if cross_play else ())]
+    exploits = [(name, *e.score, *e[:3], e.points, e.steps, e.response) for name, e in tournament.exploits().items()]
+    return {
+        "leaderboard": (LEADERBOARD_COLUMNS, leaderboard),
+        "payoff": (("player", "opponent", "wins", "draws", "losses"), list(tournament.tally.pairs())),
+        "field_scores": (
+            ("name", "field_score", "low", "high"),
+            [(n, *order[n].interval) for n in ranked if n in order],
+        ),
+        "nash": (NashRow._fields, cross_play.nash if cross_play else ()),
+        "crossplay": (CROSS_PLAY_COLUMNS, [(a, b, count, *score) for (a, b, score), count in met]),
+        "runs": (("run", "opponent", "score", "low", "high"), runs),
+        "experiments": (ExperimentRow._fields, experiments.rows),
+        "experiment_pairs": (ExperimentPair._fields, experiments.pairs),
+        "exploitability": (EXPLOIT_COLUMNS, exploits),
+        "seats": (SEAT_COLUMNS, seats.rows(ranked) if seats else ()),
+    }
+
+
+def _film(args: EvalArgs, tournament: Tournament, ranked: Sequence[str]) -> Path | None:
+    names = list(tournament.entrants) if len(args.evals) == 2 else [n for n in ranked if n in tournament.entrants]
+    if len(args.evals) != 2 and (agent := next((name for name in names if name in tournament.checkpoints), None)):
+        names.insert(0, names.pop(names.index(agent)))
+    if len(names) < 2:
+        warn("There is no video, since imported results cannot be replayed. Name two players with --evals.")
+        return None
+    video = tournament.film(*names[:2])
+    print(f"Video: {video}")
+    return video
 
 
 def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None = None) -> None:
@@ -53,61 +106,36 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
     if (groups := tally.count_groups(tournament.anchors)) > 1:
         warn(f"The players fall into {groups} groups that never met. Ratings compare only within a group.")
 
-    write_table(folder / "leaderboard.csv", LEADERBOARD_COLUMNS, leaderboard)
-    write_table(folder / "payoff.csv", ("player", "opponent", "wins", "draws", "losses"), tally.pairs())
-    if order:
-        scores = [(row.name, *order[row.name].interval) for row in leaderboard if row.name in order]
-        write_table(folder / "field_scores.csv", ("name", "field_score", "low", "high"), scores)
-    else:
-        (folder / "field_scores.csv").unlink(missing_ok=True)
-    if cross_play:
-        write_table(folder / "nash.csv", NashRow._fields, cross_play.nash)
-        columns = ("player", "opponent", "games", "score", "low", "high")
-        games = cross_play.games[cross_play.games > 0].tolist()
-        rows = [(a, b, count, *score) for (a, b, score), count in zip(cross_play.comparisons, games, strict=True)]
-        write_table(folder / "crossplay.csv", columns, rows)
-    else:  # They would describe other players than the files beside them.
-        (folder / "nash.csv").unlink(missing_ok=True)
-        (folder / "crossplay.csv").unlink(missing_ok=True)
-    if exploits := tournament.exploits():
-        exploit_rows = [(name, *e.score, *e[:3], e.points, e.steps, e.response) for name, e in exploits.items()]
-        write_table(folder / "exploitability.csv", EXPLOIT_COLUMNS, exploit_rows)
-    else:
-        (folder / "exploitability.csv").unlink(missing_ok=True)
-    ranked = [row.name for row in leaderboard]
-    if seats := tournament.by_seat():
-        write_table(folder / "seats.csv", SEAT_COLUMNS, seats.rows(ranked))
-    else:
-        (folder / "seats.csv").unlink(missing_ok=True)
+    seats, ranked = tournament.by_seat(), [row.name for row in leaderboard]
+    experiments = Experiments(tournament.entrants, levels_of(leaderboard, order))
+    tables = _tables(tournament, leaderboard, order or {}, cross_play, seats, experiments)
+    for name, (columns, rows) in tables.items():
+        if rows or name == "payoff":
+            write_table(folder / f"{name}.csv", columns, rows)
+        else:  # An old one would describe other players than the files beside it.
+            (folder / f"{name}.csv").unlink(missing_ok=True)
+    for name, kind in itertools.product(FIGURES, FILE_KINDS):
+        (folder / "figures" / f"{name}.{kind}").unlink(missing_ok=True)
     cautions = [each for each in (_caution_of_seats(tournament, seats), _disagreement(tournament)) if each]
-    report = render_report(tournament, leaderboard, cross_play, order, cautions, seats)
+    report = render_report(tournament, leaderboard, cross_play, order, cautions, seats, experiments, folder / "figures")
     write_atomically(folder / "report.html", report)
     print_leaderboard(tournament.title, leaderboard, tournament.bots, order)
+    print(f"TrueSkill is on {printable(tournament.scale)}.")
     if seats:
         is_telling = seats.is_uneven or bool(tournament.game and tournament.game.has_unlike_seats)
         print_seats(seats, ranked if is_telling else [], tournament.bots)
-    for caution in cautions:
+    if experiments.compares_runs:
+        print_experiments(experiments, bool(order))
+    for caution in [*cautions, *experiments.cautions]:
         warn(caution)
 
-    video = None
-    if args.capture_video:
-        first = tournament.entrants if len(args.evals) == 2 else (row.name for row in leaderboard)
-        named = [name for name in first if name in tournament.entrants]
-        if len(named) >= 2:
-            video = tournament.film(*named[:2])
-            print(f"Video: {video}")
-        else:
-            warn("There is no video, since imported results cannot be replayed. Name two players with --evals.")
+    video = _film(args, tournament, ranked) if args.capture_video else None
     if args.track:
         names = (args.wandb_project_name, args.wandb_entity, f"{tournament.title}__ratings")
         mirror = WandbMirror(*names, plain_values(args), folder)
-        mirror.log_table("leaderboard", LEADERBOARD_COLUMNS, leaderboard, None)
-        if cross_play:
-            mirror.log_table("nash", NashRow._fields, cross_play.nash, None)
-        if seats:
-            mirror.log_table("seats", SEAT_COLUMNS, seats.rows(ranked), None)
-        if exploits:
-            mirror.log_table("exploitability", EXPLOIT_COLUMNS, exploit_rows, None)
+        for name in TRACKED_TABLES:
+            if tables[name][1]:
+                mirror.log_table(name, *tables[name], None)
         mirror.log_media("report", "Html", None, data=report, inject=False)
         if video:
             mirror.log_video("videos", video, None)

@@ -13,6 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from cleanleague.rating import plots
 from cleanleague.rating.crossplay import CrossPlay
+from cleanleague.rating.experiments import Experiments
 from cleanleague.rating.exploits import COMPUTED
 from cleanleague.rating.leaderboard import LeaderboardRow
 from cleanleague.rating.scores import FieldScore, signed
@@ -23,7 +24,8 @@ from cleanleague.storage.tables import read_table
 from cleanleague.util.errors import UserError, warn
 from cleanleague.util.version import VERSION
 
-MAX_TABLE_PLAYERS = 40
+FIGURES = ("leaderboard", "ratings", "payoff", "experiments")
+MAX_TABLE_PLAYERS = plots.MAX_NAMED_PLAYERS
 TOP_ROWS = 20
 
 
@@ -70,8 +72,10 @@ def render_report(
     order: Mapping[str, FieldScore] | None = None,
     cautions: Sequence[str] = (),
     seats: BySeat | None = None,
+    experiments: Experiments | None = None,
+    figures: Path | None = None,
 ) -> str:
-    """`order` is given if the leaderboard goes by score."""
+    """`order` is given if the leaderboard goes by score. The plots are also written to the folder `figures`."""
     ranked = [row.name for row in leaderboard]
     chosen = set(cross_play.players if cross_play else ranked)
     in_table = [name for name in ranked if name in chosen] if len(chosen) <= MAX_TABLE_PLAYERS else []
@@ -82,6 +86,15 @@ def render_report(
     low, high = min(bar[1] for bar in bars.values()), max(bar[2] for bar in bars.values())
     padding = (high - low) / 25 or 1
     low, high = low - padding, high + padding
+
+    files = {name: figures and figures / name for name in FIGURES}
+    bots, by_score, experiment_curves = tournament.bots, tournament.by_score, None
+    shown = [name for rank, name in enumerate(ranked) if name in bars and (rank < MAX_TABLE_PLAYERS or name in bots)]
+    plots.leaderboard_bars({name: bars[name] for name in shown}, bots, bool(order), files["leaderboard"])
+    payoff_image = plots.payoff_image(in_table or ranked, tournament.tally, bots, by_score, files["payoff"])
+    if experiments and experiments.compares_runs:
+        levels = {bot: bars[bot][0] for bot in bots if bot in bars}
+        experiment_curves = plots.experiment_curves(experiments, levels, bool(order), files["experiments"])
 
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = importlib.resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
@@ -106,12 +119,13 @@ def render_report(
         anchors=tournament.anchors,
         position=lambda value: round(100 * (value - low) / (high - low), 2),
         ticks=[round(tick, 12) + 0.0 for tick in MaxNLocator(6).tick_values(low, high) if low < tick < high],
-        curves=plots.rating_curves(leaderboard, tournament.entrants, order),
+        scale=tournament.scale,
+        curves=plots.rating_curves(leaderboard, tournament.entrants, order, files["ratings"]),
+        experiments=experiments,
+        experiment_curves=experiment_curves,
         in_table=in_table,
         cells=_heat_cells(tournament, in_table),
-        payoff_image=None
-        if in_table
-        else plots.payoff_image(ranked, tournament.tally, tournament.bots, tournament.by_score),
+        payoff_image=payoff_image,
         cross_play=cross_play,
         exploits=tournament.exploits(),
         computed=COMPUTED,

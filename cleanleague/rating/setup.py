@@ -15,6 +15,7 @@ from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.entrants import Entrant, find_entrants
 from cleanleague.rating.fit import Rating
 from cleanleague.rating.results_files import read_all_results, read_anchors
+from cleanleague.rating.scales import TRAINING_SCALE, training_anchors
 from cleanleague.rating.tournament import Tournament
 from cleanleague.storage.ledger import LEDGER_FILE, keys_by_name
 from cleanleague.util.command_line import command_for, hints
@@ -123,7 +124,10 @@ def open_tournaments(
     hints["carry on"] = f"To carry on: {command_for()} {shlex.join(sys.argv[1:])}"
     with contextlib.closing(_open_workers(args, fields)) as workers:
         for game, entrants in fields:
-            tournament = Tournament(args, game, entrants, anchors, workers, purpose)
+            inherited = training_anchors(game, entrants) if game and args.training_scale and not anchors else {}
+            tournament = Tournament(args, game, entrants, anchors or inherited, workers, purpose)
+            if tournament.anchors:
+                tournament.scale = TRAINING_SCALE if inherited else f"the scale of {args.anchors}"
             if anchored_game and game and (args.quick or game.settings != load_game(game.name).settings):
                 tournament.caveat = "With --quick, other maps or fog, these ratings do not compare with published ones."
                 warn(tournament.caveat)

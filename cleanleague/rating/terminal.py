@@ -10,6 +10,7 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
+from cleanleague.rating.experiments import LEAST_SEEDS, Experiments
 from cleanleague.rating.leaderboard import LeaderboardRow
 from cleanleague.rating.scores import FieldScore, signed
 from cleanleague.rating.seats import BySeat
@@ -84,3 +85,25 @@ def print_seats(seats: BySeat, ranked: Sequence[str], bots: Collection[str]) -> 
     print_table(f"By seat: W-D-L (mean {seats.measure})", ("name", *seats.seats), rows)
     if len(shown) < len(seats.players):
         print("Each player's records are in seats.csv and in the report.")
+
+
+def print_experiments(experiments: Experiments, by_score: bool) -> None:
+    def with_interval(value: float, low: float | None, high: float | None) -> str:
+        return f"{value:.3g}" + ("" if low is None else f" ({low:.3g} to {high:.3g})")
+
+    rows: list[Sequence[object]] = [
+        (*row[:2], with_interval(row.mean, row.low, row.high), f"{row.steps:,}") for row in experiments.rows
+    ]
+    level = "field score" if by_score else "mu"
+    print_table("Experiments", ("--exp-name", "seeds", f"final {level} (95% interval)", "steps"), rows)
+    if pairs := experiments.pairs[:MAX_LEADERBOARD_ROWS]:
+        rows = [
+            (*pair[:2], pair.verdict, f"{pair.probability:.0%}", with_interval(pair.difference, pair.low, pair.high))
+            for pair in pairs
+        ]
+        columns = ("experiment", "against", "verdict", "P(higher)", "lead (95% interval)")
+        print_table("Which setting is better?", columns, rows, names=3)
+    if min(row.seeds for row in experiments.rows) < LEAST_SEEDS:
+        print(
+            f"Fewer than {LEAST_SEEDS} seeds are too few to tell. Train more, with the same --exp-name and new seeds."
+        )

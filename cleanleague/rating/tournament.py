@@ -20,12 +20,14 @@ from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.exploits import Exploit
 from cleanleague.rating.fit import Rating, fit_ratings
 from cleanleague.rating.formats import Games
-from cleanleague.rating.matches import has_chance, nth_match, record_video
+from cleanleague.rating.matches import has_chance, nth_match
 from cleanleague.rating.repeats import Repeats, is_one_game
+from cleanleague.rating.scales import FREE_SCALE
 from cleanleague.rating.seats import BySeat
 from cleanleague.rating.symptoms import Symptoms
 from cleanleague.rating.tally import Tally
 from cleanleague.rating.terminal import progress_bar
+from cleanleague.rating.video import record_video
 from cleanleague.storage.checkpoints import Checkpoint
 from cleanleague.storage.ledger import LEDGER_FILE, Ledger, LedgerRow
 from cleanleague.util import interrupts
@@ -63,6 +65,7 @@ class Tournament:
         self.symptoms = Symptoms(has_warned=bool(game and game.is_cooperative), ends_by_clock=self.by_score)
         self.purpose = purpose
         self.caveat = ""  # For the report.
+        self.scale = FREE_SCALE  # In words.
         self.given_ratings: dict[str, Rating] = {}  # When set, they stand in for the fit.
         self._args, self._workers = args, workers
         self._known: dict[Match, LedgerRow] = {}
@@ -195,7 +198,8 @@ class Tournament:
         assert self.game
         match = Match((self.entrants[player].key, self.entrants[opponent].key), self._args.seed)
         name = "_vs_".join(name.replace("/", "_")[-100:] for name in (player, opponent))
-        return record_video(self.game, self._checkpoints_in([match]), match, self.folder / "videos" / f"{name}.mp4")
+        path = self.folder / "videos" / f"{name}.mp4"
+        return record_video(self.game, self._checkpoints_in([match]), match, path, (player, opponent))
 
     def cross_play_players(self) -> list[str]:
         """Those of league_eval.py's last table who are here now. The ledger remembers them for either evaluator."""

@@ -24,7 +24,7 @@ from cleanleague.networks.transfer import download
 from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.files import require_format, require_size, write_atomically
 from cleanleague.util.limits import MAX_ACTION_REPEAT, MAX_CHECKPOINT_BYTES, MAX_CONFIG_BYTES
-from cleanleague.util.shipped import or_shipped
+from cleanleague.util.shipped import locate
 from cleanleague.util.user_code import is_in_running_script, is_same_code, is_user_code
 
 FORMAT_VERSION = 3  # A network may have an adapter or roles, and since 2 an input map. Earlier files read as they are.
@@ -118,7 +118,7 @@ def load_checkpoint(
     `agent` names the networks that it may hold, and `or_built_in` admits ours too. A user's network is refused
     unless it is named here, since building it would import its module. `or_in_script` admits the running script's.
     """
-    path = or_shipped(path)
+    path = locate(path)
     require(path.is_file(), f"There is no checkpoint file at {path}. Give the path of a {SUFFIX} file.")
     with contextlib.suppress(OSError):  # A trainer may prune it at any moment. The readers below will say so.
         require_size(path, MAX_CHECKPOINT_BYTES, "Use another checkpoint.")

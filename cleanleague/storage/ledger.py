@@ -81,13 +81,30 @@ class SeatTotal(NamedTuple):
     points: float
 
 
-def keys_by_name(path: Path) -> dict[str, str]:
-    """The contents that an evaluator's ledger last knew under each name. Empty if there is no such ledger."""
+def _peek(path: Path, query: str, *values: str) -> list[Any]:
+    """No rows if there is no such ledger."""
     try:
         with contextlib.closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
-            return dict(database.execute("SELECT name, key FROM players ORDER BY rowid"))
+            return database.execute(query, values).fetchall()
     except sqlite3.DatabaseError:
-        return {}
+        return []
+
+
+def _settings_text(game: Game, purpose: str | None = None) -> str:
+    return json.dumps({"game": game.name, **game.settings, **({"purpose": purpose} if purpose else {})}, sort_keys=True)
+
+
+def keys_by_name(path: Path) -> dict[str, str]:
+    """The contents that an evaluator's ledger last knew under each name."""
+    return dict(_peek(path, "SELECT name, key FROM players ORDER BY rowid"))
+
+
+def has_rating_games(path: Path, game: Game) -> bool:
+    """Under this game's present settings."""
+    games = "games JOIN settings ON games.settings = settings.id"
+    return bool(
+        _peek(path, f"SELECT 1 FROM {games} WHERE json = ? AND training_step IS NULL LIMIT 1", _settings_text(game))
+    )
 
 
 class Ledger:
@@ -113,8 +130,7 @@ class Ledger:
             raise UserError(f"{path} is damaged ({error}). Move it away to start a new ledger.") from None
 
     def _settings_id(self, game: Game, purpose: str | None = None) -> int:
-        described = {"game": game.name, **game.settings, **({"purpose": purpose} if purpose else {})}
-        settings = json.dumps(described, sort_keys=True)
+        settings = _settings_text(game, purpose)
         with self._db:
             self._db.execute("INSERT OR IGNORE INTO settings (json) VALUES (?)", (settings,))
         return int(self._db.execute("SELECT id FROM settings WHERE json = ?", (settings,)).fetchone()[0])

@@ -15,6 +15,7 @@ from cleanleague.util.files import require_format, require_size
 
 RUNS_FOLDER = Path("runs")
 STATE_FILE = "resume.state"
+ANCHORS_FILE = "anchors.csv"
 FINDINGS_FILE = "exploiters.csv"
 FINDINGS_COLUMNS = ("snapshot", "score", "main_score", "verdict", "closed_at")
 CONFIG_FILE = "config.json"

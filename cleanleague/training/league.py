@@ -4,10 +4,11 @@ import copy
 import math
 import operator
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from cleanleague.networks import Network
@@ -31,8 +32,8 @@ from cleanleague.training.normalising import keeping_statistics
 from cleanleague.training.payoff import PairRecord, Payoff
 from cleanleague.training.pool import Pool, least_needed
 from cleanleague.training.rollout import Rollout, require_room
-from cleanleague.training.streams import RandomStreams
-from cleanleague.util.cpu import usable_cores
+from cleanleague.training.streams import RandomStreams, weighted_index
+from cleanleague.util.cpu import tune_process, usable_cores
 from cleanleague.util.errors import printable, require
 from cleanleague.util.limits import MAX_ENVS
 
@@ -43,6 +44,7 @@ class League:
     def __init__(self, args: RunArgs, agent_class: type[torch.nn.Module] | None = None) -> None:
         """`agent_class` is the script's `Agent`."""
         self.args = args
+        tune_process(args.num_threads)
         self.game = args.training_game()
         self.device = ranks.choose_device(args.cuda)
         self._streams = RandomStreams(args.seed)
@@ -139,6 +141,15 @@ class League:
     def pool(self) -> list[str]:
         """Every frozen opponent."""
         return self.all_snapshots() + self.fixed_opponents
+
+    def pick(self, names: Sequence[str], weights: np.ndarray | None = None) -> str:
+        """`rng.choice`, in a tenth of the time. The weights need not add up to 1."""
+        if weights is None:
+            return names[int(self.rng.random() * len(names))]
+        index = weighted_index(np.asarray(weights, float), self.rng.random())
+        if index < 0 or len(weights) != len(names):
+            raise ValueError(f"{len(names)} opponents need as many finite weights, from 0 up and not all 0: {weights}")
+        return names[int(index)]
 
     def bot_env_opponent(self, learner: Learner, game: int) -> str:
         """Opponents are assigned to the bot envs in turn. Where that does not come out even, the envs rotate."""

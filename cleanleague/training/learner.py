@@ -65,7 +65,7 @@ class Learner:
         turn, side = divmod(self.games_started[opponent], 2)
         players, seating = (opponent, self.name) if side else (self.name, opponent), self.arena.game.seating
         self.games_started[opponent] += 1
-        seed, num_splits = int(self.rng.integers(2**63)), len(seating.splits)
+        seed, num_splits = int(self.rng.bit_generator.random_raw()) >> 1, len(seating.splits)
         if num_splits > 1:  # Each split of the seats is played both ways round.
             seed = (seed >> 8) * num_splits + turn % num_splits
         self.arena.start(game, Match(players, seed))

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import statistics
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -15,10 +16,12 @@ from cleanleague.play.failures import Failures
 from cleanleague.play.jobs import LocalRunner
 from cleanleague.rating.fit import Rating, fit_ratings
 from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS, leaderboard_rows
-from cleanleague.rating.matches import both_seats, play_matches, record_video
+from cleanleague.rating.matches import both_seats, play_matches
 from cleanleague.rating.tally import Tally
+from cleanleague.rating.video import record_video
 from cleanleague.storage.checkpoints import SUFFIX, Checkpoint, load_checkpoint
 from cleanleague.storage.ledger import LedgerRow
+from cleanleague.storage.run_files import ANCHORS_FILE
 from cleanleague.storage.tables import write_table
 from cleanleague.storage.tracking import Tracker
 from cleanleague.training.args import RunArgs
@@ -29,6 +32,8 @@ from cleanleague.util.processes import WorkerLost
 
 GAMES_A_SEAT, SLOW_GAMES_A_SEAT = 50, 3
 MAX_VIDEOS = 10
+LONE_BOT_SIGMA = 1.0
+SCORE_KEY = "eval/score"
 _failures = Failures()  # One for all of a worker's jobs, so that it shows one traceback.
 
 
@@ -40,6 +45,8 @@ def _games_a_seat(game: Game, *players_are_random: bool) -> int:
 
 def rate_bots(game: Game) -> dict[str, Rating]:
     """The seed is fixed, so that every run has the same scale."""
+    if len(game.tournament_bots) == 1:  # It is the scale's origin, so there is no doubt about where it stands.
+        return {game.tournament_bots[0]: Rating(sigma=LONE_BOT_SIGMA)}
     matches = []
     for a, b in itertools.combinations(game.tournament_bots, 2):
         matches += both_seats(game, a, b, _games_a_seat(game, game.bots[a].random, game.bots[b].random), seed=0)
@@ -50,11 +57,21 @@ def rate_bots(game: Game) -> dict[str, Rating]:
 
 
 def play_bots(game: Game, path: Path, agent: str, bots: list[str], seed: int) -> list[LedgerRow]:
-    checkpoint, matches = load_checkpoint(path, agent), []
+    return meet_bots(game, load_checkpoint(path, agent), bots, seed)
+
+
+def meet_bots(game: Game, checkpoint: Checkpoint, bots: list[str], seed: int) -> list[LedgerRow]:
+    matches = []
     for bot in bots:
         games_a_seat = _games_a_seat(game, game.bots[bot].random, not checkpoint.greedy)
         matches += both_seats(game, checkpoint.key, bot, games_a_seat, seed)
     return play_matches(game, {checkpoint.key: checkpoint}, matches, failures=_failures)
+
+
+def mean_scores(games: list[LedgerRow], bots: list[str]) -> dict[str, float]:
+    """A checkpoint's against each bot. A game that always fails has no result."""
+    scores = {bot: [-g.score if g.first == bot else g.score for g in games if bot in g[:2]] for bot in bots}
+    return {bot: float(np.mean(own)) for bot, own in scores.items() if own}
 
 
 def film(game: Game, path: Path, agent: str, seed: int, video: Path) -> Path:
@@ -65,18 +82,19 @@ def film(game: Game, path: Path, agent: str, seed: int, video: Path) -> Path:
 class LiveRating:
     def __init__(self, args: RunArgs, game: Game, folder: Path, tracker: Tracker) -> None:
         self._args, self._game, self._folder, self._tracker = args, game, folder, tracker
-        self._bots = list(game.tournament_bots)
+        self.bots = list(game.tournament_bots)
         self._workers = LocalRunner(max(args.max_eval_workers, args.capture_video), args.worker_timeout)
         self._jobs: deque[tuple[Future[Any], Callable[[Any], None], tuple[Any, ...]]] = deque()
         self._last_error = ""
         self.games: list[LedgerRow] = []  # Rating games that are not yet in the ledger.
         self.anchors: dict[str, Rating] = {}
         self.rated: dict[str, list[float]] = {}  # By model: mu, sigma, wins, draws and losses.
+        self.scores: dict[str, dict[str, float]] = {}  # By model, against each bot. A resume starts without them.
         self.latest: dict[str, float] = {}  # The trueskill of each bot, and of each learner's last rated model.
 
     def start(self, anchors: dict[str, Rating]) -> None:
         if anchors:
-            self._bots = [bot for bot in self._game.bots if bot in anchors]
+            self.bots = [bot for bot in self._game.bots if bot in anchors]
             self._take_anchors(anchors)
         elif self._args.max_eval_workers:
             self._submit(self._take_anchors, rate_bots, self._game)
@@ -88,7 +106,7 @@ class LiveRating:
             self.latest[checkpoint.player] = Rating(*self.rated[name][:2]).trueskill
         elif args.max_eval_workers:
             player = checkpoint.player
-            job = (play_bots, self._game, path, args.agent, self._bots, args.seed)
+            job = (play_bots, self._game, path, args.agent, self.bots, args.seed)
             self._submit(lambda games: self._take_rating(name, player, step, games), *job)
         video_due = progress and int(progress[0] * MAX_VIDEOS) < int(progress[1] * MAX_VIDEOS)
         if args.capture_video and checkpoint.player == MAIN and video_due:
@@ -123,22 +141,21 @@ class LiveRating:
     def _take_anchors(self, anchors: dict[str, Rating]) -> None:
         self.anchors = anchors
         self.latest.update({bot: rating.trueskill for bot, rating in anchors.items()})
-        write_table(self._folder / "anchors.csv", ("name", "mu", "sigma"), [(b, *r) for b, r in anchors.items()])
+        write_table(self._folder / ANCHORS_FILE, ("name", "mu", "sigma"), [(b, *r) for b, r in anchors.items()])
 
     def _take_rating(self, name: str, player: str, step: int, games: list[LedgerRow]) -> None:
         if not self.anchors or not games:
             return
-        tally = Tally()
-        scores: dict[str, list[float]] = {bot: [] for bot in self._bots}
+        tally, scores = Tally(), mean_scores(games, self.bots)
         for game in games:
             bot, sign = (game.second, 1) if game.second in scores else (game.first, -1)
             tally.add(name, bot, sign * game.outcome)
-            scores[bot].append(sign * game.score)
-        rating = fit_ratings(tally, anchors=self.anchors)[name]
+        rating, self.scores[name] = fit_ratings(tally, anchors=self.anchors)[name], scores
         values = {"charts/trueskill": rating.trueskill, "charts/trueskill_mu": rating.mu}
-        for bot in filter(scores.get, self._bots):  # A game that always fails has no result.
-            values[f"eval/{bot}/win_rate"] = tally.record(name, bot)[0] / len(scores[bot])
-            values[f"eval/{bot}/score"] = float(np.mean(scores[bot]))
+        values |= {"charts/trueskill_sigma": rating.sigma, SCORE_KEY: statistics.mean(scores.values())}
+        for bot, score in scores.items():
+            values[f"eval/{bot}/win_rate"] = tally.record(name, bot)[0] / sum(tally.record(name, bot))
+            values[f"eval/{bot}/score"] = score
         self._tracker.log({prefix(player) + key: value for key, value in values.items()}, step)
         self.games += games
         self.rated[name] = [*rating, *tally.totals()[name]]

@@ -24,12 +24,14 @@ class Metrics:
             self._samples[start + key].append(value)
         league = self._league
         lasting = {*league.game.bots, *league.fixed_opponents, *(other.name for other in league.learners)}
-        for episode in learner.episodes:
-            self._samples[f"{start}charts/episodic_return"] += episode.returns
-            self._samples[f"{start}charts/episodic_length"].append(episode.result.ticks)
-            self._samples[f"{start}charts/draw_rate"].append(episode.outcome == 0)
-            self._samples[f"{start}charts/truncation_rate"].append(is_truncated(episode))
-            if league.game.has_unlike_seats:
+        if episodes := learner.episodes:
+            self._samples[f"{start}charts/episodic_return"] += [each for game in episodes for each in game.returns]
+            self._samples[f"{start}charts/episodic_length"] += [game.result.ticks for game in episodes]
+            self._samples[f"{start}charts/draw_rate"] += [game.outcome == 0 for game in episodes]
+            self._samples[f"{start}charts/truncation_rate"] += map(is_truncated, episodes)
+        has_unlike_seats = league.game.has_unlike_seats
+        for episode in episodes:
+            if has_unlike_seats:
                 self._add_by_team(start, learner, episode)
             if episode.opponent != learner.name:
                 # Snapshots get a section of their own, or they would bury the bots' curves.

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import shlex
+import statistics
 import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -16,7 +17,7 @@ from cleanleague.rating.fit import Rating
 from cleanleague.rating.results_files import read_anchors
 from cleanleague.storage.checkpoints import MAIN, SUFFIX, load_checkpoint
 from cleanleague.storage.ledger import LEDGER_FILE, Ledger, LedgerRow
-from cleanleague.storage.run_files import FINDINGS_COLUMNS, FINDINGS_FILE, STATE_FILE
+from cleanleague.storage.run_files import ANCHORS_FILE, FINDINGS_COLUMNS, FINDINGS_FILE, STATE_FILE
 from cleanleague.storage.run_folder import RunFolder, new_run_folder, reading_state
 from cleanleague.storage.tables import write_table
 from cleanleague.storage.tracking import Tracker, WandbMirror
@@ -25,7 +26,7 @@ from cleanleague.training.display import Display
 from cleanleague.training.health import Health
 from cleanleague.training.league import League
 from cleanleague.training.learner import Learner
-from cleanleague.training.live_rating import LiveRating
+from cleanleague.training.live_rating import SCORE_KEY, LiveRating
 from cleanleague.training.metrics import Metrics, prefix
 from cleanleague.training.restarts import mark_unfinished
 from cleanleague.util.command_line import command_for, flag_words, plain_values
@@ -90,17 +91,17 @@ class RunOutput:
             self._wandb_id = mirror.run_id
         self._tracker = Tracker(self.path, league.global_step if state else None, mirror)
         stack.callback(self._tracker.close)
-        self._ratings = LiveRating(args, self._rating_game, self.path, self._tracker)
-        stack.callback(self._ratings.close)
-        self._ratings.rated = state.get("rated", {})
-        self._ratings.start(self._anchors)
+        self.ratings = LiveRating(args, self._rating_game, self.path, self._tracker)
+        stack.callback(self.ratings.close)
+        self.ratings.rated = state.get("rated", {})
+        self.ratings.start(self._anchors)
         for name in self._models:
             if (path := self._model_path(name)).exists():  # The user may have cleared some out.
                 try:
-                    self._ratings.add(name, load_checkpoint(path, args.agent))
+                    self.ratings.add(name, load_checkpoint(path, args.agent))
                 except UserError as error:  # Training needs none of them.
                     warn(f"Skipped: {error}")
-        self._display = stack.enter_context(contextlib.closing(Display(league, self._ratings.latest)))
+        self._display = stack.enter_context(contextlib.closing(Display(league, self.ratings.latest)))
 
     def _restore(self, state: dict[str, Any]) -> None:
         self._anchors = {bot: Rating(*rating) for bot, rating in state["anchors"].items()}
@@ -146,7 +147,7 @@ class RunOutput:
         return found
 
     def show(self, progress: float, seconds: float, final: bool = False, in_long_rollout: bool = False) -> None:
-        self._ratings.collect()
+        self.ratings.collect()
         self._display.show(progress, seconds, final, in_long_rollout)
         if final:
             self._display.close()
@@ -160,7 +161,7 @@ class RunOutput:
         for name in new:
             checkpoint = self._league.checkpoint(names[name])
             checkpoint.save(self._model_path(name))
-            self._ratings.add(name, checkpoint, since)
+            self.ratings.add(name, checkpoint, since)
 
     def _model_path(self, name: str) -> Path:
         return self.path / "models" / (name + SUFFIX)
@@ -171,9 +172,9 @@ class RunOutput:
             learner.require_finite()
         self._league.write_files(self.path)
         self._ledger.add(self._games)
-        self._ledger.add(self._ratings.games, self._rating_game)
+        self._ledger.add(self.ratings.games, self._rating_game)
         self._games.clear()
-        self._ratings.games.clear()
+        self.ratings.games.clear()
         if findings := self._league.findings:
             rows = [(each.snapshot, each.score, each.main_score, each.verdict, each.closed_at) for each in findings]
             write_table(self.path / FINDINGS_FILE, FINDINGS_COLUMNS, rows)
@@ -184,8 +185,8 @@ class RunOutput:
                 "seconds": seconds,
                 "models": self._models,
                 "last_game": self._ledger.last_id(),
-                "anchors": {bot: list(rating) for bot, rating in self._ratings.anchors.items()},
-                "rated": self._ratings.rated,
+                "anchors": {bot: list(rating) for bot, rating in self.ratings.anchors.items()},
+                "rated": self.ratings.rated,
                 "health": self.health.state(),
                 "wandb_id": self._wandb_id,
                 **({"wandb_home": str(self.path.resolve())} if self._wandb_id else {}),
@@ -196,7 +197,7 @@ class RunOutput:
     def wait_for_background(self, give_up: Callable[[], bool], patience: float) -> None:
         tell_at = time.monotonic() + patience
         left_before, moved_at = 0, 0.0
-        while (left := self._ratings.collect()) and not give_up():
+        while (left := self.ratings.collect()) and not give_up():
             if left != left_before:
                 left_before, moved_at = left, time.monotonic()
             if self.health.games_seem_endless:
@@ -216,6 +217,17 @@ class RunOutput:
     def note_exit_code(self, code: int) -> None:
         if self._tracker.mirror:
             self._tracker.mirror.exit_code = code
+
+    def final_rating(self) -> str:
+        """Empty if the last model has not been rated."""
+        name, args = f"{MAIN}_{self._league.global_step}", self._args
+        if name not in self.ratings.scores:
+            return ""
+        score, source = statistics.mean(self.ratings.scores[name].values()), self._rating_game.training_anchors
+        return (
+            f"{name} scores {score:+.2f} a game against the bots ({SCORE_KEY}). Its TrueSkill is "
+            f"{self.ratings.latest[MAIN]:.1f}, on the scale of {args.anchors or source or self.path / ANCHORS_FILE}.\n"
+        )
 
     def _own_code(self) -> list[str]:
         """The flags without which another command would refuse to import the user's game or network."""

@@ -99,7 +99,7 @@ class Payoff:
     def scores(self, learner: str, opponents: Sequence[str]) -> np.ndarray:
         """The learner's score against each opponent: a draw is half a win, and it is 0.5 before any game."""
         row = self.rows[learner]
-        return np.array([row.get(opponent, _NO_GAMES).score for opponent in opponents])
+        return np.array([row.get(opponent, _NO_GAMES).score for opponent in opponents], float)
 
     def keep_only(self, opponents: Collection[str]) -> None:
         for learner, row in self.rows.items():

@@ -18,8 +18,9 @@ from cleanleague.util.jit import jit
 ENDED = -1  # The game or round ended, so no value follows.
 UNKNOWN = -2  # Nothing has followed yet, or the row only holds a cut-off's last observation.
 
-_SEAT = np.dtype([("learning", "?"), ("last_row", "i8"), ("episode_return", "f8")], align=True)
-_EMPTY_SEAT = np.array((False, -1, 0.0), _SEAT)
+# What is kept for each seat. They are plain floats, since a record takes microseconds to read or write.
+_LEARNING, _LAST_ROW, _RETURN = range(3)
+_EMPTY_SEAT = np.array([False, -1, 0.0])
 
 
 class Decisions(NamedTuple):
@@ -51,17 +52,17 @@ def _link(
     count = closed = ticks_before_first_moves = 0
     for index in range(len(games)):
         seat = seats[games[index], seat_numbers[index]]
-        if not seat.learning:
+        if not seat[_LEARNING]:
             continue
-        seat.episode_return += ready_rewards[index]
-        if seat.last_row >= 0:
-            rewards[seat.last_row], ticks[seat.last_row] = ready_rewards[index], ready_ticks[index]
-            next_row[seat.last_row] = ENDED if terminal[index] else size + count
+        seat[_RETURN] += ready_rewards[index]
+        last_row = int(seat[_LAST_ROW])
+        if last_row >= 0:
+            rewards[last_row], ticks[last_row] = ready_rewards[index], ready_ticks[index]
+            next_row[last_row] = ENDED if terminal[index] else size + count
             closed += 1
         else:
             ticks_before_first_moves += ready_ticks[index]
-        seat.last_row = size + count
-        next_row[seat.last_row] = UNKNOWN
+        seat[_LAST_ROW], next_row[size + count] = size + count, UNKNOWN
         picked[count] = index
         count += 1
     return picked[:count], closed, ticks_before_first_moves
@@ -112,8 +113,8 @@ class Rollout:
         self._normalised: Decisions | None = None  # Until the rows change.
         self.batch_size = batch_size
         self._memory, self._memory_size = memory if memory_size else None, memory_size
-        self._seats = np.zeros((num_games, game.seating.count), _SEAT)
-        capacity = batch_size + 4 * self._seats.size
+        self._seats = np.zeros((num_games, game.seating.count, len(_EMPTY_SEAT)))
+        capacity = batch_size + 4 * num_games * game.seating.count
         spaces = (game.observation_space, game.mask_space, game.action_space)
         columns = [np.zeros((capacity, *(space.shape or ())), space.dtype) for space in spaces]
         if adapter:
@@ -147,13 +148,14 @@ class Rollout:
 
     def start_game(self, game: int, learning: Sequence[bool], opponent: "Rollout | None" = None) -> None:
         """`learning` is by seat. `opponent` is the rollout of the learner in the other seats, if there is one."""
+        self._seats[game] = _EMPTY_SEAT
         for seat, is_own in enumerate(learning):
-            self._seats[game, seat] = (is_own, -1, 0.0)
+            self._seats[game, seat, _LEARNING] = is_own
         for other, offset in self._opponents.items():
             other.start_game(offset + game, [other is opponent and not is_own for is_own in learning])
 
     def is_learning(self, ready: Ready) -> np.ndarray:
-        learning: np.ndarray = self._seats["learning"][ready.game, ready.seat]
+        learning: np.ndarray = self._seats[ready.game, ready.seat, _LEARNING] != 0
         return learning
 
     def add(self, ready: Ready, actions: np.ndarray, logprobs: np.ndarray, **fields: ArrayLike) -> None:
@@ -226,10 +228,10 @@ class Rollout:
 
     def _end_game(self, game: int, result: Result, memory: SeatMemory | None) -> list[float]:
         returns, rows, self._normalised = [], self._room_for(len(result.last_steps)), None
-        for seat, (learning, row, earned) in enumerate(self._seats[game].tolist()):
+        for seat, (learning, last_row, earned) in enumerate(self._seats[game].tolist()):
             if not learning:
                 continue
-            last = result.last_steps[seat]
+            last, row = result.last_steps[seat], int(last_row)
             returns.append(earned + last.reward)
             if row < 0:
                 self._other_ticks += last.ticks
@@ -301,16 +303,18 @@ class Rollout:
         """Forget the rows just trained on. Returns the ticks that they stand for."""
         used, self._normalised = self.batch_rows(), None
         ticks, self._other_ticks = int(self._rows.ticks[used].sum()) + self._other_ticks, 0
-        waiting = self._seats["last_row"] >= 0
+        last_rows = self._seats[..., _LAST_ROW].astype(np.int64)
+        waiting = last_rows >= 0
         keep = np.arange(self._size) > used[-1]
-        keep[self._seats["last_row"][waiting]] = True
+        keep[last_rows[waiting]] = True
         new_row = np.cumsum(keep) - 1
         self._size = int(keep.sum())
+        kept = np.flatnonzero(keep)
         for column in (*self._rows, *self._fields.values()):
-            column[: self._size] = column[np.flatnonzero(keep)]
+            column[: self._size] = column[kept]
         links = self._rows.next_row[: self._size]
         links[links >= 0] = new_row[links[links >= 0]]
-        self._seats["last_row"][waiting] = new_row[self._seats["last_row"][waiting]]
+        self._seats[waiting, _LAST_ROW] = new_row[last_rows[waiting]]
         self._num_known -= len(used)
         return ticks
 

@@ -1,6 +1,7 @@
 """What happens around a training loop: the clock, when to log and save, and stopping."""
 
 import contextlib
+import gc
 import math
 import signal
 import threading
@@ -20,8 +21,8 @@ from cleanleague.training.learner import Learner
 from cleanleague.training.normalising import update_statistics
 from cleanleague.training.output import RunOutput
 from cleanleague.training.restarts import mark_drifted, mark_finished
+from cleanleague.training.summary import Summary, summarise
 from cleanleague.util.command_line import hints
-from cleanleague.util.cpu import tune_process
 from cleanleague.util.errors import UserError, warn
 from cleanleague.util.pipes import reconnect_output
 
@@ -54,6 +55,7 @@ class Run:
         self._signal: int | None = None
         self._ended_at: float | None = None
         self._look_up_at = 0.0
+        self._summary: Summary | None = None
 
     @property
     def seconds(self) -> float:
@@ -65,6 +67,13 @@ class Run:
     def progress(self) -> float:
         """From 0 to 1, by steps or by the clock, whichever is further on. It is the same on every rank."""
         return self._progress_at(self.seconds if ranks.count() == 1 else self._totals.seconds)
+
+    @property
+    def summary(self) -> Summary:
+        """How the main agent's model scores against the game's bots: now, or after the run, at its end."""
+        if not self._summary or self._summary.steps != self.league.global_step:
+            self._summary = summarise(self.league, self.seconds, self._output.ratings if self._output else None)
+        return self._summary._replace(seconds=self.seconds)
 
     def _progress_at(self, seconds: float) -> float:
         by_steps = self.league.global_step / self.args.total_timesteps if self.args.total_timesteps else 0.0
@@ -84,7 +93,6 @@ class Run:
 
     def _open(self, stack: contextlib.ExitStack) -> None:
         args, league = self.args, self.league
-        tune_process(args.num_threads)
         for learner in league.learners:
             stack.callback(learner.arena.games.close)
         self._output: RunOutput | None = None
@@ -108,6 +116,8 @@ class Run:
         self._catch_signals(stack)  # After W&B opens, so that a signal can end the wait for its last upload.
         ranks.start_training(league.device, args.rank_timeout)
 
+        gc.freeze()  # Or the records of short games would have Python search all of torch for garbage, time and again.
+        stack.callback(gc.unfreeze)
         self._compiler = stack.enter_context(install_listener("numba:compiler_lock", TimingListener()))
         self._agreement, self._totals = Agreement(league), Totals(0, seconds, None)
         self._started_at = time.monotonic() - self._totals.seconds
@@ -303,4 +313,4 @@ class Run:
             print(f"Stopped and saved. {resume}", flush=True)
         else:
             mark_finished(self.path)
-            print(f"Done. To rate the checkpoints: {output.how_to_rate()}", flush=True)
+            print(f"{output.final_rating()}Done. To rate the checkpoints: {output.how_to_rate()}", flush=True)

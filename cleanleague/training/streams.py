@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from cleanleague.training import ranks
+from cleanleague.util.jit import jit
 
 
 class RandomStreams:
@@ -34,3 +35,12 @@ class RandomStreams:
         self.matchmaking.bit_generator.state, self.actions.bit_generator.state, torch_state = state
         torch.set_rng_state(torch_state)
         torch.cuda.manual_seed_all((self._seed + global_step) % 2**63)  # A GPU's own stream is not saved.
+
+
+@jit
+def weighted_index(weights: np.ndarray, dice: float) -> int:
+    """Where a number from 0 to 1 falls among the weights' shares, or -1 if they have none."""
+    totals = np.cumsum(weights)
+    if not (len(weights) and weights.min() >= 0 and 0 < totals[-1] < np.inf):
+        return -1
+    return int(np.searchsorted(totals / totals[-1], dice, "right"))

@@ -10,7 +10,7 @@ from typing import Any
 
 from cleanleague.util.errors import require
 
-_SCRIPTS = ("pretrain", "ppo_league", "ppo_selfplay", "trueskill_eval", "league_eval")
+_SCRIPTS = ("pretrain", "ppo_league", "ppo_selfplay", "trueskill_eval", "league_eval", "play", "export")
 
 
 hints: dict[str, str] = {}  # "carry on" is set once there is work to come back to, and shown if it is cut short.

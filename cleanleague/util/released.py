@@ -62,6 +62,7 @@ MOVED = {
     "play.jobs:Workers": "play.jobs:LocalRunner",
     "play.jobs:usable_cores": "util.cpu:usable_cores",
     "play.ray_jobs:RayWorkers": "play.ray_jobs:RayRunner",
+    "rating.matches:record_video": "rating.video:record_video",
     "storage.ledger:GameRecord": "storage.ledger:LedgerRow",
     "training.agreement:Pooled": "training.agreement:Totals",
     "storage.tracking:WANDB_FINISH_SECONDS": "storage.wandb_mirror:WANDB_FINISH_SECONDS",

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.games.boards.batch import BoardBatch
+from cleanleague.games.boards.batch import COLOURS, BoardBatch
 from cleanleague.games.boards.rules import BLOCK_WIN, RANDOM, Rules
 from cleanleague.games.boards.tree import board_tree
 from cleanleague.games.interface import Bot, Game, GameBatch
@@ -25,6 +25,7 @@ class BoardGame(Game):
     random = False
     has_action_repeat = False
     frames_per_second = 2
+    seat_colours, shows_everything = COLOURS, True
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -58,6 +59,7 @@ class BoardGame(Game):
 
 class TicTacToe(BoardGame):
     name = "tictactoe"
+    controls = "cells"
     exploit_steps = 3_000_000
     fixed_phase_steps = 500_000
     rules = Rules(height=3, width=3, in_a_row=3, gravity=False, num_actions=9)
@@ -76,6 +78,7 @@ class TicTacToe(BoardGame):
 
 class ConnectFour(BoardGame):
     name = "connect4"
+    controls = "columns"
     agents = ("mlp", "cnn", "columns")
     plain_agents = ("columns",)
     rules = Rules(height=6, width=7, in_a_row=4, gravity=True, num_actions=7)

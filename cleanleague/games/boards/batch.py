@@ -7,12 +7,13 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from cleanleague.games.boards.rules import Rules, bit_at, bot_action, has_line, move_bit, perfect_action
-from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
+from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat, SeatView
 from cleanleague.games.rng import uniform
 from cleanleague.util.jit import jit
 
 CALLER = -2  # In place of a bot's depth.
 CELL_PIXELS = 64
+COLOURS = ("#2f6fd0", "#d9482f")
 BOARD = np.dtype(
     [
         *[(name, "i8", (2,)) for name in ("marks", "depths", "acted_at")],
@@ -141,11 +142,20 @@ class BoardBatch(GameBatch):
             raise ValueError(f"{len(self._waiting)} seats are waiting, but {len(actions)} actions came.")
         _play_all(self._shape, self._boards, self._waiting, actions)
 
-    def render(self, game: int) -> np.ndarray:
+    def seat_view(self, game: int, seat: int) -> SeatView:
         rules, marks = self._rules, self._boards[game]["marks"]
-        image = Image.new("RGB", (rules.width * CELL_PIXELS, rules.height * CELL_PIXELS), "#4a4f57")
-        for row, column in np.ndindex(rules.height, rules.width):
-            bit, x, y = bit_at(rules, row, column), column * CELL_PIXELS, row * CELL_PIXELS
-            colour = "#2f6fd0" if marks[0] & bit else "#d9482f" if marks[1] & bit else "#f4f1e8"
+        bits = np.array([[bit_at(rules, row, column) for column in range(rules.width)] for row in range(rules.height)])
+        cells = np.where(bits & marks[0], 0, np.where(bits & marks[1], 1, -1))
+        places = ((action, *divmod(action, rules.width)) for action in range(rules.num_actions))
+        names = {
+            action: f"row {row + 1}, " * (not rules.gravity) + f"column {column + 1}" for action, row, column in places
+        }
+        return SeatView("", names, cells.tolist())
+
+    def render(self, game: int) -> np.ndarray:
+        cells = np.array(self.seat_view(game, 0).cells)
+        image = Image.new("RGB", (cells.shape[1] * CELL_PIXELS, len(cells) * CELL_PIXELS), "#4a4f57")
+        for (row, column), seat in np.ndenumerate(cells):
+            x, y, colour = column * CELL_PIXELS, row * CELL_PIXELS, (*COLOURS, "#f4f1e8")[seat]
             ImageDraw.Draw(image).ellipse((x + 5, y + 5, x + CELL_PIXELS - 6, y + CELL_PIXELS - 6), colour)
         return np.asarray(image)

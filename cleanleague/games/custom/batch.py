@@ -13,6 +13,7 @@ from cleanleague.games.interface import (
     Ready,
     Result,
     Seat,
+    SeatView,
     empty_rows,
     ready_of,
 )
@@ -68,6 +69,9 @@ class CheckedBatch(GameBatch):
 
     def render(self, game: int) -> np.ndarray:
         return self._batch.render(game)
+
+    def seat_view(self, game: int, seat: int) -> SeatView:
+        return self._batch.seat_view(game, seat)
 
     def take_failures(self) -> list[Failure]:
         failures = self._batch.take_failures()

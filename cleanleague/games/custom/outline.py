@@ -26,6 +26,7 @@ class BatchedOutline(Game):
     def __init__(self, name: str, arrays: Mapping[str, Any], seating: Seating = TWO_SEATS) -> None:
         self.name, self._shape, self._sizes = name, tuple(map(int, arrays["shape"])), arrays["actions"]
         self.seating, self._bounds = seating, Bounds(arrays["bounds"]) if "bounds" in arrays else None
+        self._described_bounds = arrays.get("bounds")
         super().__init__()
         assert 0 < np.prod(self._shape, dtype=float) + np.sum(self._sizes, dtype=float) < 1e8
 
@@ -41,6 +42,10 @@ class BatchedOutline(Game):
 
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
         raise UserError(f"Playing {self.name} needs its code. Name it with --env-id.")
+
+    @property
+    def coding(self) -> dict[str, Any]:
+        return {"action": self._described_bounds} if self._bounds else {}
 
     def original_action(self, action: np.ndarray, obs: Any) -> Any:
         return self._bounds.from_units(action) if self._bounds else super().original_action(action, obs)

@@ -13,6 +13,7 @@ from cleanleague.games.microrts import layout, planes
 from cleanleague.games.microrts.bots import BOTS, FOG_BOTS, FOG_MIX, PUBLISHED_ANCHORS, TRAINING_MIX
 from cleanleague.games.microrts.engine import engine_folder
 from cleanleague.games.microrts.maps import Map, load_map, short_name
+from cleanleague.games.microrts.picture import OWNER_COLOURS
 from cleanleague.util.command_line import check_range
 from cleanleague.util.errors import require, warn
 
@@ -23,6 +24,7 @@ RATED_TICKS = 5000
 
 class MicroRTS(Game):
     name = "microrts"
+    seat_colours, controls = OWNER_COLOURS[1:], None
     agents = ("gridnet-compact", "gridnet", "gridnet-large")
     bots = BOTS
     training_bots: tuple[str, ...] = ("coacAI", "workerRushAI", "lightRushAI", "mayari")

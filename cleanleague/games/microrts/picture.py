@@ -9,7 +9,7 @@ from cleanleague.games.microrts import layout
 
 BOARD_PIXELS, BAR_PIXELS = 512, 32
 _GROUND, _LINE, _WALL, _INK = "#f4f1e8", "#dcd8cb", "#4a4f57", "#22262b"
-_OWNER_COLOURS = ("#58a868", "#2f6fd0", "#d9482f")
+OWNER_COLOURS = ("#58a868", "#2f6fd0", "#d9482f")
 _RADII = (0.42, 0.47, 0.42, 0.26, 0.34, 0.42, 0.34)  # In cells, by unit type.
 _LETTERS = ("", "", "B", "", "L", "H", "R")
 
@@ -40,10 +40,10 @@ def draw_board(obs: np.ndarray) -> np.ndarray:
         x, y, radius = (x + 0.5) * scale, BAR_PIXELS + (y + 0.5) * scale, max(_RADII[kind] * scale, 1.5)
         if action != layout.WAIT:
             dy, dx = (scale * (offset - layout.REACH) for offset in divmod(target, layout.SPAN))
-            colour = _INK if action == layout.ATTACK else _OWNER_COLOURS[owner if action == layout.PRODUCE else 0]
+            colour = _INK if action == layout.ATTACK else OWNER_COLOURS[owner if action == layout.PRODUCE else 0]
             draw.line((x, y, x + dx, y + dy), "#a9a596" if action == layout.MOVE else colour, max(1, int(scale / 12)))
         shape = draw.rectangle if kind <= layout.BARRACKS else draw.ellipse
-        shape((x - radius, y - radius, x + radius, y + radius), _OWNER_COLOURS[owner])
+        shape((x - radius, y - radius, x + radius, y + radius), OWNER_COLOURS[owner])
         if kind == layout.WORKER and resources:
             draw.ellipse((x - radius / 2, y - radius / 2, x + radius / 2, y + radius / 2), "#9be3a8")
         label = {layout.RESOURCE: str(resources), layout.BASE: str(hit_points)}.get(kind, _LETTERS[kind])

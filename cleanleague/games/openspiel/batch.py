@@ -4,8 +4,8 @@ import traceback
 
 import numpy as np
 
-from cleanleague.games.interface import Ending, Failure, GameBatch, LastStep, Ready, Result, Seat
-from cleanleague.games.openspiel.picture import draw
+from cleanleague.games.interface import Ending, Failure, GameBatch, LastStep, Ready, Result, Seat, SeatView
+from cleanleague.games.openspiel.picture import draw, seat_text
 from cleanleague.games.openspiel.table import Rules, Table
 from cleanleague.games.openspiel.view import View
 from cleanleague.util import heartbeat
@@ -92,6 +92,10 @@ class SpielBatch(GameBatch):
 
     def render(self, game: int) -> np.ndarray:
         return draw(self._sittings[game].state)
+
+    def seat_view(self, game: int, seat: int) -> SeatView:
+        state, legal = self._sittings[game].state, self._sittings[game].waiting.get(seat, ())
+        return SeatView(seat_text(state, seat), {action: state.action_to_string(seat, action) for action in legal})
 
     def _play_bots(self, sitting: Sitting) -> None:
         while sitting.ticks < MAX_TICKS:

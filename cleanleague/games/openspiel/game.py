@@ -19,7 +19,7 @@ from cleanleague.games.openspiel.table import Rules
 from cleanleague.games.openspiel.trial import MAX_PLAYERS, TrialFailed, try_out
 from cleanleague.games.openspiel.unfold import hides_information, state_at, unfold
 from cleanleague.games.openspiel.view import View
-from cleanleague.games.seating import NO_OPPONENT
+from cleanleague.games.seating import NO_OPPONENT, seat_flags
 from cleanleague.games.traits import SAFE_SELF_PLAY
 from cleanleague.games.tree import Tree
 from cleanleague.games.tree_batch import TreeBatch
@@ -69,6 +69,7 @@ class SpielGame(Game):
         low, high = game.min_utility(), game.max_utility()
         only_wins = kind.utility == pyspiel.GameType.Utility.ZERO_SUM and (low, high) == (-1, 1)
         self.rank_by = "wins" if only_wins else "score"
+        self.shows_everything = kind.information == pyspiel.GameType.Information.PERFECT_INFORMATION
         self.agents = ("mlp",)
         if view.is_board:
             self.agents = ("cnn", "mlp") if math.prod(view.shape[:2]) >= LEAST_CNN_CELLS else ("mlp", "cnn")
@@ -132,6 +133,13 @@ class SpielGame(Game):
             return SpielBatch(self.rules, self.view, watched)
         deals = self.options.deals or 1
         return TreeBatch(tree, num_games, lambda node: draw(state_at(self.rules, tree, node)), deals, self.seating)
+
+    @property
+    def coding(self) -> dict[str, Any]:
+        planes = ", with its planes last" * self.view.is_board
+        flags = ", and then the seat's flags on the last axis" * self.view.adds_seat
+        by_seat = {"seat_flags": seat_flags(self.seating.count).tolist()} if self.view.adds_seat else {}
+        return {"observation": f"state.{self.view.kind}(seat){planes}{flags}", **by_seat}
 
     def read_original(self, obs: Any, mask: Any, seat: int | None = None) -> tuple[np.ndarray, np.ndarray]:
         return self.read_view(obs, mask, seat, needs_mask=True)

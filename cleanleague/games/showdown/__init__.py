@@ -25,6 +25,7 @@ def _require_extra() -> None:
 
 class Showdown(Game):
     name = "showdown"
+    seat_colours, controls = layout.COLOURS, None
     bots = MappingProxyType(dict.fromkeys(("random", "max_power", "heuristic"), Bot(random=True)))
     training_bots = ("heuristic",)
     random = True
@@ -117,3 +118,7 @@ class Showdown(Game):
         from cleanleague.games.showdown.view import view_of
 
         return view_of(obs).order(int(action))
+
+    @property
+    def coding(self) -> dict[str, Any]:
+        return {"observation": "A battle, as cleanleague.games.showdown.view encodes it. It also orders the actions."}

@@ -6,9 +6,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 from poke_env.battle import Battle
 
+from cleanleague.games.showdown.layout import COLOURS
+
 WIDTH, HEIGHT, MARGIN, ROW = 640, 368, 24, 48
 BAR = WIDTH // 2 - 2 * MARGIN
-COLOURS = ("#2f6fd0", "#d9482f")
 
 
 def draw(battles: Sequence[Battle | None]) -> np.ndarray:

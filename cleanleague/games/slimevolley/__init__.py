@@ -1,5 +1,6 @@
 """SlimeVolley: two slimes, five lives each, 3,000 ticks. A point pays 1 or -1 and ends a round."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from types import MappingProxyType
 from typing import Any
@@ -8,9 +9,10 @@ import numpy as np
 from gymnasium import spaces
 
 from cleanleague.games.interface import Game, GameBatch, GameOptions
-from cleanleague.games.slimevolley.batch import BUTTONS, OBS_SIZE, ORIGINAL_PAY, SlimeVolleyBatch
+from cleanleague.games.slimevolley.batch import ACTION_OF_BUTTONS, BUTTONS, OBS_SIZE, ORIGINAL_PAY, SlimeVolleyBatch
 from cleanleague.games.slimevolley.bots import BOTS
 from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP
+from cleanleague.games.slimevolley.picture import SLIME_COLOURS
 from cleanleague.util.errors import require
 
 
@@ -34,6 +36,7 @@ class SlimeVolley(Game):
     random = True
     win_reward = None
     frames_per_second = 50
+    seat_colours, controls, shows_everything = SLIME_COLOURS, "keys", True
     exploit_steps = 20_000_000
     paid_as_scored = ("--reward-weight", "1", "1")
     input_map = _input_map()
@@ -58,3 +61,11 @@ class SlimeVolley(Game):
 
     def original_action(self, action: np.ndarray, obs: Any = None) -> list[int]:
         return [int(BUTTONS[int(action)] & button > 0) for button in (FORWARD, BACKWARD, JUMP)]
+
+    def action_of_keys(self, keys: Collection[str], seat: int) -> int:
+        forward, backward = ("right", "left") if seat else ("left", "right")  # Seat 0 has the right half.
+        return ACTION_OF_BUTTONS[FORWARD * (forward in keys) | BACKWARD * (backward in keys) | JUMP * ("up" in keys)]
+
+    @property
+    def coding(self) -> dict[str, Any]:
+        return {"actions": [self.original_action(np.array(action)) for action in range(len(BUTTONS))]}

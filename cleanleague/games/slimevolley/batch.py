@@ -2,14 +2,16 @@
 
 import numpy as np
 
-from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
+from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat, SeatView
 from cleanleague.games.slimevolley import bots, physics
 from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP, Struct
+from cleanleague.games.slimevolley.picture import draw_court
 from cleanleague.util.jit import jit
 
 # Two of the eight button patterns repeat others. The order is slimevolleygym's Atari mode.
 BUTTONS = (0, FORWARD, FORWARD | JUMP, JUMP, BACKWARD | JUMP, BACKWARD)
 ACTION_OF_BUTTONS = (0, 1, 5, 0, 3, 2, 4, 3)
+ACTION_NAMES = dict(enumerate(("stand", "forward", "jump forward", "jump", "jump back", "back")))
 OBS_SIZE = 12
 ORIGINAL_PAY = (1.0, 1.0)  # For a point, and for one that is won through the fence.
 CALLER = -1  # In place of a bot's number.
@@ -183,9 +185,11 @@ class SlimeVolleyBatch(GameBatch):
         _press(self.slimes, self.drivers, self._rows[0], self._rows[1], actions)
 
     def render(self, game: int) -> np.ndarray:
-        from cleanleague.games.slimevolley.picture import draw_court
-
         return draw_court(self.balls[game], self.slimes[game])
+
+    def seat_view(self, game: int, seat: int) -> SeatView:
+        right, left = self.slimes[game]["lives"].tolist()
+        return SeatView(f"Lives: {left} on the left, {right} on the right", ACTION_NAMES)
 
     def _finish(self, game: int) -> Result:
         # The players cannot see the clock, so it cuts a rally off rather than ending it.

@@ -32,7 +32,7 @@ MAX_DEFAULT_WORKERS = 32
 
 
 class ZooGame(ZooOutline):
-    """Besides its `HouseRules`, the module may define `HAS_CHANCE`, `HIDES_SEAT` and `PLANES_FIRST`."""
+    """Besides its `HouseRules`, the module may define the names that `_take_findings` reads."""
 
     games_a_job, games_at_once = 64, 16
     fixed_phase_steps = 50_000
@@ -70,14 +70,14 @@ class ZooGame(ZooOutline):
 
     def _take_findings(self, module: Any) -> None:
         findings, agent = self._findings, {"agent": self.agents[0]}
-        self.defaults, self.plain_defaults = (
-            d | agent for d in own_game_defaults(self.seating, self.lists_actions)
-        )
+        self.defaults, self.plain_defaults = (d | agent for d in own_game_defaults(self.seating, self.lists_actions))
         for game in [self, *(role.game for role in self.roles)]:
             game.hides_seat = game.seating.count > 1 and bool(getattr(module, "HIDES_SEAT", findings.hides_seat))
             game.planes_first = bool(getattr(module, "PLANES_FIRST", game.planes_first))
         self.random, self.bots = bool(getattr(module, "HAS_CHANCE", findings.random)), findings.bots
         self.training_bots = tuple(self.rules.bots) or ("random",)
+        self.action_names = list(getattr(module, "ACTION_NAMES", ()))
+        self.shows_everything = bool(getattr(module, "SHOWS_EVERYTHING", False))
         self.is_cooperative = findings.is_cooperative
         by_score = self.trials_choose_rank_by and findings.pays_in_sizes
         self.rank_by = self.rules.rank_by or ("score" if by_score else "wins")

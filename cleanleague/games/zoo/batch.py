@@ -5,7 +5,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cleanleague.games.interface import Ending, Failure, GameBatch, LastStep, Ready, Result, Seat, empty_rows, ready_of
+from cleanleague.games.interface import (
+    Ending,
+    Failure,
+    GameBatch,
+    LastStep,
+    Ready,
+    Result,
+    Seat,
+    SeatView,
+    empty_rows,
+    ready_of,
+)
+from cleanleague.games.views import observation_text
 from cleanleague.games.zoo.table import Table
 from cleanleague.util import heartbeat
 from cleanleague.util.errors import UserError, require
@@ -142,6 +154,18 @@ class ZooBatch(GameBatch):
             frame.ndim == 3 and frame.shape[2] == 3, "The game's render() gives no RGB picture, so there is no video."
         )
         return frame.astype(np.uint8)
+
+    def seat_view(self, game: int, seat: int) -> SeatView:
+        """Its render() may show what this seat cannot see, so a person gets the observation itself."""
+        waiting = self._sittings[game].table.waiting if game in self._sittings else {}
+        codec = self._game.cast.codecs[seat]
+        if seat not in waiting or not codec.layout.is_one_pick:
+            return SeatView()
+        names, legal = self._game.action_names, np.flatnonzero(codec.mask(*waiting[seat])).tolist()
+        labels = {
+            action: str(names[action] if action < len(names) else codec.action(np.array(action))) for action in legal
+        }
+        return SeatView(observation_text(waiting[seat][0]), labels)
 
     def close(self) -> None:
         for table in self._tables.values():

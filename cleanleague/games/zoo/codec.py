@@ -87,7 +87,7 @@ class Codec:
         self.description = {"observation": observation, "action": action}
         self._keys = [key for key, _ in observation[1] if key != MASK_KEY] if observation[0] == "parts" else []
         self._observation = ["parts", [p for p in observation[1] if p[0] != MASK_KEY]] if self._keys else observation
-        shape = _shape(self._observation)
+        shape = self.original_shape = _shape(self._observation)
         sizes = [np.prod(shape, dtype=object), np.prod(_shape(action), dtype=object)]
         require(0 < min(sizes) <= max(sizes) <= MAX_NUMBERS, f"its spaces must hold 1 to {MAX_NUMBERS:,} numbers")
         # Two or three axes make a board. Anything else is a vector.

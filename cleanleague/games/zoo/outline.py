@@ -12,7 +12,7 @@ from cleanleague.games.interface import Game, GameBatch, Role
 from cleanleague.games.seating import TWO_SEATS, Seating
 from cleanleague.games.views import has_planes_first
 from cleanleague.games.zoo.cast import Cast
-from cleanleague.games.zoo.codec import Codec
+from cleanleague.games.zoo.codec import Codec, without_bounds
 from cleanleague.util.errors import UserError
 
 
@@ -70,6 +70,17 @@ class ZooOutline(Game):
 
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
         raise UserError(f"Playing {self.name} needs its code. Name it with --env-id.")
+
+    @property
+    def original_shape(self) -> tuple[int, ...]:
+        return self.codec.original_shape
+
+    @property
+    def coding(self) -> dict[str, Any]:
+        return {
+            "observation": without_bounds(self.codec.description["observation"]),
+            "action": self.codec.description["action"],
+        }
 
     def read_original(self, obs: Any, mask: Any) -> tuple[np.ndarray, np.ndarray]:
         return self.codec.observation(obs), self.codec.mask(obs, mask)

@@ -10,6 +10,7 @@ from torch import Tensor
 from cleanleague.games.microrts import layout
 from cleanleague.games.microrts.layout import NUM_FLAGS, PART_SIZES, TYPE_THAT_USES
 from cleanleague.networks.base import Network
+from cleanleague.networks.compiled import refuse_tracing
 from cleanleague.networks.transfer import download, upload
 from cleanleague.util.jit import jit
 
@@ -103,4 +104,5 @@ class OrderNetwork(Network):
         return totals[0], totals[1], values
 
     def tensors(self, *arrays: np.ndarray) -> list[Tensor]:
+        refuse_tracing(f"{self.agent} finds its inputs")
         return upload(arrays, self.device)

@@ -1,0 +1,112 @@
+"""An MLP's forward and backward pass in compiled CPU code. Rows are samples, and are padded with zeros."""
+
+import math
+
+import numpy as np
+
+from cleanleague.networks.kernels import FAST_MATH, tanh
+from cleanleague.networks.tiles import add_product, aligned
+from cleanleague.util.jit import jit
+
+BLOCK = 48  # Samples that go through a layer together, and stay in the first cache.
+_f32 = np.float32
+
+
+@jit
+def padded(matrix: np.ndarray) -> np.ndarray:
+    copy = aligned(*matrix.shape)
+    copy[:] = 0
+    for row in range(len(matrix)):
+        for column in range(matrix.shape[1]):
+            copy[row, column] = matrix[row, column]
+    return copy
+
+
+@jit(fastmath=FAST_MATH, error_model="numpy")
+def forward(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray, is_hidden: bool) -> np.ndarray:
+    """One layer. A hidden one ends in a tanh."""
+    weights, biases = padded(weight.T), padded(bias.reshape(1, -1))
+    outputs = aligned(len(inputs), len(weight))
+    for start in range(0, len(inputs), BLOCK):
+        block = outputs[start : start + BLOCK]
+        for row in range(len(block)):
+            for unit in range(block.shape[1]):
+                block[row, unit] = biases[0, unit]
+        add_product(inputs[start : start + BLOCK, : len(weights)], weights, block)
+        units = block.reshape(-1)
+        for index in range(len(units) if is_hidden else 0):
+            units[index] = tanh(units[index])
+    return outputs
+
+
+@jit(fastmath=FAST_MATH, error_model="numpy")
+def backward(
+    gradient: np.ndarray, inputs: np.ndarray, weight: np.ndarray, is_first: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """From the gradient of a layer's sums: those of its weight, of its bias, and of the sums of the layer before."""
+    (num_outputs, num_inputs), weights = weight.shape, padded(weight)
+    of_weight, of_bias = aligned(num_inputs, num_outputs), np.zeros(gradient.shape[1], _f32)
+    earlier = aligned(0 if is_first else len(inputs), num_inputs)
+    of_weight[:] = 0
+    for start in range(0, len(inputs), BLOCK):
+        block, seen = gradient[start : start + BLOCK], inputs[start : start + BLOCK]
+        add_product(seen[:, :num_inputs].T, block, of_weight)
+        for row in range(len(block)):
+            for unit in range(block.shape[1]):
+                of_bias[unit] += block[row, unit]
+        if not is_first:
+            passed = earlier[start : start + BLOCK]
+            slopes, units = passed.reshape(-1), seen.reshape(-1)
+            for index in range(len(slopes)):
+                slopes[index] = 0
+            add_product(block[:, :num_outputs], weights, passed)
+            for index in range(len(slopes)):
+                slopes[index] *= _f32(1) - units[index] * units[index]
+    return of_weight[:, :num_outputs].T.copy(), of_bias[:num_outputs], earlier
+
+
+@jit(fastmath=FAST_MATH, error_model="numpy")
+def softmax(logits: np.ndarray, mask: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The log-probabilities of `actions` and the entropies, then all probabilities and their logarithms."""
+    num_samples, num_actions = mask.shape
+    picked, entropies = np.empty(num_samples, _f32), np.empty(num_samples, _f32)
+    chances, logs = np.empty(mask.shape, _f32), np.empty(mask.shape, _f32)
+    for row in range(num_samples):
+        if not 0 <= actions[row] < num_actions:
+            raise IndexError("An action is out of range.")
+        most_legal, highest, total, entropy = mask[row, 0], _f32(-np.inf), _f32(0), _f32(0)
+        for action in range(num_actions):
+            most_legal = max(most_legal, mask[row, action])
+        for action in range(num_actions):
+            logs[row, action] = logits[row, action] - _f32(1e9) * _f32(mask[row, action] != most_legal)
+            highest = max(highest, logs[row, action])
+        for action in range(num_actions):
+            logs[row, action] -= highest
+            chances[row, action] = 0 if logs[row, action] < -80 else math.exp(logs[row, action])
+            total += chances[row, action]
+        log_total = math.log(total)
+        for action in range(num_actions):
+            logs[row, action] -= log_total
+            chances[row, action] /= total
+            entropy -= chances[row, action] * logs[row, action]
+        picked[row], entropies[row] = logs[row, actions[row]], entropy
+    return picked, entropies, chances, logs
+
+
+@jit(fastmath=FAST_MATH, error_model="numpy")
+def softmax_backward(
+    of_picked: np.ndarray,
+    of_entropies: np.ndarray,
+    actions: np.ndarray,
+    entropies: np.ndarray,
+    chances: np.ndarray,
+    logs: np.ndarray,
+) -> np.ndarray:
+    of_logits = aligned(*logs.shape)
+    of_logits[:] = 0
+    for row in range(len(logs)):
+        for action in range(logs.shape[1]):
+            pull = of_picked[row] + of_entropies[row] * (logs[row, action] + entropies[row])
+            of_logits[row, action] = -chances[row, action] * pull
+        of_logits[row, actions[row]] += of_picked[row]
+    return of_logits
