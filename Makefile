@@ -42,7 +42,8 @@ test-slow: install $(if $(shell command -v npm),showdown)
 test-all: test test-slow
 
 # Both say why they skip where there is no GPU.
-gpu: install
+gpu: install-core
+	$(BIN)/python -m pip install --quiet -c requirements.txt pytest pytest-xdist
 	$(BIN)/python -m pytest tests/test_gpu.py --numprocesses 0 -rs
 	$(BIN)/python -m benchmarks.devices
 

@@ -4,6 +4,7 @@ import contextlib
 import importlib.util
 import io
 import json
+import logging
 import re
 import warnings
 from dataclasses import dataclass
@@ -98,6 +99,7 @@ def to_onnx(graph: Graph, inputs: Arrays, checkpoint: Checkpoint) -> bytes:
     examples = tuple(torch.from_numpy(array[:3]) for array in inputs.values())
     batch_axes = (tuple({0: torch.export.Dim("batch")} for _ in examples),)
     names: dict[str, Any] = {"input_names": graph.input_names, "output_names": graph.output_names}
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     try:  # The exporter prints pages about its own workings.
         with torch.no_grad(), warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
             program = torch.onnx.export(

@@ -13,9 +13,12 @@ from torch import Tensor
 from cleanleague.games.interface import Game
 from cleanleague.networks import Network
 from cleanleague.networks.seats import SeatTeller
+from cleanleague.play.roster import Roster, fits_kernel
 from cleanleague.storage.checkpoints import check_playable, load_checkpoint
 from cleanleague.storage.outlines import game_of
 from cleanleague.util.errors import UserError, require, unknown_name, warn
+
+_FIRST_PLAYER = np.zeros(1, np.int64)
 
 
 class _Part(NamedTuple):
@@ -24,6 +27,7 @@ class _Part(NamedTuple):
     game: Game
     network: Network
     seats: SeatTeller
+    kernel: Roster | None
 
 
 @dataclass
@@ -44,17 +48,25 @@ class Policy:
         self._checkpoint = load_checkpoint(file, agent)
         self._game = game_of(self._checkpoint, file)
         self._network = check_playable(self._checkpoint, file, self._game)
-        self._parts = [
-            _Part(game, network, SeatTeller(network, game.seating.names))
-            for game, network in zip(self._game.by_role, self._network.by_role, strict=True)
-        ]
         # Dice of its own, seeded from torch, so that torch.manual_seed makes a sampling player repeatable.
         self._dice = np.random.default_rng(int(torch.randint(2**62, ())))
+        self._parts = [
+            _Part(game, network, SeatTeller(network, game.seating.names), self._kernel(game, network))
+            for game, network in zip(self._game.by_role, self._network.by_role, strict=True)
+        ]
         self._has_warned_of_scale = False
         self.reset()
 
+    def _kernel(self, game: Game, network: Network) -> Roster | None:
+        """A small MLP acts in the compiled code that plays its games in training."""
+        if not (fits_kernel(network) and game.action_layout.is_one_pick):
+            return None
+        roster = Roster(game, self._dice)
+        roster.add("", network, self._checkpoint.action_repeat, self._checkpoint.greedy)
+        return roster if roster.is_compiled("") else None
+
     def reset(self) -> None:
-        self._states: dict[tuple[int, str | None], _SeatState] = {}
+        self._states: dict[tuple[Network, str | None], _SeatState] = {}
 
     def _part(self, obs: Any, mask: Any, seat: Any) -> _Part:
         """Without a seat, it is the only role whose space the observation fits."""
@@ -75,31 +87,35 @@ class Policy:
 
     def _state(self, part: _Part, seat: Any) -> _SeatState:
         """A call that names no seat goes on from the only seat that has played."""
-        number = self._parts.index(part)
-        played = [state for (own, _), state in self._states.items() if own == number and state.steps]
-        if seat is None and len(played) == 1:
-            return played[0]
-        key = (number, None if seat is None else str(seat))
-        return self._states.setdefault(key, _SeatState(torch.zeros(1, part.network.memory_size)))
+        if seat is None:
+            played = [state for (own, _), state in self._states.items() if own is part.network and state.steps]
+            if len(played) == 1:
+                return played[0]
+        if (key := (part.network, None if seat is None else str(seat))) not in self._states:
+            self._states[key] = _SeatState(torch.zeros(1, part.network.memory_size))
+        return self._states[key]
 
     def _read(
         self, obs: Any, mask: Any, seat: Any, needs_mask: bool = True
-    ) -> tuple[_Part, _SeatState, Tensor, Tensor]:
-        """Who plays, from which state, and a batch of one row with its mask."""
+    ) -> tuple[_Part, _SeatState, np.ndarray, np.ndarray]:
+        """Who plays, from which state, and the row with its mask."""
         part = self._part(obs, mask, seat)
         state, (row, row_mask) = self._state(part, seat), part.game.read_view(obs, mask, seat, needs_mask)
-        require(
-            part.network.plays_original or np.shape(obs) == row.shape,
-            f"{self._checkpoint.agent} needs facts that the original environment hides. "
-            "Give it rows of cleanleague's own batch, or train with --agent gridnet --classic.",
-        )
-        row = part.seats.tell(row, row_mask, state.memory, seat)
-        return part, state, torch.tensor(row[None]), torch.tensor(row_mask[None])
+        if not (part.network.plays_original or np.shape(obs) == row.shape):
+            raise UserError(
+                f"{self._checkpoint.agent} needs facts that the original environment hides. "
+                "Give it rows of cleanleague's own batch, or train with --agent gridnet --classic."
+            )
+        return part, state, row, row_mask
+
+    def _tensors(self, part: _Part, state: _SeatState, row: np.ndarray, mask: np.ndarray, seat: Any) -> list[Tensor]:
+        return [torch.tensor(each[None]) for each in (part.seats.tell(row, mask, state.memory, seat), mask)]
 
     @torch.inference_mode()
     def probabilities(self, obs: Any, mask: Any = None, seat: Any = None) -> np.ndarray:
         """Of each action. A greedy checkpoint's `predict` takes the likeliest. It does not move the state on."""
-        (game, network, _), state, rows, masks = self._read(obs, mask, seat)
+        (game, network, *_), state, *_ = read = self._read(obs, mask, seat)
+        rows, masks = self._tensors(*read, seat)
         require(not game.action_layout.num_continuous, "Continuous actions have no list of probabilities. Use predict.")
         return network.action_log_probs(network.recall(rows, state.memory)[0], masks)[0].exp().numpy()
 
@@ -109,16 +125,27 @@ class Policy:
         if not (self._checkpoint.reward_scale or self._has_warned_of_scale):
             self._has_warned_of_scale = True
             warn("This checkpoint does not record its --reward-scale, so its values are still multiplied by that.")
-        (_, network, _), state, rows, _ = self._read(obs, mask, seat, needs_mask=False)
+        (_, network, *_), state, *_ = read = self._read(obs, mask, seat, needs_mask=False)
+        rows = self._tensors(*read, seat)[0]
         value = network.value_in_game_units(network.recall(rows, state.memory)[0])[0]
         return float(value) / (self._checkpoint.reward_scale or 1.0)
 
     def predict(self, obs: Any, mask: Any = None, seat: Any = None) -> Any:
-        (game, network, _), state, rows, masks = self._read(obs, mask, seat)
+        part, state, row, row_mask = self._read(obs, mask, seat)
+        number = part.seats.number(row, row_mask, state.memory, seat)
         if state.steps % self._checkpoint.action_repeat == 0:
+            state.action = self._choose(part, state, row, row_mask, number)
+        state.steps += 1
+        return part.game.original_action(state.action, obs)
+
+    def _choose(self, part: _Part, state: _SeatState, row: np.ndarray, mask: np.ndarray, seat: int) -> np.ndarray:
+        rows, masks, network = np.array(row[None]), np.array(mask[None]), part.network
+        if part.kernel:
+            actions = part.kernel.act(_FIRST_PLAYER, rows, masks, None, np.array([seat]))[0]
+        else:
+            rows = network.game_adapter.with_seats(rows, seat) if network.game_adapter else rows
             with torch.inference_mode(), torch.random.fork_rng(devices=[]):
                 torch.default_generator.manual_seed(int(self._dice.integers(2**62)))
-                inputs, state.memory = network.recall(rows, state.memory)
-                state.action = network.act(inputs, masks, self._checkpoint.greedy)[0][0].numpy()
-        state.steps += 1
-        return game.original_action(state.action, obs)
+                inputs, state.memory = network.recall(torch.from_numpy(rows), state.memory)
+                actions = network.act(inputs, torch.from_numpy(masks), self._checkpoint.greedy)[0].numpy()
+        return actions[0, ...]

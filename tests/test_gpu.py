@@ -19,6 +19,21 @@ from cleanleague.storage.checkpoints import copy_weights
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA GPU")
 NETWORKS = ["masked", "masked --hidden-sizes 256 256", "masked --recurrent", RTS, f"{RTS} --agent gridnet"]
+NETWORKS += [f"connect4 {TINY}", f"connect4 {TINY} --agent cnn", f"connect4 {TINY} --agent test_gpu:Rows"]
+NETWORKS += ["masked --optimizer soap", "masked --optimizer adam"]
+
+
+class Rows(torch.nn.Module):
+    """A user's LSTM, which reads a board row by row. cuDNN differentiates one only in training mode."""
+
+    def __init__(self, observation_shape, num_logits, hidden_sizes):
+        super().__init__()
+        self.reader = torch.nn.LSTM(observation_shape[1] * observation_shape[2], 8, batch_first=True)
+        self.heads = torch.nn.Linear(8, num_logits + 1)
+
+    def forward(self, obs):
+        outputs = self.heads(self.reader(obs.flatten(2))[0][:, -1])
+        return outputs[:, :-1], outputs[:, -1]
 
 
 def test_arrays_come_back_as_they_went():

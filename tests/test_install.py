@@ -52,6 +52,9 @@ def test_the_wheel_has_every_file_and_its_commands_run_outside_the_checkout():
     assert rate == ["trueskill-eval", "--models-dir", "run"]
     run(*rate, "--bots", "block_win", "--max-games", "20", **settings)
     assert "block_win" in {row["name"] for row in read_csv("run/ratings/tictactoe/leaderboard.csv")}
+    assert "--port" in run("cleanleague-play", "--help", **settings).stdout
+    run("cleanleague-export", "pretrained/slimevolley_league.safetensors", **settings)
+    assert Path("slimevolley_league.onnx").is_file()
     run("league-eval", "--evals", "pretrained/slimevolley_league.safetensors", "random", "--num-games", "2", **settings)
     assert read_csv("ratings/slimevolley/leaderboard.csv")[0]["name"] == "slimevolley_league"
 

@@ -11,12 +11,15 @@ import pytest
 from helpers import ROOT, read_csv, run_command
 from torch.distributed.run import get_args_parser
 
+import export
 import league_eval
+import play
 import ppo_league
 import ppo_selfplay
 import pretrain
 import trueskill_eval
 from benchmarks.experiments import reproduce
+from examples import tune
 
 README = (ROOT / "README.md").read_text(encoding="utf-8")
 COMMANDS = [
@@ -29,6 +32,8 @@ BUDGETS = {
     "ppo_selfplay.py": "--total-timesteps 30000 --num-models 2 --max-eval-workers 0",
     "trueskill_eval.py": "--max-games 200",
     "league_eval.py": "--num-games 2",
+    "export.py": "",
+    "play.py": "--help",  # It serves until it is stopped, so test_play.py starts it.
 }
 ONE_UPDATE = "--total-timesteps 1 --num-steps 8 --num-bot-envs 4 --num-selfplay-envs 2 --max-eval-workers 0"
 MICRORTS_BUDGETS = {
@@ -82,7 +87,7 @@ def test_make_demo_ends_with_a_leaderboard_and_a_report():
 
 
 def test_the_docs_name_only_real_flags():
-    scripts = (pretrain, ppo_league, ppo_selfplay, trueskill_eval, league_eval)
+    scripts = (pretrain, ppo_league, ppo_selfplay, trueskill_eval, league_eval, play, export, tune)
     fields = {field.name for script in scripts for field in dataclasses.fields(script.Args)} | {
         "help",
         "prod_mode",

@@ -8,8 +8,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+import wandb
 from helpers import ROOT, TINY, read_csv, same_weights, save_player, train_args
-from test_tracking import offline_records
+from test_tracking import history, offline_records
 
 import cleanleague
 import ppo_league
@@ -79,7 +80,13 @@ def test_a_recipe_chains_its_stages_carries_on_and_is_not_trained_twice(in_proce
     assert Path("runs/recipes/tiny/tiny.png").read_bytes().startswith(b"\x89PNG")
     (row,) = read_csv("runs/recipes/tiny/tiny_scores.csv")
     assert float(row["score"]) == strength.score(final_model(then), 2).score < -3
+    (report,) = [record.run for record in offline_records("runs/recipes/tiny") if record.HasField("run")]
+    assert (report.run_group, report.job_type) == ("tiny", "report")
+    logged = {key.partition(".")[0] for row in history("runs/recipes/tiny") for key in row}
+    assert logged >= {"curves", "scores", "plot"}
+    wandb.teardown()
 
+    monkeypatch.setattr(reproduce, "mirror_report", lambda *_: None)
     reproduce.main(args)
     assert len(in_process) == 2
     assert "Seed 3 is trained already, so --track adds nothing" in capsys.readouterr().out

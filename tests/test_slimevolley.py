@@ -6,13 +6,15 @@ import imageio_ffmpeg
 import numpy as np
 import pytest
 from helpers import ROOT, save_player
+from PIL import ImageColor
 from slimevolleygym.slimevolley import BaselinePolicy, SlimeVolleyEnv
 
 import cleanleague
 from cleanleague.games import load_game
 from cleanleague.games.interface import Match, Seat
 from cleanleague.games.slimevolley import bots, physics
-from cleanleague.rating.matches import both_seats, play_matches, record_video
+from cleanleague.rating.matches import both_seats, play_matches
+from cleanleague.rating.video import record_video
 
 GAME = load_game("slimevolley")
 
@@ -153,7 +155,7 @@ def test_video_needs_no_display_and_shows_every_tick(tmp_path, monkeypatch):
     monkeypatch.setenv("PATH", "")
     match = Match(("random", "baseline"), 1)
     reader = imageio_ffmpeg.read_frames(str(record_video(GAME, {}, match, tmp_path / "a b" / "game.mp4")))
-    assert next(reader)["size"] == (768, 384)
+    assert next(reader)["size"] == (768, 384 + 48)
     frames = [hash(frame) for frame in reader]
     assert len(frames) == play_matches(GAME, {}, [match])[0].ticks
     assert len(set(frames)) > len(frames) / 2
@@ -165,3 +167,16 @@ def test_the_game_imports_neither_torch_nor_the_old_gym():
         "print(sorted({'torch', 'gym', 'cv2'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, text=True).strip() == "[]"
+
+
+def test_each_players_name_stands_beside_its_colour(tmp_path):
+    def caption(*names):
+        path = record_video(GAME, {}, Match(("random", "baseline"), 1), tmp_path / "game.mp4", names)
+        _, first, *_ = imageio_ffmpeg.read_frames(str(path))
+        return np.frombuffer(first, np.uint8).reshape(-1, 768, 3)[:48].reshape(2, 24, 768, 3).astype(int)
+
+    lines = caption("a", "a much longer name")
+    for line, colour in zip(lines, GAME.seat_colours, strict=True):
+        np.testing.assert_allclose(line[12, 14], ImageColor.getrgb(colour), atol=25)
+    short, long = (np.flatnonzero(line.max(2).min(0) < 128).max() for line in lines)
+    assert short < 50 < 120 < long

@@ -1,10 +1,14 @@
 """Runs a recipe's seeds, one to a core, then plots and scores them. Run it again to carry on after a stop."""
 
+from pathlib import Path
+
+from benchmarks.common import read_rows
 from benchmarks.experiments import report_microrts, report_slimevolley, report_study
 from benchmarks.experiments.recipes import RECIPES
 from benchmarks.experiments.runner import Args, check_folder, label, train
-from cleanleague.cli import check_range, hints, parse_args, run_script
+from cleanleague.cli import check_range, hints, parse_args, plain_values, run_script
 from cleanleague.storage.checkpoints import load_checkpoint
+from cleanleague.storage.wandb_mirror import WandbMirror
 from cleanleague.util.cpu import tune_process
 from cleanleague.util.errors import unknown_name
 
@@ -14,6 +18,29 @@ REPORTS = {
     "microrts-stages": report_microrts.compare_stages,
     "study": report_study.report,
 }
+TABLES = ("curves", "scores", "ratings", "rivals", "gaps")
+
+
+def _number_or_text(cell: str) -> float | str | None:
+    try:
+        return float(cell)
+    except ValueError:
+        return cell or None
+
+
+def mirror_report(args: Args, output: Path) -> None:
+    """One more run in the recipe's group, with the final tables and the plot."""
+    if not args.track:
+        return
+    name, names = label(args, args.recipe), (args.wandb_project_name, args.wandb_entity)
+    config = plain_values(args) | {"exp_name": args.recipe}
+    mirror = WandbMirror(*names, f"{name}__report", config, output, None, group=name, job_type="report")
+    for table in TABLES:
+        if (path := output / f"{name}_{table}.csv").exists() and (rows := read_rows(path)):
+            mirror.log_table(table, list(rows[0]), [list(map(_number_or_text, row.values())) for row in rows], None)
+    if (plot := output / f"{name}.png").exists():
+        mirror.log_media("plot", "Image", None, data_or_path=str(plot))
+    mirror.close()
 
 
 def main(args: Args) -> None:
@@ -35,7 +62,12 @@ def main(args: Args) -> None:
     hints["carry on"] = "The same command carries on."
     train(args, recipe, seeds)
     tune_process(1)
-    REPORTS[recipe.report](args, recipe, seeds, output)
+    try:
+        REPORTS[recipe.report](args, recipe, seeds, output)
+    except SystemExit:  # A figure that misses its target is a result too.
+        mirror_report(args, output)
+        raise
+    mirror_report(args, output)
 
 
 if __name__ == "__main__":

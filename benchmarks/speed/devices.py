@@ -1,4 +1,4 @@
-"""Training speed on a CPU core and on the GPU, plain, with --compile and with --mixed-precision."""
+"""Training speed on a CPU core and on the GPU, and what --compile and --mixed-precision change."""
 
 import tempfile
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from cleanleague.cli import parse_args, run_script
 SETTINGS = {
     "SlimeVolley": "--total-timesteps 4e6",
     "SlimeVolley, 512 x 512": "--hidden-sizes 512 512 --total-timesteps 4e5",
+    "Connect Four": "--env-id connect4 --total-timesteps 3e5",
     "Connect Four, cnn": "--env-id connect4 --agent cnn --total-timesteps 1e5",
     "microRTS": "--env-id microrts --total-timesteps 1.5e5",
     "microRTS, gridnet": "--env-id microrts --agent gridnet --total-timesteps 6e4",
@@ -23,6 +24,8 @@ SETTINGS = {
 class Args:
     device: Literal["cuda", "cpu"] = "cuda"
     """where the network trains"""
+    switches: bool = False
+    """also time --compile and --mixed-precision, which takes several times as long"""
 
 
 def speed(flags: str) -> float:
@@ -34,14 +37,14 @@ def speed(flags: str) -> float:
 
 def main(args: Args) -> None:
     if args.device == "cuda" and not torch.cuda.is_available():
-        print("Skipped: torch finds no CUDA GPU. --device cpu measures the same flags on a CPU.")
+        print("Skipped: torch finds no CUDA GPU. --device cpu --switches times the two flags on a CPU.")
         return
     print(torch.cuda.get_device_name() if args.device == "cuda" else "One CPU core")
     for title, flags in SETTINGS.items():
         on_cpu = speed(f"{flags} --no-cuda")
         print(f"{title}: {on_cpu:,.0f} steps/s on a CPU core", flush=True)
-        switches = ["--cuda"] * (args.device == "cuda") + ["--compile"] * ("microrts" not in flags)
-        for switch in [*switches, "--mixed-precision"]:
+        switches = ["--compile"] * ("--env-id" not in flags or "cnn" in flags) + ["--mixed-precision"]
+        for switch in ["--cuda"] * (args.device == "cuda") + switches * args.switches:
             ratio = speed(f"{flags} --cuda {args.device == 'cuda'} {switch}") / on_cpu
             print(f"  {ratio:.2f}x with {switch}", flush=True)
 

@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from benchmarks.common import keep_to_one_core, original_slimevolley, run, state, steps_per_second
+from benchmarks.speed.arithmetic import SLIME_TRUNK, ppo_flops, share_of_peak
 
 ENVS, STEPS, MINIBATCHES, EPOCHS = 256, 128, 16, 2
 
@@ -63,8 +64,9 @@ def main() -> None:
     keep_to_one_core()
     pairs = [(ours(60), theirs(4)) for _ in range(3)]
     for our_speed, their_speed in pairs:
-        print(f"ours {our_speed:,.0f} steps/s, Stable-Baselines3 {their_speed:,.0f}")
-    state("PPO against Stable-Baselines3", statistics.median(a / b for a, b in pairs), "x", must=6, aim=15)
+        share = share_of_peak(our_speed * ppo_flops(SLIME_TRUNK, 6, EPOCHS))
+        print(f"ours {our_speed:,.0f} steps/s ({share}), Stable-Baselines3 {their_speed:,.0f}")
+    state("PPO against Stable-Baselines3", statistics.median(a / b for a, b in pairs), "x", must=10, aim=15)
 
 
 if __name__ == "__main__":

@@ -14,6 +14,7 @@ from cleanleague.games.names import check_recorded_kwargs, is_registry_id, words
 from cleanleague.storage.run_files import holds_training, read_config
 from cleanleague.training.args import FIXED_ON_RESUME, RunArgs, RunArgsT
 from cleanleague.training.defaults import BEFORE_THE_FLAG, SHIPPED_PPO, UNTUNED, script_defaults
+from cleanleague.util import errors
 from cleanleague.util.command_line import flag_words
 from cleanleague.util.errors import require, warn
 from cleanleague.util.user_code import importable_name, is_user_code, needs_naming, remember_named
@@ -138,10 +139,29 @@ def parse(args_class: type[RunArgsT], description: str | None, argv: Sequence[st
     return args
 
 
+def _start_ranks(args_class: type[RunArgsT], description: str | None, argv: Sequence[str]) -> None:
+    """Returns only if this process is to train alone."""
+    flags = cli.split_flags(args_class, argv)
+    if not {"num_ranks", "resume"} & flags.keys() and script_defaults(args_class)["num_ranks"] == 1:
+        return
+    with errors.without_warnings():  # Whoever trains will give them.
+        args = parse(args_class, description, argv)
+        if args.num_ranks == 1:
+            return
+        args.check()
+    from cleanleague.cli.launch import launch  # Late, as --help must not wait for torch.
+    from cleanleague.training.hardware import count_ranks
+
+    if (count := count_ranks(args)) > 1:
+        launch(count)
+
+
 def parse_args(args_class: type[RunArgsT], description: str | None, argv: Sequence[str] | None = None) -> RunArgsT:
     """A flag's value comes from the command line, else the resumed run, else the game, else the script."""
-    argv = sys.argv[1:] if argv is None else argv
+    is_command, argv = argv is None, sys.argv[1:] if argv is None else argv
     if "TORCHELASTIC_RUN_ID" not in os.environ or "help" in cli.split_flags(args_class, argv):
+        if is_command:
+            _start_ranks(args_class, description, argv)
         return parse(args_class, description, argv)
     from cleanleague.cli.torchrun import shared_args  # Late, as --help must not wait for torch.
 

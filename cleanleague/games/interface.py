@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -23,7 +24,7 @@ from cleanleague.games.traits import (
     TrainingAdvice,
 )
 from cleanleague.games.traits import GameOptions as GameOptions
-from cleanleague.util.errors import UserError, require, warn
+from cleanleague.util.errors import UserError, warn
 
 if TYPE_CHECKING:
     from cleanleague.games.tree import Tree
@@ -274,14 +275,21 @@ class Game(Options, Bots, TrainingAdvice, Scheduling, Showing, ABC):
         """Of an observation, before it is reshaped into a row of ours."""
         return self.observation_space.shape
 
+    @functools.cached_property
+    def _full_mask(self) -> np.ndarray:
+        return np.ones(self.mask_space.shape or (), self.mask_space.dtype)
+
     def read_original(self, obs: Any, mask: Any) -> tuple[np.ndarray, np.ndarray]:
         """One observation and mask of the game's original environment, as a row of ours."""
         space, mask_space = self.observation_space, self.mask_space
         obs = np.asarray(obs, space.dtype)
-        mask = np.ones(mask_space.shape or (), mask_space.dtype) if mask is None else np.asarray(mask, mask_space.dtype)
-        require(obs.shape == space.shape, f"predict takes one observation of shape {space.shape}, not {obs.shape}.")
-        require(mask.shape == mask_space.shape, f"predict takes a mask of shape {mask_space.shape}, not {mask.shape}.")
-        require(np.isfinite(obs).all(), "The observation holds NaN or infinity, so no action can be chosen.")
+        mask = self._full_mask.copy() if mask is None else np.asarray(mask, mask_space.dtype)
+        if obs.shape != space.shape:
+            raise UserError(f"predict takes one observation of shape {space.shape}, not {obs.shape}.")
+        if mask.shape != mask_space.shape:
+            raise UserError(f"predict takes a mask of shape {mask_space.shape}, not {mask.shape}.")
+        if np.count_nonzero(np.isfinite(obs)) < obs.size:  # `all` takes several times as long.
+            raise UserError("The observation holds NaN or infinity, so no action can be chosen.")
         return obs, mask
 
     def read_view(self, obs: Any, mask: Any, seat: Any, needs_mask: bool) -> tuple[np.ndarray, np.ndarray]:

@@ -18,12 +18,18 @@ class SeatTeller:
     def __init__(self, network: Network, names: Sequence[str]) -> None:
         """`names` are those of the seats that the network plays."""
         self._network, self._names, self._has_warned = network, list(names), False
+        self._adapter = network.game_adapter
 
     def tell(self, row: np.ndarray, mask: np.ndarray, memory: Tensor, seat: Any) -> np.ndarray:
-        """The row as the network takes it. With no seat it is the first, with a warning once that matters."""
-        adapter, names = self._network.game_adapter, self._names
+        """The row as the network takes it."""
+        adapter, number = self._adapter, self.number(row, mask, memory, seat)
+        return np.asarray(adapter.with_seats(row[None], number)[0]) if adapter else row
+
+    def number(self, row: np.ndarray, mask: np.ndarray, memory: Tensor, seat: Any) -> int:
+        """With no seat it is the first, with a warning once that matters."""
+        adapter, names = self._adapter, self._names
         if not (adapter and adapter.told_seat):
-            return row
+            return 0
         if seat is not None and str(seat) not in names:
             raise unknown_name("seat", str(seat), names)
         if seat is None and not self._has_warned:
@@ -37,7 +43,7 @@ class SeatTeller:
                     f"This policy plays its seats differently, and takes itself for {names[0]!r}. "
                     f"Give predict seat={names[0]!r} or seat={names[1]!r}{', and so on' * (len(names) > 2)}."
                 )
-        return np.asarray(adapter.with_seats(row[None], 0 if seat is None else names.index(str(seat)))[0])
+        return 0 if seat is None else names.index(str(seat))
 
     @torch.inference_mode()
     def _difference(self, rows: Tensor, masks: Tensor, memory: Tensor) -> float:

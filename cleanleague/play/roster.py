@@ -20,6 +20,10 @@ MAX_COMPILED_WEIGHTS = 30_000
 MANY_ROWS = 1500  # Enough for a small game's observations to repeat.
 
 
+def fits_kernel(network: Network) -> bool:
+    return type(network) is MLP and sum(a * b for a, b in itertools.pairwise(network.widths)) <= MAX_COMPILED_WEIGHTS
+
+
 class Member(NamedTuple):
     number: int
     network: Network
@@ -68,16 +72,15 @@ class Roster:
         if self._by_role:
             for roster, part in zip(self._by_role, network.by_role, strict=True):
                 roster.add(name, part, action_repeat, greedy, classic)
-        elif (
-            type(network) is MLP
-            and sum(a * b for a, b in itertools.pairwise(network.widths)) <= MAX_COMPILED_WEIGHTS
-            and network.matches_kernel()
-        ):
+        elif isinstance(network, MLP) and fits_kernel(network) and network.matches_kernel():
             self._widths[number, : len(network.widths)] = network.widths
             self._chooser = None if network.one_part else network
             self.refresh(name)
         else:
             self._torch_networks[number] = network.to(self._device)
+
+    def is_compiled(self, name: str) -> bool:
+        return bool(self._widths[self.members[name].number, 0])
 
     def set_adviser(self, name: str, bot: str) -> None:
         member = self.members[name]

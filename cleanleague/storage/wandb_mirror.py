@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from cleanleague.util.errors import warn
+from cleanleague.util.version import VERSION
 
 WANDB_TIMEOUT_SECONDS, WANDB_FINISH_SECONDS = 20, 300.0
 _FORMER_HOSTS = {"api.forge.coreweave.com": "api.wandb.ai"}  # W&B still takes a login that was made there.
@@ -43,14 +44,17 @@ class WandbMirror:
         config: Mapping[str, Any],
         folder: Path,
         run_id: str | None = None,
+        **labels: str,
     ) -> None:
+        """`labels` are W&B's own, such as `group`."""
         self.run_id = run_id or uuid.uuid4().hex[:12]
         self._run: Any = None
         self._failed = False
         self._last_media: threading.Thread | None = None
         self.exit_code = 0  # Or a run that crashed would show as finished.
-        options = {"project": project, "entity": entity, "name": name, "config": dict(config), "dir": folder}
-        self._guarded(lambda: self._open(options))
+        config = {**config, "cleanleague_version": VERSION}
+        options = {"project": project, "entity": entity, "name": name, "config": config, "dir": folder}
+        self._guarded(lambda: self._open(options | labels))
 
     def _open(self, options: dict[str, Any]) -> None:
         import wandb

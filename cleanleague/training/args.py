@@ -39,13 +39,15 @@ class _RunFlags:
     seed: int = 1
     """the seed of every random source"""
     cuda: bool = True
-    """use the GPU when there is one"""
+    """use the GPU when there is one; a small mlp stays on the CPU unless you type this"""
+    num_ranks: int | Literal["auto"] = field(default=1, kw_only=True)
+    """processes that train together, each with its own envs; auto takes one for each GPU, or for each core up to 8"""
     compile: bool = False
     """run the update of mlp, cnn or your own network through torch.compile"""
     mixed_precision: bool = False
     """run the learners' layers in bfloat16"""
     rank_timeout: float = 300.0
-    """under torchrun, seconds that a rank waits for the others before it stops"""
+    """seconds that a rank waits for the others before it stops"""
     num_threads: int = 1
     """CPU threads for torch; more help only larger networks"""
     num_workers: int | None = None
@@ -68,9 +70,9 @@ class _RunFlags:
     max_minutes: float | None = None
     """end the run, and its schedules, by the clock"""
     num_bot_envs: int = 0
-    """games against --bots and --opponents; under torchrun, on each rank"""
+    """games against --bots and --opponents, on each rank"""
     num_selfplay_envs: int = 96
-    """players in self-play games, two to a game; under torchrun, on each rank"""
+    """players in self-play games, two to a game, on each rank"""
     bots: tuple[str, ...] = ()
     """the bots in the bot envs; repeat a name to give it more envs (empty: the game's own mix)"""
     opponents: tuple[Path, ...] = ()
@@ -158,7 +160,9 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
         check_range(self, "inference_batch_size chunk_length total_timesteps max_pool_size hidden_sizes", 1)
         check_range(self, "num_bot_envs num_selfplay_envs", 0, limits.MAX_ENVS)
         check_range(self, "num_workers max_eval_workers", 0, limits.MAX_PROCESSES)
-        check_range(self, "num_threads", 1, limits.MAX_PROCESSES)
+        check_range(
+            self, "num_threads" if self.num_ranks == "auto" else "num_threads num_ranks", 1, limits.MAX_PROCESSES
+        )
         check_range(self, "action_repeat", 1, limits.MAX_ACTION_REPEAT)
         check_range(self, "worker_timeout rank_timeout", 0, limits.MAX_TIMEOUT_SECONDS, exclusive=True)
         check_range(self, "max_minutes", 0, exclusive=True)

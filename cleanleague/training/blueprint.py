@@ -3,6 +3,7 @@
 import dataclasses
 from pathlib import Path
 
+import torch
 from torch import nn
 
 from cleanleague.games import load_game
@@ -21,7 +22,7 @@ from cleanleague.storage.checkpoints import (
 from cleanleague.training import ranks
 from cleanleague.training.args import RunArgs
 from cleanleague.training.pool import snapshot_files
-from cleanleague.util.errors import UserError, require, warn
+from cleanleague.util.errors import UserError, require, warn, without_warnings
 from cleanleague.util.user_code import import_named, importable_name, is_user_code, remember_named
 
 _BUILT_IN = frozenset(AGENTS)  # Before any script can add to them.
@@ -120,6 +121,11 @@ class Blueprint:
         if any(isinstance(layer, nn.modules.dropout._DropoutNd) and layer.p for layer in network.modules()):
             warn("Dropout acts in updates and not in play, so it adds noise to PPO's probability ratios.")
         return network
+
+    def sample(self) -> Network:
+        """A network to look at. Making it draws none of the run's random numbers."""
+        with torch.random.fork_rng(devices=[]), without_warnings():
+            return self.new_network()
 
     def checkpoint(self, network: Network, player: str, role: str, global_step: int) -> Checkpoint:
         args, game, kind = self._args, self._game, type(network)

@@ -23,7 +23,7 @@ from cleanleague.storage.checkpoints import (
     Checkpoint,
     warn_of_other_conditions,
 )
-from cleanleague.training import ranks
+from cleanleague.training import hardware, ranks
 from cleanleague.training.args import RunArgs
 from cleanleague.training.blueprint import Blueprint
 from cleanleague.training.findings import Finding, Findings
@@ -46,11 +46,14 @@ class League:
         self.args = args
         tune_process(args.num_threads)
         self.game = args.training_game()
-        self.device = ranks.choose_device(args.cuda)
+        ranks.join()
+        hardware.check_ranks(args)
         self._streams = RandomStreams(args.seed)
         self.rng = self._streams.matchmaking
         self.shared_rng = self.rng  # For league decisions, which every rank must make alike.
         self._blueprint = Blueprint(args, self.game, agent_class)
+        self.spares_gpu = hardware.may_use_gpu(args) and hardware.prefers_cpu(args, self._blueprint.sample())
+        self.device = ranks.choose_device(args.cuda and not self.spares_gpu)
         self.roster = Roster(self.game, self._streams.actions, self.device, args.inference_batch_size)
         self._pool = pool = Pool(self.roster)
         self.snapshots, self.fixed_opponents, self.unwritten = pool.snapshots, pool.fixed_opponents, pool.unwritten

@@ -23,6 +23,7 @@ from cleanleague.storage.tables import write_table
 from cleanleague.storage.tracking import Tracker, WandbMirror
 from cleanleague.training import ranks
 from cleanleague.training.display import Display
+from cleanleague.training.hardware import idle_hint
 from cleanleague.training.health import Health
 from cleanleague.training.league import League
 from cleanleague.training.learner import Learner
@@ -78,7 +79,10 @@ class RunOutput:
         where = f"{ranks.count()} ranks ({league.device.type})" if ranks.count() > 1 else league.device
         workers = f" with --num-workers {league.num_workers}" if league.num_workers else ""
         print(f"{'Resuming' if state else 'Training'} on {where}{workers} in {self.path}", flush=True)
-
+        if league.spares_gpu:
+            print("This network is so small that a GPU is likely to be slower. --cuda uses the GPU anyway.", flush=True)
+        if hint := idle_hint(args, league.game, league.device, league.num_workers):
+            print(hint, flush=True)
         if not state and (changed := args.changed_by_game()):
             words = [word for name in changed for word in flag_words(name, getattr(args, name))]
             print(f"{args.env_id} has changed these of the script's defaults: {shlex.join(words)}", flush=True)
@@ -127,10 +131,8 @@ class RunOutput:
     def log(self, seconds: float, final: bool = False) -> None:
         if values := self._metrics.take():
             step = self._league.global_step
-            self._tracker.log(
-                {**values, **self._exploitability(seconds, final), "charts/SPS": step / seconds, "global_step": step},
-                step,
-            )
+            clock = {"charts/SPS": step / seconds, "charts/minutes": seconds / 60, "global_step": step}
+            self._tracker.log(values | self._exploitability(seconds, final) | clock, step)
 
     def _exploitability(self, seconds: float, final: bool) -> dict[str, float]:
         """Of each main agent's model, in a small game, as often as a small share of the run's time allows."""
@@ -236,7 +238,7 @@ class RunOutput:
 
     def how_to_resume(self) -> str:
         command = command_for()
-        if ranks.count() > 1:
+        if ranks.count() > 1 and self._args.num_ranks == 1:
             nodes = " <the same options for the nodes>" * (ranks.count() > ranks.count_here())
             command = f"torchrun --nproc-per-node {ranks.count_here()}{nodes} {shlex.quote(sys.argv[0])}"
         return f"To carry on: {command} {shlex.join(['--resume', str(self.path), *self._own_code()])}"

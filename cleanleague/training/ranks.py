@@ -146,7 +146,7 @@ def choose_device(cuda: bool) -> torch.device:
         require(
             count_here() <= torch.cuda.device_count(),
             f"This machine has {count_here()} ranks and {torch.cuda.device_count()} GPUs, and a rank needs its own. "
-            "Lower torchrun's --nproc-per-node, or add --no-cuda.",
+            "Lower --num-ranks or torchrun's --nproc-per-node, or add --no-cuda.",
         )
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
     if fault := next(filter(None, gather(_fault_of(device))), None):

@@ -1,7 +1,6 @@
 """What happens around a training loop: the clock, when to log and save, and stopping."""
 
 import contextlib
-import gc
 import math
 import signal
 import threading
@@ -23,6 +22,7 @@ from cleanleague.training.output import RunOutput
 from cleanleague.training.restarts import mark_drifted, mark_finished
 from cleanleague.training.summary import Summary, summarise
 from cleanleague.util.command_line import hints
+from cleanleague.util.cpu import collecting_seldom
 from cleanleague.util.errors import UserError, warn
 from cleanleague.util.pipes import reconnect_output
 
@@ -116,8 +116,7 @@ class Run:
         self._catch_signals(stack)  # After W&B opens, so that a signal can end the wait for its last upload.
         ranks.start_training(league.device, args.rank_timeout)
 
-        gc.freeze()  # Or the records of short games would have Python search all of torch for garbage, time and again.
-        stack.callback(gc.unfreeze)
+        stack.enter_context(collecting_seldom())
         self._compiler = stack.enter_context(install_listener("numba:compiler_lock", TimingListener()))
         self._agreement, self._totals = Agreement(league), Totals(0, seconds, None)
         self._started_at = time.monotonic() - self._totals.seconds

@@ -2,13 +2,16 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import platform
+from collections.abc import Iterator
 from pathlib import Path
 
 import threadpoolctl
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 
 
 def usable_cores() -> int:
@@ -30,3 +33,16 @@ def tune_process(num_threads: int) -> None:
         libc = ctypes.CDLL(None)
         libc.mallopt(_M_MMAP_THRESHOLD, 32 << 20)
         libc.mallopt(_M_TRIM_THRESHOLD, 128 << 20)
+
+
+@contextlib.contextmanager
+def collecting_seldom() -> Iterator[None]:
+    """Or the records of short games would have Python search them, and all of torch, for garbage time and again."""
+    thresholds = gc.get_threshold()
+    gc.freeze()
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+        gc.unfreeze()

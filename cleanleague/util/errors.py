@@ -1,9 +1,10 @@
 """Faults that the user can fix, and how they are told."""
 
+import contextlib
 import difflib
 import re
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 MAX_CHOICES = 30
 _NO_MEMORY = re.compile("can't allocate memory|out of memory|_STATUS_ALLOC_FAILED")
@@ -47,3 +48,14 @@ def printable(text: str) -> str:
 def warn(message: str) -> None:
     if is_news(message):
         print(f"Warning: {printable(message)}", file=sys.stderr, flush=True)
+
+
+@contextlib.contextmanager
+def without_warnings() -> Iterator[None]:
+    """For work that will be done again."""
+    global is_news
+    before, is_news = is_news, lambda _: False
+    try:
+        yield
+    finally:
+        is_news = before

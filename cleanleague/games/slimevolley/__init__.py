@@ -60,7 +60,8 @@ class SlimeVolley(Game):
         return SlimeVolleyBatch(num_games, watched, self.options.reward_weight or ORIGINAL_PAY)
 
     def original_action(self, action: np.ndarray, obs: Any = None) -> list[int]:
-        return [int(BUTTONS[int(action)] & button > 0) for button in (FORWARD, BACKWARD, JUMP)]
+        pressed = int(BUTTONS[int(action)])
+        return [int(pressed & button > 0) for button in (FORWARD, BACKWARD, JUMP)]
 
     def action_of_keys(self, keys: Collection[str], seat: int) -> int:
         forward, backward = ("right", "left") if seat else ("left", "right")  # Seat 0 has the right half.

@@ -1,0 +1,92 @@
+"""The compiled forms of the MLP and of SOAP, against torch's own arithmetic."""
+
+import copy
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import make_league, save_player
+
+import cleanleague
+from cleanleague.games import load_game
+from cleanleague.networks import MLP, compiled, soap, tiles
+
+
+@pytest.mark.parametrize(("height", "depth", "width"), [(1, 1, 16), (5, 3, 48), (13, 70, 64), (50, 9, 144)])
+def test_a_product_is_added_once_whatever_the_shape(height, depth, width):
+    rng = np.random.default_rng(0)
+    left, right, sums = (rng.normal(size=s).astype("f4") for s in ((height, depth), (depth, width), (height, width)))
+    expected = sums + left @ right
+    tiles.add_product(left, right, sums)
+    np.testing.assert_allclose(sums, expected, atol=1e-4)
+
+
+def outputs_and_gradients(network, obs, mask, actions):
+    network.zero_grad()
+    outputs = [*network.evaluate(obs, mask, actions), network.value(obs), network.logits(obs)]
+    weights = torch.Generator().manual_seed(1)
+    sum((each * torch.randn(each.shape, generator=weights)).sum() for each in outputs).backward()
+    return [*outputs, *(weight.grad for weight in network.parameters())]
+
+
+@pytest.mark.parametrize("sizes", [[], [5], [64, 64], [128, 20, 80]])
+@pytest.mark.parametrize("name", ["slimevolley", "connect4"])
+def test_the_mlps_outputs_and_gradients_are_torchs(name, sizes, monkeypatch):
+    torch.manual_seed(0)
+    game = load_game(name)
+    network, obs = MLP.for_training(game, sizes), torch.rand(101, *game.observation_space.shape)
+    torch.nn.init.normal_(network.actor[-1].weight, std=0.3)
+    mask = (torch.rand(101, game.action_space.n) < 0.6).to(torch.int8)
+    mask[0] = 0  # That allows everything.
+    inputs = obs, mask, torch.multinomial(mask + 1e-9, 1)[:, 0]
+    ours = outputs_and_gradients(network, *inputs)
+    monkeypatch.setattr(compiled, "takes", lambda _: False)
+    theirs = outputs_and_gradients(network, *inputs)
+    assert "Evaluation" in ours[0].grad_fn.name() and "Evaluation" not in theirs[0].grad_fn.name()
+    torch.testing.assert_close(ours, theirs, atol=3e-4, rtol=3e-4)
+
+
+def test_a_hook_on_a_stack_is_not_passed_over():
+    network = MLP(load_game("tictactoe"), [8])
+    network.critic.register_forward_hook(lambda _, __, values: values * 0 + 7)
+    values = network.evaluate(torch.zeros(32, 3, 3, 2), torch.ones(32, 9), torch.zeros(32, dtype=torch.long))[2]
+    assert values.tolist() == [7] * 32
+
+
+@pytest.mark.parametrize("shape", [(6,), (6, 4), (3, 2, 2)])
+def test_soaps_compiled_step_is_torchs(shape, monkeypatch):
+    def descend(weight, optimizer, gradients):
+        for gradient in gradients:
+            weight.grad = gradient
+            optimizer.step()
+        return weight
+
+    weight, gradients = torch.zeros(shape, requires_grad=True), torch.randn(30, *shape, generator=torch.manual_seed(0))
+    descend(weight, optimizer := soap.Soap([weight], 0.1), gradients[:20])
+    optimizer.find_axes()
+    twin = copy.deepcopy((weight, optimizer))
+    descend(weight, optimizer, gradients[20:])
+    monkeypatch.setattr(soap, "MAX_COMPILED_WEIGHTS", 0)
+    monkeypatch.delattr(soap, "_move_compiled")
+    torch.testing.assert_close(weight, descend(*twin, gradients[20:]), atol=1e-4, rtol=1e-4)
+
+
+def test_pick_follows_its_weights_and_refuses_bad_ones():
+    _, league = make_league()
+    picks = [league.pick("abc", np.array([1.0, 0, 3])) for _ in range(4000)]
+    assert [picks.count(name) / 4000 for name in "abc"] == pytest.approx([0.25, 0, 0.75], abs=0.03)
+    assert {league.pick("abc") for _ in range(100)} == set("abc")
+    for weights in ([0, 0, 0], [1, -1, 1], [1, np.nan, 1], [1, 1]):
+        with pytest.raises(ValueError, match="finite weights"):
+            league.pick("abc", np.array(weights))
+
+
+def test_predict_samples_from_the_probabilities_that_torch_gives():
+    checkpoint = save_player("a.safetensors", "tictactoe", greedy=False)
+    checkpoint.weights["actor.1.bias"][:] = np.arange(9) / 3
+    checkpoint.save(Path("a.safetensors"))
+    policy, obs, mask = cleanleague.load_policy("a.safetensors"), np.zeros((3, 3, 2)), np.arange(9) % 2
+    shares = np.bincount([policy.predict(obs, mask) for _ in range(5000)], minlength=9) / 5000
+    np.testing.assert_allclose(shares, policy.probabilities(obs, mask), atol=0.03)
+    assert shares[7] > 4 * shares[1] and not shares[::2].any()

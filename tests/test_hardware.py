@@ -1,0 +1,83 @@
+"""--num-ranks, the hint about idle cores, and the choice of a device."""
+
+import json
+import signal
+import subprocess
+from pathlib import Path
+
+import pytest
+import torch
+from helpers import TINY, command, edited, train, train_args, wait_until
+from test_surroundings import heed_ctrl_c
+
+import ppo_selfplay
+from cleanleague.cli.trainer import parse_args
+from cleanleague.training import hardware, ranks
+from cleanleague.util.errors import UserError
+
+SMALL = f"--env-id tictactoe {TINY} --max-eval-workers 0 --no-cuda --run-dir run"
+
+
+@pytest.mark.parametrize(
+    ("cores", "flags", "count"),
+    [(1, "", 1), (2, "", 2), (4, "", 3), (64, "", 8), (7, "--num-threads 2", 3), (9, "--num-workers 3", 2)],
+)
+def test_auto_takes_the_cores_that_are_there(cores, flags, count, monkeypatch):
+    monkeypatch.setattr(hardware, "usable_cores", lambda: cores)
+    assert hardware.count_ranks(train_args(ppo_selfplay, f"--num-ranks auto --max-eval-workers 1 {flags}")) == count
+
+
+@pytest.mark.parametrize(("cores", "flags", "is_told"), [(16, "", True), (2, "", False), (16, "--num-ranks 1", False)])
+def test_a_run_that_leaves_the_machine_idle_names_the_flag(cores, flags, is_told, monkeypatch, capsys):
+    monkeypatch.setattr(hardware, "usable_cores", lambda: cores)
+    train(ppo_selfplay, f"--env-id duel --total-timesteps 1 {flags}")
+    assert ("16 cores. --num-ranks auto would train on 8 ranks" in capsys.readouterr().out) == is_told
+
+
+def test_ranks_that_cannot_be_started_are_refused():
+    with pytest.raises(UserError, match="only on its command line"):
+        ppo_selfplay.main(ppo_selfplay.Args(env_id="duel", num_ranks=2))
+    with pytest.raises(UserError, match="--num-ranks is 0"):
+        train(ppo_selfplay, "--num-ranks 0")
+    assert not Path("run").exists() and not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_edited", "takes_gpu"),
+    [
+        ("", False, False),
+        ("--cuda", False, True),
+        ("--hidden-sizes 512 512", False, True),
+        ("--hidden-sizes 512 512 --no-cuda", False, False),
+        ("--agent cnn", False, True),
+        ("--recurrent", False, True),
+        ("", True, True),
+    ],
+)
+def test_the_network_decides_on_the_gpu_unless_the_user_has(flags, is_edited, takes_gpu, monkeypatch):
+    script, asked = edited(ppo_selfplay, ("nn.Tanh()", "nn.ReLU()")) if is_edited else ppo_selfplay, []
+    monkeypatch.setattr(hardware, "may_use_gpu", lambda args: args.cuda)
+    monkeypatch.setattr(ranks, "choose_device", lambda cuda: asked.append(cuda) or torch.device("cpu"))
+    args = parse_args(script.Args, None, f"--env-id tictactoe {flags}".split())
+    league = script.League(args, script.Agent)
+    assert (asked, league.spares_gpu) == ([takes_gpu], args.cuda and not takes_gpu)
+
+
+@pytest.mark.slow
+def test_num_ranks_starts_stops_and_resumes_without_torchrun(network):
+    words = [*network, *command("ppo_league.py", f"{SMALL} --num-ranks 2 --max-minutes 5")]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True, "preexec_fn": heed_ctrl_c}
+    with subprocess.Popen(words, **pipes) as process:
+        wait_until(lambda: process.poll() is not None or len(list(Path("run/pool").glob("*.safetensors"))))
+        process.send_signal(signal.SIGINT)
+        output = process.communicate(timeout=120)[0]
+    assert process.returncode == 130, output
+    assert "2 ranks (cpu)" in output and "ppo_league.py --resume run" in output
+    assert "Traceback" not in output and "torchrun" not in output
+
+    resumed = subprocess.run([*network, *command("ppo_league.py", "--resume run --total-timesteps 1")], **pipes)
+    assert resumed.returncode == 0 and "Resuming on 2 ranks" in resumed.stdout, resumed.stdout
+    assert json.loads(Path("run/config.json").read_text())["world_size"] == 2
+
+    refused = subprocess.run([*network, *command("ppo_league.py", f"{SMALL} --num-ranks 2 --gamma 2")], **pipes)
+    assert (refused.returncode, refused.stdout.count("Error"), refused.stdout.count("--gamma is 2.0")) == (1, 1, 1)

@@ -1,0 +1,66 @@
+"""A trainer's summary, and the two examples that tune with it."""
+
+import gc
+import signal
+import threading
+import weakref
+
+import optuna
+import psutil
+import pytest
+import yaml
+from helpers import ROOT, TINY, mark, train
+from test_tracking import end_wandb, history  # noqa: F401
+
+import ppo_league
+import ppo_selfplay
+from examples import tune
+
+
+def test_the_summary_scores_the_model_as_it_stands():
+    def summary(action):
+        run = train(ppo_selfplay, f"--env-id tictactoe {TINY} --total-timesteps 1 --run-dir run{action}")
+        mark(run.league.learners[0].model, action)
+        return run.summary
+
+    found = summary(0)
+    assert found.scores["perfect"] < -0.7 and found.scores["random"] > found.scores["perfect"]
+    assert found.score == pytest.approx(sum(found.scores.values()) / len(found.scores))
+    assert found.exploitability > 0.5 and found.steps > 0
+
+
+@pytest.mark.parametrize("script", [ppo_selfplay, ppo_league])
+def test_main_can_be_called_again_and_again_and_leaves_nothing_behind(script):
+    def after_a_run(number):
+        run = train(script, f"--env-id duel {TINY} --total-timesteps 300 --run-dir run{number}")
+        league, score = weakref.ref(run.league), run.summary.score
+        del run
+        gc.collect()
+        process, handlers = psutil.Process(), list(map(signal.getsignal, (signal.SIGINT, signal.SIGTERM)))
+        return league(), score, process.num_fds(), threading.active_count(), handlers, gc.get_threshold()
+
+    first, *later = map(after_a_run, range(3))
+    assert first[0] is None and later == [first] * 2
+
+
+def test_the_optuna_example_scores_and_prunes():
+    study = tune.main(tune.Args("duel", 1, 60_000))
+    assert len(study.best_trial.intermediate_values) > 1 and study.best_value > 0
+    study = optuna.create_study(direction="maximize", pruner=optuna.pruners.ThresholdPruner(lower=1e9))
+    study.optimize(lambda trial: tune.objective(tune.Args("duel", 1, 60_000), trial), 1)
+    assert (study.trials[0].state, len(study.trials[0].intermediate_values)) == (optuna.trial.TrialState.PRUNED, 1)
+
+
+@pytest.mark.slow
+def test_a_run_as_a_sweeps_agent_starts_it_logs_the_sweeps_metric():
+    sweep = yaml.safe_load((ROOT / "examples/sweep.yaml").read_text())
+    values = {
+        name: each.get("values", [each.get("value", each.get("max"))])[-1] for name, each in sweep["parameters"].items()
+    }
+    flags = [word for word in sweep["command"] if word.startswith("--")]
+    flags += [f"'--{name}={value}'" for name, value in values.items()]
+    assert sweep["program"] == "ppo_selfplay.py"
+    run = train(ppo_selfplay, f"{' '.join(flags)} --total-timesteps 1 --max-eval-workers 1")
+    assert (run.args.learning_rate, run.args.hidden_sizes) == (0.01, (128, 128))
+    scores = [row[sweep["metric"]["name"]] for row in history("run") if sweep["metric"]["name"] in row]
+    assert scores == [pytest.approx(run.summary.score)]
