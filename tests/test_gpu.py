@@ -48,6 +48,7 @@ def test_arrays_come_back_as_they_went():
 @pytest.mark.parametrize(("first", "then"), [("--cuda", "--no-cuda"), ("--no-cuda", "--cuda")])
 def test_a_run_resumes_on_the_other_device(flags, first, then):
     before = train(ppo_league, f"--env-id {flags} {first} --total-timesteps 1500 --phase-steps 200").league
+    then += f" --agent {before.args.agent}"
     after = train(ppo_league, f"--resume run {then}").league
     assert {before.device.type, after.device.type} == {"cpu", "cuda"}
     assert same_weights(*(copy_weights(league.learners[0].network) for league in (before, after)))

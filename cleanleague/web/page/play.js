@@ -119,7 +119,8 @@ function showBoard(before) {
   $("board").hidden = !screen.cells;
   if (!screen.cells) return;
   const cells = screen.cells.flat(), width = screen.cells[0].length, byColumn = lineup.controls === "columns";
-  const changed = before ? cells.findIndex((seat, index) => seat !== before.cells.flat()[index]) : -1;
+  const added = cells.flatMap((seat, index) => (before && seat !== before.cells.flat()[index] ? [index] : []));
+  const changed = added.find((index) => cells[index] !== screen.seat) ?? added[0] ?? -1; // A bot replies at once.
   latestCell = before && changed < 0 ? latestCell : changed;
   const names = new Map(screen.moves), odds = new Map(screen.advice?.moves.map(([action, , share]) => [action, share]));
   const landing = (index) => (byColumn ? cells.findLastIndex((seat, at) => seat < 0 && at % width === index % width) : index);
