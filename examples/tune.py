@@ -6,7 +6,7 @@ from functools import partial
 import optuna
 
 import ppo_selfplay as trainer
-from cleanleague.cli import parse_args, run_script
+from cleanleague.cli import check_range, parse_args, run_script
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.run import Run
 
@@ -54,6 +54,7 @@ def objective(study: Args, trial: optuna.Trial) -> float:
 
 
 def main(args: Args) -> optuna.Study:
+    check_range(args, "num_trials total_timesteps", 1)
     pruner = optuna.pruners.MedianPruner(n_startup_trials=3)
     study = optuna.create_study(direction="maximize", sampler=optuna.samplers.TPESampler(seed=1), pruner=pruner)
     study.optimize(partial(objective, args), args.num_trials)

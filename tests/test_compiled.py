@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import make_league, save_player
+from helpers import edited, make_league, save_player
 
 import cleanleague
+import ppo_selfplay
 from cleanleague.games import load_game
 from cleanleague.networks import MLP, compiled, soap, tiles
+from cleanleague.networks.stand_in import is_plain_mlp
+from cleanleague.util.errors import UserError
 
 
 @pytest.mark.parametrize(("height", "depth", "width"), [(1, 1, 16), (5, 3, 48), (13, 70, 64), (50, 9, 144)])
@@ -90,3 +93,31 @@ def test_predict_samples_from_the_probabilities_that_torch_gives():
     shares = np.bincount([policy.predict(obs, mask) for _ in range(5000)], minlength=9) / 5000
     np.testing.assert_allclose(shares, policy.probabilities(obs, mask), atol=0.03)
     assert shares[7] > 4 * shares[1] and not shares[::2].any()
+
+
+@pytest.mark.parametrize(
+    "line", ["if torch.is_grad_enabled(): obs = -obs", "if self.training and np.random.rand() < 1e-9: obs = -obs"]
+)
+def test_an_edit_that_trial_calls_would_miss_still_runs_as_written(line):
+    script = edited(ppo_selfplay, ("obs = obs.flatten(1)\n", f"obs = obs.flatten(1)\n        {line}\n"))
+    assert is_plain_mlp(ppo_selfplay.Agent, load_game("duel"), (8,))
+    assert not is_plain_mlp(script.Agent, load_game("duel"), (8,))
+
+
+def test_a_change_to_the_compiled_layers_is_not_ignored_in_silence(capsys):
+    hooked, longer, wrapped = (MLP(load_game("duel"), [8]) for _ in range(3))
+    hooked.actor[0].register_forward_hook(print)
+    hooked.train().train()
+    assert capsys.readouterr().err.count("never run") == 1
+    longer.actor.insert(1, torch.nn.LayerNorm(8))
+    torch.nn.utils.spectral_norm(wrapped.critic[0])
+    for network in (longer, wrapped):
+        with pytest.raises(UserError, match="Edit the script's Agent"):
+            network.train()
+
+
+@pytest.mark.parametrize("mask", [range(9), [0] * 8 + [-np.inf], [0.5] * 9])
+def test_a_mask_of_other_numbers_is_refused(mask):
+    save_player("a.safetensors", "tictactoe")
+    with pytest.raises(UserError, match="a 1 for each legal action"):
+        cleanleague.load_policy("a.safetensors").predict(np.zeros((3, 3, 2)), mask)

@@ -114,3 +114,14 @@ def test_the_evaluator_rates_on_the_scale_of_training_and_both_name_it(capsys):
     assert mus[f"main_{run.league.global_step}"] == pytest.approx(logged["charts/trueskill_mu"][-1][1], abs=2)
     assert np.mean(list(rated("--no-training-scale").values())) == pytest.approx(25, abs=0.3)
     assert "a free scale" in capsys.readouterr().out
+
+
+def test_seeds_may_start_from_different_files_but_not_some_from_none():
+    def flags(pretrain):
+        train(ppo_selfplay, f"--env-id duel {TINY} --total-timesteps 1 --run-dir run{pretrain} --pretrain {pretrain}")
+        return experiments._flags_of(Path(f"run{pretrain}"))["pretrain"]
+
+    for name in "ab":
+        save_player(f"{name}.safetensors")
+    assert flags("a.safetensors") == flags("b.safetensors") != flags(None)
+    assert "pretrain" not in experiments._NO_SETTINGS

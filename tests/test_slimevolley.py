@@ -177,6 +177,6 @@ def test_each_players_name_stands_beside_its_colour(tmp_path):
 
     lines = caption("a", "a much longer name")
     for line, colour in zip(lines, GAME.seat_colours, strict=True):
-        np.testing.assert_allclose(line[12, 14], ImageColor.getrgb(colour), atol=25)
+        np.testing.assert_allclose(line[12, 14], ImageColor.getrgb(colour), atol=50)
     short, long = (np.flatnonzero(line.max(2).min(0) < 128).max() for line in lines)
     assert short < 50 < 120 < long

@@ -55,7 +55,7 @@ def test_a_long_side_keeps_its_plain_axes_and_a_nan_is_left_to_be_reported():
     gradients = torch.randn(3, soap.MAX_SIDE + 1, 2)
     gradients[1, 0, 0] = torch.nan
     weight, optimizer = descend(Soap, gradients, find_axes_at=[1, 2])
-    assert [name for name in next(iter(optimizer.state.values())) if "axes" in name] == ["column_axes"]
+    assert [name for name in next(iter(optimizer.state.values())) if name.endswith("axes")] == ["column_axes"]
     assert weight.isnan().any()
 
 

@@ -4,16 +4,18 @@ import gc
 import signal
 import threading
 import weakref
+from pathlib import Path
 
 import optuna
 import psutil
 import pytest
 import yaml
-from helpers import ROOT, TINY, mark, train
+from helpers import ROOT, TINY, mark, save_player, train
 from test_tracking import end_wandb, history  # noqa: F401
 
 import ppo_league
 import ppo_selfplay
+from cleanleague.util.errors import UserError
 from examples import tune
 
 
@@ -64,3 +66,24 @@ def test_a_run_as_a_sweeps_agent_starts_it_logs_the_sweeps_metric():
     assert (run.args.learning_rate, run.args.hidden_sizes) == (0.01, (128, 128))
     scores = [row[sweep["metric"]["name"]] for row in history("run") if sweep["metric"]["name"] in row]
     assert scores == [pytest.approx(run.summary.score)]
+
+
+def test_a_program_that_resumes_keeps_the_runs_settings_but_those_it_gives():
+    save_player("start.safetensors")
+    own = {"learning_rate": 1e-6, "seed": 2, "num_selfplay_envs": 4, "max_eval_workers": 0, "total_timesteps": 1}
+    ppo_selfplay.main(ppo_selfplay.Args(env_id="duel", run_dir="run", pretrain="start.safetensors", **own))
+    args = ppo_selfplay.Args(env_id="duel", resume="run", max_minutes=0.001, gamma=0.5)
+    args.clip_coef = 0.1
+    ppo_selfplay.main(args)
+    assert (args.learning_rate, args.seed, args.hidden_sizes, args.pretrain) == (
+        1e-6,
+        2,
+        (8,),
+        Path("start.safetensors"),
+    )
+    assert (args.gamma, args.clip_coef, args.max_minutes) == (0.5, 0.1, 0.001)
+
+
+def test_a_program_cannot_give_a_choice_that_does_not_exist():
+    with pytest.raises(UserError, match="no --optimizer called 'SOAP'"):
+        ppo_selfplay.main(ppo_selfplay.Args(optimizer="SOAP"))

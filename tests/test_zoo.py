@@ -259,7 +259,10 @@ def test_the_docs_page_goes_from_a_game_to_a_leaderboard():
     assert len(commands) == 8
     for script, flags in commands:
         result = run_command(script, flags)
-        assert (result.returncode, result.stderr) == (0, "")
+        warnings = [
+            line for line in result.stderr.splitlines() if "unequal lengths" not in line
+        ]  # They end by the clock.
+        assert (result.returncode, warnings) == (0, [])
         if script == "trueskill_eval.py" and "nim:Nim" in flags and "fast_nim" not in flags:
             mu = {row["name"]: float(row["mu"]) for row in read_csv("runs/ratings/nim-Nim/leaderboard.csv")}
             last = max((name for name in mu if name.startswith("main")), key=lambda name: int(name[5:]))

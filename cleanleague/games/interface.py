@@ -283,6 +283,10 @@ class Game(Options, Bots, TrainingAdvice, Scheduling, Showing, ABC):
         """One observation and mask of the game's original environment, as a row of ours."""
         space, mask_space = self.observation_space, self.mask_space
         obs = np.asarray(obs, space.dtype)
+        if mask is not None and isinstance(mask_space, spaces.MultiBinary) and not {*np.ravel(mask).tolist()} <= {0, 1}:
+            raise UserError(
+                "A mask has a 1 for each legal action and a 0 for each other, and this one has other values."
+            )
         mask = self._full_mask.copy() if mask is None else np.asarray(mask, mask_space.dtype)
         if obs.shape != space.shape:
             raise UserError(f"predict takes one observation of shape {space.shape}, not {obs.shape}.")

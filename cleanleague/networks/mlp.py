@@ -16,6 +16,7 @@ from cleanleague.networks.base import check_hidden_sizes
 from cleanleague.networks.inputs import AdapterSettings, MappedInputs
 from cleanleague.networks.repeats import first_equal
 from cleanleague.networks.transfer import download, upload
+from cleanleague.util.errors import require, warn
 
 LARGE_BATCH = 8192
 LEAST_COMPILED_ROWS, MOST_COMPILED_WIDTH = 16, 256  # Outside these, torch is as fast.
@@ -55,6 +56,7 @@ class MLP(MappedInputs):
     """CleanRL's network: a separate actor and critic of tanh layers. Both read the game's `input_map`, if any."""
 
     agent = "mlp"
+    _has_warned = False
 
     def __init__(
         self, game: Game, hidden_sizes: Sequence[int], mapped_inputs: int | None = None, adapter: AdapterSettings = None
@@ -75,6 +77,20 @@ class MLP(MappedInputs):
         network = cls(game, hidden_sizes, len(game.input_map), **({"adapter": adapter} if adapter else {}))
         network.take_input_map(game)
         return network
+
+    def train(self, mode: bool = True) -> Self:
+        """Every update starts here. The stacks read their layers' weights, and never call the layers."""
+        for layer in (
+            (layer for stack in self.children() if type(stack) is _TanhStack for layer in stack) if mode else ()
+        ):
+            require(
+                isinstance(layer, nn.Linear) and "weight" not in vars(layer),
+                "A layer of the compiled mlp was added or wrapped, and would be passed over. Edit the script's Agent.",
+            )
+            if (layer._forward_hooks or layer._forward_pre_hooks or layer._backward_hooks) and not self._has_warned:
+                self._has_warned = True
+                warn("Hooks on the compiled mlp's layers never run. Register them in the script's Agent.")
+        return super().train(mode)
 
     def initialise(self) -> None:
         for stack, last_gain in ((self.actor, 0.01), (self.critic, 1.0)):

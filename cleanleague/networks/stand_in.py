@@ -1,5 +1,6 @@
 """Decides whether the faster `MLP` may stand in for a script's `Agent`."""
 
+import dis
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from cleanleague.networks.roles import RoleNetworks
 from cleanleague.util.errors import require
 
 _PLAIN_CALLS = {"linear", "tanh", "flatten", "squeeze"}
+_PLAIN_NAMES = {"actor", "critic", "flatten", "squeeze"}
 
 
 class _Calls(TorchFunctionMode):
@@ -28,12 +30,21 @@ class _Calls(TorchFunctionMode):
         return func(*args, **(kwargs or {}))
 
 
+def _runs_straight(forward: Any) -> bool:
+    """Trial calls would miss a branch that they do not take, and a call that is harmless for now."""
+    code = getattr(forward, "__code__", None)
+    if not code or code.co_freevars or not set(code.co_names) <= _PLAIN_NAMES:
+        return False
+    return not any(step.is_jump_target for step in dis.get_instructions(code))
+
+
 def _is_only_layers(agent: nn.Module, mlp: MLP) -> bool:
     """Whether it has the MLP's weights, and no other state or method that the script might count on."""
     methods = {name for name in vars(type(agent)) if not name.startswith("__")}
     return (
         type(agent).__bases__ == (nn.Module,)
         and methods == {"forward"}
+        and _runs_straight(type(agent).forward)
         and vars(agent).keys() == vars(nn.Module()).keys()
         and list(agent._modules) == ["actor", "critic"]
         and all(type(layer) in (nn.Sequential, nn.Linear, nn.Tanh) for layer in list(agent.modules())[1:])

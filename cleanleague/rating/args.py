@@ -8,7 +8,7 @@ from cleanleague.games import load_game
 from cleanleague.games.flags import EvaluatorGameFlags, options_of
 from cleanleague.games.interface import Game, GameOptions
 from cleanleague.games.names import full_name
-from cleanleague.util.command_line import check_range
+from cleanleague.util.command_line import check_range, check_types
 from cleanleague.util.errors import require
 from cleanleague.util.limits import MAX_PROCESSES, MAX_TIMEOUT_SECONDS
 from cleanleague.util.processes import DEFAULT_TIMEOUT
@@ -66,6 +66,7 @@ class _TournamentFlags:
 @dataclass
 class EvalArgs(EvaluatorGameFlags, _TournamentFlags):
     def check(self) -> None:
+        check_types(self)
         check_range(self, "num_games", 1)
         check_range(self, "seed", 0)
         check_range(self, "num_workers", 0, MAX_PROCESSES)

@@ -240,6 +240,9 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
         if bot not in (*all_bots, ALL_BOTS):
             raise unknown_name("bot", bot, all_bots)
     named = {path: entrant for game in games for path, entrant in _name_all(by_game[game.name], all_bots).items()}
+    for word in args.evals:
+        if (path := Path(word).expanduser()) in found and path not in named:
+            raise UserError(f"{word} plays {found[path].game}, not {' or '.join(names)}. Leave it out.")
     selected = {word: _select(word, named, all_bots) for word in args.evals if word not in all_bots}
     typed = {  # Players keep the order of --evals, which sets the seats in a video.
         key: position

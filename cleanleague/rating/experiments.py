@@ -21,10 +21,11 @@ from cleanleague.util.errors import UserError, printable
 LEAST_SEEDS = 3  # For a verdict.
 CURVE_POINTS = 50
 UNEVEN_STEPS = 1.2  # The ratio of two lengths of training beyond which they are not alike.
-# Flags in which the seeds of one experiment may differ. Those that name files often differ by seed too.
-_NO_SETTINGS = {"seed", "run_dir", "resume", "pretrain", "opponents", "teacher", "cuda", "num_threads", "num_workers"}
+# Flags in which the seeds of one experiment may differ.
+_NO_SETTINGS = {"seed", "run_dir", "resume", "cuda", "num_threads", "num_workers"}
 _NO_SETTINGS |= {"track", "wandb_project_name", "wandb_entity", "capture_video", "max_eval_workers", "num_models"}
 _NO_SETTINGS |= {"anchors", "eval_maps", "worker_timeout", "rank_timeout", "total_timesteps", "max_minutes"}
+_FILES = ("pretrain", "opponents", "teacher")  # Each seed may have its own, so only their presence counts.
 
 
 class ExperimentRow(NamedTuple):
@@ -61,7 +62,7 @@ class _Run(NamedTuple):
 def _flags_of(folder: Path) -> Mapping[str, Any]:
     """A run whose models were copied without its config.json may still have the usual name."""
     with contextlib.suppress(UserError, OSError):
-        return dict(read_config(folder)["args"])
+        return {name: bool(value) if name in _FILES else value for name, value in read_config(folder)["args"].items()}
     named = re.fullmatch(r".+?__(.+)__(\d+)__\d{10,}", folder.name)
     return {"exp_name": named[1], "seed": int(named[2])} if named else {}
 

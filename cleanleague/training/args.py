@@ -10,10 +10,10 @@ from cleanleague.games.flag_fields import Use
 from cleanleague.games.flags import TrainerGameFlags, game_flags, options_of
 from cleanleague.games.interface import Game
 from cleanleague.games.names import words_of
-from cleanleague.storage.run_files import kept_copy
+from cleanleague.storage.run_files import kept_copy, read_config
 from cleanleague.training.defaults import FIRST_RELEASE, SHIPPED_CLONING, SHIPPED_PPO, GameDefaults
 from cleanleague.util import limits
-from cleanleague.util.command_line import check_range
+from cleanleague.util.command_line import check_range, check_types
 from cleanleague.util.errors import require, warn
 from cleanleague.util.processes import DEFAULT_TIMEOUT
 from cleanleague.util.released import moved_names
@@ -136,6 +136,9 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
         from cleanleague.networks import check_agent  # Late, as --help must not wait for torch.
 
         self.take_game_defaults()
+        if self.resume and not self.is_parsed:
+            self.take_saved_values(read_config(Path(self.resume))["args"])
+        check_types(self)
         game = self.training_game()
         self.env_id, self.env_kwargs, self.agent = game.name, words_of(game.name), importable_name(self.agent)
         game.check_bots(self.bots)

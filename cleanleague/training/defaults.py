@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 from cleanleague.games import load_game
 from cleanleague.games.names import full_name
 from cleanleague.util.errors import UserError, did_you_mean, require
+from cleanleague.util.user_code import is_user_code
 
 # The scripts show SlimeVolley's values for these. Other games get the ones here, unless they list their own.
 UNTUNED: dict[str, Any] = {"optimizer": "adam", "reward_scale": 1.0, "anneal_entropy": False}
@@ -46,6 +47,8 @@ SHIPPED_CLONING: dict[str, Any] = (
     | {"max_grad_norm": 0.5}
 )
 
+_LIMITS = {"total_timesteps", "max_minutes"}
+
 
 def script_defaults(args_class: Any) -> dict[str, Any]:
     return {
@@ -62,18 +65,19 @@ def _is_packages(kind: type) -> bool:
 class GameDefaults:
     """Makes `Args(env_id="tictactoe")` the same as `--env-id tictactoe`."""
 
-    __slots__ = ("_applied", "_given", "_tuned_for")  # `vars(args)` holds the flags and nothing else.
+    __slots__ = ("_applied", "_given", "_tuned_for", "is_parsed")  # `vars(args)` holds the flags and nothing else.
     shipped: ClassVar[Mapping[str, Any]]
     env_id: str
     env_kwargs: tuple[str, ...]
     _given: Collection[str]
     _applied: dict[str, Any]
     _tuned_for: tuple[str, bool] | None
+    is_parsed: bool
 
     def __new__(cls, *values: Any, **named: Any) -> Self:
         args = super().__new__(cls)
         args._given = frozenset([*named, *(list(script_defaults(cls))[: len(values)] if values else ())])
-        args._applied, args._tuned_for = {}, None
+        args._applied, args._tuned_for, args.is_parsed = {}, None, False
         return args
 
     def __post_init__(self) -> None:
@@ -100,8 +104,20 @@ class GameDefaults:
                 setattr(self, name, tuned.get(name, usual[name]))
         self._applied, self._tuned_for = tuned, (self.game_name, self._is_fine_tuning)
 
+    def take_saved_values(self, saved: Mapping[str, Any]) -> None:
+        """For a program that resumes a run. A flag that it has given or assigned to keeps its value."""
+        usual = script_defaults(type(self)) | self._applied
+        own = {*self._given, *(name for name in usual if getattr(self, name) != usual[name])}
+        own |= _LIMITS if own & _LIMITS else set()
+        own |= {"resume", "run_dir", "num_ranks", "env_id", "env_kwargs"}
+        own |= {"agent"} if is_user_code(str(saved.get("agent"))) else set()  # No code is imported on a file's word.
+        for name, value in {**BEFORE_THE_FLAG, **saved}.items():
+            if name in usual.keys() - own:
+                setattr(self, name, tuple(value) if isinstance(value, list) else value)
+
     def note_typed(self, names: Collection[str]) -> None:
         """For the parser, which has applied the game's defaults already, and passes every flag to the constructor."""
+        self.is_parsed = True
         self._given, self._applied, self._tuned_for = (
             frozenset(names),
             self._game_values(False),

@@ -5,10 +5,11 @@ import math
 import shlex
 import shutil
 import sys
+import typing
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from cleanleague.util.errors import require
+from cleanleague.util.errors import require, unknown_name
 
 _SCRIPTS = ("pretrain", "ppo_league", "ppo_selfplay", "trueskill_eval", "league_eval", "play", "export")
 
@@ -34,6 +35,19 @@ def check_range(args: object, names: str, lowest: float, highest: float = math.i
         for value in given if isinstance(given, tuple) else () if given is None else (given,):
             in_range = lowest <= value <= highest and not (exclusive and value == lowest)
             require(in_range, f"{flag(name)} is {value}, and must be {wanted}.")
+
+
+def check_types(args: Any) -> None:
+    """What the parser sees to, for arguments that a program has made: choices are real ones, and paths are `Path`s."""
+    for field in dataclasses.fields(args):
+        value, choices = getattr(args, field.name), typing.get_args(field.type)
+        if typing.get_origin(field.type) is Literal and value not in choices:
+            raise unknown_name(flag(field.name), str(value), map(str, choices))
+        if Path in (field.type, *choices) and isinstance(value, str | list | tuple):
+            is_many = typing.get_origin(field.type) is tuple
+            paths = [Path(each) for each in ([value] if isinstance(value, str) else value)]
+            if str not in choices and (is_many or isinstance(value, str)):
+                setattr(args, field.name, tuple(paths) if is_many else paths[0])
 
 
 def plain_values(args: Any) -> dict[str, Any]:
