@@ -19,6 +19,7 @@ from torch import Tensor, nn
 
 from cleanleague.cli.trainer import parse_args
 from cleanleague.networks import Network
+from cleanleague.networks.gradients import clip_gradients
 from cleanleague.networks.soap import Soap
 from cleanleague.networks.transfer import download, take_rows
 from cleanleague.training import ranks
@@ -345,7 +346,7 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
             learner.optimizer.zero_grad()
             loss.backward()
             ranks.average_gradients(parameters)
-            torch.nn.utils.clip_grad_norm_(parameters, args.max_grad_norm, foreach=True)
+            clip_gradients(parameters, args.max_grad_norm)
             learner.optimizer.step()
             seen.append(torch.stack(list(stats.values())))  # Reading them here would make a GPU wait.
         losses = dict(zip(stats, ranks.average(torch.stack(seen).mean(0)).tolist(), strict=True))

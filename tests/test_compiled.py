@@ -12,6 +12,7 @@ import cleanleague
 import ppo_selfplay
 from cleanleague.games import load_game
 from cleanleague.networks import MLP, compiled, soap, tiles
+from cleanleague.networks.gradients import clip_gradients
 from cleanleague.networks.stand_in import is_plain_mlp
 from cleanleague.util.errors import UserError
 
@@ -121,3 +122,18 @@ def test_a_mask_of_other_numbers_is_refused(mask):
     save_player("a.safetensors", "tictactoe")
     with pytest.raises(UserError, match="a 1 for each legal action"):
         cleanleague.load_policy("a.safetensors").predict(np.zeros((3, 3, 2)), mask)
+
+
+@pytest.mark.parametrize("size", [0.0, 0.01, 3.0, np.nan, np.inf])
+def test_gradients_are_clipped_as_torch_clips_them(size):
+    def clipped(clip):
+        weights, dice = (
+            [torch.zeros(shape, requires_grad=True) for shape in ((3, 4), (), (5,), (2,))],
+            torch.manual_seed(0),
+        )
+        for weight in weights[:3]:
+            weight.grad = size * torch.randn(weight.shape, generator=dice)
+        clip(weights, 0.5)
+        return [weight.grad for weight in weights]
+
+    torch.testing.assert_close(clipped(clip_gradients), clipped(torch.nn.utils.clip_grad_norm_), equal_nan=True)

@@ -80,8 +80,6 @@ def learner_with_a_rollout(flags):
     ],
 )
 def test_one_transfer_each_way_in_play_and_no_waiting_in_the_minibatch_loop(flags, uploads_a_minibatch, monkeypatch):
-    clip = torch.nn.utils.clip_grad_norm_  # Its foreach form is not there for meta.
-    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda weights, norm, foreach: clip(weights, norm))
     args, run, learner = learner_with_a_rollout(flags)
     roster, rows = run.league.roster, learner.rollout.decisions()
     run.league.snapshot(learner)

@@ -1,10 +1,13 @@
 """--num-ranks, the hint about idle cores, and the choice of a device."""
 
 import json
+import os
 import signal
 import subprocess
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from helpers import TINY, command, edited, train, train_args, wait_until
@@ -12,7 +15,7 @@ from test_surroundings import heed_ctrl_c
 
 import ppo_selfplay
 from cleanleague.cli.trainer import parse_args
-from cleanleague.training import hardware, ranks
+from cleanleague.training import hardware, ranks, shared_sums
 from cleanleague.util.errors import UserError
 
 SMALL = f"--env-id tictactoe {TINY} --max-eval-workers 0 --no-cuda --run-dir run"
@@ -81,3 +84,30 @@ def test_num_ranks_starts_stops_and_resumes_without_torchrun(network):
 
     refused = subprocess.run([*network, *command("ppo_league.py", f"{SMALL} --num-ranks 2 --gamma 2")], **pipes)
     assert (refused.returncode, refused.stdout.count("Error"), refused.stdout.count("--gamma is 2.0")) == (1, 1, 1)
+
+
+def shared(process_ids, timeout=60):
+    Path("sums").write_bytes(bytes(shared_sums.file_size(len(process_ids))))
+    return [shared_sums.SharedSums(Path("sums"), rank, process_ids, timeout) for rank in range(len(process_ids))]
+
+
+def test_shared_memory_gives_every_rank_each_sum():
+    def work(rank, sums):
+        return [sums.add_up(np.full(shape, step + rank, "f4")) for step in range(50) for shape in ((), (2, 300))]
+
+    with ThreadPoolExecutor(3) as threads:
+        for found in threads.map(work, range(3), shared([os.getpid()] * 3)):
+            assert [each.shape for each in found] == [(), (2, 300)] * 50
+            assert [set(each.flat) for each in found] == [{3 * step + 3} for step in range(50) for _ in range(2)]
+
+
+def test_shared_memory_does_not_wait_for_a_rank_that_has_gone_or_hangs_or_differs():
+    with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
+        with pytest.raises(RuntimeError, match="rank 1 has timed out"):
+            (pair := shared([os.getpid(), other.pid], timeout=0.1))[0].add_up(np.zeros(3))
+        with pytest.raises(RuntimeError, match="rank 0 is averaging another tensor"):
+            pair[1].add_up(np.zeros(4))
+        first, _ = shared([os.getpid(), other.pid])
+        other.kill()
+        with pytest.raises(RuntimeError, match="rank 1 has gone"):
+            first.add_up(np.zeros(3))

@@ -20,7 +20,7 @@ from cleanleague.rating.matches import both_seats, play_matches
 from cleanleague.storage.checkpoints import load_checkpoint
 from cleanleague.util.cpu import tune_process
 
-FLAGS = "--max-eval-workers 0 --no-cuda --num-models 50"
+FLAGS = "--max-eval-workers 0 --no-cuda --num-models 100"
 LOOKS = (10, 100)  # Games a seat. A model that is far behind after the first few is not played further.
 
 

@@ -35,6 +35,7 @@ class Wrapped(gymnasium.Env[np.ndarray, Any]):
 
 
 def theirs(updates: int) -> float:
+    original_slimevolley()  # Or Stable-Baselines3 would import the old gym, which prints a notice.
     from stable_baselines3 import PPO
     from stable_baselines3.common.vec_env import DummyVecEnv
 

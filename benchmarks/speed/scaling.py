@@ -1,4 +1,4 @@
-"""Two torchrun ranks against one process, and a tournament on Ray against local workers."""
+"""Two ranks against one process, and a tournament on Ray against local workers."""
 
 import statistics
 import subprocess
@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from benchmarks.cluster import RAY_ADDRESS, private_network, ray_cluster, torchrun
-from benchmarks.common import ROOT, run, state, steps_per_second
+from benchmarks.cluster import RAY_ADDRESS, private_network, ray_cluster
+from benchmarks.common import command, run, state, steps_per_second
 from benchmarks.speed.workers import microrts_tournament, tournament_seconds
 from cleanleague.cli import parse_args, run_script
 
@@ -31,8 +31,8 @@ def compare_ranks(game: str, minutes: float, rounds: int) -> None:
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as folder, private_network() as network:
             run("ppo_selfplay.py", flags, Path(folder, "one"))
-            launch = torchrun(network, "--nproc-per-node 2", ROOT / "ppo_selfplay.py", flags)
-            subprocess.run([*launch, Path(folder, "two")], check=True, stdout=subprocess.DEVNULL)
+            launch = [*network, *command("ppo_selfplay.py", flags, Path(folder, "two"), "--num-ranks", "2")]
+            subprocess.run(launch, check=True, stdout=subprocess.DEVNULL)
             one, two = (steps_per_second(Path(folder, name), after_step=50_000) for name in ("one", "two"))
         print(f"{game}: {one:,.0f} steps/s in one process, {two:,.0f} on two ranks", flush=True)
         ratios.append(two / one)

@@ -27,6 +27,13 @@ def forward(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray, is_hidden:
     """One layer. A hidden one ends in a tanh."""
     weights, biases = padded(weight.T), padded(bias.reshape(1, -1))
     outputs = aligned(len(inputs), len(weight))
+    if len(weight) == 1 and not is_hidden:  # A tile would be nearly all padding, which nothing reads.
+        for row in range(len(inputs)):
+            total = bias[0]
+            for column in range(weight.shape[1]):
+                total += inputs[row, column] * weight[0, column]
+            outputs[row, 0] = total
+        return outputs
     for start in range(0, len(inputs), BLOCK):
         block = outputs[start : start + BLOCK]
         for row in range(len(block)):
@@ -45,12 +52,16 @@ def backward(
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """From the gradient of a layer's sums: those of its weight, of its bias, and of the sums of the layer before."""
     (num_outputs, num_inputs), weights = weight.shape, padded(weight)
-    of_weight, of_bias = aligned(num_inputs, num_outputs), np.zeros(gradient.shape[1], _f32)
-    earlier = aligned(0 if is_first else len(inputs), num_inputs)
+    # Only a hidden layer's inputs are padded, and can stand on the right. With few outputs that is much faster.
+    of_weight = aligned(num_inputs, num_outputs) if is_first else aligned(num_outputs, num_inputs)
+    of_bias, earlier = np.zeros(gradient.shape[1], _f32), aligned(0 if is_first else len(inputs), num_inputs)
     of_weight[:] = 0
     for start in range(0, len(inputs), BLOCK):
         block, seen = gradient[start : start + BLOCK], inputs[start : start + BLOCK]
-        add_product(seen[:, :num_inputs].T, block, of_weight)
+        if is_first:
+            add_product(seen[:, :num_inputs].T, block, of_weight)
+        else:
+            add_product(block[:, :num_outputs].T, seen, of_weight)
         for row in range(len(block)):
             for unit in range(block.shape[1]):
                 of_bias[unit] += block[row, unit]
@@ -62,7 +73,8 @@ def backward(
             add_product(block[:, :num_outputs], weights, passed)
             for index in range(len(slopes)):
                 slopes[index] *= _f32(1) - units[index] * units[index]
-    return of_weight[:, :num_outputs].T.copy(), of_bias[:num_outputs], earlier
+    unpadded = of_weight[:, :num_outputs].T.copy() if is_first else of_weight[:, :num_inputs].copy()
+    return unpadded, of_bias[:num_outputs], earlier
 
 
 @jit(fastmath=FAST_MATH, error_model="numpy")

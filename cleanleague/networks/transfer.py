@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 ALIGNMENT = 16
+_NUMPY_TYPES = {torch.bool, torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64, torch.float32}
 
 
 def _offsets(tensors: Sequence[Tensor]) -> list[int]:
@@ -48,6 +49,9 @@ def download(tensors: Sequence[Tensor]) -> list[np.ndarray]:
 
 def take_rows(columns: Sequence[Tensor], rows: np.ndarray) -> list[Tensor]:
     """The same rows of every column, whichever device each is on. An empty column stays empty."""
+    if all(each.is_cpu and each.dtype in _NUMPY_TYPES and not each.requires_grad for each in columns):
+        # torch takes several times as long over short rows.
+        return [torch.from_numpy(each.numpy().take(rows, 0)) if each.shape[0] else each for each in columns]
     devices = [column.device if column.shape[0] else None for column in columns]
     indices = {device: upload([rows], device)[0] for device in set(devices) if device}
     return [each.index_select(0, indices[at]) if at else each for each, at in zip(columns, devices, strict=True)]

@@ -7,11 +7,13 @@ import atexit
 import contextlib
 import hashlib
 import os
+import tempfile
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import timedelta
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -20,11 +22,12 @@ import torch.distributed as dist
 from torch import Tensor
 
 from cleanleague.networks.transfer import take_rows
+from cleanleague.training import shared_sums
 from cleanleague.util import errors
 from cleanleague.util.errors import UserError, is_out_of_memory, require, warn
 
 T = TypeVar("T")
-SPIN_SECONDS = 0.05 if hasattr(os, "sched_yield") else 0.0
+SPIN_SECONDS = shared_sums.SPIN_SECONDS if hasattr(os, "sched_yield") else 0.0
 START_TIMEOUT = timedelta(minutes=15)  # A new machine may have an engine to fetch.
 
 
@@ -39,6 +42,7 @@ class _World:
     # torch's default group serves while the run starts. These have --rank-timeout.
     host_group: Any = None
     gpu_group: Any = None
+    sums: shared_sums.SharedSums | None = None
     before_next_exchange: Callable[[], None] | None = None
 
 
@@ -183,6 +187,20 @@ def start_training(device: torch.device, timeout: float) -> None:
                 _world.host_group = dist.new_group(backend="gloo", timeout=timedelta(seconds=timeout))
             if device.type == "cuda":
                 _world.gpu_group = dist.new_group(backend="nccl", timeout=timedelta(seconds=timeout))
+        if shared_sums.IS_SUPPORTED and count_here() == count():
+            _share_memory(timeout)
+
+
+def _share_memory(timeout: float) -> None:
+    with contextlib.ExitStack() as stack:
+
+        def make_file() -> Path:
+            path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cleanleague-")), "sums")
+            path.write_bytes(bytes(shared_sums.file_size(count())))
+            return path
+
+        _world.sums = shared_sums.SharedSums(from_first(make_file), rank(), gather(os.getpid()), timeout)
+        gather(None)  # Once all have opened the file, it needs no name.
 
 
 def before_next_exchange(action: Callable[[], None] | None) -> None:
@@ -238,10 +256,12 @@ def average(tensor: Tensor) -> Tensor:
         return tensor
     _begin_exchange()
     total = tensor / count()
+    is_plain = total.is_cpu and total.dtype in (torch.float32, torch.float64)
     with _others_answering():
+        if _world.sums and is_plain and total.nbytes <= shared_sums.MOST_BYTES:
+            return torch.from_numpy(_world.sums.add_up(total.detach().numpy()))
         work = dist.all_reduce(total, group=_world.gpu_group if total.is_cuda else _world.host_group, async_op=True)
         assert work
-        # A core that goes idle is slow to wake, above all on a virtual machine, and most waits are short.
         sleep_at = time.monotonic() + SPIN_SECONDS
         while total.is_cpu and not work.is_completed() and time.monotonic() < sleep_at:
             os.sched_yield()
@@ -270,7 +290,7 @@ def average_gradients(parameters: Iterable[Tensor]) -> None:
             gradients.append(weight.grad)
     joined = average(torch.cat([gradient.flatten() for gradient in gradients]))
     for gradient, part in zip(gradients, joined.split([each.numel() for each in gradients]), strict=True):
-        gradient.copy_(part.view_as(gradient))
+        gradient.copy_(part.view(gradient.shape))
 
 
 def average_buffers(network: torch.nn.Module) -> None:
