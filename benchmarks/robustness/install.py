@@ -20,6 +20,8 @@ JOBS = (
     "ppo-selfplay --env-id microrts --total-timesteps 1 --num-steps 8 --max-eval-workers 0",
     "trueskill-eval --models-dir runs --bots random workerRushAI --max-games 100",
     "league-eval --models-dir runs --bots baseline coacAI --num-games 2 --capture-video",
+    "cleanleague-export pretrained/connect4.safetensors",
+    "cleanleague-play --help",
 )
 
 
@@ -48,8 +50,8 @@ def install_and_run(args: Args, source: str, folder: Path) -> float:
     target = f"git+{ROOT.as_uri()}"
     if source == "wheel":
         call("pip", "wheel", "--no-deps", ROOT)
-        target = str(next(folder.glob("*.whl")))
-    call("pip", "install", *args.first, target)
+        target = next(folder.glob("*.whl")).as_uri()
+    call("pip", "install", *args.first, f"cleanleague[onnx] @ {target}")
     for job in JOBS:
         call(*shlex.split(job))
     for game, bot in (("slimevolley", "baseline"), ("microrts", "coacAI")):
