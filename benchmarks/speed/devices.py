@@ -16,7 +16,7 @@ SETTINGS = {
     "Connect Four": "--env-id connect4 --total-timesteps 3e5",
     "Connect Four, cnn": "--env-id connect4 --agent cnn --total-timesteps 1e5",
     "microRTS": "--env-id microrts --total-timesteps 1.5e5",
-    "microRTS, gridnet": "--env-id microrts --agent gridnet --total-timesteps 6e4",
+    "microRTS, gridnet": "--env-id microrts --agent gridnet --num-steps 16 --total-timesteps 3e4",
 }
 
 
