@@ -47,7 +47,7 @@ def install_and_run(args: Args, source: str, folder: Path) -> float:
         return time.perf_counter() - started
 
     call(args.python, "-m", "venv", tools.parent)
-    target = f"git+{ROOT.as_uri()}"
+    target = "git+" + ROOT.as_uri().replace("://", "://localhost", 1)  # With an extra, pip wants a host.
     if source == "wheel":
         call("pip", "wheel", "--no-deps", ROOT)
         target = next(folder.glob("*.whl")).as_uri()
