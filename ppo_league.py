@@ -71,7 +71,9 @@ class Args(PPOArgs):
     shaping: float = 1.0
     """the weight of the game's own reward; the rest goes to plain win and loss"""
     shaping_ends: float | None = None
-    """fade that weight to 0 by this share of the run"""
+    """fade that weight out by this share of the run"""
+    shaping_floor: float = 0.0
+    """the share of that weight that never fades; on wins alone, an agent may narrow to one trick"""
     vf_coef: float = 0.5
     """the weight of the value loss"""
     max_grad_norm: float = 0.5
@@ -89,6 +91,8 @@ class Args(PPOArgs):
     """the weight of a log barrier, which keeps every legal action in play, so that rare states are still learnt"""
     opening_moves: int = 0
     """games against itself start with up to this many random moves"""
+    hard_fraction: float = 0.0
+    """the share of steps that goes to the bots and maps where the learner loses; with 0, the bots take turns"""
 
     upgo_coef: float = 0.0
     """the weight of AlphaStar's UPGO loss, which credits a decision with what followed only while that went well"""
@@ -210,6 +214,13 @@ def choose_opponent(args: Args, league: League, learner: Learner) -> str:
     if coin < args.pfsp_fraction + args.verification_fraction:
         return verification_opponent(args, league, learner)
     return live_main_agent(league)
+
+
+def choose_bot_and_map(args: Args, league: League, learner: Learner) -> tuple[str, int]:
+    """Mostly where the learner loses. A self-play game takes only the map."""
+    losses = 1.001 - league.map_scores.scores(learner.name)  # As [bot, map], and never all 0.
+    steps = args.hard_fraction * losses / losses.sum() + (1 - args.hard_fraction) / losses.size
+    return league.pick_bot_and_map(steps / league.map_scores.ticks())  # Or the largest map would take most steps.
 
 
 # Snapshots and resets
@@ -364,7 +375,7 @@ def check_ppo_args(args: Args) -> None:
         f"{args.env_id} has too many actions to list. Leave out --barrier-coef.",
     )
     check_range(args, "average_window", 0, 1, exclusive=True)
-    check_range(args, "gamma gae_lambda shaping shaping_ends", 0, 1)
+    check_range(args, "gamma gae_lambda shaping shaping_ends shaping_floor hard_fraction", 0, 1)
     require(
         (args.shaping, args.shaping_ends) == (1, None) or args.training_game().win_reward is not None,
         f"The reward in {args.env_id} is its score, with no shaping to fade. Leave out --shaping and --shaping-ends.",
@@ -386,11 +397,12 @@ def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
     while not rollout.full:
         run.stop_if_asked()
         for game in arena.idle_games():  # The last game here has finished, or has failed and been dropped.
+            bot, on_map = choose_bot_and_map(args, league, learner) if args.hard_fraction else (None, None)
             if game < learner.num_bot_envs:
-                learner.start_game(game, league.bot_env_opponent(learner, game))
+                learner.start_game(game, bot or league.bot_env_opponent(learner, game), on_map=on_map)
             else:
                 opponent = choose_opponent(args, league, learner)
-                learner.start_game(game, opponent, args.opening_moves if opponent == learner.name else 0)
+                learner.start_game(game, opponent, args.opening_moves if opponent == learner.name else 0, on_map)
 
         ready = arena.games.recv()  # The seats that must act now, whoever sits in them.
         actions, logprobs = arena.act(ready)
@@ -399,6 +411,8 @@ def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
 
         for result in ready.finished:
             episode = learner.finish_game(result)
+            if args.hard_fraction:
+                league.map_scores.add(learner.name, episode)
             if episode.opponent != learner.name:
                 league.payoff.add(learner.name, episode.opponent, episode.outcome, episode.points, episode.match)
 
@@ -440,7 +454,7 @@ def sampled_kl(logprobs: Tensor, other_logprobs: Tensor, ratio: Tensor) -> Tenso
 
 @torch.no_grad()
 def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
-    network, rows = learner.network, learner.rollout.decisions()
+    network, rows = learner.network, learner.rollout.decisions(packed=True)
     obs, mask, actions, logprobs, memory = network.place(  # On the device where the network reads them.
         (rows.obs, rows.mask, rows.actions), (rows.logprobs, rows.memory)
     )
@@ -560,7 +574,7 @@ def scheduled(args: Args, progress: float) -> Args:
     if args.anneal_entropy:
         now.ent_coef *= 1 - progress
     if args.shaping_ends:
-        now.shaping *= max(0, 1 - progress / args.shaping_ends)
+        now.shaping *= 1 - (1 - args.shaping_floor) * min(1, progress / args.shaping_ends)
     if args.anneal_teacher:  # League only.
         now.teacher_coef *= 1 - progress
     return now

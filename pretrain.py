@@ -1,5 +1,6 @@
 """Clone a bot into a checkpoint for the trainers' --pretrain. The bot labels whatever states the student reaches."""
 
+import itertools
 import os
 import shlex
 from dataclasses import dataclass
@@ -15,8 +16,10 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from cleanleague.cli.trainer import changed_flags, parse_args
+from cleanleague.games.interface import Game, Match
 from cleanleague.networks import Network
 from cleanleague.networks.transfer import download, take_rows
+from cleanleague.rating.matches import play_matches
 from cleanleague.storage.checkpoints import SUFFIX
 from cleanleague.training import ranks
 from cleanleague.training.args import CloningArgs
@@ -48,7 +51,7 @@ class Args(CloningArgs):
     """checkpoints to keep in models/, evenly spaced, the last being the final weights"""
 
     clone: str | None = None
-    """the bot to clone (None: the strongest of the game's fast bots)"""
+    """the bot to clone (None: the strongest of the game's fast bots, on each map)"""
     output: Path | None = None
     """also write the final weights to this new .safetensors file"""
     takeover: float = 0.5
@@ -73,7 +76,21 @@ class Args(CloningArgs):
     """gradients are scaled down to this norm"""
 
 
-def collect_labels(args: Args, run: Run, student: Learner) -> None:
+def best_bots(game: Game) -> list[str]:
+    """The winner of a round-robin on each map. A rush wins on a small one, and an economy on a large one."""
+    bots, maps = game.cloning_bots, game.map_names
+    matches = [Match(pair, number) for pair in itertools.permutations(bots, 2) for number in range(len(maps))]
+    print(f"Playing {len(matches)} games to find the best bot for each map.", flush=True)
+    points = [dict.fromkeys(reversed(bots), 0) for _ in maps]
+    for row in play_matches(game, {}, matches):
+        points[row.seed % len(maps)][row.first] += row.outcome
+        points[row.seed % len(maps)][row.second] -= row.outcome
+    best = [max(own, key=own.__getitem__) for own in points]
+    print("Cloning " + ", ".join(f"{bot} on {name}" for bot, name in zip(best, maps, strict=True)) + ".", flush=True)
+    return best
+
+
+def collect_labels(args: Args, run: Run, student: Learner, advisers: list[str]) -> None:
     """DAgger (Ross et al. 2011): whoever moves, the rollout keeps the bot's action."""
     league, arena, rollout = run.league, student.arena, student.rollout
     student_share = min(1, run.progress / args.takeover) if args.takeover else 1
@@ -81,7 +98,12 @@ def collect_labels(args: Args, run: Run, student: Learner) -> None:
     while not rollout.full:
         run.stop_if_asked()
         for game in arena.idle_games():
-            student.start_game(game, league.bot_env_opponent(student, game) if game < student.num_bot_envs else MAIN)
+            on_map = 0
+            if len(advisers) > 1:  # Each map gets the same share of the steps.
+                on_map = league.pick_bot_and_map(1 / league.map_scores.ticks()[None])[1]
+            league.roster.set_adviser(MAIN, advisers[on_map])
+            opponent = league.bot_env_opponent(student, game) if game < student.num_bot_envs else MAIN
+            student.start_game(game, opponent, on_map=on_map)
 
         ready = arena.games.recv()
         labels = arena.games.advice()
@@ -92,7 +114,7 @@ def collect_labels(args: Args, run: Run, student: Learner) -> None:
         arena.games.send(actions)
 
         for result in ready.finished:
-            student.finish_game(result)
+            league.map_scores.add(MAIN, student.finish_game(result))
 
 
 @numba.njit
@@ -112,7 +134,7 @@ def compute_returns(
 @torch.no_grad()
 def make_batch(args: Args, student: Learner) -> list[Tensor]:
     """The columns that `cloning_loss` takes."""
-    network, rows = student.network, student.rollout.decisions()
+    network, rows = student.network, student.rollout.decisions(packed=True)
     obs, mask, labels, memory = network.place((rows.obs, rows.mask, rows.actions), (rows.memory,))
     parts = zip(obs.chunk(args.num_minibatches), memory.chunk(args.num_minibatches), strict=True)
     (values,) = download([torch.cat([network.value(network.recall(*part)[0]) for part in parts])])
@@ -177,20 +199,29 @@ def check_args(args: Args) -> None:
 def main(args: Args) -> Run:
     check_args(args)
     league = League(args)
-    args.clone = args.clone or league.game.tournament_bots[-1]
-    league.game.check_bots([args.clone])
+    game = league.game
+    if not args.clone and len(game.cloning_bots) == 1:
+        args.clone = game.cloning_bots[0]
+    game.check_bots([args.clone] if args.clone else game.cloning_bots)
     batch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps
     envs = (args.num_bot_envs, args.num_selfplay_envs // 2)
     student = league.add_learner(
         MAIN, MAIN, lambda net: torch.optim.Adam(net.parameters(), fused=True), *envs, batch_size
     )
-    league.roster.set_adviser(MAIN, args.clone)
+    if args.clone:
+        advisers = [game.bot_key(args.clone)] * max(1, len(game.map_names))
+    else:  # A resumed run fills the list as it was.
+        advisers = student.extras["advisers"] = [] if args.resume else ranks.from_first(lambda: best_bots(game))
     if not args.resume:
         league.snapshot(student)  # A resumed run reads the network's shape from it.
 
     with Run(league, save_on_exit=[student]) as run:
+        require(
+            len(advisers) == max(1, len(game.map_names)),
+            "This run chose a bot for each of its maps. Resume it on the same maps, or start a new one with --pretrain.",
+        )
         while run.continues():
-            collect_labels(args, run, student)
+            collect_labels(args, run, student, advisers)
             run.finish_update(student, update(args, run, student, make_batch(args, student)))
             if int(run.progress * args.num_models) > int(run.progress_at_last_model * args.num_models):
                 run.save_models([student])
@@ -201,7 +232,8 @@ def main(args: Args) -> Run:
             league.checkpoint(student).save(args.output)
         kept = changed_flags(args, KEPT_FOR_PPO)
         flags = shlex.join(["--env-id", args.env_id, "--pretrain", str(final), *kept])
-        print(f"To train on from this clone of {args.clone}: {command_for('ppo_league')} {flags}")
+        cloned = ", ".join(dict.fromkeys(map(game.bot_name, advisers)))
+        print(f"To train on from this clone of {cloned}: {command_for('ppo_league')} {flags}")
     return run
 
 

@@ -1,11 +1,13 @@
 """Gathers the games' own flags, and turns them into `GameOptions` and back, so that no other layer names them."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields
 from typing import Any
 
 from cleanleague.games.flag_fields import GameFlag, Use
 from cleanleague.games.interface import GameOptions
 from cleanleague.games.microrts.flags import MicroRTSEvaluatorFlags, MicroRTSTrainerFlags
+from cleanleague.games.microrts.own_bots import is_jar_word
 from cleanleague.games.openspiel.flags import SpielFlags
 from cleanleague.games.showdown.flags import ShowdownFlags
 from cleanleague.util.command_line import flag_words
@@ -46,3 +48,8 @@ def words_for(options: GameOptions, use: Use) -> list[str]:
     flags = game_flags(TrainerGameFlags() if use == "training" else EvaluatorGameFlags(), use)
     values = {name: getattr(options, str(each.option)) for name, each in flags.items()}
     return [word for name, value in values.items() if value for word in flag_words(name, value)]
+
+
+def own_bots_in(words: Iterable[str]) -> tuple[str, ...]:
+    """Those of a flag's words that name a bot of the user's, for `GameOptions.own_bots`."""
+    return tuple(dict.fromkeys(filter(is_jar_word, words)))

@@ -37,6 +37,7 @@ class Seat(NamedTuple):
     action_repeat: int = 1
     classic: bool = False  # Masks and waiting exactly as in the game's original environment, where ours differ.
     adviser: str | None = None  # A bot that watches the caller play, for `advice`.
+    alert: bool = False  # In microRTS, whether a waiting unit wakes when an enemy near it acts.
 
 
 class Match(NamedTuple):
@@ -257,6 +258,11 @@ class Game(Options, Bots, TrainingAdvice, Scheduling, Showing, ABC):
     def settings(self) -> Mapping[str, Any]:
         """Whatever changes results. Games under other settings are kept apart in a ledger."""
         return {}
+
+    @property
+    def as_released(self) -> Game | None:
+        """The game that the same flags gave in the first release, if its `settings` were others."""
+        return None
 
     @property
     def tree(self) -> Tree | None:

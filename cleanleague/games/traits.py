@@ -54,10 +54,11 @@ class GameOptions:
     max_ticks: int | None = None
     server: str | None = None
     deals: int | None = None
+    own_bots: tuple[str, ...] = ()  # Words that name the user's code. Loading the game runs it.
 
     @property
     def change_the_rules(self) -> bool:
-        return self != GameOptions(server=self.server, deals=self.deals)
+        return self != GameOptions(server=self.server, deals=self.deals, own_bots=self.own_bots)
 
 
 NO_OPTIONS = GameOptions()
@@ -84,8 +85,21 @@ class Bots:
         """The default for --bots in the evaluators."""
         return list(self.bots)
 
+    @property
+    def cloning_bots(self) -> Sequence[str]:
+        """Those among which pretrain.py looks for the best. A tie goes to the later one."""
+        return self.tournament_bots[-1:]
+
+    def bot_key(self, word: str) -> str:
+        """From a flag's word for a bot to its key in `bots` and in ledgers. They differ for the user's own."""
+        return word
+
+    def bot_name(self, key: str) -> str:
+        """From that key to what tables call it."""
+        return key
+
     def check_bots(self, names: Sequence[str]) -> None:
-        for name in names:
+        for name in map(self.bot_key, names):
             if name not in self.bots:
                 raise unknown_name(f"{self.name} bot", name, self.bots)
             require(name not in self.barred_bots, f"{name} {self.barred_bots.get(name)}. Leave it out.")
@@ -111,6 +125,7 @@ class TrainingAdvice:
     # Whether a seat may count for more than skill does, so that matchmaking has to judge both ways round together.
     may_be_lopsided: bool = False
     hides_returns: bool = False  # Whether its scores are only its outcomes, though it has returns that could be used.
+    has_padded_rows: bool = False  # Whether its rows are bytes that mostly end in zeros, which need not be stored.
     is_cooperative: bool = False  # Whether it is known to have no opponent, and has said so.
 
     # Whether new networks normalise observations and rewards by what they see. Only then does the rest apply.
@@ -162,6 +177,7 @@ class Options:
     has_server: bool = False
     has_deals: bool = False
     has_options: bool = False
+    has_own_bots: bool = False
     has_action_repeat: bool = True
     has_classic_mode: bool = False
     options: GameOptions = NO_OPTIONS
@@ -177,9 +193,18 @@ class Options:
             f"{self.name} is not one of OpenSpiel's small games. Leave out --num-deals.",
         )
         require(
+            self.has_own_bots or not options.own_bots,
+            f"A bot in a jar plays microRTS, not {self.name}. Leave it out, or give --env-id microrts.",
+        )
+        require(
             self.has_options or not options.change_the_rules,
             f"{self.name} has no maps, fog or other options. Leave out the flags marked microRTS, or change --env-id.",
         )
+
+    @property
+    def map_names(self) -> Sequence[str]:
+        """A game's seed, modulo their number, picks its map. A game without maps has none."""
+        return ()
 
     @property
     def conditions(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from cleanleague.networks.columns import ColumnNet
 from cleanleague.networks.custom import CustomNetwork, adapter_for_module, takes_hidden_sizes
 from cleanleague.networks.inputs import AdapterSettings, MappedInputs, count_mapped_inputs
 from cleanleague.networks.microrts.compact import CompactGridNet
+from cleanleague.networks.microrts.general import GeneralGridNet
 from cleanleague.networks.microrts.gridnet import GridNet, LargeGridNet
 from cleanleague.networks.microrts.recurrent import RecurrentGridNet
 from cleanleague.networks.mlp import MLP
@@ -22,7 +23,7 @@ from cleanleague.util.user_code import import_named, is_user_code
 __all__ = ["AGENTS", "MLP", "Network", "build_network", "check_agent", "new_network"]
 
 AGENTS: dict[str, type[Network]] = {
-    kind.agent: kind for kind in (MLP, CNN, ColumnNet, CompactGridNet, GridNet, LargeGridNet)
+    kind.agent: kind for kind in (MLP, CNN, ColumnNet, CompactGridNet, GeneralGridNet, GridNet, LargeGridNet)
 }
 
 

@@ -23,6 +23,7 @@ class Network(nn.Module, ABC):
     plays_original = True  # Whether the game's original environment shows all that it needs.
     fixed_layers = False  # Whether it ignores --hidden-sizes.
     reads_on_host = False  # Whether it boils observations down on the CPU, and uploads only what is left.
+    plays_alert = False  # Its seat's `alert`.
     memory_size = 0  # The width of each seat's state.
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -46,8 +47,8 @@ class Network(nn.Module, ABC):
     def place(self, of_game: Sequence[np.ndarray], others: Sequence[np.ndarray] = ()) -> list[Tensor]:
         """Observations, masks and actions, then other arrays, each where this network reads it. It is one transfer."""
         if self.reads_on_host:
-            return [*map(torch.from_numpy, of_game), *upload(others, self.device)]
-        return upload([*of_game, *others], self.device)
+            return [*map(torch.as_tensor, of_game), *upload(others, self.device)]
+        return upload([*map(np.asarray, of_game), *others], self.device)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """The array on this network's device."""

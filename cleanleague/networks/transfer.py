@@ -7,6 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cleanleague.networks.packed import PackedRows
+
 ALIGNMENT = 16
 _NUMPY_TYPES = {torch.bool, torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64, torch.float32}
 
@@ -49,6 +51,9 @@ def download(tensors: Sequence[Tensor]) -> list[np.ndarray]:
 
 def take_rows(columns: Sequence[Tensor], rows: np.ndarray) -> list[Tensor]:
     """The same rows of every column, whichever device each is on. An empty column stays empty."""
+    if any(isinstance(each, PackedRows) for each in columns):
+        others = iter(take_rows([each for each in columns if not isinstance(each, PackedRows)], rows))
+        return [each.rows(rows) if isinstance(each, PackedRows) else next(others) for each in columns]
     if all(each.is_cpu and each.dtype in _NUMPY_TYPES and not each.requires_grad for each in columns):
         # torch takes several times as long over short rows.
         return [torch.from_numpy(each.numpy().take(rows, 0)) if each.shape[0] else each for each in columns]

@@ -68,7 +68,7 @@ class Roster:
         self.memory_size = max(self.memory_size, network.memory_size)
         self._has_adapters |= network.game_adapter is not None
         self._greedy[number], self._widths[number] = greedy, 0
-        self.members[name] = Member(number, network, Seat(None, action_repeat, classic))
+        self.members[name] = Member(number, network, Seat(None, action_repeat, classic, alert=network.plays_alert))
         if self._by_role:
             for roster, part in zip(self._by_role, network.by_role, strict=True):
                 roster.add(name, part, action_repeat, greedy, classic)
@@ -83,6 +83,7 @@ class Roster:
         return bool(self._widths[self.members[name].number, 0])
 
     def set_adviser(self, name: str, bot: str) -> None:
+        """For the games that it starts from now on."""
         member = self.members[name]
         self.members[name] = member._replace(seat=member.seat._replace(adviser=bot))
 

@@ -39,7 +39,7 @@ class Buffers:
         self._bots = list(game.bots)
         actions = np.zeros((0, *(game.action_space.shape or ())), game.action_space.dtype)
         models, num_seats = [*empty_rows(game, 0), actions, np.zeros(0, np.int64)], game.seating.count
-        shapes = [*((num_seats * num_games, *model.shape[1:]) for model in models[:-1]), (num_games, 2 + 3 * num_seats)]
+        shapes = [*((num_seats * num_games, *model.shape[1:]) for model in models[:-1]), (num_games, 2 + 4 * num_seats)]
         sizes = [math.prod(shape) * model.itemsize for shape, model in zip(shapes, models, strict=True)]
         self._blocks = blocks or [CONTEXT.RawArray("B", size) for size in sizes]
         *self.rows, self.actions, self._starts = (
@@ -56,15 +56,16 @@ class Buffers:
             assert not any(seat.adviser for seat in seats), "Workers give no advice."
             words = [game, seed]
             for seat in seats:
-                words += self._bots.index(seat.bot) if seat.bot else _CALLER, seat.action_repeat, seat.classic
+                bot = self._bots.index(seat.bot) if seat.bot else _CALLER
+                words += bot, seat.action_repeat, seat.classic, seat.alert
             self._starts[row] = words
 
     def read_starts(self, count: int) -> Iterator[Start]:
-        def seat(bot: int, action_repeat: int, classic: int) -> Seat:
-            return Seat(None if bot == _CALLER else self._bots[bot], action_repeat, bool(classic))
+        def seat(bot: int, action_repeat: int, classic: int, alert: int) -> Seat:
+            return Seat(None if bot == _CALLER else self._bots[bot], action_repeat, bool(classic), alert=bool(alert))
 
         for game, seed, *words in self._starts[:count].tolist():
-            yield game, tuple(map(seat, words[::3], words[1::3], words[2::3])), seed
+            yield game, tuple(map(seat, words[::4], words[1::4], words[2::4], words[3::4])), seed
 
 
 @contextlib.contextmanager

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 
 from cleanleague.games import load_game
 from cleanleague.games.flag_fields import Use
-from cleanleague.games.flags import TrainerGameFlags, game_flags, options_of
+from cleanleague.games.flags import TrainerGameFlags, game_flags, options_of, own_bots_in
 from cleanleague.games.interface import Game
 from cleanleague.games.names import words_of
 from cleanleague.storage.run_files import kept_copy, read_config
@@ -17,7 +17,7 @@ from cleanleague.util.command_line import check_range, check_types
 from cleanleague.util.errors import require, warn
 from cleanleague.util.processes import DEFAULT_TIMEOUT
 from cleanleague.util.released import moved_names
-from cleanleague.util.user_code import importable_name
+from cleanleague.util.user_code import importable_name, was_named
 
 # The saved weights and league only make sense under the values that they were made with.
 FIXED_ON_RESUME = (
@@ -79,9 +79,9 @@ class _RunFlags:
     """checkpoints as fixed opponents: they join the pool, and take the bot envs along with any --bots"""
 
     agent: str = "mlp"
-    """mlp (the script's Agent), cnn, module:Class, columns (Connect Four), gridnet-compact, gridnet or gridnet-large"""
+    """mlp (the script's Agent), cnn, module:Class, columns (Connect Four), or gridnet-general and its kin (microRTS)"""
     hidden_sizes: tuple[int, ...] = (64, 64)
-    """the widths of the hidden layers of mlp, cnn, columns and gridnet-compact"""
+    """the widths of the hidden layers of mlp, cnn, columns, gridnet-general and gridnet-compact"""
     recurrent: bool = False
     """give the agent a memory of the game so far: a GRU as wide as its last hidden layer"""
     chunk_length: int = 32
@@ -124,7 +124,17 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
 
     def _game(self, use: Use) -> Game:
         options = options_of(self, use)
-        return load_game(self.game_name, replace(options, maps=self._kept_copies(options.maps)))
+        own_bots = self.own_bots if use == "training" else ()
+        for word in own_bots if self.resume else ():
+            require(
+                was_named(word) or any(map(self.was_given, ("bots", "clone"))),
+                f"{self.resume} would run {word}. If you trust that code, name it with --bots or --clone, as the run did.",
+            )
+        return load_game(self.game_name, replace(options, maps=self._kept_copies(options.maps), own_bots=own_bots))
+
+    @property
+    def own_bots(self) -> tuple[str, ...]:
+        return own_bots_in([*self.bots, getattr(self, "clone", None) or ""])
 
     def _kept_copies(self, maps: tuple[str, ...]) -> tuple[str, ...]:
         """A resumed run plays its own copies, since the originals may have moved or changed."""
@@ -148,10 +158,10 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
             self.num_bot_envs = (game.plain_defaults or {}).get("num_bot_envs", 0)
         is_games_choice = not (self.was_given("agent") or self.resume or self.pretrain)
         if is_games_choice and self.agent in game.plain_agents and (self.recurrent or self.compile):
-            self.agent = _RunFlags.agent
+            self.agent = next(agent for agent in game.agents if agent not in game.plain_agents)
         require(
             not (self.agent in game.plain_agents and (self.recurrent or self.compile)),
-            f"The {self.agent} network takes neither --recurrent nor --compile. Leave that out, or train a new mlp.",
+            f"The {self.agent} network takes neither --recurrent nor --compile. Leave that out, or choose another.",
         )
         check_agent(self.agent, game, self.recurrent)
         require(game.has_classic_mode or not self.classic, f"{game.name} has no classic mode. Leave out --classic.")

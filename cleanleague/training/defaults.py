@@ -20,7 +20,7 @@ BEFORE_THE_FLAG: dict[str, Any] = (
     UNTUNED
     | {"prior_games": 0.0, "average_coef": 0.0, "play_average": False, "opening_moves": 0, "exploiter_start": 0.0}
     | {"idle_effort": 1.0, "exploiter_schedules": False, "learn_from_exploiters": False}
-    | {"barrier_coef": 0.0}
+    | {"barrier_coef": 0.0, "shaping_floor": 0.0, "hard_fraction": 0.0}
 )
 
 # The defaults that the scripts ship with, by which an edit is recognised. A test holds them equal to the scripts'.
@@ -30,7 +30,7 @@ SHIPPED_PPO: dict[str, Any] = (
     | {"anneal_entropy": True, "reward_scale": 20.0, "penalty_weight": 1.0, "shaping": 1.0, "shaping_ends": None}
     | {"vf_coef": 0.5, "max_grad_norm": 0.5, "target_kl": None, "retest_fraction": 0.05}
     | {"average_coef": 0.0, "average_window": 0.02, "play_average": False, "opening_moves": 0}
-    | {"barrier_coef": 0.0}
+    | {"barrier_coef": 0.0, "shaping_floor": 0.0, "hard_fraction": 0.0}
     | {"latest_fraction": 0.5, "pool_sampling": "pfsp", "snapshot_rule": "schedule", "snapshot_steps": 2_000_000}
     | {"gate_win_rate": 0.55, "gate_min_games": 20}
     | {"upgo_coef": 0.0, "teacher": None, "teacher_coef": 0.02, "anneal_teacher": True}

@@ -28,6 +28,7 @@ from cleanleague.training.args import RunArgs
 from cleanleague.training.blueprint import Blueprint
 from cleanleague.training.findings import Finding, Findings
 from cleanleague.training.learner import Learner
+from cleanleague.training.map_scores import MapScores
 from cleanleague.training.normalising import keeping_statistics
 from cleanleague.training.payoff import PairRecord, Payoff
 from cleanleague.training.pool import Pool, least_needed
@@ -74,6 +75,7 @@ class League:
             checkpoint = self._blueprint.load(path, or_built_in=True)
             warn_of_other_conditions(checkpoint, path, self.game)
             pool.add_fixed(f"fixed{number}_{printable(path.stem)}", checkpoint)
+        self.map_scores = MapScores(self.bot_env_opponents(), self.game.map_names)
 
     def add_teacher(self, path: Path) -> None:
         """The run keeps a copy, which a resumed run reads."""
@@ -154,9 +156,19 @@ class League:
             raise ValueError(f"{len(names)} opponents need as many finite weights, from 0 up and not all 0: {weights}")
         return names[int(index)]
 
+    def pick_bot_and_map(self, weights: np.ndarray) -> tuple[str, int]:
+        """By weights of the shape of `map_scores.scores`."""
+        if (index := weighted_index(np.ravel(weights).astype(float), self.rng.random())) < 0:
+            raise ValueError(f"Bots and maps need finite weights, from 0 up and not all 0: {weights}")
+        opponent, number = divmod(int(index), weights.shape[1])
+        return self.map_scores.opponents[opponent], number
+
+    def bot_env_opponents(self) -> Sequence[str]:
+        return [*map(self.game.bot_key, self.args.bots), *self.fixed_opponents] or self.game.training_bots
+
     def bot_env_opponent(self, learner: Learner, game: int) -> str:
         """Opponents are assigned to the bot envs in turn. Where that does not come out even, the envs rotate."""
-        opponents = [*self.args.bots, *self.fixed_opponents] or self.game.training_bots
+        opponents = self.bot_env_opponents()
         turn = self._bot_games[learner.name, game] * ranks.count() + ranks.rank()
         self._bot_games[learner.name, game] += 1
         return opponents[(game + turn * learner.num_bot_envs) % len(opponents)]
@@ -216,6 +228,7 @@ class League:
                 for learner, row in self.payoff.rows.items()
                 if row
             },
+            "map_scores": self.map_scores.state(),
             "rngs": self._streams.state(),
         }
 
@@ -234,6 +247,8 @@ class League:
         self._pool.restore(state, folder, self._blueprint.load)
         for player, row in state["payoff"].items():
             self.payoff.rows[player] = {name: PairRecord(*record) for name, record in row.items()}
+        self.map_scores = MapScores(self.bot_env_opponents(), self.game.map_names)
+        self.map_scores.restore(state.get("map_scores", {}))
         self._streams.restore(state["rngs"], self.global_step)
         self._prune()
 

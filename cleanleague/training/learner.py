@@ -57,10 +57,11 @@ class Learner:
         self.model = self.network
         self.arena.on_drop = self.rollout.drop_game
 
-    def start_game(self, game: int, opponent: str, opening_moves: int = 0) -> None:
+    def start_game(self, game: int, opponent: str, opening_moves: int = 0, on_map: int | None = None) -> None:
         """Sides alternate against each opponent. Against itself, the learner learns from every seat.
 
         The game starts with a random number of random moves, up to `opening_moves`, which nobody learns from.
+        `on_map` is a place in the game's `map_names`. Without it, all maps are equally likely.
         """
         turn, side = divmod(self.games_started[opponent], 2)
         players, seating = (opponent, self.name) if side else (self.name, opponent), self.arena.game.seating
@@ -68,6 +69,8 @@ class Learner:
         seed, num_splits = int(self.rng.bit_generator.random_raw()) >> 1, len(seating.splits)
         if num_splits > 1:  # Each split of the seats is played both ways round.
             seed = (seed >> 8) * num_splits + turn % num_splits
+        if on_map is not None and (num_maps := len(self.arena.game.map_names)):
+            seed = (seed >> 16) * num_maps + on_map
         self.arena.start(game, Match(players, seed))
         if opening_moves:
             if not isinstance(self.arena.games, RandomOpenings):

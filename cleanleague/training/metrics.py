@@ -29,14 +29,16 @@ class Metrics:
             self._samples[f"{start}charts/episodic_length"] += [game.result.ticks for game in episodes]
             self._samples[f"{start}charts/draw_rate"] += [game.outcome == 0 for game in episodes]
             self._samples[f"{start}charts/truncation_rate"] += map(is_truncated, episodes)
-        has_unlike_seats = league.game.has_unlike_seats
+        has_unlike_seats, maps = league.game.has_unlike_seats, league.game.map_names
         for episode in episodes:
             if has_unlike_seats:
                 self._add_by_team(start, learner, episode)
             if episode.opponent != learner.name:
                 # Snapshots get a section of their own, or they would bury the bots' curves.
                 section = "win_rate" if episode.opponent in lasting else "pool_win_rate"
-                self._samples[f"{start}{section}/{episode.opponent}"].append(episode.outcome > 0)
+                self._samples[f"{start}{section}/{league.game.bot_name(episode.opponent)}"].append(episode.outcome > 0)
+            if len(maps) > 1 and episode.opponent in league.game.bots:
+                self._samples[f"{start}map_win_rate/{maps[episode.match.seed % len(maps)]}"].append(episode.outcome > 0)
 
     def _add_by_team(self, start: str, learner: Learner, episode: Episode) -> None:
         seating, (players, seed) = self._league.game.seating, episode.match

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from cleanleague.games.interface import Game, RankedStep, Ready, Result
 from cleanleague.networks.adapter import GameAdapter
+from cleanleague.networks.packed import PackedRows, pack_rows, unpack_rows
 from cleanleague.play.arena import SeatMemory
 from cleanleague.training.moments import ReturnSize
 from cleanleague.util.errors import require, warn
@@ -17,6 +18,8 @@ from cleanleague.util.jit import jit
 # Values of `next_row` other than a row's number.
 ENDED = -1  # The game or round ended, so no value follows.
 UNKNOWN = -2  # Nothing has followed yet, or the row only holds a cut-off's last observation.
+
+LEAST_PACKING = 4  # Packed rows take at most about a quarter of their padded size.
 
 # What is kept for each seat. They are plain floats, since a record takes microseconds to read or write.
 _LEARNING, _LAST_ROW, _RETURN = range(3)
@@ -116,7 +119,12 @@ class Rollout:
         self._seats = np.zeros((num_games, game.seating.count, len(_EMPTY_SEAT)))
         capacity = batch_size + 4 * num_games * game.seating.count
         spaces = (game.observation_space, game.mask_space, game.action_space)
-        columns = [np.zeros((capacity, *(space.shape or ())), space.dtype) for space in spaces]
+        shapes = [space.shape or () for space in spaces]
+        self._packed_shapes = shapes if game.has_padded_rows else []
+        if self._packed_shapes:
+            columns = [np.full(capacity, b"", object) for _ in spaces]
+        else:
+            columns = [np.zeros((capacity, *shape), space.dtype) for shape, space in zip(shapes, spaces, strict=True)]
         if adapter:
             columns[0] = np.zeros((capacity, *adapter.row_shape), columns[0].dtype)
         columns += [np.zeros(capacity, kind) for kind in (np.float32, np.float32, np.int32, np.int64)]
@@ -190,7 +198,10 @@ class Rollout:
         end = self._size + len(picked)
         obs, self._normalised = self._adapter.with_seats(ready.obs, ready.seat) if self._adapter else ready.obs, None
         for source, target in zip((obs, ready.mask, actions, logprobs), rows, strict=False):
-            source.take(picked, 0, target[self._size : end], "clip")
+            if self._packed_shapes and target is not rows.logprobs:
+                target[self._size : end] = pack_rows(source[picked])
+            else:
+                source.take(picked, 0, target[self._size : end], "clip")
         rows.outcomes[self._size : end] = 0
         if fields or self._fields:
             self._add_fields(fields, len(actions), picked)
@@ -239,10 +250,7 @@ class Rollout:
             rows.rewards[row], rows.ticks[row], rows.next_row[row] = last.reward, last.ticks, ENDED
             rows.outcomes[row] = last.outcome if isinstance(last, RankedStep) else (1 - 2 * seat) * result.outcome
             if last.cut_off_obs is not None:
-                obs = np.asarray(last.cut_off_obs)
-                rows.obs[self._size] = self._adapter.with_seats(obs[None], seat)[0] if self._adapter else obs
-                rows.next_row[self._size] = UNKNOWN
-                rows.actions[self._size] = 0  # An old one may be another role's, and out of this one's range.
+                self._store_last_view(np.asarray(last.cut_off_obs), seat)
                 if memory:
                     rows.memory[self._size] = memory.states[result.game, seat, : self._memory_size]
                 rows.next_row[row] = self._size
@@ -251,18 +259,32 @@ class Rollout:
         self._seats[game] = _EMPTY_SEAT
         return returns
 
+    def _store_last_view(self, obs: np.ndarray, seat: int) -> None:
+        """The mask and action that were in this row before may not fit this observation."""
+        rows, row = self._rows, self._size
+        rows.next_row[row] = UNKNOWN
+        if self._packed_shapes:
+            rows.obs[row], rows.mask[row], rows.actions[row] = pack_rows(obs[None])[0], b"", b""
+        else:
+            rows.obs[row] = self._adapter.with_seats(obs[None], seat)[0] if self._adapter else obs
+            rows.actions[row] = 0
+
     def drop_game(self, game: int) -> None:
         """Its last decisions never learn their outcome, so they only lend their values to those before."""
         self._seats[game] = _EMPTY_SEAT
         for opponent, offset in self._opponents.items():
             opponent.drop_game(offset + game)
 
-    def decisions(self) -> Decisions:
+    def decisions(self, packed: bool = False) -> Decisions:
         """Every stored row. A row's successor always comes after it.
 
         With an adapter, rewards are in the critic's unit, and so is `game.win_reward * outcomes`.
+        With `packed`, microRTS's observations, masks and actions are `PackedRows` tensors, which leave out the padding.
         """
         rows = Decisions(*(column[: self._size] for column in self._rows))
+        if self._packed_shapes:
+            of_game = map(PackedRows if packed else unpack_rows, rows[:3], self._packed_shapes)
+            return Decisions._make([*of_game, *rows[3:]])
         if any(self._adapters) and not self._normalised:
             units = np.ones(self._size, np.float32)
             for role, adapter in enumerate(self._adapters):
@@ -330,6 +352,7 @@ def require_room(game: Game, num_rows: int) -> None:
     """Memory is handed out only as it is touched, so too large a batch would be killed much later."""
     spaces = (game.observation_space, game.mask_space, game.action_space)
     needed = num_rows * sum(np.zeros(space.shape or (), space.dtype).nbytes for space in spaces)
+    needed //= LEAST_PACKING if game.has_padded_rows else 1
     there = psutil.virtual_memory().total
     require(
         needed < there,

@@ -9,8 +9,9 @@ import jpype.nio
 import numpy as np
 
 from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
-from cleanleague.games.microrts.bots import BOTS, CLASS_NAMES
+from cleanleague.games.microrts.bots import CLASS_NAMES
 from cleanleague.games.microrts.jvm import DEFAULT_HEAP_MB, HEAP_SETTING, java_class
+from cleanleague.games.microrts.own_bots import java_class_of
 from cleanleague.util.errors import UserError, warn
 
 if TYPE_CHECKING:
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 
 # Python hears Ctrl-C only between calls, so a game with no decision in sight still comes back this often.
 MAX_TICKS_A_CALL = 50
+NUM_WEIGHTS = 7
 
 
 @functools.cache
@@ -36,8 +38,8 @@ class MicroRTSBatch(GameBatch):
     def __init__(self, game: "MicroRTS", num_games: int, watched: bool) -> None:
         driver_class, board_class = java_class("cleanleague.Driver"), java_class("cleanleague.Board")
         self._boards = [
-            board_class(m.width, m.height, *m.flips, list(m.walls), m.stocks, jpype.JInt[:, :](m.units))
-            for m in game.maps
+            board_class(m.width, m.height, *m.flips, list(m.walls), m.stocks, jpype.JInt[:, :](m.units), cap)
+            for m, cap in zip(game.maps, game.tick_caps, strict=True)
         ]
         num_rows = 2 * num_games + 1  # The last is for `look`.
         spaces = (game.observation_space, game.mask_space, game.action_space)
@@ -45,18 +47,24 @@ class MicroRTSBatch(GameBatch):
         self._ready, self._finished = np.zeros(1 + 4 * num_rows), np.zeros(1 + 8 * num_games)
         shared = (self._obs, self._mask, self._actions, self._ready, self._finished)
         buffers = (jpype.nio.convertToDirectBuffer(array.reshape(-1).view(np.uint8)) for array in shared)
-        self._driver = driver_class(num_games, game.options.partial_obs, game.max_ticks, game.reward_weight, *buffers)
+        weights = (*game.reward_weight, 0.0)[:NUM_WEIGHTS]
+        self._driver = driver_class(num_games, game.options.partial_obs, weights, *buffers)
+        self._game = game
         self._seats: dict[int, tuple[Seat, ...]] = {}
         self._ticks_a_call = 1 if watched else MAX_TICKS_A_CALL
 
     def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
         self._seats[game] = seats
-        bots, advisers = [seat.bot for seat in seats], [seat.adviser for seat in seats]
-        if any(bot and BOTS[bot].timed for bot in bots + advisers):
+        bots = [seat.bot or seat.adviser for seat in seats]
+        if any(bot and self._game.bots[bot].timed for bot in bots):
             self._ticks_a_call = 1
-        classes = ([CLASS_NAMES[name] if name else "" for name in names] for names in (bots, advisers))
-        board = self._boards[seed % len(self._boards)]
-        _call(self._driver.start, game, board, *classes, [seat.classic for seat in seats], seed)
+        classes = jpype.JArray(java_class("java.lang.Class"))([bot and self._class_of(bot) for bot in bots])
+        styles = zip(*((not seat.bot, seat.classic, seat.alert) for seat in seats), strict=True)
+        _call(self._driver.start, game, self._boards[seed % len(self._boards)], classes, *map(list, styles), seed)
+
+    def _class_of(self, bot: str) -> Any:
+        own = self._game.own_bots.get(bot)
+        return java_class_of(own) if own else java_class(CLASS_NAMES[bot]).class_
 
     def recv(self) -> Ready:
         _call(self._driver.advance, self._ticks_a_call)
@@ -106,7 +114,7 @@ class MicroRTSBatch(GameBatch):
         game, steps = int(number), []
         for index, seat in enumerate(self._seats[game]):
             if (bot := seat.bot or seat.adviser) and (failure := self._driver.failure(game, index)):
-                _warn_of_failure(bot, str(failure).partition(":")[0])
+                _warn_of_failure(self._game.bot_name(bot), str(failure).partition(":")[0])
             final_obs = self.look(game, index) if cut_off and not seat.bot else None
             steps.append(LastStep(last[2 * index], int(last[2 * index + 1]), final_obs))
         return Result(game, int(outcome), outcome, int(ticks), (steps[0], steps[1]))

@@ -8,15 +8,15 @@ from cleanleague.games.flag_fields import game_flag
 @dataclass
 class MicroRTSTrainerFlags:
     train_maps: tuple[str, ...] = game_flag((), "maps", "training", files=True)
-    """microRTS: map files or built-in maps; each game draws one"""
+    """microRTS: map files, built-in maps, or the set `competition`; each game draws one"""
     eval_maps: tuple[str, ...] = game_flag((), "maps", "rating", fixed=True, files=True)
     """microRTS: the maps for ratings and videos during training (empty: --train-maps)"""
     partial_obs: bool = game_flag(False, "partial_obs", fixed=True)
     """microRTS: each side sees only what is near its own units"""
     reward_weight: tuple[float, ...] = game_flag((), "reward_weight", "training")
-    """microRTS: the pay for a win, resource, worker, building, attack, combat unit; SlimeVolley: point, fence point"""
+    """microRTS: the pay for a win, resource, worker, building, attack, fighter, material; SlimeVolley: see its page"""
     max_ticks: int | None = game_flag(None, "max_ticks", "training")
-    """microRTS: truncate training games at this tick"""
+    """microRTS: truncate training games at this tick (None: each map's own cap)"""
     classic: bool = game_flag(False, None, fixed=True)
     """microRTS: MicroRTS-Py's masks and one-tick waits, for an agent that must play in its environment"""
 
@@ -24,6 +24,8 @@ class MicroRTSTrainerFlags:
 @dataclass
 class MicroRTSEvaluatorFlags:
     eval_maps: tuple[str, ...] = game_flag((), "maps", "rating", files=True)
-    """microRTS: map files or built-in maps, which take turns (empty: basesWorkers16x16A)"""
+    """microRTS: map files, built-in maps or the set `competition`, which take turns (empty: basesWorkers16x16A)"""
     partial_obs: bool = game_flag(False, "partial_obs")
     """microRTS: each side sees only what is near its own units"""
+    max_ticks: int | None = game_flag(None, "max_ticks", kw_only=True)
+    """microRTS: a game is a draw at this tick (None: each map's own cap)"""

@@ -2,7 +2,9 @@
 
 import codecs
 import dataclasses
+import functools
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -20,6 +22,20 @@ MAX_FILE_BYTES = 4 << 20
 MAX_SIDE = 255
 MAX_UNITS = 2000
 MAX_AMOUNT = 1_000_000
+
+# The open maps of the IEEE CoG microRTS competition, and the tick at which it calls a game on each a draw.
+COMPETITION_TICKS = {
+    "basesWorkers8x8A": 3000,
+    "FourBasesWorkers8x8": 3000,
+    "NoWhereToRun9x8": 4000,
+    "basesWorkers16x16A": 4000,
+    "TwoBasesBarracks16x16": 4000,
+    "DoubleGame24x24": 5000,
+    "BWDistantResources32x32": 6000,
+    "(4)BloodBath.scmB": 8000,
+}
+MAP_SETS = {"competition": tuple(COMPETITION_TICKS)[:-1], "competition-all": tuple(COMPETITION_TICKS)}
+USUAL_TICKS = 5000
 
 
 class Unit(NamedTuple):
@@ -53,6 +69,13 @@ class Map:
         return min(len(self.units) + resources, self.walls.count(0))
 
     @property
+    def max_ticks(self) -> int:
+        """Its own tick cap: the competition's for one of its maps, and otherwise more only for a large one."""
+        side = max(self.width, self.height)
+        by_size = USUAL_TICKS if side <= 24 else 6000 if side <= 32 else 8000 if side <= 64 else 12_000
+        return _competition_ticks().get(self.key, by_size)
+
+    @property
     def flips(self) -> tuple[bool, bool]:
         """Whether seat 1 mirrors x and y: by the map's symmetry, or else to start as near seat 0's place as it can."""
         walls = np.frombuffer(self.walls, np.uint8).reshape(self.height, self.width)
@@ -68,6 +91,17 @@ class Map:
         return min([(True, True), (True, False), (False, True), (False, False)], key=mismatch)
 
 
+@functools.cache
+def _competition_ticks() -> dict[str, int]:
+    """By content, so that a copy of a map plays as the map does."""
+    return {_load_built_in(name).key: ticks for name, ticks in COMPETITION_TICKS.items()}
+
+
+def without_sets(words: Iterable[str]) -> tuple[str, ...]:
+    """A set's name gives way to its maps, unless there is a file of that name."""
+    return tuple(each for word in words for each in ((word,) if Path(word).is_file() else MAP_SETS.get(word, (word,))))
+
+
 def short_name(word: str) -> str:
     return Path(word).name.removesuffix(".xml")
 
@@ -78,11 +112,16 @@ def load_map(word: str) -> Map:
     if path.is_file():
         return dataclasses.replace(read_map(path), source=path.read_bytes())
     require(not path.is_dir(), f"{word} is a folder. List the map files in it.")
+    return _load_built_in(word)
+
+
+def _load_built_in(word: str) -> Map:
+    path = Path(word)
     built_in = sorted(engine_folder().glob("maps/**/*.xml"))
     for file in built_in:
         if not path.is_absolute() and file.as_posix().endswith(f"/{path.as_posix().removesuffix('.xml')}.xml"):
             return read_map(file, "Choose another")
-    hint = did_you_mean(short_name(word), [short_name(file.name) for file in built_in])
+    hint = did_you_mean(short_name(word), [*MAP_SETS, *(short_name(file.name) for file in built_in)])
     raise UserError(f"{word!r} is neither a file nor a built-in map.{hint} Those are in {engine_folder() / 'maps'}.")
 
 

@@ -19,6 +19,7 @@ from cleanleague.games.microrts.layout import NUM_FLAGS
 from cleanleague.networks.base import check_hidden_sizes
 from cleanleague.networks.microrts.facts import BOARD_FACTS, UNIT_FACTS, board_facts, unit_facts
 from cleanleague.networks.microrts.orders import Acting, OrderNetwork
+from cleanleague.networks.packed import on_host
 from cleanleague.util.errors import require
 from cleanleague.util.jit import jit
 
@@ -67,7 +68,7 @@ class FactTable(nn.Module):
         return F.embedding_bag(facts, self.weight, starts, mode="sum")
 
 
-def _head(widths: Sequence[int], num_outputs: int) -> nn.Sequential:
+def head(widths: Sequence[int], num_outputs: int) -> nn.Sequential:
     head = nn.Sequential(nn.LayerNorm(widths[0]), nn.ReLU())
     for inputs, outputs in itertools.pairwise(widths):
         head += nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU())
@@ -86,10 +87,10 @@ class CompactGridNet(OrderNetwork):
         width = hidden_sizes[0]
         self.surroundings = FactTable(UNIT_FACTS, width)
         self.board = FactTable(BOARD_FACTS, width)
-        self.plan = _head([width], width)
-        self.actor = _head(hidden_sizes, NUM_FLAGS)
+        self.plan = head([width], width)
+        self.actor = head(hidden_sizes, NUM_FLAGS)
         self.critic_board = FactTable(BOARD_FACTS, width)
-        self.critic = _head(hidden_sizes, 1)
+        self.critic = head(hidden_sizes, 1)
 
     def initialise(self) -> None:
         gains = {self.actor[-1]: 0.01, self.critic[-1]: 0.1, self.plan[-1]: 0.3}
@@ -104,10 +105,10 @@ class CompactGridNet(OrderNetwork):
         return self._logits(*self._facts(obs, acting))
 
     def value(self, obs: Tensor) -> Tensor:
-        return self._values(*self.tensors(*board_facts(obs.cpu().numpy())))
+        return self._values(*self.tensors(*board_facts(on_host(obs))))
 
     def logits_and_values(self, obs: Tensor, acting: Acting) -> tuple[Tensor, Tensor]:
-        facts = self._facts(obs.cpu().numpy(), acting)
+        facts = self._facts(on_host(obs), acting)
         return self._logits(*facts), self._values(*facts[:2])
 
     def _facts(self, obs: np.ndarray, acting: Acting) -> list[Tensor]:

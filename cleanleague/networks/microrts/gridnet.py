@@ -14,6 +14,7 @@ from cleanleague.games.interface import Game
 from cleanleague.games.microrts import MicroRTS, layout
 from cleanleague.games.microrts.planes import STOCK_PLANES, changes_from_empty
 from cleanleague.networks.microrts.orders import Acting, OrderNetwork, places_of
+from cleanleague.networks.packed import on_host
 from cleanleague.util.errors import require
 
 PUBLISHED_SIDE = 16
@@ -67,10 +68,10 @@ class GridNet(OrderNetwork):
         return self._run(obs, acting)[0]
 
     def value(self, obs: Tensor) -> Tensor:
-        return self._run(obs.cpu().numpy(), None)[1]
+        return self._run(on_host(obs), None)[1]
 
     def logits_and_values(self, obs: Tensor, acting: Acting) -> tuple[Tensor, Tensor]:
-        return self._run(obs.cpu().numpy(), acting)
+        return self._run(on_host(obs), acting)
 
     def _run(self, obs: np.ndarray, acting: Acting | None) -> tuple[Tensor, Tensor]:
         """Rows go through in pieces of one map size each, so that no row's result depends on its neighbours."""

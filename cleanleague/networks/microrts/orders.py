@@ -11,6 +11,7 @@ from cleanleague.games.microrts import layout
 from cleanleague.games.microrts.layout import NUM_FLAGS, PART_SIZES, TYPE_THAT_USES
 from cleanleague.networks.base import Network
 from cleanleague.networks.compiled import refuse_tracing
+from cleanleague.networks.packed import on_host
 from cleanleague.networks.transfer import download, upload
 from cleanleague.util.jit import jit
 
@@ -26,7 +27,7 @@ class Acting(NamedTuple):
 
 
 @jit
-def _find_acting(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def find_acting(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     rows, slots = np.nonzero(mask[:, :, 0])  # The first byte has the action types.
     legal = np.empty((NUM_FLAGS, len(rows)), np.bool_)
     for unit in range(len(rows)):
@@ -72,13 +73,13 @@ class OrderNetwork(Network):
         """[unit, flag]"""
 
     def acting_logits(self, obs: Tensor, acting: Acting) -> Tensor:
-        return self.logits(obs.cpu().numpy(), acting)
+        return self.logits(on_host(obs), acting)
 
     def logits_and_values(self, obs: Tensor, acting: Acting) -> tuple[Tensor, Tensor]:
         return self.acting_logits(obs, acting), self.value(obs)
 
     def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
-        acting = Acting(*_find_acting(mask.cpu().numpy()))
+        acting = Acting(*find_acting(on_host(mask)))
         (logits,) = download([self.acting_logits(obs, acting)])
         orders, logprobs = _choose(logits, acting.legal, torch.rand(len(logits), len(PART_SIZES)).numpy(), greedy)
         actions = np.zeros((*mask.shape[:2], len(PART_SIZES)), np.uint8)
@@ -87,9 +88,9 @@ class OrderNetwork(Network):
         return torch.from_numpy(actions), torch.from_numpy(totals)
 
     def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        acting = Acting(*_find_acting(mask.cpu().numpy()))
+        acting = Acting(*find_acting(on_host(mask)))
         logits, values = self.logits_and_values(obs, acting)
-        given = actions.cpu().numpy()[acting.rows, acting.slots].T.astype(np.int64)
+        given = on_host(actions, acting.slots.max(initial=0) + 1)[acting.rows, acting.slots].T.astype(np.int64)
         rows, legal, orders = self.tensors(acting.rows, acting.legal, given)
         # Units are columns: a softmax over a few flags is then several times faster.
         masked = torch.where(legal, logits.T.contiguous(), -1e9)

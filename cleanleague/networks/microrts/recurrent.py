@@ -9,6 +9,7 @@ from cleanleague.games.interface import Game
 from cleanleague.networks.microrts.compact import CompactGridNet, FactTable
 from cleanleague.networks.microrts.facts import BOARD_FACTS, board_facts, unit_facts
 from cleanleague.networks.microrts.orders import Acting
+from cleanleague.networks.packed import on_host
 from cleanleague.networks.recurrent import Memory
 
 
@@ -34,12 +35,12 @@ class RecurrentGridNet(CompactGridNet):
         self.memory.initialise()
 
     def recall(self, obs: Tensor, memory: Tensor, positions: Tensor | None = None) -> tuple[_Recalled, Tensor]:
-        board = self.tensors(*board_facts(obs.cpu().numpy()))
+        board = self.tensors(*board_facts(on_host(obs)))
         after = self.memory(self.memory_norm(self.memory_board(*board)).relu(), memory, positions)
         return _Recalled(obs, board, after), after
 
     def acting_logits(self, obs: Any, acting: Acting) -> Tensor:
-        units = self.tensors(acting.rows, *unit_facts(obs.obs.cpu().numpy(), *acting))
+        units = self.tensors(acting.rows, *unit_facts(on_host(obs.obs), *acting))
         return self._logits(*obs.board, *units, recalled=self.to_plan(obs.state))
 
     def value(self, obs: Any) -> Tensor:

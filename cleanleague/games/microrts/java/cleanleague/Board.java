@@ -9,15 +9,18 @@ import rts.units.UnitTypeTable;
 public final class Board {
     final int width;
     final int height;
+    final int maxTicks;
     final Turn[] turns;
     private final int[] walls;
     private final int[] stocks;
     private final int[][] units;
 
     /** Each unit is its id, type, player, x, y, resources and hit points. */
-    public Board(int width, int height, boolean flipX, boolean flipY, int[] walls, int[] stocks, int[][] units) {
+    public Board(int width, int height, boolean flipX, boolean flipY, int[] walls, int[] stocks, int[][] units,
+            int maxTicks) {
         this.width = width;
         this.height = height;
+        this.maxTicks = maxTicks;
         this.turns = new Turn[] {new Turn(width, height, false, false), new Turn(width, height, flipX, flipY)};
         this.walls = walls;
         this.stocks = stocks;

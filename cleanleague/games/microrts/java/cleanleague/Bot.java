@@ -3,43 +3,69 @@ package cleanleague;
 import ai.core.AI;
 import java.lang.reflect.Field;
 import java.util.Random;
+import java.util.concurrent.Callable;
 import rts.GameState;
 import rts.PlayerAction;
 import rts.units.UnitTypeTable;
 
-/** One of the engine's bots, built for one game, with dice of its own. */
+/** A bot, built for one game, with dice of its own. */
 final class Bot {
     // Bots draw from these static generators. Swapping ours in keeps a game apart from the others in its batch.
     private static final Field[] SHARED_DICE = {field("util.Sampler", "generator"), field("java.util.Collections", "r")};
+
+    // What the competition allows for a first look at the map.
+    private static final long BRIEFING_MILLISECONDS = 1000;
 
     private final AI player;
     private final Random dice;
     String failure;
 
-    Bot(String className, UnitTypeTable types, long seed) throws ReflectiveOperationException {
-        Class<? extends AI> kind = Class.forName(className).asSubclass(AI.class);
+    Bot(Class<?> kind, UnitTypeTable types, long seed) throws ReflectiveOperationException {
         dice = new Random(seed);
-        AI built;
-        try {
-            built = kind.getConstructor(UnitTypeTable.class).newInstance(types);
-        } catch (NoSuchMethodException takesNothing) {
-            built = kind.getConstructor().newInstance();
-        }
-        player = built;
+        player = build(kind, types);
         if (player instanceof ai.RandomBiasedSingleUnitAI) {
-            field(className, "r").set(player, dice);
+            field("ai.RandomBiasedSingleUnitAI", "r").set(player, dice);
         }
-        player.reset();
+    }
+
+    static AI build(Class<?> kind, UnitTypeTable types) throws ReflectiveOperationException {
+        Watchdog.watch(kind.getName());
+        try {
+            AI built;
+            try {
+                built = (AI) kind.getConstructor(UnitTypeTable.class).newInstance(types);
+            } catch (NoSuchMethodException takesNothing) {
+                built = (AI) kind.getConstructor().newInstance();
+            }
+            built.reset();
+            return built;
+        } finally {
+            Watchdog.watch(null);
+        }
+    }
+
+    /** Only the user's bots get this call. The engine's were rated without it. */
+    void brief(GameState view) throws IllegalAccessException {
+        if (player.getClass().getClassLoader() instanceof JarLoader) {
+            ask(() -> {
+                player.preGameAnalysis(view.clone(), BRIEFING_MILLISECONDS);
+                return null;
+            });
+        }
+    }
+
+    PlayerAction choose(int seat, GameState view) throws IllegalAccessException {
+        return ask(() -> player.getAction(seat, view));
     }
 
     /** Several bots throw in positions that their authors did not foresee. They then give no orders on that tick. */
-    PlayerAction choose(int seat, GameState view) throws IllegalAccessException {
+    private PlayerAction ask(Callable<PlayerAction> question) throws IllegalAccessException {
         for (Field shared : SHARED_DICE) {
             shared.set(null, dice);
         }
         Watchdog.watch(player.getClass().getName());
         try {
-            PlayerAction orders = player.getAction(seat, view);
+            PlayerAction orders = question.call();
             return orders == null ? new PlayerAction() : orders;
         } catch (OutOfMemoryError error) {
             throw error;

@@ -24,7 +24,6 @@ public final class Driver {
     private final Match[] matches;
     private final boolean[] running;
     private final boolean fog;
-    private final int maxTicks;
     private final double[] weights;
     private final Rows rows;
     private final ByteBuffer actions;
@@ -32,12 +31,11 @@ public final class Driver {
     private final DoubleBuffer finished;
 
     /** Every buffer has two rows for each game and one to spare. `ready` and `finished` start with their count. */
-    public Driver(int numGames, boolean fog, int maxTicks, double[] weights, ByteBuffer observations,
+    public Driver(int numGames, boolean fog, double[] weights, ByteBuffer observations,
             ByteBuffer masks, ByteBuffer actions, ByteBuffer ready, ByteBuffer finished) {
         this.matches = new Match[numGames];
         this.running = new boolean[numGames];
         this.fog = fog;
-        this.maxTicks = maxTicks;
         this.weights = weights;
         this.rows = new Rows(observations, masks, 2 * numGames + 1);
         this.actions = actions;
@@ -45,19 +43,19 @@ public final class Driver {
         this.finished = finished.order(ByteOrder.nativeOrder()).asDoubleBuffer();
     }
 
-    /** `bots` and `advisers` hold a class name for each seat, or an empty string. The caller plays where no bot does. */
-    public void start(int game, Board board, String[] bots, String[] advisers, boolean[] classic, long seed)
-            throws ReflectiveOperationException {
+    /** `bots` holds a class for each seat, or null. Where `callers` is set, the caller plays and the bot advises. */
+    public void start(int game, Board board, Class<?>[] bots, boolean[] callers, boolean[] classic, boolean[] alert,
+            long seed) throws Exception {
         UnitTypeTable types = new UnitTypeTable();
         SplittableRandom seeds = new SplittableRandom(seed);
-        Match match = new Match(board, types, fog, maxTicks);
+        Match match = new Match(board, types, fog);
         for (int seat = 0; seat < 2; seat++) {
-            if (bots[seat].isEmpty()) {
-                match.sides[seat] = new Side(seat, board.turns[seat], classic[seat], weights);
+            if (callers[seat]) {
+                match.sides[seat] = new Side(seat, board.turns[seat], classic[seat], alert[seat], weights);
             }
-            String bot = bots[seat].isEmpty() ? advisers[seat] : bots[seat];
-            if (!bot.isEmpty()) {
-                match.bots[seat] = new Bot(bot, types, seeds.nextLong());
+            if (bots[seat] != null) {
+                match.bots[seat] = new Bot(bots[seat], types, seeds.nextLong());
+                match.brief(seat);
             }
         }
         matches[game] = match;

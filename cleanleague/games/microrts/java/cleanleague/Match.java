@@ -15,20 +15,20 @@ final class Match {
     boolean ended;
     boolean cutOff;
     private final boolean fog;
-    private final int maxTicks;
     private boolean surveyed;
+    private double lead;
     // The engine numbers units with one counter for the process, and bots break ties by those numbers.
     private long nextUnitId;
 
-    Match(Board board, UnitTypeTable types, boolean fog, int maxTicks) {
+    Match(Board board, UnitTypeTable types, boolean fog) {
         this.board = board;
         this.fog = fog;
-        this.maxTicks = maxTicks;
         long outside = Unit.next_ID;
         Unit.next_ID = 0;
         state = new GameState(board.setUp(types), types);
         nextUnitId = Unit.next_ID;
         Unit.next_ID = outside;
+        lead = Material.lead(state);
     }
 
     /** Play on until a side must choose, the game is over, or the ticks allowed for this call are used. */
@@ -42,7 +42,7 @@ final class Match {
                 }
                 for (Side side : sides) {
                     if (side != null && !ended && !cutOff) {
-                        side.survey(state);
+                        side.survey(state, fog);
                     }
                 }
                 surveyed = true;
@@ -63,8 +63,16 @@ final class Match {
         }
     }
 
+    void brief(int seat) throws IllegalAccessException {
+        bots[seat].brief(viewOf(seat));
+    }
+
     private PlayerAction askBot(int seat) throws IllegalAccessException {
-        return bots[seat].choose(seat, fog ? new PartiallyObservableGameState(state, seat) : state);
+        return bots[seat].choose(seat, viewOf(seat));
+    }
+
+    private GameState viewOf(int seat) {
+        return fog ? new PartiallyObservableGameState(state, seat) : state;
     }
 
     boolean mustChoose(int seat) {
@@ -95,6 +103,13 @@ final class Match {
             }
         }
         ended = state.cycle();
-        cutOff = !ended && state.getTime() >= maxTicks;
+        cutOff = !ended && state.getTime() >= board.maxTicks;
+        double before = lead;
+        lead = Material.lead(state);
+        for (Side side : sides) {
+            if (side != null) {
+                side.payForLead(lead - before);
+            }
+        }
     }
 }

@@ -10,6 +10,7 @@ import rts.GameState;
 import rts.PlayerAction;
 import rts.ResourceUsage;
 import rts.UnitAction;
+import rts.UnitActionAssignment;
 import rts.units.Unit;
 import rts.units.UnitType;
 import util.Pair;
@@ -18,8 +19,9 @@ import util.Pair;
 final class Side {
     // Naps end on multiples of this, so that sleepers wake together and share one decision.
     private static final int NAP_TICKS = 10;
+    private static final int ALERT_RADIUS = 4;
     // Places in the reward weights.
-    static final int WIN = 0, RESOURCE = 1, WORKER = 2, BUILDING = 3, ATTACK = 4, COMBAT_UNIT = 5;
+    static final int WIN = 0, RESOURCE = 1, WORKER = 2, BUILDING = 3, ATTACK = 4, COMBAT_UNIT = 5, MATERIAL = 6;
 
     private record Nap(int until, int kinds) {}
 
@@ -31,20 +33,23 @@ final class Side {
     private final int seat;
     private final Turn turn;
     private final boolean classic;
+    private final boolean alert;
     private final double[] weights;
     private Map<Unit, Nap> naps = new HashMap<>();
     private PlayerAction orders = new PlayerAction();
 
-    Side(int seat, Turn turn, boolean classic, double[] weights) {
+    Side(int seat, Turn turn, boolean classic, boolean alert, double[] weights) {
         this.seat = seat;
         this.turn = turn;
         this.classic = classic;
+        this.alert = alert;
         this.weights = weights;
     }
 
     /** Find the units that must choose on this tick. Leaves `choices` empty if none has anything but waiting. */
-    void survey(GameState state) {
+    void survey(GameState state, boolean fog) {
         choices.clear();
+        List<Unit> stirring = alert && !naps.isEmpty() ? enemiesWithNewOrders(state) : List.of();
         Map<Unit, Nap> stillAsleep = new HashMap<>();
         ResourceUsage reserved = null;
         boolean anyRealChoice = false;
@@ -58,7 +63,8 @@ final class Side {
                 choice.options().removeIf(option -> !taken.consistentWith(option.resourceUsage(unit, state.pgs), state));
             }
             Nap nap = naps.get(unit);
-            if (nap != null && state.getTime() < nap.until && (choice.kinds() & ~nap.kinds) == 0) {
+            if (nap != null && state.getTime() < nap.until && (choice.kinds() & ~nap.kinds) == 0
+                    && !notices(unit, stirring, fog)) {
                 stillAsleep.put(unit, new Nap(nap.until, choice.kinds()));
             } else if (classic || choice.options().size() > 1) {
                 choices.add(choice);
@@ -70,6 +76,34 @@ final class Side {
             choices.clear();
         }
         choices.sort(Comparator.comparingInt(choice -> turn.cell(choice.unit())));
+    }
+
+    /** A duel goes to whoever steps in a tick after the other, so an alert unit must be awake for that tick. */
+    private List<Unit> enemiesWithNewOrders(GameState state) {
+        List<Unit> enemies = new ArrayList<>();
+        for (UnitActionAssignment busy : state.getUnitActions().values()) {
+            if (busy.time == state.getTime() - 1 && busy.unit.getPlayer() != seat && busy.unit.getType().canMove
+                    && busy.action.getType() != UnitAction.TYPE_NONE) {
+                enemies.add(busy.unit);
+            }
+        }
+        return enemies;
+    }
+
+    private static boolean notices(Unit sleeper, List<Unit> enemies, boolean fog) {
+        int radius = fog ? sleeper.getType().sightRadius : ALERT_RADIUS;
+        for (Unit enemy : enemies) {
+            int dx = enemy.getX() - sleeper.getX(), dy = enemy.getY() - sleeper.getY();
+            if (sleeper.getType().canMove && dx * dx + dy * dy <= radius * radius) {
+                return true;
+            }
+        }
+        return false;
+    }
+
+    /** `gain` is the change in seat 0's lead in material. */
+    void payForLead(double gain) {
+        reward += weights[MATERIAL] * (seat == 0 ? gain : -gain);
     }
 
     /**

@@ -1,0 +1,105 @@
+"""A GridNet for any map. It scores each legal order by what the order would change, with distances taken by path.
+
+From the board and its own state, a unit decides how much it wants each kind of order, and what it is looking for in
+a place. An order's logit is the first, plus how well the order's place matches the second.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from cleanleague.games.interface import Game
+from cleanleague.games.microrts.layout import PART_SIZES
+from cleanleague.networks.base import Network, check_hidden_sizes
+from cleanleague.networks.compiled import refuse_tracing
+from cleanleague.networks.microrts.board_features import BOARD_FEATURES, board_features
+from cleanleague.networks.microrts.compact import VALUE_SCALE, head
+from cleanleague.networks.microrts.options import KIND, NOWHERE, SCORE, UNIT, Options, choose, find_taken, list_options
+from cleanleague.networks.microrts.orders import Acting, find_acting
+from cleanleague.networks.microrts.unit_features import KINDS, PLACE_FEATURES, UNIT_FEATURES
+from cleanleague.networks.packed import on_host
+from cleanleague.networks.transfer import download, upload
+from cleanleague.util.errors import require
+
+PLACE_WIDTH = 48
+
+
+class GeneralGridNet(Network):
+    agent = "gridnet-general"
+    plays_original, plays_alert, reads_on_host = False, True, True
+
+    def __init__(self, game: Game, hidden_sizes: Sequence[int]) -> None:
+        super().__init__()
+        require(hidden_sizes, f"--hidden-sizes needs at least one width for {self.agent}.")
+        check_hidden_sizes(hidden_sizes, UNIT_FEATURES + 2 * BOARD_FEATURES, KINDS + 2 * PLACE_WIDTH)
+        self.config = {"hidden_sizes": list(hidden_sizes)}
+        width, last = hidden_sizes[0], hidden_sizes[-1]
+        self.plan = nn.Sequential(nn.Linear(BOARD_FEATURES, last), *head([last], width))
+        self.unit = nn.Linear(UNIT_FEATURES, width)
+        self.actor = head(hidden_sizes, KINDS + 2 * PLACE_WIDTH)
+        self.places = nn.Sequential(nn.Linear(PLACE_FEATURES, PLACE_WIDTH), nn.ReLU())
+        self.critic = nn.Sequential(nn.Linear(BOARD_FEATURES, width), *head(hidden_sizes, 1))
+
+    def initialise(self) -> None:
+        gains = {self.actor[-1]: 0.01, self.critic[-1]: 0.1, self.plan[-1]: 0.3}
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear):
+                nn.init.orthogonal_(layer.weight, gains.get(layer, math.sqrt(2)))
+                nn.init.zeros_(layer.bias)
+
+    def _logits(
+        self, boards: Tensor, units: Tensor, places: Tensor, owners: Tensor, table: Tensor, rows: Tensor
+    ) -> Tensor:
+        """One for each option."""
+        wishes = self.actor(self.unit(units) + self.plan(boards).index_select(0, rows))
+        kinds, sought = wishes.split([KINDS, 2 * PLACE_WIDTH], 1)
+        matches = sought.index_select(0, owners).view(-1, 2, PLACE_WIDTH) * self.places(places)[:, None]
+        scores = F.pad(matches.sum(2).flatten(), (0, 1))
+        logits: Tensor = kinds.flatten().index_select(0, table[KIND]) + scores.index_select(0, table[SCORE])
+        return logits
+
+    def _values(self, boards: Tensor) -> Tensor:
+        values: Tensor = self.critic(boards)[:, 0] * VALUE_SCALE
+        return values
+
+    def logits_and_values(self, boards: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor]:
+        return self._logits(boards, *rest), self._values(boards)
+
+    def value(self, obs: Tensor) -> Tensor:
+        return self._values(*self._tensors(board_features(on_host(obs))))
+
+    def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
+        acting, options = _read(obs, mask)
+        (logits,) = download([self._logits(*self._tensors(*options, acting.rows))])
+        orders, logprobs = choose(options.table, logits, torch.rand(len(acting.rows)).numpy(), greedy)
+        actions = np.zeros((*mask.shape[:2], len(PART_SIZES)), np.uint8)
+        actions[acting.rows, acting.slots] = orders
+        totals = np.bincount(acting.rows, logprobs, len(mask)).astype(np.float32)
+        return torch.from_numpy(actions), torch.from_numpy(totals)
+
+    def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        acting, options = _read(obs, mask)
+        chosen = find_taken(options.table, on_host(actions, acting.slots.max(initial=0) + 1)[acting.rows, acting.slots])
+        if (chosen == NOWHERE).any():
+            raise ValueError("An action is outside its mask, so it has no probability.")
+        *inputs, table, rows, taken = self._tensors(*options, acting.rows, chosen)
+        logits, values = self.logits_and_values(*inputs, table, rows)
+        units, zeros = table[UNIT], logits.new_zeros(len(rows))  # A softmax over each unit's options.
+        logits = logits - zeros.scatter_reduce(0, units, logits.detach(), "amax", include_self=False)[units]
+        logprobs = logits - zeros.index_add(0, units, logits.exp()).log().index_select(0, units)
+        by_unit = torch.stack([logprobs.index_select(0, taken), zeros.index_add(0, units, -logprobs.exp() * logprobs)])
+        totals = values.new_zeros(2, len(mask)).index_add(1, rows, by_unit)
+        return totals[0], totals[1], values
+
+    def _tensors(self, *arrays: np.ndarray) -> list[Tensor]:
+        refuse_tracing(f"{self.agent} finds its inputs")
+        return upload(arrays, self.device)
+
+
+def _read(obs: Tensor, mask: Tensor) -> tuple[Acting, Options]:
+    acting = Acting(*find_acting(on_host(mask)))
+    return acting, Options(*list_options(on_host(obs), *acting))
