@@ -9,7 +9,7 @@ import rts.units.UnitTypeTable;
 /** One game. Each seat has a bot, or a side that the caller plays, or both: then the bot only advises. */
 final class Match {
     final Board board;
-    final GameState state;
+    final QuickState state;
     final Bot[] bots = new Bot[2];
     final Side[] sides = new Side[2];
     boolean ended;
@@ -25,7 +25,7 @@ final class Match {
         this.fog = fog;
         long outside = Unit.next_ID;
         Unit.next_ID = 0;
-        state = new GameState(board.setUp(types), types);
+        state = new QuickState(board.setUp(types), types);
         nextUnitId = Unit.next_ID;
         Unit.next_ID = outside;
         lead = Material.lead(state);
@@ -103,6 +103,7 @@ final class Match {
             }
         }
         ended = state.cycle();
+        state.noteChange();
         cutOff = !ended && state.getTime() >= board.maxTicks;
         double before = lead;
         lead = Material.lead(state);
