@@ -74,6 +74,8 @@ class Args(CloningArgs):
     """the weight of the value loss"""
     max_grad_norm: float = 0.5
     """gradients are scaled down to this norm"""
+    variety: float = 0.3
+    """where it finds the best bots itself, the share of games that any candidate labels, so PPO has more to try"""
 
 
 def best_bots(game: Game) -> list[str]:
@@ -101,7 +103,8 @@ def collect_labels(args: Args, run: Run, student: Learner, advisers: list[str]) 
             on_map = 0
             if len(advisers) > 1:  # Each map gets the same share of the steps.
                 on_map = league.pick_bot_and_map(1 / league.map_scores.ticks()[None])[1]
-            league.roster.set_adviser(MAIN, advisers[on_map])
+            is_varied = not args.clone and league.rng.random() < args.variety
+            league.roster.set_adviser(MAIN, league.pick(league.game.cloning_bots) if is_varied else advisers[on_map])
             opponent = league.bot_env_opponent(student, game) if game < student.num_bot_envs else MAIN
             student.start_game(game, opponent, on_map=on_map)
 
@@ -184,7 +187,7 @@ def check_args(args: Args) -> None:
     check_range(args, "num_minibatches", 1, (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
     check_range(args, "learning_rate max_grad_norm reward_scale", 0, exclusive=True)
     check_range(args, "ent_coef vf_coef", 0)
-    check_range(args, "gamma takeover", 0, 1)
+    check_range(args, "gamma takeover variety", 0, 1)
     require(args.num_workers == 0, "The bot labels in the main process. Leave out --num-workers, or use torchrun.")
     if args.output:
         require(args.output.suffix == SUFFIX, f"--output must end in {SUFFIX}, or no script would find it.")

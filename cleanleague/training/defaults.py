@@ -44,7 +44,7 @@ SHIPPED_CLONING: dict[str, Any] = (
     {"total_timesteps": None, "max_minutes": 3.0, "num_workers": 0, "action_repeat": 1, "num_models": 5}
     | {"clone": None, "output": None, "takeover": 0.5, "num_steps": 128, "num_minibatches": 8, "update_epochs": 1}
     | {"learning_rate": 4e-3, "gamma": 0.99, "reward_scale": 20.0, "ent_coef": 0.003, "vf_coef": 0.5}
-    | {"max_grad_norm": 0.5}
+    | {"max_grad_norm": 0.5, "variety": 0.3}
 )
 
 _LIMITS = {"total_timesteps", "max_minutes"}

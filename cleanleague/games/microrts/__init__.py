@@ -12,7 +12,15 @@ from gymnasium import spaces
 
 from cleanleague.games.interface import NO_OPTIONS, Bot, Game, GameBatch, GameOptions
 from cleanleague.games.microrts import layout, planes
-from cleanleague.games.microrts.bots import BOTS, FOG_BOTS, FOG_MIX, PUBLISHED_ANCHORS, TRAINING_MIX
+from cleanleague.games.microrts.bots import (
+    BOTS,
+    CLONING_BOTS,
+    FOG_BOTS,
+    FOG_CLONING_BOTS,
+    FOG_MIX,
+    PUBLISHED_ANCHORS,
+    TRAINING_MIX,
+)
 from cleanleague.games.microrts.engine import engine_folder
 from cleanleague.games.microrts.maps import USUAL_TICKS, Map, load_map, short_name, without_sets
 from cleanleague.games.microrts.own_bots import OwnBot, read_own_bot
@@ -32,7 +40,7 @@ class MicroRTS(Game):
     agents = ("gridnet-compact", "gridnet-general", "gridnet", "gridnet-large")
     plain_agents = ("gridnet-general",)
     bots: Mapping[str, Bot] = BOTS
-    training_bots: tuple[str, ...] = ("coacAI", "workerRushAI", "lightRushAI", "mayari")
+    training_bots: tuple[str, ...] = ("coacAI", "workerRushAI", "lightRushAI", "mayari", "POHeavyRush", "PORangedRush")
     unrecorded_training_bots = TRAINING_MIX
     published_anchors = PUBLISHED_ANCHORS
     training_anchors: str | None = "microrts-py-2021"
@@ -173,7 +181,7 @@ class MicroRTS(Game):
 
     @property
     def cloning_bots(self) -> list[str]:
-        return ["POWorkerRush", "POLightRush"] if self.options.partial_obs else list(reversed(type(self).training_bots))
+        return list(FOG_CLONING_BOTS if self.options.partial_obs else CLONING_BOTS)
 
     @functools.cached_property
     def observation_space(self) -> spaces.Box:

@@ -34,6 +34,9 @@ TRAINING_MIX = tuple(
     bot for other in 2 * ("workerRushAI", "lightRushAI", "randomBiasedAI") for bot in ("coacAI", other, *2 * ["coacAI"])
 )
 
+CLONING_BOTS = ("lightRushAI", "workerRushAI", "mayari", "coacAI")
+FOG_CLONING_BOTS = ("POLightRush", "POWorkerRush")
+
 # The other bots expect to see the enemy. Under fog they stand still until they do, and mayari can loop for ever.
 FOG_BOTS = ("passiveAI", "randomAI", "randomBiasedAI", "PORangedRush", "POHeavyRush", "POLightRush", "POWorkerRush")
 FOG_MIX = ("POLightRush", "POWorkerRush", "POHeavyRush", "PORangedRush", "POLightRush", "randomBiasedAI")

@@ -131,5 +131,5 @@ def board_features(obs: np.ndarray) -> np.ndarray:
     """[row, feature]"""
     features = np.zeros((len(obs), BOARD_FEATURES), np.float32)
     for row in range(len(obs)):
-        put_board(obs[row], scene.read_scene(obs[row], np.int64(paths.NUM_BOARD_FIELDS))[0], features[row])
+        put_board(obs[row], scene.read_scene(obs[row])[0], features[row])
     return features

@@ -77,7 +77,7 @@ def list_options(obs: np.ndarray, rows: np.ndarray, slots: np.ndarray, legal: np
     unit, place, end, none, nowhere = np.int64(0), np.int64(0), np.int64(0), np.int64(0), np.int64(NOWHERE)
     for row in range(len(obs)):
         own_obs = obs[row]
-        view = scene.read_scene(own_obs, np.int64(paths.NUM_FIELDS))
+        view = scene.read_scene(own_obs)
         units, stride = view[0], paths.stride_of(own_obs)
         put_board(own_obs, units, boards[row])
         while unit < len(rows) and rows[unit] == row:

@@ -11,12 +11,12 @@ from cleanleague.util.jit import jit
 
 # A field holds the distances to one goal.
 PILE, MY_BASE, ENEMY_BASE, ENEMY_BARRACKS, ENEMY_WORKER, ENEMY_FIGHTER = range(6)
-NUM_FIELDS, NUM_BOARD_FIELDS = 6, 3
-# A distance includes SEALED if a pile must be harvested away first.
-SEALED, NO_PATH = 1 << 20, 1 << 22
-# The ground holds the extra steps that a cell costs. With these, paths lead round units that will not make way.
-WALLED, FREE, STANDING, BUILT, PILED = -1, 0, 3, 8, 20
-_TURN = 1 << 17  # An entry in the queue is a cell, plus this for each turn that the search has waited there.
+NUM_FIELDS = 6
+LANES = 8  # A cell's fields lie side by side, padded to one vector of the CPU's.
+# A distance includes SEALED for each pile that must be harvested away first.
+SEALED, NO_PATH = 1 << 18, 1 << 28
+# The ground holds the steps that a cell costs. With these, paths lead round units that will not make way.
+FREE, STANDING, BUILT, PILED, WALLED = 1, 4, 9, SEALED + 4, NO_PATH
 
 
 @jit
@@ -32,7 +32,7 @@ def cell_at(stride: int, x: int, y: int) -> int:
 @jit
 def ground_of(obs: np.ndarray, units: np.ndarray) -> np.ndarray:
     cells, stride = layout.cells_of(obs), stride_of(obs)
-    ground = np.full((len(cells) + 2) * stride, WALLED, np.int8)
+    ground = np.full((len(cells) + 2) * stride, WALLED, np.int32)
     for y in range(len(cells)):
         line, start = cells[y], cell_at(stride, 0, y)
         for x in range(len(line)):
@@ -54,69 +54,68 @@ def _field_of(owner: int, kind: int) -> int:
 
 
 @jit
-def _spread(ground: np.ndarray, stride: int, queue: np.ndarray, end: int, distance: np.ndarray) -> None:
-    """A breadth-first search from the `end` cells in the queue. It goes through piles only when all else is done."""
-    head, num_piles = 0, 0
-    while head < end:
-        while head < end:
-            entry = queue[np.uintp(head)]
-            head += 1
-            cell = np.uintp(entry & (_TURN - 1))
-            steps = distance[cell] + 1
-            if ground[cell] <= entry // _TURN:
-                for offset in (-stride, 1, stride, -1):  # Without branches, which a CPU could not foresee.
-                    near = np.uintp(np.intp(cell) + offset)
-                    is_new = distance[near] == NO_PATH
-                    distance[near] = steps if is_new else distance[near]
-                    queue[np.uintp(end)] = near
-                    end += is_new
-            elif ground[cell] == PILED:
-                num_piles += 1
-                queue[-num_piles] = cell
-            else:
-                distance[cell], queue[end] = steps, entry + _TURN
-                end += 1
-        for number in range(num_piles):
-            pile = queue[-1 - number]
-            distance[pile] = distance[pile] % SEALED + SEALED + STANDING
-            queue[end + number] = pile + PILED * _TURN
-        end, num_piles = end + num_piles, 0
+def _relax(distances: np.ndarray, neighbours: np.ndarray, costs: np.ndarray) -> None:
+    for index in range(len(distances)):
+        distances[index] = min(distances[index], np.int32(neighbours[index] + costs[index]))
 
 
 @jit
-def _furthest_hidden(obs: np.ndarray, from_home: np.ndarray) -> int:
-    """Where an enemy's base is most likely to be, under fog. It is -1 if all is in view."""
-    cells, stride, found, most = layout.cells_of(obs), stride_of(obs), -1, -1
-    for y in range(len(cells)):
+def _sweep(distances: np.ndarray, costs: np.ndarray, line: int) -> int:
+    """Carries distances right and left along each line, on the way down and up again. Returns the sum of them all."""
+    for start in range(line, len(distances) - line, line):
+        own, own_costs = distances[start : start + line], costs[start : start + line]
+        _relax(own, distances[start - line : start], own_costs)
+        for index in range(line - LANES):
+            own[index + LANES] = min(own[index + LANES], np.int32(own[index] + own_costs[index + LANES]))
+    for start in range(len(distances) - 2 * line, 0, -line):
+        own, own_costs = distances[start : start + line], costs[start : start + line]
+        _relax(own, distances[start + line : start + 2 * line], own_costs)
+        for back in range(line - LANES):
+            index = np.uintp(line - LANES - 1 - back)
+            own[index] = min(own[index], np.int32(own[index + np.uintp(LANES)] + own_costs[index]))
+    total = 0
+    for index in range(len(distances)):
+        total += distances[index]
+    return total
+
+
+@jit
+def _furthest_hidden(obs: np.ndarray, units: np.ndarray) -> int:
+    """Where an enemy's base is most likely to be, under fog. It is 0, a corner of the wall, if all is in view."""
+    cells, home, found, most = layout.cells_of(obs), 0, 0, -1
+    for unit in range(len(units)):
+        if units[unit, OWNER] == MINE and (units[home, OWNER] != MINE or units[unit, TYPE] < units[home, TYPE]):
+            home = unit
+    for y in range(len(cells) if len(units) else 0):
         for x in range(cells.shape[1]):
-            if cells[y, x] == layout.HIDDEN and from_home[cell_at(stride, x, y)] > most:
-                found, most = cell_at(stride, x, y), from_home[cell_at(stride, x, y)]
+            steps = abs(x - units[home, X]) + abs(y - units[home, Y])
+            if cells[y, x] == layout.HIDDEN and steps > most:
+                found, most = cell_at(stride_of(obs), x, y), steps
     return found
 
 
 @jit
-def distance_fields(obs: np.ndarray, units: np.ndarray, ground: np.ndarray, num_fields: int) -> np.ndarray:
-    """[field, cell]. A cell's own extra steps count, so read a unit's distance with `steps_from`."""
-    fields, stride = np.empty((num_fields, len(ground)), np.int32), stride_of(obs)
-    queue = np.empty(len(ground) + (BUILT + 2) * len(units) + 1, np.int32)
-    for field in range(num_fields):
-        distance, end = fields[field], 0
-        for cell in range(len(ground)):
-            distance[cell] = NO_PATH + (ground[cell] == WALLED)
-        for unit in range(len(units)):
-            if _field_of(units[unit, OWNER], units[unit, TYPE]) == field:
-                queue[end], end = cell_at(stride, units[unit, X], units[unit, Y]), end + 1
-        if field == ENEMY_BASE and not end:
-            queue[0] = _furthest_hidden(obs, fields[MY_BASE])
-            end = int(queue[0] >= 0)
-        for source in range(end):
-            distance[queue[source]] = 0
-            queue[source] += PILED * _TURN
-        _spread(ground, stride, queue, end, distance)
+def distance_fields(obs: np.ndarray, units: np.ndarray, ground: np.ndarray) -> np.ndarray:
+    """[cell, field]. A cell's own cost counts, so read a unit's distance with `steps_from`."""
+    fields, costs = np.full((len(ground), LANES), NO_PATH, np.int32), np.empty((len(ground), LANES), np.int32)
+    for cell in range(len(ground)):
+        for lane in range(LANES):
+            costs[cell, lane] = ground[cell]
+    stride, sees_base = stride_of(obs), False
+    for unit in range(len(units)):
+        field = _field_of(units[unit, OWNER], units[unit, TYPE])
+        sees_base |= field == ENEMY_BASE
+        if field >= 0:
+            fields[cell_at(stride, units[unit, X], units[unit, Y]), field] = 0
+    if not sees_base:
+        fields[_furthest_hidden(obs, units), ENEMY_BASE] = 0
+    before, after = -1, 0
+    while after != before:  # A path needs another sweep for each turn that it takes round an obstacle.
+        before, after = after, _sweep(fields.reshape(-1), costs.reshape(-1), stride * LANES)
     return fields
 
 
 @jit
 def steps_from(fields: np.ndarray, field: int, stride: int, cell: int) -> int:
-    across = min(fields[field, cell - 1], fields[field, cell + 1])
-    return int(min(NO_PATH, 1 + min(across, fields[field, cell - stride], fields[field, cell + stride])))
+    across = min(fields[cell - 1, field], fields[cell + 1, field])
+    return int(min(NO_PATH, 1 + min(across, fields[cell - stride, field], fields[cell + stride, field])))

@@ -55,22 +55,22 @@ def strength(units: np.ndarray, unit: int) -> float:
 
 
 @jit
-def read_scene(obs: np.ndarray, num_fields: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def read_scene(obs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The table as [unit, column], and the ground and the fields of paths.py."""
     listed, stride = layout.units_of(obs), paths.stride_of(obs)
-    units = np.zeros((len(listed), STEPS + num_fields), np.int64)
+    units = np.zeros((len(listed), STEPS + paths.NUM_FIELDS), np.int64)
     for unit in range(len(units)):
         for column in range(layout.UNIT_BYTES):
             units[unit, column] = listed[unit, column]
     ground = paths.ground_of(obs, units)
-    fields = paths.distance_fields(obs, units, ground, num_fields)
+    fields = paths.distance_fields(obs, units, ground)
     for unit in range(len(units)):
         x, y, moves = units[unit, X], units[unit, Y], units[unit, ACTION] == layout.MOVE
         units[unit, SIDE], units[unit, STYLE] = units[unit, OWNER] - 1, STYLE_OF[units[unit, TYPE]]
         units[unit, CELL] = paths.cell_at(stride, x, y)
         units[unit, NEXT_X] = x + moves * (units[unit, TARGET] % SPAN - REACH)
         units[unit, NEXT_Y] = y + moves * (units[unit, TARGET] // SPAN - REACH)
-        for field in range(num_fields):
+        for field in range(paths.NUM_FIELDS):
             units[unit, STEPS + field] = paths.steps_from(fields, field, stride, units[unit, CELL])
         for victim in range(len(units) if units[unit, ACTION] == layout.ATTACK else 0):
             if aims_at(units, unit, victim) and stays_for(units, victim, units[unit, TICKS_LEFT]):

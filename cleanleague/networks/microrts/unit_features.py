@@ -201,7 +201,7 @@ def put_cell(
     features[ROLE + role_of(units, me)] = 1
     _put_tactics(units, me, nearby, units[me, X] + dx, units[me, Y] + dy, features)
     _put_ground(ground, stride, cell, features)
-    from_here, from_there = units[me, STEPS:], fields[:, cell]
+    from_here, from_there = units[me, STEPS:], fields[cell]
     for goal in range(GOALS):
         steps = _goal_steps(from_there, goal)
         if steps < NO_PATH:
