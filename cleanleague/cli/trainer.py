@@ -13,7 +13,7 @@ from cleanleague.games.flags import fallback_flags, game_flags, options_of
 from cleanleague.games.names import check_recorded_kwargs, is_registry_id, words_of
 from cleanleague.storage.run_files import holds_training, read_config
 from cleanleague.training.args import FIXED_ON_RESUME, RunArgs, RunArgsT
-from cleanleague.training.defaults import BEFORE_THE_FLAG, SHIPPED_PPO, UNTUNED, script_defaults
+from cleanleague.training.defaults import BEFORE_THE_FLAG, SHIPPED_PPO, UNTUNED, require_named_bots, script_defaults
 from cleanleague.util import errors
 from cleanleague.util.command_line import flag_words
 from cleanleague.util.errors import require, warn
@@ -44,6 +44,7 @@ def _restore(args_class: type[RunArgsT], folder: Path, typed: Flags) -> RunArgsT
             name in typed or not needs_naming(code),
             f"{folder} would import {code!r}. If you trust that code, name it with {cli.flag(name)}.",
         )
+    require_named_bots(vars(restored), typed)
     if "env_kwargs" not in typed and restored.game_name not in typed.get("env_id", ()):
         check_recorded_kwargs(restored.game_name, folder)
     # A built-in game's mix of bots may have changed since. A user's game is not imported on a file's word.

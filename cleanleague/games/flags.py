@@ -7,7 +7,7 @@ from typing import Any
 from cleanleague.games.flag_fields import GameFlag, Use
 from cleanleague.games.interface import GameOptions
 from cleanleague.games.microrts.flags import MicroRTSEvaluatorFlags, MicroRTSTrainerFlags
-from cleanleague.games.microrts.own_bots import is_jar_word
+from cleanleague.games.microrts.own_bots import is_jar_word, read_own_bot
 from cleanleague.games.openspiel.flags import SpielFlags
 from cleanleague.games.showdown.flags import ShowdownFlags
 from cleanleague.util.command_line import flag_words
@@ -53,3 +53,8 @@ def words_for(options: GameOptions, use: Use) -> list[str]:
 def own_bots_in(words: Iterable[str]) -> tuple[str, ...]:
     """Those of a flag's words that name a bot of the user's, for `GameOptions.own_bots`."""
     return tuple(dict.fromkeys(filter(is_jar_word, words)))
+
+
+def identity_of(own_bot: str) -> str:
+    """It changes with the bot's code, and finding it runs none of that."""
+    return f"jar:{read_own_bot(own_bot).key}"

@@ -1,11 +1,11 @@
 """The flags that both evaluators share."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
 from cleanleague.games import load_game
-from cleanleague.games.flags import EvaluatorGameFlags, options_of
+from cleanleague.games.flags import EvaluatorGameFlags, options_of, own_bots_in
 from cleanleague.games.interface import Game, GameOptions
 from cleanleague.games.names import full_name
 from cleanleague.util.command_line import check_range, check_types
@@ -96,7 +96,7 @@ class EvalArgs(EvaluatorGameFlags, _TournamentFlags):
 
     @property
     def game_options(self) -> GameOptions:
-        return options_of(self, "rating")
+        return replace(options_of(self, "rating"), own_bots=own_bots_in([*self.evals, *(self.bots or ())]))
 
     def games_a_pair(self, game: Game | None, usual: int, if_slow: int) -> int:
         if self.num_games and game and game.has_unlike_seats:  # A game more on one side would favour that player.

@@ -39,11 +39,12 @@ class Entrant:
     folder: Path | None = None  # Its run's.
     in_pool: bool = False  # A snapshot, whose weights may differ from those of the model of the same step.
     copies: tuple["Entrant", ...] = ()  # Files with the same contents, such as the start of each run with one seed.
+    bot_key: str = ""  # For a bot whose key is not its name.
 
     @property
     def key(self) -> str:
         """Who it is in the ledger, whatever its file is called."""
-        return self.checkpoint.key if self.checkpoint else self.name
+        return self.checkpoint.key if self.checkpoint else self.bot_key or self.name
 
     @property
     def age(self) -> tuple[int, bool]:
@@ -179,18 +180,20 @@ def _select(word: str, named: dict[Path, Entrant], game_bots: Iterable[str]) -> 
     return paths
 
 
-def _game_with_bots(names: Collection[str]) -> str:
+def _game_with_bots(names: Collection[str], has_own: bool = False) -> str:
     """With no checkpoint to say which game is meant: the first of those that know the most of these bots."""
-    return max(GAMES, key=lambda game: len(load_game(game).bots.keys() & set(names)))
+    games = [game for game in GAMES if load_game(game).has_own_bots or not has_own]
+    return max(games, key=lambda game: len(load_game(game).bots.keys() & set(names)))
 
 
 def _choose_bots(args: EvalArgs, game: Game, anchors: Collection[str]) -> list[str]:
-    wanted = {*(args.bots or ()), *args.evals, *anchors}
+    evals = set(map(game.bot_key, args.evals))
+    wanted = {*map(game.bot_key, args.bots or ()), *evals, *anchors}
     if args.bots is None and not args.evals and args.anchors not in game.published_anchors:
         wanted.update(game.tournament_bots)
     if ALL_BOTS in wanted:
         wanted.update(game.bots.keys() - game.barred_bots.keys())
-    too_slow = {name for name, bot in game.bots.items() if bot.timed and args.quick and name not in args.evals}
+    too_slow = {name for name, bot in game.bots.items() if bot.timed and args.quick and name not in evals}
     return [name for name in game.bots if name in wanted - too_slow]
 
 
@@ -217,8 +220,9 @@ def _only(env_id: str, by_game: Mapping[str, Found]) -> defaultdict[str, Found]:
 def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) -> list[tuple[Game, list[Entrant]]]:
     folder = args.search_folder
     found = _search(folder, args) if folder else {}
+    own_bots = args.game_options.own_bots
     for word in args.evals:
-        if word.lower().endswith((SUFFIX, PUBLISHED_SUFFIX)) or Path(word).name != word:
+        if word not in own_bots and (word.lower().endswith((SUFFIX, PUBLISHED_SUFFIX)) or Path(word).name != word):
             path = Path(word).expanduser()
             if locate(path).exists() or not found:
                 found[path] = _load(path, args)
@@ -229,17 +233,18 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
     if folder and not args.evals:
         require(found, f"There are no checkpoints under {folder}. Train first, or point --models-dir at your runs.")
     if env_id or not by_game:
-        by_game = _only(env_id or _game_with_bots([*args.evals, *(args.bots or ())]), by_game)
+        by_game = _only(env_id or _game_with_bots([*args.evals, *(args.bots or ())], bool(own_bots)), by_game)
 
     names = sorted(by_game)
-    if args.game_options.change_the_rules:  # Those flags say which of several games is meant.
+    if args.game_options.change_the_rules or own_bots:  # Those flags say which of several games is meant.
         names = [name for name in names if load_game(name).has_options] or names
     games = [args.game(name) for name in names]
-    all_bots = list(dict.fromkeys(bot for game in games for bot in game.bots))
+    all_bots = list(dict.fromkeys([*(bot for game in games for bot in game.bots), *own_bots]))
+    taken = [*all_bots, *(game.bot_name(bot) for game in games for bot in game.bots)]
     for bot in args.bots or ():
         if bot not in (*all_bots, ALL_BOTS):
             raise unknown_name("bot", bot, all_bots)
-    named = {path: entrant for game in games for path, entrant in _name_all(by_game[game.name], all_bots).items()}
+    named = {path: entrant for game in games for path, entrant in _name_all(by_game[game.name], taken).items()}
     for word in args.evals:
         if (path := Path(word).expanduser()) in found and path not in named:
             raise UserError(f"{word} plays {found[path].game}, not {' or '.join(names)}. Leave it out.")
@@ -247,7 +252,7 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
     typed = {  # Players keep the order of --evals, which sets the seats in a video.
         key: position
         for position, word in enumerate(args.evals)
-        for key in ([named[path].key for path in selected[word]] if word in selected else [word])
+        for key in ([named[path].key for path in selected[word]] if word in selected else [g.bot_key(word) for g in games])
     }
     if args.evals:
         chosen = [path for paths in selected.values() for path in paths]
@@ -265,6 +270,6 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
             for entrant in checkpoints:
                 if entrant.checkpoint and warn_of_other_conditions(entrant.checkpoint, entrant.name, game):
                     break  # One example says enough.
-            entrants = [*checkpoints, *map(Entrant, bots)]
+            entrants = [*checkpoints, *(Entrant(game.bot_name(bot), bot_key=bot) for bot in bots)]
             fields.append((game, sorted(entrants, key=lambda entrant: typed.get(entrant.key, len(args.evals)))))
     return fields

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cleanleague.rating.args import EvalArgs
+from cleanleague.rating.by_map import MAP_COLUMNS
 from cleanleague.rating.careers import levels_of
 from cleanleague.rating.crossplay import CrossPlay, NashRow
 from cleanleague.rating.experiments import ExperimentPair, ExperimentRow, Experiments
@@ -14,7 +15,7 @@ from cleanleague.rating.plots import FILE_KINDS
 from cleanleague.rating.report import FIGURES, render_report
 from cleanleague.rating.scores import FieldScore, find_disagreement, fit_scores
 from cleanleague.rating.seats import SEAT_COLUMNS, BySeat
-from cleanleague.rating.terminal import print_experiments, print_leaderboard, print_seats
+from cleanleague.rating.terminal import print_experiments, print_leaderboard, print_maps, print_seats
 from cleanleague.rating.tournament import Tournament
 from cleanleague.storage.tables import write_table
 from cleanleague.storage.wandb_mirror import WandbMirror
@@ -22,7 +23,7 @@ from cleanleague.util.command_line import plain_values
 from cleanleague.util.errors import printable, require, warn
 from cleanleague.util.files import write_atomically
 
-TRACKED_TABLES = ("leaderboard", "nash", "seats", "exploitability", "experiments")
+TRACKED_TABLES = ("leaderboard", "nash", "seats", "maps", "exploitability", "experiments")
 CROSS_PLAY_COLUMNS = ("player", "opponent", "games", "score", "low", "high")
 EXPLOIT_COLUMNS = ("name", "exploitability", "low", "high", "wins", "draws", "losses", "points", "steps", "response")
 
@@ -109,6 +110,8 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
     seats, ranked = tournament.by_seat(), [row.name for row in leaderboard]
     experiments = Experiments(tournament.entrants, levels_of(leaderboard, order))
     tables = _tables(tournament, leaderboard, order or {}, cross_play, seats, experiments)
+    maps = tournament.by_map()
+    tables["maps"] = (MAP_COLUMNS, maps.rows(ranked) if maps else ())
     for name, (columns, rows) in tables.items():
         if rows or name == "payoff":
             write_table(folder / f"{name}.csv", columns, rows)
@@ -117,13 +120,15 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
     for name, kind in itertools.product(FIGURES, FILE_KINDS):
         (folder / "figures" / f"{name}.{kind}").unlink(missing_ok=True)
     cautions = [each for each in (_caution_of_seats(tournament, seats), _disagreement(tournament)) if each]
-    report = render_report(tournament, leaderboard, cross_play, order, cautions, seats, experiments, folder / "figures")
+    report = render_report(tournament, leaderboard, cross_play, order, cautions, seats, experiments, folder / "figures", maps)
     write_atomically(folder / "report.html", report)
     print_leaderboard(tournament.title, leaderboard, tournament.bots, order)
     print(f"TrueSkill is on {printable(tournament.scale)}.")
     if seats:
         is_telling = seats.is_uneven or bool(tournament.game and tournament.game.has_unlike_seats)
         print_seats(seats, ranked if is_telling else [], tournament.bots)
+    if maps:
+        print_maps(maps, ranked)
     if experiments.compares_runs:
         print_experiments(experiments, bool(order))
     for caution in [*cautions, *experiments.cautions]:

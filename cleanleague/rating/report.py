@@ -12,6 +12,7 @@ from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
 
 from cleanleague.rating import plots
+from cleanleague.rating.by_map import ByMap
 from cleanleague.rating.crossplay import CrossPlay
 from cleanleague.rating.experiments import Experiments
 from cleanleague.rating.exploits import COMPUTED
@@ -74,6 +75,7 @@ def render_report(
     seats: BySeat | None = None,
     experiments: Experiments | None = None,
     figures: Path | None = None,
+    maps: ByMap | None = None,
 ) -> str:
     """`order` is given if the leaderboard goes by score. The plots are also written to the folder `figures`."""
     ranked = [row.name for row in leaderboard]
@@ -108,6 +110,8 @@ def render_report(
         signed=signed,
         cautions=cautions,
         seats=seats,
+        maps=maps,
+        colour_of=lambda share: to_hex(plots.SCORE_COLOURS(share)),
         by_score=tournament.by_score,
         rank={name: rank for rank, name in enumerate(ranked, start=1)},
         top_rows=TOP_ROWS if len(ranked) > 1.5 * TOP_ROWS else len(ranked),
@@ -116,6 +120,7 @@ def render_report(
         caveat=tournament.caveat,
         game_by_game=bool(tournament.given_ratings),
         conditions=tournament.game.conditions if tournament.game and tournament.game.has_options else None,
+        settings=tournament.game.settings if tournament.game else {},
         anchors=tournament.anchors,
         position=lambda value: round(100 * (value - low) / (high - low), 2),
         ticks=[round(tick, 12) + 0.0 for tick in MaxNLocator(6).tick_values(low, high) if low < tick < high],

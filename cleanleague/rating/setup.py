@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cleanleague.games import GAMES, folder_name, load_game
+from cleanleague.games.flags import words_for
 from cleanleague.games.interface import Game
 from cleanleague.play.jobs import JobRunner, LocalRunner
 from cleanleague.rating.args import EvalArgs
@@ -17,7 +18,7 @@ from cleanleague.rating.fit import Rating
 from cleanleague.rating.results_files import read_all_results, read_anchors
 from cleanleague.rating.scales import TRAINING_SCALE, training_anchors
 from cleanleague.rating.tournament import Tournament
-from cleanleague.storage.ledger import LEDGER_FILE, keys_by_name
+from cleanleague.storage.ledger import LEDGER_FILE, has_rating_games, keys_by_name
 from cleanleague.util.command_line import command_for, hints
 from cleanleague.util.cpu import tune_process, usable_cores
 from cleanleague.util.errors import did_you_mean, require, warn
@@ -29,7 +30,7 @@ def _count_workers(args: EvalArgs, fields: list[tuple[Game | None, list[Entrant]
     cores = usable_cores()
     if args.num_workers is None:
         return min(MAX_DEFAULT_WORKERS, max(game.tournament_workers(cores) if game else 0 for game, _ in fields))
-    timed = any(game.bots[e.name].timed for game, entrants in fields for e in entrants if game and not e.checkpoint)
+    timed = any(game.bots[e.key].timed for game, entrants in fields for e in entrants if game and not e.checkpoint)
     if timed and args.num_workers > cores:
         warn(f"The search bots need a core each, so there will be {cores} workers, not {args.num_workers}.")
         return cores
@@ -63,6 +64,16 @@ def _anchors_by_content(args: EvalArgs, anchors: dict[str, Rating], entrants: li
     }
 
 
+def _as_in_ledger(args: EvalArgs, game: Game) -> Game:
+    """The games that these flags once played must go on counting."""
+    path, old = args.output_folder / folder_name(game.name) / LEDGER_FILE, game.as_released
+    if not old or has_rating_games(path, game) or not has_rating_games(path, old):
+        return game
+    flags = shlex.join(words_for(old.options, "rating"))
+    warn(f"{path} holds games with {flags}, so this run goes on with that. Another --output-dir starts afresh.")
+    return old
+
+
 def open_tournaments(
     args: EvalArgs, published_procedure: bool = False, lone_player_meets_bots: bool = False
 ) -> Iterator[Tournament]:
@@ -94,6 +105,7 @@ def open_tournaments(
     fields: list[tuple[Game | None, list[Entrant]]] = [(None, [])]
     if args.search_folder or args.evals or args.bots:
         fields = [*find_entrants(args, anchors, args.env_id or anchored_game)]
+    fields = [(game and _as_in_ledger(args, game), entrants) for game, entrants in fields]
     for game, entrants in fields:
         if lone_player_meets_bots and game and len(entrants) == 1 and entrants[0].checkpoint:
             entrants += map(Entrant, game.tournament_bots)
@@ -129,7 +141,7 @@ def open_tournaments(
             if tournament.anchors:
                 tournament.scale = TRAINING_SCALE if inherited else f"the scale of {args.anchors}"
             if anchored_game and game and (args.quick or game.settings != load_game(game.name).settings):
-                tournament.caveat = "With --quick, other maps or fog, these ratings do not compare with published ones."
+                tournament.caveat = "With --quick, fog, other maps or another tick cap, these ratings do not compare with published ones."
                 warn(tournament.caveat)
             tournament.add_results(results)
             with tournament.opened():

@@ -10,13 +10,14 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
+from cleanleague.rating.by_map import ByMap
 from cleanleague.rating.experiments import LEAST_SEEDS, Experiments
 from cleanleague.rating.leaderboard import LeaderboardRow
 from cleanleague.rating.scores import FieldScore, signed
 from cleanleague.rating.seats import BySeat
 from cleanleague.util.errors import printable
 
-MAX_LEADERBOARD_ROWS, MAX_SEAT_ROWS = 30, 10
+MAX_LEADERBOARD_ROWS, MAX_SEAT_ROWS, MAX_MAP_COLUMNS = 30, 10, 5
 LINE_SECONDS = 60.0
 
 
@@ -85,6 +86,15 @@ def print_seats(seats: BySeat, ranked: Sequence[str], bots: Collection[str]) -> 
     print_table(f"By seat: W-D-L (mean {seats.measure})", ("name", *seats.seats), rows)
     if len(shown) < len(seats.players):
         print("Each player's records are in seats.csv and in the report.")
+
+
+def print_maps(maps: ByMap, ranked: Sequence[str]) -> None:
+    shown = [name for name in ranked if name in maps.players][:MAX_MAP_COLUMNS]
+    records = ([maps.players[name][each] for name in shown] for each in maps.maps)
+    cells = ([f"{own.share:.0%} of {own.games:,}" if own.games else "-" for own in row] for row in records)
+    rows = [(name, *row) for name, row in zip(maps.maps, cells, strict=True)]
+    print_table("By map: the score in a player's own games, a draw being half a win", ("map", *shown), rows)
+    print("maps.csv has each pair's record on each map.")
 
 
 def print_experiments(experiments: Experiments, by_score: bool) -> None:

@@ -15,6 +15,7 @@ from cleanleague.games.interface import Game, Match
 from cleanleague.play.failures import Failures
 from cleanleague.play.jobs import JobRunner
 from cleanleague.rating.args import EvalArgs
+from cleanleague.rating.by_map import ByMap
 from cleanleague.rating.dispatch import play_jobs, split_into_jobs
 from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.exploits import Exploit
@@ -131,6 +132,13 @@ class Tournament:
         if not (self.game and self._ledger) or self.purpose:
             return None
         table = BySeat(self.game.seating, self._ledger.seat_totals(), self._names)
+        return table if table.players else None
+
+    def by_map(self) -> ByMap | None:
+        """Likewise, and only with several maps."""
+        if not (self.game and self._ledger) or self.purpose or len(set(maps := self.game.map_names)) < 2:
+            return None
+        table = ByMap(maps, self._ledger.map_totals(len(maps)), self._names)
         return table if table.players else None
 
     def games_between(self, player: str, opponent: str) -> int:

@@ -184,6 +184,14 @@ class Ledger:
             side = self._seating.splits[split][seat]
             yield SeatTotal(players[side], players[1 - side], seat, outcome, count, points)
 
+    def map_totals(self, num_maps: int) -> list[tuple[str, str, int, int, int]]:
+        """As `totals`, with the map's number before the outcome."""
+        return self._db.execute(
+            "SELECT first, second, seed % ? AS map, outcome, COUNT(*) FROM games "
+            "WHERE settings = ? AND training_step IS NULL GROUP BY first, second, map, outcome",
+            (num_maps, self._settings),
+        ).fetchall()
+
     def games(self) -> dict[Match, LedgerRow]:
         columns = ", ".join(LedgerRow._fields)
         rows = self._db.execute(f"SELECT {columns} FROM games WHERE settings = ?", (self._settings,))

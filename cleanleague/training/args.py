@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 
 from cleanleague.games import load_game
 from cleanleague.games.flag_fields import Use
-from cleanleague.games.flags import TrainerGameFlags, game_flags, options_of, own_bots_in
+from cleanleague.games.flags import TrainerGameFlags, game_flags, identity_of, options_of, own_bots_in
 from cleanleague.games.interface import Game
 from cleanleague.games.names import words_of
 from cleanleague.storage.run_files import kept_copy, read_config
@@ -17,7 +17,7 @@ from cleanleague.util.command_line import check_range, check_types
 from cleanleague.util.errors import require, warn
 from cleanleague.util.processes import DEFAULT_TIMEOUT
 from cleanleague.util.released import moved_names
-from cleanleague.util.user_code import importable_name, was_named
+from cleanleague.util.user_code import importable_name, remember_named
 
 # The saved weights and league only make sense under the values that they were made with.
 FIXED_ON_RESUME = (
@@ -125,11 +125,6 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
     def _game(self, use: Use) -> Game:
         options = options_of(self, use)
         own_bots = self.own_bots if use == "training" else ()
-        for word in own_bots if self.resume else ():
-            require(
-                was_named(word) or any(map(self.was_given, ("bots", "clone"))),
-                f"{self.resume} would run {word}. If you trust that code, name it with --bots or --clone, as the run did.",
-            )
         return load_game(self.game_name, replace(options, maps=self._kept_copies(options.maps), own_bots=own_bots))
 
     @property
@@ -152,6 +147,8 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
         game = self.training_game()
         self.env_id, self.env_kwargs, self.agent = game.name, words_of(game.name), importable_name(self.agent)
         game.check_bots(self.bots)
+        for word in self.own_bots:
+            remember_named(identity_of(word))
         game.check_rank_by(self.rank_by)
         wants_bot_envs = self.bots or self.opponents or not self.num_selfplay_envs
         if wants_bot_envs and not (self.num_bot_envs or self.resume or self.was_given("num_bot_envs")):
