@@ -121,7 +121,11 @@ def response_flags(args: Args, game: Game, target: Checkpoint) -> list[str]:
         flags += ["--num-deals", "1"]
     if is_user_code(target.agent):  # Or the target could not be loaded.
         flags += ["--agent", target.agent]
-    return flags + words_for(game.options if game.has_options else args.game_options, "training") + shlex.split(args.exploit_flags)
+    return (
+        flags
+        + words_for(game.options if game.has_options else args.game_options, "training")
+        + shlex.split(args.exploit_flags)
+    )
 
 
 def learn_response(args: Args, tournament: Tournament, game: Game, target: Checkpoint) -> Exploit:

@@ -3,6 +3,7 @@
 import itertools
 import os
 import shlex
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -74,7 +75,7 @@ class Args(CloningArgs):
     """the weight of the value loss"""
     max_grad_norm: float = 0.5
     """gradients are scaled down to this norm"""
-    variety: float = 0.3
+    variety: float = 0.6
     """where it finds the best bots itself, the share of games that any candidate labels, so PPO has more to try"""
 
 
@@ -92,8 +93,8 @@ def best_bots(game: Game) -> list[str]:
     return best
 
 
-def collect_labels(args: Args, run: Run, student: Learner, advisers: list[str]) -> None:
-    """DAgger (Ross et al. 2011): whoever moves, the rollout keeps the bot's action."""
+def collect_labels(args: Args, run: Run, student: Learner, advisers: Sequence[str] = ()) -> None:
+    """DAgger (Ross et al. 2011): whoever moves, the rollout keeps the action of the map's bot in `advisers`."""
     league, arena, rollout = run.league, student.arena, student.rollout
     student_share = min(1, run.progress / args.takeover) if args.takeover else 1
     league.publish_weights()
@@ -103,8 +104,10 @@ def collect_labels(args: Args, run: Run, student: Learner, advisers: list[str]) 
             on_map = 0
             if len(advisers) > 1:  # Each map gets the same share of the steps.
                 on_map = league.pick_bot_and_map(1 / league.map_scores.ticks()[None])[1]
-            is_varied = not args.clone and league.rng.random() < args.variety
-            league.roster.set_adviser(MAIN, league.pick(league.game.cloning_bots) if is_varied else advisers[on_map])
+            if advisers:
+                is_varied = not args.clone and league.rng.random() < args.variety
+                bot = league.pick(league.game.cloning_bots) if is_varied else advisers[on_map]
+                league.roster.set_adviser(MAIN, bot)
             opponent = league.bot_env_opponent(student, game) if game < student.num_bot_envs else MAIN
             student.start_game(game, opponent, on_map=on_map)
 
@@ -221,7 +224,7 @@ def main(args: Args) -> Run:
     with Run(league, save_on_exit=[student]) as run:
         require(
             len(advisers) == max(1, len(game.map_names)),
-            "This run chose a bot for each of its maps. Resume it on the same maps, or start a new one with --pretrain.",
+            "This run chose a bot for each map. Resume it on the same maps, or start a new one with --pretrain.",
         )
         while run.continues():
             collect_labels(args, run, student, advisers)

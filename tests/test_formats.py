@@ -67,7 +67,12 @@ def test_an_evaluators_ledger_gives_its_leaderboard_with_no_new_game(expected, c
         (False, None, TRAINING_MIX),
         (True, None, ()),
         (False, ["rojo"], ("rojo",)),
-        (False, ["coacAI", "workerRushAI", "lightRushAI", "mayari"], ()),
+        (
+            False,
+            ["coacAI", "workerRushAI", "lightRushAI", "mayari"],
+            ("coacAI", "workerRushAI", "lightRushAI", "mayari"),
+        ),
+        (False, ["coacAI", "workerRushAI", "lightRushAI", "mayari", "POHeavyRush", "PORangedRush"], ()),
     ],
 )
 def test_a_resumed_run_keeps_the_mix_of_bots_that_was_the_games_default(fog, recorded, bots):

@@ -12,12 +12,12 @@ import cleanleague
 from cleanleague.games.microrts import layout, planes
 from cleanleague.networks.microrts import facts
 from cleanleague.networks.microrts.compact import FactTable
-from cleanleague.networks.microrts.orders import Acting, _find_acting
+from cleanleague.networks.microrts.orders import Acting, find_acting
 from cleanleague.rating.matches import both_seats, play_matches
 from cleanleague.storage.checkpoints import check_playable, load_checkpoint
 from cleanleague.util.errors import UserError
 
-AGENTS = ("gridnet", "gridnet-large", "gridnet-compact")
+AGENTS = ("gridnet", "gridnet-large", "gridnet-compact", "gridnet-general")
 MAPS = ("basesWorkers16x16A", "melee14x12Mixed18", "NoWhereToRun9x8")
 
 
@@ -95,13 +95,14 @@ def test_acting_agrees_with_evaluating_and_no_row_depends_on_another(agent, gree
     torch.testing.assert_close(together, torch.cat(alone, 1), rtol=1e-4, atol=1e-4)
 
 
-def test_orders_are_drawn_with_the_probability_that_is_reported():
+@pytest.mark.parametrize("agent", AGENTS[2:])
+def test_orders_are_drawn_with_the_probability_that_is_reported(agent):
     game = microrts()
     ready = begin(game, (CALLER, "passiveAI")).recv()
     ready.mask[0, 3:] = 0  # Leaves the worker alone.
     obs, mask = (torch.tensor(column).repeat_interleave(4000, 0) for column in (ready.obs, ready.mask))
-    network = fresh_network(game, "gridnet-compact")
-    torch.nn.init.normal_(network.actor[-1].bias)
+    network = fresh_network(game, agent)
+    torch.nn.init.normal_(network.actor[-1].bias, std=1 if agent == "gridnet-compact" else 0.2)
     actions, logprobs = network.act(obs, mask, greedy=False)
     _, first, counts = np.unique(actions.flatten(1).numpy(), axis=0, return_index=True, return_counts=True)
     assert len(counts) >= 8
@@ -122,7 +123,7 @@ def test_rows_in_which_no_unit_can_act_have_finite_gradients(agent):
 def test_facts_stay_within_their_tables(fog):
     _, obs, mask = positions(fog)
     for (found, starts), size in (
-        (facts.unit_facts(obs.numpy(), *_find_acting(mask.numpy())), facts.UNIT_FACTS),
+        (facts.unit_facts(obs.numpy(), *find_acting(mask.numpy())), facts.UNIT_FACTS),
         (facts.board_facts(obs.numpy()), facts.BOARD_FACTS),
     ):
         assert 0 <= found.min() <= found.max() < size
@@ -132,8 +133,8 @@ def test_facts_stay_within_their_tables(fog):
 def test_each_kind_of_fact_stays_in_its_own_block():
     """Of some kinds a unit or a board has exactly one, so a neighbour that spills over shows as a second."""
     _, obs, mask = positions()
-    found, starts = facts.unit_facts(obs.numpy(), *_find_acting(mask.numpy()))
-    rows, _, legal = _find_acting(mask.numpy())
+    found, starts = facts.unit_facts(obs.numpy(), *find_acting(mask.numpy()))
+    rows, _, legal = find_acting(mask.numpy())
     edges = [getattr(facts, name) for name in ("LEGAL", "MY_STOCK", "MY_HEALTH", "MY_PLACE", "OTHER", "BUSY")]
     for bag, row, flags in zip(np.split(found, starts[1:]), rows, legal.T, strict=True):
         others = len(layout.units_of(obs[row].numpy())) - 1
@@ -176,7 +177,7 @@ def test_the_default_agent_sees_what_the_stock_planes_hide(hidden):
     array[index] = value
     assert np.array_equal(*planes.to_planes(obs, False, False))
     network = fresh_network(game, "gridnet-compact")
-    first, second = (network.logits(obs[[row]], Acting(*_find_acting(ready.mask))) for row in range(2))
+    first, second = (network.logits(obs[[row]], Acting(*find_acting(ready.mask))) for row in range(2))
     assert (first - second).abs().max() > 1e-4
 
 

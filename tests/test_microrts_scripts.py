@@ -34,7 +34,7 @@ LEDGER = "ratings/microrts/ledger.sqlite"
 @pytest.mark.slow
 def test_a_league_trains_on_the_users_map_is_rated_and_filmed_and_resumes_without_the_file(capsys):
     write_map("my maps/duel.xml", *DUEL)
-    flags = "--train-maps 'my maps/duel.xml' --max-ticks 300 --phase-steps 200 --num-models 1"
+    flags = "--train-maps 'my maps/duel.xml' --max-ticks 300 --phase-steps 200 --num-models 1 --bots coacAI"
     train(ppo_league, f"{SMALL} {flags} --total-timesteps 5000 --max-eval-workers 1 --capture-video")
     assert "--eval-maps 'my maps/duel.xml'" in capsys.readouterr().out
     logged = scalars("run")

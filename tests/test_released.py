@@ -5,7 +5,7 @@ import pickle
 from pathlib import Path
 
 import pytest
-from helpers import ROOT, TINY, evaluate, import_file, read_csv, train, train_args
+from helpers import ROOT, TINY, evaluate, import_file, read_csv, same_weights, train, train_args
 
 RELEASE = ROOT / "tests/release"
 
@@ -56,10 +56,19 @@ def test_a_released_trainer_trains_resumes_and_is_rated(name):
         ("slimevolley", (2, 100_000_000, 20, "soap", 2_000_000)),
         ("tictactoe", (1, 20_000_000, 20, "adam", 500_000)),
         ("showdown", (1, 1_000_000, 10, "adam", 50_000)),
-        ("microrts", (1, 100_000_000, 20, "adam", 2_000_000)),
+        ("microrts", (1, 100_000_000, 20, "soap", 2_000_000)),
         ("zoo_games:Script", (1, 2_000_000, 20, "adam", 50_000)),
     ],
 )
 def test_a_released_trainer_gets_each_games_defaults(game, expected):
     args = train_args(released("ppo_league"), f"--env-id {game}")
     assert (args.action_repeat, args.total_timesteps, args.num_models, args.optimizer, args.phase_steps) == expected
+
+
+@pytest.mark.parametrize("name", ["ppo_league", "pretrain"])
+def test_a_released_trainer_trains_todays_microrts_network(name):
+    flags = "--env-id microrts --train-maps basesWorkers8x8A --num-bot-envs 2 --hidden-sizes 8 --total-timesteps 600"
+    run = train(released(name), f"{TINY} {flags}")
+    learner = run.league.learners[0]
+    assert learner.network.agent == "gridnet-general"
+    assert not same_weights(learner.network.state_dict(), learner.start_weights)

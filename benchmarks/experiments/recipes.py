@@ -79,11 +79,22 @@ LEAGUE = (
     "--num-bot-envs 128 --bots baseline baseline baseline baseline baseline baseline chaser random "
     f"--num-selfplay-envs 384 --gamma 0.993 --ent-coef 0.005 --phase-steps 1e7 {RESTLESS}"
 )
-MICRORTS = "--env-id microrts --num-bot-envs 24 --bots coacAI workerRushAI lightRushAI mayari"
-CLONE = Stage("clone", "pretrain.py", f"{MICRORTS} --num-selfplay-envs 8 --num-models 2", steps=1.5e6)
+ONE_MAP = "--env-id microrts --agent gridnet-compact --max-ticks 2000 --bots coacAI workerRushAI lightRushAI mayari"
+CLONE = Stage("clone", "pretrain.py", f"{ONE_MAP} --clone coacAI --num-selfplay-envs 8 --num-models 2", steps=1.5e6)
+MICRORTS = f"{ONE_MAP} --hard-fraction 0 --shaping-floor 0"
 ALONE = (
-    f"{MICRORTS} --num-selfplay-envs 24 --num-main-exploiters 0 --num-league-exploiters 0 --num-models 3 "
+    f"{MICRORTS} --num-main-exploiters 0 --num-league-exploiters 0 --num-models 3 "
     "--shaping-ends None --phase-steps 2e6 --prior-games 0"
+)
+# The last two add a start with armies, and walls.
+EVERY_MAP = "--env-id microrts --train-maps competition melee14x12Mixed18 basesWorkers8x8Obstacle --max-ticks 3000"
+# Scripted bots that no recipe trains against. All but the first are classes of the engine's own jar.
+UNSEEN_BOTS = (
+    "rojo",
+    *(f"microrts.jar:ai.abstraction.{unit}Defense" for unit in ("Worker", "Light", "Ranged", "Heavy")),
+    *(f"microrts.jar:ai.abstraction.{name}Rush" for name in ("Economy", "EconomyMilitary")),
+    *(f"microrts.jar:ai.abstraction.{name}" for name in ("EMRDeterministico", "WorkerRushPlusPlus")),
+    *(f"microrts.jar:ai.abstraction.cRush.CRush_V{version}" for version in (1, 2)),
 )
 TERMS = {"ppo": "", "teacher": "--teacher {start}", "upgo": "--upgo-coef 1", "fade": "--shaping-ends 0.7"}
 # A study trains two methods in each of its settings: a game, and the main agent's or the whole run's steps.
@@ -96,6 +107,7 @@ STUDY_SETTINGS = {
     "leduc_200M": (LEDUC, 2e8),
 }
 EXPLOITER_SETTINGS = {"leduc_50M": (LEDUC, 5e7)}
+SMALL_MAP_SETTINGS = {"microrts_3M": ("--env-id microrts --train-maps basesWorkers8x8A --num-bot-envs 0", 3e6)}
 NO_EXPLOITERS = "--num-main-exploiters 0 --num-league-exploiters 0"
 # Its exploiter never rests, and its batch is half the main agent's. So it takes a third of the steps.
 EAGER = "--num-league-exploiters 0 --main-exploiter-share 0.5 --exploiter-start 0 --idle-effort 1"
@@ -172,7 +184,7 @@ RECIPES = {
     ),
     "microrts": Recipe(
         "A clone of coacAI, then a league",
-        (CLONE, Stage("league", "ppo_league.py", f"--env-id microrts --phase-steps 2e6 {RESTLESS}", steps=2.4e7)),
+        (CLONE, Stage("league", "ppo_league.py", f"{MICRORTS} --phase-steps 2e6 {RESTLESS}", steps=2.4e7)),
         (1,),
         35.55,
         "published: MicroRTS-Py's best, 35.55",
@@ -192,6 +204,22 @@ RECIPES = {
         report="microrts-stages",
         num_games=100,
     ),
+    "microrts-general": Recipe(
+        "One microRTS agent for nine maps: a clone of each map's best bot, then self-play with bots",
+        (
+            Stage(
+                "clone",
+                "pretrain.py",
+                f"{EVERY_MAP} --num-bot-envs 32 --num-selfplay-envs 32 --num-steps 64 --num-models 1",
+                steps=9e5,
+            ),
+            Stage("train", "ppo_selfplay.py", f"{EVERY_MAP} --num-models 10", minutes=70),
+        ),
+        (1,),
+        report="microrts-maps",
+        num_games=20,
+        rival_bots=UNSEEN_BOTS,
+    ),
     "league-study": Recipe(
         "The league against plain self-play, at the defaults and equal total steps",
         study(STUDY_SETTINGS, selfplay=("ppo_selfplay.py", "", 1), league=("ppo_league.py", "", 1)),
@@ -200,6 +228,14 @@ RECIPES = {
         aim=0.5,
         report="study",
         num_games=200,
+    ),
+    "microrts-study": Recipe(
+        "The league against plain self-play on basesWorkers8x8A, at equal total steps",
+        study(SMALL_MAP_SETTINGS, selfplay=("ppo_selfplay.py", "", 1), league=("ppo_league.py", "", 1)),
+        THREE_SEEDS,
+        report="study",
+        num_games=100,
+        rival_bots=("workerRushAI", "lightRushAI", "coacAI", "mayari", *UNSEEN_BOTS),
     ),
     "exploiter-study": Recipe(
         "A league with an exploiter that never rests against one with none, at equal steps for the main agent",

@@ -1,4 +1,4 @@
-"""Compares two ways of training, head to head and by exploitability."""
+"""Compares two ways of training: head to head, by exploitability, and against bots that neither has met."""
 
 import statistics
 from collections.abc import Iterator, Sequence
@@ -13,15 +13,22 @@ from benchmarks.common import final_model, read_rows, run, state
 from benchmarks.experiments.recipes import Recipe
 from benchmarks.experiments.runner import Args, is_in_full, label, stage_folders
 from cleanleague.games import folder_name, load_game
+from cleanleague.games.flags import own_bots_in
+from cleanleague.games.interface import Game, GameOptions
 from cleanleague.rating.matches import both_seats, play_matches
 from cleanleague.rating.plots import LINE_COLOURS
-from cleanleague.storage.checkpoints import load_checkpoint
+from cleanleague.storage.checkpoints import Checkpoint, load_checkpoint
 from cleanleague.storage.tables import write_table
 from cleanleague.util.errors import require
 
-MEASURES = {"head_to_head": "score against the other method", "exploitability": "exploitability (lower is better)"}
+MEASURES = {
+    "head_to_head": "score against the other method",
+    "exploitability": "exploitability (lower is better)",
+    "bots": "score against bots that it never met",
+}
 # Against a larger budget, every Connect Four agent loses nearly every game. No response gets ahead in SlimeVolley.
-RESPONSE_STEPS = {"connect4": 2e5}
+RESPONSE_STEPS = {"connect4": 2e5, "microrts": 6e5}
+RESPONSE_FLAGS = {"microrts": "--num-steps 32 --num-minibatches 4"}  # Or it would have only a dozen updates.
 
 
 class Agent(NamedTuple):
@@ -30,6 +37,7 @@ class Agent(NamedTuple):
     seed: int
     head_to_head: float | None
     exploitability: float | None
+    bots: float | None = None
 
 
 class Gap(NamedTuple):
@@ -42,19 +50,39 @@ class Gap(NamedTuple):
     high: float
 
 
+def trained_maps(models: dict[tuple[str, int], Path]) -> tuple[str, ...]:
+    return tuple(load_checkpoint(next(iter(models.values()))).conditions.get("maps", ()))
+
+
+def score_against(game: Game, players: dict[str, Checkpoint], name: str, rival: str, num_games: int) -> float:
+    matches = both_seats(game, name, rival, num_games // 2, seed=0)
+    rows = play_matches(game, {each: players[each] for each in (name, rival) if each in players}, matches)
+    return statistics.mean((1 + (row.outcome if row.first == name else -row.outcome)) / 2 for row in rows)
+
+
+def against_bots(
+    models: dict[tuple[str, int], Path], bots: Sequence[str], num_games: int
+) -> dict[tuple[str, int], float]:
+    scores, options = {}, GameOptions(trained_maps(models), own_bots=own_bots_in(bots))
+    for key, path in models.items() if bots else ():
+        agent = load_checkpoint(path)
+        game = load_game(agent.game, options)
+        own = [score_against(game, {"agent": agent}, "agent", game.bot_key(bot), num_games) for bot in bots]
+        scores[key] = round(statistics.mean(own), 4)
+    return scores
+
+
 def head_to_head(models: dict[tuple[str, int], Path], num_games: int) -> dict[tuple[str, int], float]:
     """Each agent's share of the wins against all of the other method's. Wins say nothing in poker."""
     players = {f"{method}{seed}": load_checkpoint(path) for (method, seed), path in models.items()}
-    game = load_game(next(iter(players.values())).game)
+    game = load_game(next(iter(players.values())).game, GameOptions(trained_maps(models)))
     if game.rank_by != "wins":
         return {}
     pairs = [(one, other) for one in models for other in models if one[0] < other[0]]
     scores: dict[tuple[str, int], list[float]] = {key: [] for key in models}
     for one, other in pairs:
         name, rival = (f"{method}{seed}" for method, seed in (one, other))
-        matches = both_seats(game, name, rival, num_games // 2, seed=0)
-        rows = play_matches(game, {each: players[each] for each in (name, rival)}, matches)
-        score = statistics.mean((1 + (row.outcome if row.first == name else -row.outcome)) / 2 for row in rows)
+        score = score_against(game, players, name, rival, num_games)
         scores[one].append(score)
         scores[other].append(1 - score)
     return {key: round(statistics.mean(own), 4) for key, own in scores.items()}
@@ -67,7 +95,9 @@ def exploitability(args: Args, models: dict[tuple[str, int], Path]) -> dict[tupl
     folder = args.runs_dir / label(args, args.recipe) / "ratings"
     steps = "" if game.tree else f"--exploit-steps {max(1, round(RESPONSE_STEPS[game.name] * args.budget))}"
     print(f"Measuring the exploitability of the {game.name} agents in {folder}.", flush=True)
-    run("league_eval.py", f"--num-games 2 --exploitability {steps} --output-dir", folder, "--evals", *models.values())
+    maps = ("--eval-maps", *trained_maps(models)) if trained_maps(models) else ()
+    flags = f"--num-games 2 --exploitability {steps} --exploit-flags='{RESPONSE_FLAGS.get(game.name, '')}' --output-dir"
+    run("league_eval.py", flags, folder, *maps, "--evals", *models.values())
     rows = read_rows(folder / folder_name(game.name) / "exploitability.csv")
     found = {row["name"]: float(row["exploitability"]) for row in rows}
     return {key: round(found[f"{path.parent.parent.name}/{path.stem}"], 4) for key, path in models.items()}
@@ -80,8 +110,10 @@ def measure(args: Args, recipe: Recipe, seeds: tuple[int, ...]) -> Iterator[Agen
             setting, _, method = stage.name.partition("-")
             settings.setdefault(setting, {})[method, seed] = final_model(folder)
     for setting, models in settings.items():
-        scores, exploits = head_to_head(models, args.num_games or recipe.num_games), exploitability(args, models)
-        yield from (Agent(setting, *key, scores.get(key), exploits.get(key)) for key in models)
+        num_games = args.num_games or recipe.num_games
+        bots = against_bots(models, recipe.rival_bots, max(2, num_games // 5))
+        measures = (head_to_head(models, num_games), exploitability(args, models), bots)
+        yield from (Agent(setting, *key, *(each.get(key) for each in measures)) for key in models)
 
 
 def by_method(agents: Sequence[Agent], setting: str, what: str) -> dict[str, list[float]]:

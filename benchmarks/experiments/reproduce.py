@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from benchmarks.common import read_rows
-from benchmarks.experiments import report_microrts, report_slimevolley, report_study
+from benchmarks.experiments import report_maps, report_microrts, report_slimevolley, report_study
 from benchmarks.experiments.recipes import RECIPES
 from benchmarks.experiments.runner import Args, check_folder, label, train
 from cleanleague.cli import check_range, hints, parse_args, plain_values, run_script
@@ -16,6 +16,7 @@ REPORTS = {
     "slimevolley": report_slimevolley.report,
     "microrts": report_microrts.report,
     "microrts-stages": report_microrts.compare_stages,
+    "microrts-maps": report_maps.report,
     "study": report_study.report,
 }
 TABLES = ("curves", "scores", "ratings", "rivals", "gaps")

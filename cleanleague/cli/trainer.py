@@ -80,9 +80,9 @@ def changed_flags(args: RunArgs, names: str, trainer: RunArgs | None = None) -> 
 
     Those are left out that the PPO trainers would give them anyway. `trainer` has the default of any other field.
     """
-    usual = (
-        vars(trainer or args) | script_defaults(RunArgs) | SHIPPED_PPO | UNTUNED | dict(args.training_game().defaults)
-    )
+    game = args.training_game()
+    usual = vars(trainer or args) | script_defaults(RunArgs) | SHIPPED_PPO | UNTUNED
+    usual |= {**game.defaults, **game.defaults_for(args.agent)}
     held = {name: getattr(args, name) for name in [*names.split(), *game_flags(args, "training")]}
     return [word for name, value in held.items() if value != usual[name] for word in flag_words(name, value)]
 
@@ -137,6 +137,7 @@ def parse(args_class: type[RunArgsT], description: str | None, argv: Sequence[st
         if not holds_training(args.resume):
             warn(f"{args.resume} was stopped before its first save, so it starts from the beginning.")
             args.run_dir, args.resume = args.resume, None
+            args.note_typed([*flags, *load_game(args.game_name).defaults_for(args.agent)])  # The saved values stand.
     return args
 
 

@@ -135,6 +135,10 @@ class TrainingAdvice:
     observation_unit: np.ndarray | float = 1.0  # What the rows have been divided by.
     knows_win_reward: bool = True  # If not, `win_reward` is in the unit of the normalised rewards.
 
+    def defaults_for(self, agent: str) -> Mapping[str, Any]:
+        """On top of `defaults`, for a network that they were not chosen for."""
+        return {}
+
 
 class Showing:
     """How the game appears to a person, in a video or in play.py, and to a program that runs an exported agent."""

@@ -1,4 +1,4 @@
-"""Rows of bytes that are kept without their trailing zeros, so that a short row does not cost as much as the longest."""
+"""Rows of bytes that are kept without their trailing zeros, so that a short row costs less than the longest."""
 
 import math
 from typing import Any, Self

@@ -252,7 +252,9 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
     typed = {  # Players keep the order of --evals, which sets the seats in a video.
         key: position
         for position, word in enumerate(args.evals)
-        for key in ([named[path].key for path in selected[word]] if word in selected else [g.bot_key(word) for g in games])
+        for key in (
+            [named[path].key for path in selected[word]] if word in selected else [g.bot_key(word) for g in games]
+        )
     }
     if args.evals:
         chosen = [path for paths in selected.values() for path in paths]

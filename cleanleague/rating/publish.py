@@ -120,7 +120,9 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
     for name, kind in itertools.product(FIGURES, FILE_KINDS):
         (folder / "figures" / f"{name}.{kind}").unlink(missing_ok=True)
     cautions = [each for each in (_caution_of_seats(tournament, seats), _disagreement(tournament)) if each]
-    report = render_report(tournament, leaderboard, cross_play, order, cautions, seats, experiments, folder / "figures", maps)
+    report = render_report(
+        tournament, leaderboard, cross_play, order, cautions, seats, experiments, folder / "figures", maps
+    )
     write_atomically(folder / "report.html", report)
     print_leaderboard(tournament.title, leaderboard, tournament.bots, order)
     print(f"TrueSkill is on {printable(tournament.scale)}.")

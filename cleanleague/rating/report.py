@@ -111,7 +111,7 @@ def render_report(
         cautions=cautions,
         seats=seats,
         maps=maps,
-        colour_of=lambda share: to_hex(plots.SCORE_COLOURS(share)),
+        colour_of=lambda share: to_hex(plots.SCORE_COLOURS(float(share))),
         by_score=tournament.by_score,
         rank={name: rank for rank, name in enumerate(ranked, start=1)},
         top_rows=TOP_ROWS if len(ranked) > 1.5 * TOP_ROWS else len(ranked),

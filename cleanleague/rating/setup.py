@@ -141,7 +141,10 @@ def open_tournaments(
             if tournament.anchors:
                 tournament.scale = TRAINING_SCALE if inherited else f"the scale of {args.anchors}"
             if anchored_game and game and (args.quick or game.settings != load_game(game.name).settings):
-                tournament.caveat = "With --quick, fog, other maps or another tick cap, these ratings do not compare with published ones."
+                tournament.caveat = (
+                    "With --quick, fog, other maps or another tick cap, "
+                    "these ratings do not compare with published ones."
+                )
                 warn(tournament.caveat)
             tournament.add_results(results)
             with tournament.opened():

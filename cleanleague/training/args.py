@@ -136,6 +136,18 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
         copies = {word: self.resume / kept_copy(word) for word in maps if self.resume}
         return tuple(str(copies[word]) if word in copies and copies[word].is_file() else word for word in maps)
 
+    def _settle_agent(self, game: Game) -> None:
+        """The game's default network gives way to that of --pretrain, or to one that takes the flags given."""
+        from cleanleague.storage.checkpoints import load_checkpoint  # Late, as --help must not wait for torch.
+
+        if self.was_given("agent") or self.resume or self.agent not in game.plain_agents:
+            return
+        if self.pretrain:
+            self.agent = load_checkpoint(self.pretrain, self.agent, or_built_in=True).agent
+        elif self.recurrent or self.compile:
+            self.agent = next(agent for agent in game.agents if agent not in game.plain_agents)
+        self.take_game_defaults()
+
     def check(self) -> None:
         """Refuse impossible flags before anything is written."""
         from cleanleague.networks import check_agent  # Late, as --help must not wait for torch.
@@ -153,9 +165,7 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
         wants_bot_envs = self.bots or self.opponents or not self.num_selfplay_envs
         if wants_bot_envs and not (self.num_bot_envs or self.resume or self.was_given("num_bot_envs")):
             self.num_bot_envs = (game.plain_defaults or {}).get("num_bot_envs", 0)
-        is_games_choice = not (self.was_given("agent") or self.resume or self.pretrain)
-        if is_games_choice and self.agent in game.plain_agents and (self.recurrent or self.compile):
-            self.agent = next(agent for agent in game.agents if agent not in game.plain_agents)
+        self._settle_agent(game)
         require(
             not (self.agent in game.plain_agents and (self.recurrent or self.compile)),
             f"The {self.agent} network takes neither --recurrent nor --compile. Leave that out, or choose another.",

@@ -46,7 +46,7 @@ SHIPPED_CLONING: dict[str, Any] = (
     {"total_timesteps": None, "max_minutes": 3.0, "num_workers": 0, "action_repeat": 1, "num_models": 5}
     | {"clone": None, "output": None, "takeover": 0.5, "num_steps": 128, "num_minibatches": 8, "update_epochs": 1}
     | {"learning_rate": 4e-3, "gamma": 0.99, "reward_scale": 20.0, "ent_coef": 0.003, "vf_coef": 0.5}
-    | {"max_grad_norm": 0.5, "variety": 0.3}
+    | {"max_grad_norm": 0.5, "variety": 0.6}
 )
 
 _LIMITS = {"total_timesteps", "max_minutes"}
@@ -85,7 +85,7 @@ class GameDefaults:
     env_kwargs: tuple[str, ...]
     _given: Collection[str]
     _applied: dict[str, Any]
-    _tuned_for: tuple[str, bool] | None
+    _tuned_for: tuple[str, bool, str] | None
     is_parsed: bool
 
     def __new__(cls, *values: Any, **named: Any) -> Self:
@@ -108,15 +108,21 @@ class GameDefaults:
         flags = vars(self)
         return bool(flags.get("pretrain")) and not (flags.get("resume") or flags.get("num_bot_envs"))
 
+    @property
+    def _new_agent(self) -> str:
+        """The network whose defaults apply. A resumed run has its saved values."""
+        return str(script_defaults(type(self))["agent"] if vars(self).get("resume") else vars(self).get("agent"))
+
     def take_game_defaults(self) -> None:
         """A flag that has been given, or has been assigned to since, keeps its value."""
-        if vars(self).keys() <= set(self._given) or self._tuned_for == (self.game_name, self._is_fine_tuning):
+        run = (self.game_name, self._is_fine_tuning, self._new_agent)
+        if vars(self).keys() <= set(self._given) or self._tuned_for == run:
             return
-        usual, tuned = script_defaults(type(self)), self._game_values(self._is_fine_tuning)
+        usual, tuned = script_defaults(type(self)), self._game_values(*run[1:])
         for name in (self._applied.keys() | tuned.keys()) - set(self._given):
             if getattr(self, name) == self._applied.get(name, usual[name]):
                 setattr(self, name, tuned.get(name, usual[name]))
-        self._applied, self._tuned_for = tuned, (self.game_name, self._is_fine_tuning)
+        self._applied, self._tuned_for = tuned, run
 
     def take_saved_values(self, saved: Mapping[str, Any]) -> None:
         """For a program that resumes a run. A flag that it has given or assigned to keeps its value."""
@@ -132,24 +138,20 @@ class GameDefaults:
 
     def note_typed(self, names: Collection[str]) -> None:
         """For the parser, which has applied the game's defaults already, and passes every flag to the constructor."""
-        self.is_parsed = True
-        self._given, self._applied, self._tuned_for = (
-            frozenset(names),
-            self._game_values(False),
-            (self.game_name, False),
-        )
+        self.is_parsed, self._given, agent = True, frozenset(names), script_defaults(type(self))["agent"]
+        self._applied, self._tuned_for = self._game_values(False, agent), (self.game_name, False, agent)
 
     def was_given(self, name: str) -> bool:
         return name in self._given
 
     def changed_by_game(self) -> list[str]:
         """The flags whose values are the game's and not the script's. The game's own flags are left out."""
-        usual, tuned = script_defaults(type(self)), self._game_values(self._is_fine_tuning)
+        usual, tuned = script_defaults(type(self)), self._game_values(self._is_fine_tuning, self._new_agent)
         own = {each.name for each in dataclasses.fields(self) if each.metadata.get("game")}  # type: ignore[arg-type]
         held = [name for name in usual if name in tuned and usual[name] != tuned[name] == getattr(self, name)]
         return [name for name in held if name not in own and name not in self._given]
 
-    def _game_values(self, fine_tuning: bool) -> dict[str, Any]:
+    def _game_values(self, fine_tuning: bool, agent: str) -> dict[str, Any]:
         game, usual = load_game(self.game_name), script_defaults(type(self))
         for kind in itertools.filterfalse(_is_packages, type(self).__mro__):
             for name in sorted(usual.keys() & vars(kind).keys() - inspect.get_annotations(kind).keys()):
@@ -159,7 +161,8 @@ class GameDefaults:
             hint = did_you_mean(name, known) or " Remove it."
             require(name in known, f"The `defaults` of {game.name} list {name!r}, and no trainer has that flag.{hint}")
         tuned = game.defaults if "average_coef" in usual else game.plain_defaults or game.defaults
-        values = UNTUNED | {"rank_by": game.rank_by} | dict(tuned) | dict(game.fine_tuning if fine_tuning else {})
+        values = UNTUNED | {"rank_by": game.rank_by} | dict(tuned) | dict(game.defaults_for(agent))
+        values |= game.fine_tuning if fine_tuning else {}
         if self.shipped.get("phase_steps") and game.fixed_phase_steps:
             values.setdefault("phase_steps", game.fixed_phase_steps)
         return {name: value for name, value in values.items() if self._is_unedited(name, usual)}

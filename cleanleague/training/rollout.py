@@ -19,7 +19,7 @@ from cleanleague.util.jit import jit
 ENDED = -1  # The game or round ended, so no value follows.
 UNKNOWN = -2  # Nothing has followed yet, or the row only holds a cut-off's last observation.
 
-LEAST_PACKING = 4  # Packed rows take at most about a quarter of their padded size.
+LEAST_PACKING = 4  # Roughly how much smaller packed rows are, on maps so large that a rollout might not fit.
 
 # What is kept for each seat. They are plain floats, since a record takes microseconds to read or write.
 _LEARNING, _LAST_ROW, _RETURN = range(3)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from cleanleague.games.flags import game_flags
+from cleanleague.games.flags import game_flags, own_bots_in
 from cleanleague.games.interface import Game, Seat
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.entrants import ALL_BOTS, Entrant, find_entrants
@@ -33,7 +33,7 @@ class Lineup:
 def _files(word: str) -> list[Path]:
     """A folder's checkpoints, or a checkpoint and the other models of its run. A bot has none."""
     path = Path(word).expanduser()
-    if path.name == word and not (path.suffix or path.exists()):
+    if own_bots_in([word]) or (path.name == word and not (path.suffix or path.exists())):
         return []
     if path.is_dir():
         paths = sorted(path.glob(f"models/[!.]*{SUFFIX}")) or sorted(path.glob(f"[!.]*{SUFFIX}"))
@@ -84,12 +84,12 @@ def find_lineup(args: Any) -> Lineup:
         if each.checkpoint:
             player = each.checkpoint.player if each.in_series else each.name
             series.setdefault((each.run, player != MAIN, player), []).append(each.name)
-    named = [_meant(word, files[word], entrants, search.agents) for word in args.models[:2]]
+    named = [_meant(game.bot_key(word), files[word], entrants, search.agents) for word in args.models[:2]]
     lineup = Lineup(
         game,
         {each.name: each.checkpoint for each in everyone if each.checkpoint},
         [names for _, names in sorted(series.items())],
-        [each.name for each in entrants if not each.checkpoint],
+        [each.key for each in entrants if not each.checkpoint],
         (named[0], named[1] if named[1:] else game.training_bots[0]),
         _can_draw(game),
     )

@@ -14,7 +14,7 @@ class MicroRTSTrainerFlags:
     partial_obs: bool = game_flag(False, "partial_obs", fixed=True)
     """microRTS: each side sees only what is near its own units"""
     reward_weight: tuple[float, ...] = game_flag((), "reward_weight", "training")
-    """microRTS: the pay for a win, resource, worker, building, attack, fighter, material; SlimeVolley: see its page"""
+    """rewards in microRTS: win, resource, worker, building, attack, fighter, material; SlimeVolley: point, fence"""
     max_ticks: int | None = game_flag(None, "max_ticks", "training")
     """microRTS: truncate training games at this tick (None: each map's own cap)"""
     classic: bool = game_flag(False, None, fixed=True)

@@ -26,6 +26,8 @@ from cleanleague.networks.transfer import download, upload
 from cleanleague.util.errors import require
 
 PLACE_WIDTH = 48
+FIGHTERS = 3  # Light, heavy and ranged units are the last kinds of order.
+MAX_PREFERENCE = 2.5  # How far the logit of one of them can be from their mean.
 
 
 class GeneralGridNet(Network):
@@ -56,7 +58,10 @@ class GeneralGridNet(Network):
     ) -> Tensor:
         """One for each option."""
         wishes = self.actor(self.unit(units) + self.plan(boards).index_select(0, rows))
-        kinds, sought = wishes.split([KINDS, 2 * PLACE_WIDTH], 1)
+        others, fighters, sought = wishes.split([KINDS - FIGHTERS, FIGHTERS, 2 * PLACE_WIDTH], 1)
+        # Each fighter counters another. Unbounded, one soon takes all, and the rest are never tried again.
+        mean = fighters.mean(1, keepdim=True)
+        kinds = torch.cat([others, mean + MAX_PREFERENCE * F.softsign((fighters - mean) / MAX_PREFERENCE)], 1)
         matches = sought.index_select(0, owners).view(-1, 2, PLACE_WIDTH) * self.places(places)[:, None]
         scores = F.pad(matches.sum(2).flatten(), (0, 1))
         logits: Tensor = kinds.flatten().index_select(0, table[KIND]) + scores.index_select(0, table[SCORE])

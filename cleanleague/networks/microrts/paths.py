@@ -71,8 +71,8 @@ def _sweep(distances: np.ndarray, costs: np.ndarray, line: int) -> int:
         own, own_costs = distances[start : start + line], costs[start : start + line]
         _relax(own, distances[start + line : start + 2 * line], own_costs)
         for back in range(line - LANES):
-            index = np.uintp(line - LANES - 1 - back)
-            own[index] = min(own[index], np.int32(own[index + np.uintp(LANES)] + own_costs[index]))
+            at = np.uintp(line - LANES - 1 - back)  # Unsigned, or each use would be checked for wrapping.
+            own[at] = min(own[at], np.int32(own[at + np.uintp(LANES)] + own_costs[at]))
     total = 0
     for index in range(len(distances)):
         total += distances[index]

@@ -1,0 +1,122 @@
+"""The user's Java bots. fixtures/bots.jar holds fixtures/bots/my/*.java, compiled with `javac --release 17`."""
+
+import shutil
+import zipfile
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, evaluate, query, read_csv, scalars, train
+from microrts_helpers import microrts, write_map
+
+import league_eval
+import play
+import ppo_selfplay
+import pretrain
+import trueskill_eval
+from cleanleague.games.microrts import own_bots
+from cleanleague.games.microrts.jvm import java_class
+from cleanleague.util.errors import UserError
+from cleanleague.web.lineup import find_lineup
+
+RAIDER = "bots.jar:my.Raider"
+SMALL = "--env-id microrts --train-maps row.xml --num-bot-envs 2 --num-selfplay-envs 0 --num-steps 16 --hidden-sizes 8"
+
+
+@pytest.fixture(autouse=True)
+def jar_and_map():
+    shutil.copy(ROOT / "tests/fixtures/bots.jar", "bots.jar")
+    write_map("row.xml", "L....l", stocks=(0, 0))
+
+
+def repack(target, **more):
+    with zipfile.ZipFile(ROOT / "tests/fixtures/bots.jar") as old, zipfile.ZipFile(target, "w") as new:
+        for name in reversed(old.namelist()):
+            new.writestr(name, old.read(name))
+        for name, content in more.items():
+            new.writestr(name, content)
+
+
+@pytest.mark.parametrize("script", [league_eval, trueskill_eval])
+def test_a_bot_is_rated_under_its_class_name_and_known_by_its_jars_contents(script):
+    def rate(word):
+        evaluate(script, f"--evals '{word}' passiveAI --eval-maps row.xml --num-games 6 --num-workers 0")
+        best = read_csv("ratings/microrts/leaderboard.csv")[0]
+        return best["name"], best["wins"], *query("ratings/microrts/ledger.sqlite", "SELECT COUNT(*) FROM games")[0]
+
+    assert rate(RAIDER) == ("Raider", "2", 2), "It has no dice, so there is one game for each seat."
+    repack("my new.jar", **{"META-INF/MANIFEST.MF": "Built: later"})
+    assert rate("my new.jar:my.Raider") == ("Raider", "2", 2)
+    repack("bots.jar", weights="other")
+    assert rate(RAIDER) == ("Raider", "2", 4)
+
+
+def test_two_versions_of_a_bot_meet_in_workers_under_different_names():
+    repack("new.jar", weights="other")
+    evaluate(league_eval, f"--evals {RAIDER} new.jar:my.Raider --eval-maps row.xml --num-workers 1")
+    rows = read_csv("ratings/microrts/leaderboard.csv")
+    assert [(row["name"][:7], row["games"]) for row in rows] == [("Raider@", "2")] * 2
+    assert rows[0]["name"] != rows[1]["name"]
+
+
+def test_a_trial_finds_dice_and_a_clock():
+    words = (RAIDER, "bots.jar:my.Dawdler", "microrts.jar:ai.mcts.naivemcts.NaiveMCTS")
+    game = microrts(own_bots=words)
+    found = [game.bots[game.bot_key(word)] for word in words]
+    assert [(bot.random, bot.timed) for bot in found] == [(False, False), (True, False), (True, True)]
+    assert not microrts().bots.keys() & set(map(game.bot_key, words))
+
+
+def test_a_jars_class_comes_before_the_built_in_one_of_its_name():
+    bot = own_bots.read_own_bot("microrts.jar:ai.abstraction.LightRush")
+    assert own_bots.java_class_of(bot) != java_class("ai.abstraction.LightRush").class_
+
+
+def test_a_run_trains_against_a_bot_and_resumes_only_with_a_jar_that_the_user_has_named():
+    train(ppo_selfplay, f"{SMALL} --bots {RAIDER} --total-timesteps 1000")
+    assert [tag for tag in scalars("run") if tag.startswith("win_rate/") and "Raider" in tag]
+    assert train(ppo_selfplay, "--resume run --total-timesteps 2000").league.global_step >= 2000
+    repack("bots.jar", note=str(Path.cwd()))
+    with pytest.raises(UserError, match=f"If you trust it, add --bots {RAIDER}"):
+        train(ppo_selfplay, "--resume run --total-timesteps 3000")
+    with pytest.raises(UserError, match="If you trust it"):
+        ppo_selfplay.main(ppo_selfplay.Args(env_id="microrts", resume=Path("run")))
+    assert train(ppo_selfplay, f"--resume run --bots {RAIDER} --total-timesteps 3000").league.global_step >= 3000
+
+
+def test_a_bot_can_be_cloned(capsys):
+    train(pretrain, f"{SMALL} --clone {RAIDER} --bots passiveAI --learning-rate 0.02 --total-timesteps 6000")
+    assert "clone of Raider:" in capsys.readouterr().out
+    assert scalars("run")["losses/agreement"][-1][1] > 0.9
+
+
+def test_a_bot_can_be_watched():
+    lineup = find_lineup(play.Args(models=(RAIDER, "rojo")))
+    assert lineup.first_match == (lineup.game.bot_key(RAIDER), "rojo")
+    assert lineup.first_match[0] in set(lineup.bots) & lineup.game.bots.keys()
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("bots.jar", "names no class"),
+        ("gone.jar:my.Raider", "no file at gone.jar"),
+        ("bots.jar:Raider", "Did you mean my.Raider"),
+        ("text.jar:my.Raider", "cannot be read as a jar"),
+        ("bots.jar:my.Helper", "extends ai.core.AI"),
+        ("bots.jar:my.Broken", "no weights file"),
+    ],
+)
+def test_a_bot_that_cannot_play_is_refused_before_anything_is_written(word, message):
+    Path("text.jar").write_text("<html>Not found</html>")
+    for start in (
+        lambda: train(ppo_selfplay, f"{SMALL} --bots {word}"),
+        lambda: evaluate(league_eval, f"--evals {word} rojo"),
+    ):
+        with pytest.raises(UserError, match=message):
+            start()
+    assert not Path("run").exists() and not Path("ratings").exists()
+
+
+def test_another_game_refuses_a_jar():
+    with pytest.raises(UserError, match="tictactoe"):
+        train(ppo_selfplay, f"--env-id tictactoe --num-bot-envs 2 --bots {RAIDER}")
