@@ -15,7 +15,7 @@ from cleanleague.storage.checkpoints import load_checkpoint
 
 BOTS_ONLY = (
     f"--env-id microrts --num-bot-envs 24 --bots {' '.join(TRAINING_MIX)} --num-selfplay-envs 0 --shaping-ends None "
-    "--max-eval-workers 0 --no-cuda"
+    "--hard-fraction 0 --max-ticks 2000 --max-eval-workers 0 --no-cuda"
 )
 
 
