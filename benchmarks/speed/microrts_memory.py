@@ -8,9 +8,10 @@ FLAGS = "--env-id microrts --num-bot-envs 48 --num-selfplay-envs 0 --max-minutes
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        peak = max(watch_memory(command("ppo_selfplay.py", FLAGS), folder))
-    state("Peak memory", peak, " GB", must=1.5, at_most=True)
+    for maps, must in (("basesWorkers16x16A", 1.5), ("competition", 3)):
+        with tempfile.TemporaryDirectory() as folder:
+            peak = max(watch_memory(command("ppo_selfplay.py", f"{FLAGS} --train-maps {maps}"), folder))
+        state(f"Peak memory on {maps}", peak, " GB", must=must, at_most=True)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from benchmarks.common import final_model, keep_to_one_core, run, state, steps_per_second
+from benchmarks.common import ROOT, final_model, keep_to_one_core, run, state, steps_per_second
 from benchmarks.learning.microrts_strength import BOTS_ONLY
 from benchmarks.speed import microrts_dense
 from cleanleague.cli import parse_args, run_script
@@ -24,10 +24,10 @@ SAME = (
 class Args:
     gridnet: Path | None = None
     """a trained --agent gridnet, such as MicroRTS-Py's of 2023, to stand for the middle of training"""
-    compact: Path | None = None
+    general: Path = ROOT / "pretrained/microrts_general.safetensors"
     """the same for the default agent"""
     training_minutes: float = 15
-    """how long to train each of those two that is not given"""
+    """how long to train that gridnet if none is given"""
     minutes: float = 1
     """how long to time each of our runs"""
 
@@ -38,23 +38,18 @@ def ours(flags: str, minutes: float, folder: Path, start: Path | None = None) ->
     return steps_per_second(folder)
 
 
-def trained(given: Path | None, flags: str, minutes: float, folder: Path) -> Path:
-    if not given:
-        print(f"No trained {folder.name} agent was given, so one is trained for {minutes:g} minutes.", flush=True)
-        ours(flags, minutes, folder)
-    return given or final_model(folder)
-
-
 def main(args: Args) -> None:
     keep_to_one_core()
     tune_process(1)
     game, ratios = load_game("microrts"), []
     with tempfile.TemporaryDirectory() as name:
-        gridnet = trained(args.gridnet, SAME, args.training_minutes, Path(name, "gridnet"))
-        compact = trained(args.compact, DEFAULTS, args.training_minutes, Path(name, "compact"))
+        if not (gridnet := args.gridnet):
+            print(f"No gridnet was given, so one is trained for {args.training_minutes:g} minutes.", flush=True)
+            ours(SAME, args.training_minutes, Path(name, "gridnet"))
+            gridnet = final_model(Path(name, "gridnet"))
         fresh = GridNet.for_training(game, ())
         fresh.initialise()
-        stages = {"start": (fresh, None, None), "middle": (load_checkpoint(gridnet).build(game), gridnet, compact)}
+        stages = {"start": (fresh, None, None), "middle": (load_checkpoint(gridnet).build(game), gridnet, args.general)}
         for stage, (network, same_start, default_start) in stages.items():
             assert isinstance(network, GridNet)
             dense = microrts_dense.ticks_per_second(network, warm_up_ticks=300)
@@ -65,7 +60,7 @@ def main(args: Args) -> None:
             )
             ratios.append((same / dense, defaults / dense))
     state("The same network and settings, at the slower stage", min(r[0] for r in ratios), "x", must=15, aim=30)
-    state("Our defaults, at the slower stage", min(r[1] for r in ratios), "x", must=40, aim=100)
+    state("Our defaults, at the slower stage", min(r[1] for r in ratios), "x", must=100)
 
 
 if __name__ == "__main__":
