@@ -111,7 +111,7 @@ def response_flags(args: Args, game: Game, target: Checkpoint) -> list[str]:
     num_envs = sum(game.defaults.get(name, getattr(RunArgs, name)) for name in ("num_bot_envs", "num_selfplay_envs"))
     flags = ["--env-id", game.name, "--num-bot-envs", str(num_envs), "--num-selfplay-envs", "0", *game.paid_as_scored]
     if game.win_reward and (args.rank_by or game.rank_by) == "wins":
-        flags += ["--shaping-ends", "0.5"]
+        flags += ["--shaping-ends", "0.5", "--shaping-floor", "0"]
     flags += ["--total-timesteps", str(args.exploit_steps or game.exploit_steps), "--seed", str(args.seed)]
     flags += ["--average-coef", "0", "--barrier-coef", "0", "--no-play-average", "--anneal-entropy"]
     flags += ["--num-models", "1", "--max-eval-workers", "0"]

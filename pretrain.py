@@ -89,7 +89,8 @@ def best_bots(game: Game) -> list[str]:
         points[row.seed % len(maps)][row.first] += row.outcome
         points[row.seed % len(maps)][row.second] -= row.outcome
     best = [max(own, key=own.__getitem__) for own in points]
-    print("Cloning " + ", ".join(f"{bot} on {name}" for bot, name in zip(best, maps, strict=True)) + ".", flush=True)
+    winners = ", ".join(f"{bot} on {name}" for bot, name in zip(best, maps, strict=True))
+    print(f"Cloning {winners}. In a share --variety of the games, any of the {len(bots)} gives the labels.", flush=True)
     return best
 
 

@@ -101,6 +101,17 @@ def test_a_turned_map_gives_the_same_entropy_and_value():
     assert [each == pytest.approx(outputs[0], abs=1e-4) for each in outputs[1:]] == [True, True, False]
 
 
+@pytest.mark.parametrize("fog", [False, True])
+def test_under_fog_it_knows_nothing_of_what_it_cannot_see(fog):
+    network, outputs = fresh_network(microrts(partial_obs=fog), "gridnet-general"), []
+    torch.nn.init.normal_(network.actor[-1].weight, std=0.2)
+    for row in ("$W.B...........b", "$W.B........lr.b"):
+        ready = begin(microrts(write_map("m.xml", row), partial_obs=fog), (CALLER, "passiveAI")).recv()
+        obs, mask = torch.tensor(ready.obs), torch.tensor(ready.mask)
+        outputs.append(torch.cat(network.evaluate(obs, mask, network.act(obs, mask, True)[0])).tolist())
+    assert (outputs[0] == outputs[1]) == fog
+
+
 def test_a_barracks_never_gives_up_on_a_kind_of_fighter():
     ready, network = first_view("K.#b"), fresh_network(microrts(), "gridnet-general")
     with torch.no_grad():

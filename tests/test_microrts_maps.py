@@ -155,6 +155,25 @@ def test_a_ledger_from_before_the_maps_had_caps_goes_on_counting(capsys):
     assert query(LEDGER, "SELECT COUNT(*) FROM games") == [(2,)]
 
 
+@pytest.mark.parametrize(("num_games", "warned"), [(2, True), (4, False)])
+def test_too_few_games_for_every_map_get_a_warning(num_games, warned, capsys):
+    flags = "--eval-maps basesWorkers8x8A NoWhereToRun9x8 --max-ticks 20 --num-workers 0"
+    evaluate(league_eval, f"--evals randomAI passiveAI {flags} --num-games {num_games}")
+    assert ("needs --num-games 4" in capsys.readouterr().err) == warned
+
+
+@pytest.mark.slow
+def test_a_run_from_before_the_maps_had_caps_keeps_the_scale_of_its_ratings(monkeypatch):
+    flags = f"{SMALL} --train-maps basesWorkers8x8A --num-models 1 --max-eval-workers 1"
+    with monkeypatch.context() as release:
+        release.setattr(ppo_selfplay.Args, "rating_game", lambda args: microrts("basesWorkers8x8A", max_ticks=5000))
+        train(ppo_selfplay, f"{flags} --total-timesteps 100")
+    train(ppo_selfplay, "--resume run --total-timesteps 4000")
+    assert len(scalars("run")["charts/trueskill"]) == 2
+    rated_settings = "SELECT COUNT(DISTINCT settings) FROM games WHERE training_step IS NULL"
+    assert query("run/ledger.sqlite", rated_settings) == [(1,)]
+
+
 @pytest.mark.parametrize(
     ("flags", "named", "expected"),
     [

@@ -66,9 +66,36 @@ def test_a_trial_finds_dice_and_a_clock():
     assert not microrts().bots.keys() & set(map(game.bot_key, words))
 
 
+def test_a_trial_plays_both_seats_of_the_maps_in_use():
+    for maps, has_dice in (((), False), (("basesWorkers8x8A", "row.xml"), True)):
+        game = microrts(*maps, own_bots=(word := "bots.jar:my.Faulty$Gambler",))
+        assert game.bots[game.bot_key(word)].random == has_dice
+
+
+@pytest.mark.parametrize("fog", ["", "--partial-obs"])
+@pytest.mark.parametrize("name", ["Meddler", "Lawmaker"])
+def test_a_bot_that_changes_the_game_is_refused_by_name(name, fog):
+    with pytest.raises(UserError, match=f"{name} changed the game that it was shown"):
+        evaluate(league_eval, f"--evals bots.jar:my.Faulty${name} passiveAI --eval-maps row.xml {fog}")
+    assert not Path("ratings").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "wins", "warning"),
+    [("Loner", 2, ""), ("Reader", 2, ""), ("Usurper", 0, "not for a unit of its own"), ("Mumbler", 0, "is null")],
+)
+def test_statics_and_resources_work_and_bad_orders_are_dropped(name, wins, warning, capsys):
+    flags = "--eval-maps row.xml --max-ticks 200 --num-workers 0"
+    evaluate(league_eval, f"--evals bots.jar:my.Faulty${name} passiveAI {flags}")
+    own = next(row for row in read_csv("ratings/microrts/leaderboard.csv") if name in row["name"])
+    assert (int(own["wins"]), int(own["draws"])) == (wins, 2 - wins)
+    warnings = capsys.readouterr().err
+    assert warning in warnings if warning else not warnings
+
+
 def test_a_jars_class_comes_before_the_built_in_one_of_its_name():
     bot = own_bots.read_own_bot("microrts.jar:ai.abstraction.LightRush")
-    assert own_bots.java_class_of(bot) != java_class("ai.abstraction.LightRush").class_
+    assert own_bots.borrow_class(bot) != java_class("ai.abstraction.LightRush").class_
 
 
 def test_a_run_trains_against_a_bot_and_resumes_only_with_a_jar_that_the_user_has_named():
@@ -115,6 +142,16 @@ def test_a_bot_that_cannot_play_is_refused_before_anything_is_written(word, mess
         with pytest.raises(UserError, match=message):
             start()
     assert not Path("run").exists() and not Path("ratings").exists()
+
+
+def test_a_mistyped_bot_is_offered_the_words_that_work():
+    for start in (
+        lambda: train(ppo_selfplay, f"{SMALL} --bots {RAIDER} Raider"),
+        lambda: evaluate(league_eval, f"--evals {RAIDER} Raider"),
+    ):
+        with pytest.raises(UserError, match=f"Choose from: .*{RAIDER}") as error:
+            start()
+        assert "@" not in str(error.value)
 
 
 def test_another_game_refuses_a_jar():

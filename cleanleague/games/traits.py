@@ -98,10 +98,15 @@ class Bots:
         """From that key to what tables call it."""
         return key
 
+    @property
+    def bot_words(self) -> list[str]:
+        """What a flag can name."""
+        return list(self.bots)
+
     def check_bots(self, names: Sequence[str]) -> None:
         for name in map(self.bot_key, names):
             if name not in self.bots:
-                raise unknown_name(f"{self.name} bot", name, self.bots)
+                raise unknown_name(f"{self.name} bot", name, self.bot_words)
             require(name not in self.barred_bots, f"{name} {self.barred_bots.get(name)}. Leave it out.")
 
 

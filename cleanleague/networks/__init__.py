@@ -36,8 +36,8 @@ def check_agent(agent: str, game: Game | None = None, recurrent: bool = False) -
     if agent not in AGENTS:
         raise unknown_name("agent", agent, AGENTS)
     require(
-        not (recurrent and AGENTS[agent].fixed_layers),
-        f"--agent {agent} has fixed layers and no place for a memory. Use {CompactGridNet.agent} with --recurrent.",
+        not (recurrent and (AGENTS[agent].fixed_layers or agent == GeneralGridNet.agent)),
+        f"--agent {agent} has no place for a memory. Use {CompactGridNet.agent} with --recurrent.",
     )
     if game:
         require(

@@ -239,8 +239,8 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
     if args.game_options.change_the_rules or own_bots:  # Those flags say which of several games is meant.
         names = [name for name in names if load_game(name).has_options] or names
     games = [args.game(name) for name in names]
-    all_bots = list(dict.fromkeys([*(bot for game in games for bot in game.bots), *own_bots]))
-    taken = [*all_bots, *(game.bot_name(bot) for game in games for bot in game.bots)]
+    all_bots = list(dict.fromkeys([*(bot for game in games for bot in game.bot_words), *own_bots]))
+    taken = [*all_bots, *(name for game in games for bot in game.bots for name in (bot, game.bot_name(bot)))]
     for bot in args.bots or ():
         if bot not in (*all_bots, ALL_BOTS):
             raise unknown_name("bot", bot, all_bots)

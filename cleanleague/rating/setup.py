@@ -18,7 +18,7 @@ from cleanleague.rating.fit import Rating
 from cleanleague.rating.results_files import read_all_results, read_anchors
 from cleanleague.rating.scales import TRAINING_SCALE, training_anchors
 from cleanleague.rating.tournament import Tournament
-from cleanleague.storage.ledger import LEDGER_FILE, has_rating_games, keys_by_name
+from cleanleague.storage.ledger import LEDGER_FILE, as_rated_in, keys_by_name
 from cleanleague.util.command_line import command_for, hints
 from cleanleague.util.cpu import tune_process, usable_cores
 from cleanleague.util.errors import did_you_mean, require, warn
@@ -66,8 +66,8 @@ def _anchors_by_content(args: EvalArgs, anchors: dict[str, Rating], entrants: li
 
 def _as_in_ledger(args: EvalArgs, game: Game) -> Game:
     """The games that these flags once played must go on counting."""
-    path, old = args.output_folder / folder_name(game.name) / LEDGER_FILE, game.as_released
-    if not old or has_rating_games(path, game) or not has_rating_games(path, old):
+    path = args.output_folder / folder_name(game.name) / LEDGER_FILE
+    if (old := as_rated_in(path, game)) is game:
         return game
     flags = shlex.join(words_for(old.options, "rating"))
     warn(f"{path} holds games with {flags}, so this run goes on with that. Another --output-dir starts afresh.")
@@ -107,6 +107,8 @@ def open_tournaments(
         fields = [*find_entrants(args, anchors, args.env_id or anchored_game)]
     fields = [(game and _as_in_ledger(args, game), entrants) for game, entrants in fields]
     for game, entrants in fields:
+        if game and args.num_games and args.num_games < 2 * (num_maps := len(game.map_names)) and not purpose:
+            warn(f"A pair needs --num-games {2 * num_maps} to play both seats of every map. With fewer, it skips some.")
         if lone_player_meets_bots and game and len(entrants) == 1 and entrants[0].checkpoint:
             entrants += map(Entrant, game.tournament_bots)
     known = [*anchors, *(entrant.name for _, entrants in fields for entrant in entrants)]

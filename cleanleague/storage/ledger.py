@@ -99,6 +99,12 @@ def keys_by_name(path: Path) -> dict[str, str]:
     return dict(_peek(path, "SELECT name, key FROM players ORDER BY rowid"))
 
 
+def as_rated_in(path: Path, game: Game) -> Game:
+    """The game as a release played it under the same flags, if that ledger holds only such games."""
+    old = game.as_released
+    return old if old and has_rating_games(path, old) and not has_rating_games(path, game) else game
+
+
 def has_rating_games(path: Path, game: Game) -> bool:
     """Under this game's present settings."""
     games = "games JOIN settings ON games.settings = settings.id"

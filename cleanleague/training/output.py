@@ -16,7 +16,7 @@ from cleanleague.rating.exact import can_be_exact, exact_exploitability
 from cleanleague.rating.fit import Rating
 from cleanleague.rating.results_files import read_anchors
 from cleanleague.storage.checkpoints import MAIN, SUFFIX, load_checkpoint
-from cleanleague.storage.ledger import LEDGER_FILE, Ledger, LedgerRow
+from cleanleague.storage.ledger import LEDGER_FILE, Ledger, LedgerRow, as_rated_in
 from cleanleague.storage.run_files import ANCHORS_FILE, FINDINGS_COLUMNS, FINDINGS_FILE, STATE_FILE
 from cleanleague.storage.run_folder import RunFolder, new_run_folder, reading_state
 from cleanleague.storage.tables import write_table
@@ -45,8 +45,10 @@ class RunOutput:
         """Takes the run's folder. `stack` closes all that is opened."""
         self._league, self._args, self._stack = league, league.args, stack
         self._rating_game = league.args.rating_game()
-        self._anchors = self._given_anchors()
         args = league.args
+        if args.resume:  # Its curve must stay on one scale.
+            self._rating_game = as_rated_in(args.resume / LEDGER_FILE, self._rating_game)
+        self._anchors = self._given_anchors()
         self.path = args.resume or args.run_dir or new_run_folder(args.env_id, args.exp_name, args.seed)
         self._folder = stack.enter_context(contextlib.closing(RunFolder(self.path, bool(args.resume))))
         self._models: list[str] = []

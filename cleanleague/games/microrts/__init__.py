@@ -111,10 +111,14 @@ class MicroRTS(Game):
 
         bot = read_own_bot(word)
         self._own_keys[word], self.own_bots[bot.key] = bot.key, bot
-        self.bots = {**self.bots, bot.key: try_out(bot)}
+        self.bots = {**self.bots, bot.key: try_out(bot, tuple(self.maps), self.options.partial_obs)}
 
     def bot_key(self, word: str) -> str:
         return self._own_keys.get(word, word)
+
+    @property
+    def bot_words(self) -> list[str]:
+        return [*(key for key in self.bots if key not in self.own_bots), *self._own_keys]
 
     def bot_name(self, key: str) -> str:
         if not (bot := self.own_bots.get(key)):

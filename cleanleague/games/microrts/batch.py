@@ -1,6 +1,5 @@
 """A batch of microRTS games: the Python end of Driver.java."""
 
-import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,7 @@ import numpy as np
 from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
 from cleanleague.games.microrts.bots import CLASS_NAMES
 from cleanleague.games.microrts.jvm import DEFAULT_HEAP_MB, HEAP_SETTING, java_class
-from cleanleague.games.microrts.own_bots import java_class_of
+from cleanleague.games.microrts.own_bots import OwnBot, borrow_class, idle_classes
 from cleanleague.util.errors import UserError, warn
 
 if TYPE_CHECKING:
@@ -22,9 +21,14 @@ MAX_TICKS_A_CALL = 50
 NUM_WEIGHTS = 7
 
 
-@functools.cache
-def _warn_of_failure(bot: str, kind: str) -> None:
-    warn(f"{bot} threw {kind} during a game. It gives no orders on such ticks, so it may play below its strength.")
+_warned_of: set[tuple[str, str]] = set()
+
+
+def _warn_of_failure(bot: str, failure: str) -> None:
+    """Once for each kind of exception, whose message may differ every time."""
+    if (kind := (bot, failure.split()[0])) not in _warned_of:
+        _warned_of.add(kind)
+        warn(f"{bot} failed with {failure}. It gives no orders on such ticks, so it may play below its strength.")
 
 
 def _call(method: Callable[..., None], *arguments: Any) -> None:
@@ -32,6 +36,8 @@ def _call(method: Callable[..., None], *arguments: Any) -> None:
         method(*arguments)
     except java_class("java.lang.OutOfMemoryError"):
         raise UserError(f"Java ran out of memory. Raise {HEAP_SETTING}, which is {DEFAULT_HEAP_MB} if unset.") from None
+    except java_class("cleanleague.Foul") as foul:
+        raise UserError(f"{foul.getMessage()}, or leave it out.") from None
 
 
 class MicroRTSBatch(GameBatch):
@@ -51,20 +57,28 @@ class MicroRTSBatch(GameBatch):
         self._driver = driver_class(num_games, game.options.partial_obs, weights, *buffers)
         self._game = game
         self._seats: dict[int, tuple[Seat, ...]] = {}
+        self._borrowed: dict[int, list[tuple[OwnBot, Any]]] = {}
         self._ticks_a_call = 1 if watched else MAX_TICKS_A_CALL
 
     def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
         self._seats[game] = seats
+        self._give_back(game)
         bots = [seat.bot or seat.adviser for seat in seats]
         if any(bot and self._game.bots[bot].timed for bot in bots):
             self._ticks_a_call = 1
-        classes = jpype.JArray(java_class("java.lang.Class"))([bot and self._class_of(bot) for bot in bots])
+        classes = jpype.JArray(java_class("java.lang.Class"))([bot and self._class_of(bot, game) for bot in bots])
         styles = zip(*((not seat.bot, seat.classic, seat.alert) for seat in seats), strict=True)
         _call(self._driver.start, game, self._boards[seed % len(self._boards)], classes, *map(list, styles), seed)
 
-    def _class_of(self, bot: str) -> Any:
-        own = self._game.own_bots.get(bot)
-        return java_class_of(own) if own else java_class(CLASS_NAMES[bot]).class_
+    def _class_of(self, bot: str, game: int) -> Any:
+        if not (own := self._game.own_bots.get(bot)):
+            return java_class(CLASS_NAMES[bot]).class_
+        self._borrowed.setdefault(game, []).append((own, kind := borrow_class(own)))
+        return kind
+
+    def _give_back(self, game: int) -> None:
+        for bot, kind in self._borrowed.pop(game, ()):
+            idle_classes[bot].append(kind)
 
     def recv(self) -> Ready:
         _call(self._driver.advance, self._ticks_a_call)
@@ -109,12 +123,15 @@ class MicroRTSBatch(GameBatch):
 
     def close(self) -> None:
         self._driver = None
+        for game in list(self._borrowed):
+            self._give_back(game)
 
     def _result(self, number: float, outcome: float, ticks: float, cut_off: float, *last: float) -> Result:
         game, steps = int(number), []
+        self._give_back(game)
         for index, seat in enumerate(self._seats[game]):
             if (bot := seat.bot or seat.adviser) and (failure := self._driver.failure(game, index)):
-                _warn_of_failure(self._game.bot_name(bot), str(failure).partition(":")[0])
+                _warn_of_failure(self._game.bot_name(bot), str(failure))
             final_obs = self.look(game, index) if cut_off and not seat.bot else None
             steps.append(LastStep(last[2 * index], int(last[2 * index + 1]), final_obs))
         return Result(game, int(outcome), outcome, int(ticks), (steps[0], steps[1]))

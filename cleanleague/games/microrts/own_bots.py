@@ -6,6 +6,7 @@ import io
 import re
 import zipfile
 import zlib
+from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -69,21 +70,29 @@ def read_own_bot(word: str) -> OwnBot:
     return OwnBot(class_name, hashlib.sha256(repr(contents).encode()).hexdigest()[:16], jar)
 
 
-_loaders: dict[str, Any] = {}
+# Bots keep things in static fields, so each game that is running has a copy of the classes to itself.
+idle_classes: defaultdict[OwnBot, list[Any]] = defaultdict(list)
 
 
 @functools.cache
-def java_class_of(bot: OwnBot) -> Any:
+def _java_files(jar: bytes) -> Any:
     import jpype
 
     from cleanleague.games.microrts.jvm import java_class
 
-    if bot.digest not in _loaders:
-        files = java_class("java.util.HashMap")()
-        for name, content in _files_in(bot.jar).items():
-            files.put(name, jpype.JArray(jpype.JByte)(content))
-        _loaders[bot.digest] = java_class("cleanleague.JarLoader")(files)
-    return _loaders[bot.digest].loadClass(bot.class_name)
+    files = java_class("java.util.HashMap")()
+    for name, content in _files_in(jar).items():
+        files.put(name, jpype.JArray(jpype.JByte)(content))
+    return files
+
+
+def borrow_class(bot: OwnBot) -> Any:
+    """Put it back into `idle_classes` after its game, since a new copy starts out uncompiled and slow."""
+    from cleanleague.games.microrts.jvm import java_class
+
+    if idle_classes[bot]:
+        return idle_classes[bot].pop()
+    return java_class("cleanleague.JarLoader")(_java_files(bot.jar)).loadClass(bot.class_name)
 
 
 def is_timed(bot: OwnBot) -> bool:
@@ -93,7 +102,7 @@ def is_timed(bot: OwnBot) -> bool:
     from cleanleague.games.microrts.jvm import java_class
 
     try:
-        kind = java_class_of(bot)
+        idle_classes[bot].append(kind := borrow_class(bot))
         require(
             java_class("ai.core.AI").class_.isAssignableFrom(kind),
             f"{bot.class_name} is not a bot. Name a class that extends ai.core.AI.",

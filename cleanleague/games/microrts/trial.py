@@ -2,32 +2,34 @@
 
 import contextlib
 import functools
+import itertools
 
-from cleanleague.games.interface import Bot, GameOptions, Seat
+from cleanleague.games.interface import Bot, GameOptions, Result, Seat
 from cleanleague.games.microrts import MicroRTS
 from cleanleague.games.microrts.batch import MicroRTSBatch
 from cleanleague.games.microrts.bots import BOTS
+from cleanleague.games.microrts.maps import Map
 from cleanleague.games.microrts.own_bots import OwnBot, is_timed
 
 TRIAL_TICKS = 1500
-TRIAL_RIVALS = ("lightRushAI", "workerRushAI")
 
 
-def _trace(game: MicroRTS, seats: tuple[Seat, Seat], seed: int) -> list[bytes]:
+def _trace(game: MicroRTS, seats: tuple[Seat, Seat], seed: int) -> list[bytes | Result]:
     with contextlib.closing(MicroRTSBatch(game, 1, watched=False)) as batch:
         batch.start(0, seats, seed)
-        views = []
-        while not batch.recv().finished:
-            views.append(batch.look(0, 0).tobytes())
-        return views
+        views: list[bytes] = []
+        while not (finished := batch.recv().finished):
+            views.append(batch.look(0, 0, see_all=True).tobytes())
+        return [*views, *finished]  # A short game may end before its first view.
 
 
 @functools.cache
-def try_out(bot: OwnBot) -> Bot:
+def try_out(bot: OwnBot, maps: tuple[Map, ...], partial_obs: bool) -> Bot:
     """A bot that repeats these games is taken to repeat all, so that its repeats do not count as new evidence."""
     if is_timed(bot):
         return Bot(random=True, timed=True)
-    game = MicroRTS(GameOptions(max_ticks=TRIAL_TICKS))
-    game.own_bots, game.bots = {bot.key: bot}, {**BOTS, bot.key: Bot(random=True)}
-    seatings = [(Seat(bot.key), Seat(rival)) for rival in TRIAL_RIVALS]
-    return Bot(random=any(_trace(game, seats, 0) != _trace(game, seats, 1) for seats in seatings))
+    game = MicroRTS(GameOptions(partial_obs=partial_obs, max_ticks=TRIAL_TICKS))
+    game.maps, game.own_bots, game.bots = list(maps), {bot.key: bot}, {**BOTS, bot.key: Bot(random=True)}
+    seatings = [(Seat(bot.key), Seat("POLightRush")), (Seat("POWorkerRush"), Seat(bot.key))]
+    trials = itertools.product(seatings, range(len(maps)))  # A seed picks its map.
+    return Bot(random=any(_trace(game, seats, seed) != _trace(game, seats, seed + len(maps)) for seats, seed in trials))

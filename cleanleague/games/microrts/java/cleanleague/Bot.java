@@ -18,11 +18,13 @@ final class Bot {
 
     private final AI player;
     private final Random dice;
+    private final boolean isUsers;
     String failure;
 
     Bot(Class<?> kind, UnitTypeTable types, long seed) throws ReflectiveOperationException {
         dice = new Random(seed);
         player = build(kind, types);
+        isUsers = kind.getClassLoader() instanceof JarLoader;
         if (player instanceof ai.RandomBiasedSingleUnitAI) {
             field("ai.RandomBiasedSingleUnitAI", "r").set(player, dice);
         }
@@ -45,17 +47,46 @@ final class Bot {
     }
 
     /** Only the user's bots get this call. The engine's were rated without it. */
-    void brief(GameState view) throws IllegalAccessException {
-        if (player.getClass().getClassLoader() instanceof JarLoader) {
-            ask(() -> {
+    void brief(GameState view, GameState state) throws IllegalAccessException {
+        if (isUsers) {
+            askFairly(state, () -> {
                 player.preGameAnalysis(view.clone(), BRIEFING_MILLISECONDS);
                 return null;
             });
         }
     }
 
-    PlayerAction choose(int seat, GameState view) throws IllegalAccessException {
-        return ask(() -> player.getAction(seat, view));
+    PlayerAction choose(int seat, GameState view, GameState state) throws IllegalAccessException {
+        if (!isUsers) {
+            return ask(() -> player.getAction(seat, view));
+        }
+        PlayerAction orders = askFairly(state, () -> player.getAction(seat, view));
+        if (orders.getActions().stream().anyMatch(each -> each.m_a == null || each.m_b == null || each.m_a.getPlayer() != seat)) {
+            failure = "an order that is null, or not for a unit of its own";
+            return new PlayerAction();
+        }
+        return orders;
+    }
+
+    void issue(PlayerAction orders, GameState state) {
+        try {
+            state.issueSafe(orders);
+        } catch (RuntimeException | Error error) {
+            if (isUsers && !(error instanceof OutOfMemoryError)) {
+                throw new Foul(player, "gave orders that the engine cannot take (" + error + "). Mend its getAction");
+            }
+            throw error;
+        }
+    }
+
+    private PlayerAction askFairly(GameState state, Callable<PlayerAction> question) throws IllegalAccessException {
+        long before = Foul.fingerprint(state);
+        PlayerAction orders = ask(question);
+        if (Foul.fingerprint(state) != before) {
+            throw new Foul(player, "changed the game that it was shown, at tick " + state.getTime()
+                    + ". Let it change only a clone(), and neither the terrain nor the unit types");
+        }
+        return orders;
     }
 
     /** Several bots throw in positions that their authors did not foresee. They then give no orders on that tick. */
@@ -70,7 +101,10 @@ final class Bot {
         } catch (OutOfMemoryError error) {
             throw error;
         } catch (Exception | Error error) { // The engine reports a bad search position with a bare Error.
-            failure = error.toString();
+            StackTraceElement[] frames = error.getStackTrace(); // Empty once the JIT has seen it thrown often.
+            if (failure == null) {
+                failure = isUsers && frames.length > 0 ? error + " at " + frames[0] : error.getClass().getName();
+            }
             return new PlayerAction();
         } finally {
             Watchdog.watch(null);

@@ -121,7 +121,7 @@ public final class Driver {
         rows.write(2 * matches.length, match.state, seat, match.board.turns[seat], fog && !seeAll, List.of());
     }
 
-    /** The last exception that a seat's bot threw in this game, or null. */
+    /** What first went wrong with a seat's bot in this game, or null. */
     public String failure(int game, int seat) {
         Bot bot = matches[game].bots[seat];
         return bot == null ? null : bot.failure;
@@ -132,7 +132,7 @@ public final class Driver {
         for (int seat = 0; seat < 2; seat++) {
             Side side = match.sides[seat];
             double prize = weights[Side.WIN] * match.outcome() * (seat == 0 ? 1 : -1);
-            finished.put(side == null ? 0 : side.reward + prize).put(side == null ? 0 : side.ticks);
+            finished.put(side == null ? prize : side.reward + prize).put(side == null ? 0 : side.ticks);
         }
     }
 }

@@ -3,6 +3,12 @@ package cleanleague;
 import ai.core.AIWithComputationBudget;
 import java.io.ByteArrayInputStream;
 import java.io.InputStream;
+import java.net.MalformedURLException;
+import java.net.URL;
+import java.net.URLConnection;
+import java.net.URLStreamHandler;
+import java.util.Collections;
+import java.util.Enumeration;
 import java.util.List;
 import java.util.Map;
 import rts.units.UnitTypeTable;
@@ -41,7 +47,35 @@ public final class JarLoader extends ClassLoader {
     }
 
     @Override
-    public InputStream getResourceAsStream(String path) {
-        return files.containsKey(path) ? new ByteArrayInputStream(files.get(path)) : super.getResourceAsStream(path);
+    public URL getResource(String path) {
+        return files.containsKey(path) ? findResource(path) : super.getResource(path);
+    }
+
+    @Override
+    protected Enumeration<URL> findResources(String path) {
+        return Collections.enumeration(files.containsKey(path) ? List.of(findResource(path)) : List.of());
+    }
+
+    @Override
+    protected URL findResource(String path) {
+        URLStreamHandler reader = new URLStreamHandler() {
+            @Override
+            protected URLConnection openConnection(URL url) {
+                return new URLConnection(url) {
+                    @Override
+                    public void connect() {}
+
+                    @Override
+                    public InputStream getInputStream() {
+                        return new ByteArrayInputStream(files.get(path));
+                    }
+                };
+            }
+        };
+        try {
+            return files.containsKey(path) ? new URL("memory", "", -1, "/" + path, reader) : null;
+        } catch (MalformedURLException error) {
+            throw new IllegalStateException(error);
+        }
     }
 }

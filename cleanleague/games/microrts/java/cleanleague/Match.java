@@ -64,11 +64,11 @@ final class Match {
     }
 
     void brief(int seat) throws IllegalAccessException {
-        bots[seat].brief(viewOf(seat));
+        bots[seat].brief(viewOf(seat), state);
     }
 
     private PlayerAction askBot(int seat) throws IllegalAccessException {
-        return bots[seat].choose(seat, viewOf(seat));
+        return bots[seat].choose(seat, viewOf(seat), state);
     }
 
     private GameState viewOf(int seat) {
@@ -99,7 +99,7 @@ final class Match {
             if (sides[seat] != null) {
                 state.issue(orders[seat]); // A side's orders come from the engine's own list of legal ones.
             } else if (!orders[seat].isEmpty()) {
-                state.issueSafe(orders[seat]);
+                bots[seat].issue(orders[seat], state);
             }
         }
         ended = state.cycle();
