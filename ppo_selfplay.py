@@ -19,7 +19,7 @@ from torch import Tensor, nn
 
 from cleanleague.cli.trainer import parse_args
 from cleanleague.networks import Network
-from cleanleague.networks.gradients import clip_gradients
+from cleanleague.networks.gradients import Adam, clip_gradients
 from cleanleague.networks.soap import Soap
 from cleanleague.networks.transfer import download, take_rows
 from cleanleague.training import ranks
@@ -217,7 +217,7 @@ def check_ppo_args(args: Args) -> None:
 
 def make_optimizer(network: Network, kind: str = "adam") -> torch.optim.Optimizer:
     weights = network.parameters()  # `train_once` sets the learning rate.
-    return Soap(weights) if kind == "soap" else torch.optim.Adam(weights, eps=1e-5, fused=True)
+    return Soap(weights) if kind == "soap" else Adam(weights, eps=1e-5, fused=True)
 
 
 def collect_rollout(args: Args, run: Run, learner: Learner) -> None:

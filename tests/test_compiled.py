@@ -11,8 +11,8 @@ from helpers import edited, make_league, save_player
 import cleanleague
 import ppo_selfplay
 from cleanleague.games import load_game
-from cleanleague.networks import MLP, compiled, soap, tiles
-from cleanleague.networks.gradients import clip_gradients
+from cleanleague.networks import MLP, compiled, kernels, soap, tiles
+from cleanleague.networks.gradients import Adam, clip_gradients
 from cleanleague.networks.stand_in import is_plain_mlp
 from cleanleague.util.errors import UserError
 
@@ -26,20 +26,40 @@ def test_a_product_is_added_once_whatever_the_shape(height, depth, width):
     np.testing.assert_allclose(sums, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("transposed", [False, True])
+@pytest.mark.parametrize(("height", "depth", "width"), [(1, 1, 16), (5, 64, 48), (70, 130, 144)])
+def test_a_sparse_product_misses_no_number(height, depth, width, transposed):
+    rng = np.random.default_rng(0)
+    left, right, sums = (rng.normal(size=s).astype("f4") for s in ((height, depth), (depth, width), (height, width)))
+    left[:, :-1] *= rng.random((height, depth - 1)) < 0.3
+    expected = sums + left @ right
+    tiles.add_sparse_product(left.T.copy() if transposed else left, right, sums, transposed)
+    np.testing.assert_allclose(sums, expected, atol=1e-4)
+
+
+def test_the_compiled_exp_is_exact_and_passes_a_nan_on():
+    for x in np.float32([0, -1e-4, -0.34, -0.35, -1, -7.3, -30, -79.9]):
+        assert kernels.exp_of_negative(x) == pytest.approx(np.exp(float(x)), rel=1e-5, abs=0)
+    assert kernels.exp_of_negative(np.float32(-1e9)) == 0 and np.isnan(kernels.exp_of_negative(np.float32("nan")))
+
+
 def outputs_and_gradients(network, obs, mask, actions):
     network.zero_grad()
     outputs = [*network.evaluate(obs, mask, actions), network.value(obs), network.logits(obs)]
     weights = torch.Generator().manual_seed(1)
     sum((each * torch.randn(each.shape, generator=weights)).sum() for each in outputs).backward()
+    with torch.no_grad():
+        outputs += [network.value(obs), network.logits(obs)]
     return [*outputs, *(weight.grad for weight in network.parameters())]
 
 
 @pytest.mark.parametrize("sizes", [[], [5], [64, 64], [128, 20, 80]])
-@pytest.mark.parametrize("name", ["slimevolley", "connect4"])
-def test_the_mlps_outputs_and_gradients_are_torchs(name, sizes, monkeypatch):
+@pytest.mark.parametrize(("name", "filled"), [("slimevolley", 1), ("connect4", 1), ("connect4", 0.1)])
+def test_the_mlps_outputs_and_gradients_are_torchs(name, filled, sizes, monkeypatch):
     torch.manual_seed(0)
     game = load_game(name)
     network, obs = MLP.for_training(game, sizes), torch.rand(101, *game.observation_space.shape)
+    obs *= torch.rand_like(obs) < filled
     torch.nn.init.normal_(network.actor[-1].weight, std=0.3)
     mask = (torch.rand(101, game.action_space.n) < 0.6).to(torch.int8)
     mask[0] = 0  # That allows everything.
@@ -74,6 +94,17 @@ def test_soaps_compiled_step_is_torchs(shape, monkeypatch):
     monkeypatch.setattr(soap, "MAX_COMPILED_WEIGHTS", 0)
     monkeypatch.delattr(soap, "_move_compiled")
     torch.testing.assert_close(weight, descend(*twin, gradients[20:]), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [Adam, soap.Soap])
+def test_zero_grad_clears_every_group_as_torchs_does(kind):
+    weights = [torch.ones(2, requires_grad=True) for _ in range(2)]
+    optimizer = kind([{"params": [each]} for each in weights])
+    sum(weights).sum().backward()
+    optimizer.zero_grad(set_to_none=False)
+    assert [each.grad.tolist() for each in weights] == [[0, 0]] * 2
+    optimizer.zero_grad()
+    assert [each.grad for each in weights] == [None] * 2
 
 
 def test_pick_follows_its_weights_and_refuses_bad_ones():

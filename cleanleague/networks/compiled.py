@@ -51,6 +51,12 @@ def _backward(gradient: np.ndarray, units: Sequence[np.ndarray], parameters: Seq
     return [torch.from_numpy(each) for each in found]
 
 
+def without_gradient(*tensors: Tensor) -> Tensor:
+    """Takes what `TanhLayers` does, and gives [sample, output]."""
+    inputs, *parameters = _arrays(tensors)
+    return torch.from_numpy(_forward(inputs, parameters)[-1][:, : len(parameters[-1])])
+
+
 class TanhLayers(torch.autograd.Function):
     """Takes inputs as [sample, input], then each layer's weight and bias. Gives [output, sample]."""
 

@@ -1,23 +1,59 @@
-"""Gradient clipping, which for a small network takes torch as long as the optimiser's step."""
+"""Clipping and clearing gradients, which for a small network take torch as long as the optimiser's step."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from cleanleague.networks.kernels import FAST_MATH
+from cleanleague.util.jit import jit
+
+
+def _as_arrays(tensors: Iterable[Tensor]) -> list[np.ndarray]:
+    """Flat views for compiled code. Empty unless each is dense, contiguous, of float32 and on the CPU."""
+    try:
+        arrays = [each.numpy() for each in tensors]
+    except (TypeError, RuntimeError):  # Trying is several times faster than asking.
+        return []
+    is_plain = all(each.dtype == np.float32 and each.flags.c_contiguous for each in arrays)
+    return [each.ravel() for each in arrays] if is_plain else []
+
 
 def clip_gradients(parameters: Sequence[Tensor], max_norm: float) -> None:
     """`torch.nn.utils.clip_grad_norm_`, in one pass over a CPU's gradients."""
-    gradients = [gradient for weight in parameters if (gradient := weight.grad) is not None]
-    if not all(
-        each.is_cpu and each.dtype == torch.float32 and not (each.is_sparse or each.requires_grad) for each in gradients
-    ):
+    if not (arrays := _as_arrays(gradient for weight in parameters if (gradient := weight.grad) is not None)):
         torch.nn.utils.clip_grad_norm_(parameters, max_norm)
         return
-    arrays = [each.numpy() for each in gradients]
-    factor = max_norm / (sum(float(np.vdot(each, each)) for each in arrays) ** 0.5 + 1e-6)
-    if not factor >= 1:  # A NaN spreads, as it does in torch.
-        with np.errstate(invalid="ignore"):
-            for each in arrays:
-                each *= factor
+    factor = max_norm / (sum(map(_sum_of_squares, arrays)) ** 0.5 + 1e-6)
+    for each in arrays if not factor >= 1 else ():  # A NaN spreads, as it does in torch.
+        _scale(each, factor)
+
+
+@jit(fastmath=FAST_MATH)
+def _sum_of_squares(values: np.ndarray) -> float:
+    total = np.float32(0)
+    for index in range(len(values)):
+        total += values[index] * values[index]
+    return float(total)
+
+
+@jit
+def _scale(values: np.ndarray, factor: float) -> None:
+    values *= np.float32(factor)
+
+
+class QuickToClear(torch.optim.Optimizer):
+    """Its `zero_grad` leaves out torch's marks for the profiler and the compiler."""
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        if set_to_none:
+            for group in self.param_groups:
+                for weight in group["params"]:
+                    weight.grad = None
+        else:
+            super().zero_grad(set_to_none)
+
+
+class Adam(QuickToClear, torch.optim.Adam):
+    """Its step, its options and its state are torch's."""

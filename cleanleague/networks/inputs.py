@@ -72,8 +72,10 @@ class MappedInputs(FlatNetwork):
             obs = self.game_adapter(obs)
         if self.input_map is None:
             return obs if obs.is_floating_point() else obs.float()
-        weights, offsets = self.input_map[:, :-1], self.input_map[:, -1]
-        rows, device = obs.flatten(1).to(weights.dtype), "cuda" if obs.is_cuda else "cpu"
+        return self.mapped(obs.flatten(1).to(self.input_map.dtype), self.input_map[:, :-1], self.input_map[:, -1])
+
+    def mapped(self, rows: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+        device = "cuda" if rows.is_cuda else "cpu"
         if not torch.is_autocast_enabled(device):
             return torch.addmm(offsets, rows, weights.T)
         with torch.autocast(device, enabled=False):  # It magnifies small differences.

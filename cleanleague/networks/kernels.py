@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from cleanleague.networks.tiles import LANES, TILE_ROWS, add_product, aligned
+from cleanleague.networks.tiles import LANES, TILE_ROWS, add_product, add_sparse_product, aligned, is_sparse
 from cleanleague.util.jit import jit
 
 # Sums may be reordered, so that they vectorise, but NaN must still come through as NaN.
@@ -25,6 +25,16 @@ def tanh(x: np.float32) -> np.float32:
     bottom = (bottom * square + _f32(192972780 / 316234143225)) * square + _f32(9820936125 / 316234143225)
     bottom = (bottom * square + _f32(151242416325 / 316234143225)) * square + _f32(1.0)
     return x * top / bottom
+
+
+@jit(error_model="numpy", inline="always")
+def exp_of_negative(x: np.float32) -> np.float32:
+    """A power of two, times Taylor's series of the rest. Within 1e-6 of exp, and it vectorises."""
+    power = np.rint((x if x > _f32(-80) else _f32(-80)) * _f32(1 / math.log(2)))
+    rest = x - power * _f32(math.log(2))
+    series = ((rest * _f32(1 / 720) + _f32(1 / 120)) * rest + _f32(1 / 24)) * rest + _f32(1 / 6)
+    series = ((series * rest + _f32(1 / 2)) * rest + _f32(1)) * rest + _f32(1)
+    return _f32(0) if x < _f32(-80) else series * np.int32(np.int32(power) + 127 << 23).view(_f32)
 
 
 @jit(fastmath=FAST_MATH, error_model="numpy")
@@ -52,7 +62,11 @@ def _logits_together(
         for index in range(len(rows)):
             for unit in range(width):
                 sums[index, unit] = bias[unit]
-        add_product(units, packed[start : start + num_inputs * width].reshape(num_inputs, width), sums)
+        factors = packed[start : start + num_inputs * width].reshape(num_inputs, width)
+        if layer == 1 and is_sparse(units):
+            add_sparse_product(units, factors, sums, np.bool_(False))
+        else:
+            add_product(units, factors, sums)
         flat = sums.reshape(-1)
         for index in range(len(flat)):
             flat[index] = tanh(flat[index])

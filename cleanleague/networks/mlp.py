@@ -45,6 +45,8 @@ class _TanhStack(nn.ModuleList):
         tensors = self.tensors
         units = obs.flatten(1).to(tensors[0].dtype)
         if self.compiles(units):
+            if not torch.is_grad_enabled():
+                return compiled.without_gradient(units, *tensors).T.contiguous()
             outputs: Tensor = compiled.TanhLayers.apply(units, *tensors)
             return outputs
         for weight, bias in zip(tensors[:-2:2], tensors[1::2], strict=False):
@@ -97,6 +99,11 @@ class MLP(MappedInputs):
             for layer in stack.layers:
                 nn.init.orthogonal_(layer.weight, last_gain if layer is stack[-1] else math.sqrt(2))
                 nn.init.zeros_(layer.bias)
+
+    def mapped(self, rows: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+        if self.actor.compiles(rows) and not weights.requires_grad:
+            return compiled.without_gradient(rows, weights, offsets)
+        return super().mapped(rows, weights, offsets)
 
     def logits(self, obs: Tensor) -> Tensor:
         return self._once_each(self.actor, obs)

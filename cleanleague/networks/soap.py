@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cleanleague.networks.gradients import QuickToClear
 from cleanleague.util.jit import jit
 
 MOMENTUM, DECAY, EPSILON = 0.9, 0.99, 1e-6
@@ -72,7 +73,7 @@ def _fade(average: np.ndarray, new: np.ndarray, decay: float) -> None:
             average[row, column] += np.float32(1 - decay) * (new[row, column] - average[row, column])
 
 
-class Soap(torch.optim.Optimizer):
+class Soap(QuickToClear):
     """Call `find_axes` every few dozen steps. Until then it is Adam."""
 
     def __init__(self, parameters: Iterable[Tensor], lr: float = 1e-3) -> None:

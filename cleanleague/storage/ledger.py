@@ -57,7 +57,7 @@ class LedgerRow(NamedTuple):
     def of(cls, match: Match, result: Result, training_step: int | None = None) -> "LedgerRow":
         values = (*match.players, result.outcome, result.score, result.ticks, match.seed, training_step)
         if training_step is not None or len(result.last_steps) == 2:
-            return cls(*values)
+            return cls._make(values)
         row, steps = SeatedRow(*values), [step for step in result.last_steps if isinstance(step, RankedStep)]
         best = max(step.outcome for step in steps)
         row.seats = [(-1 if step.outcome < best else int(best == 1), step.total) for step in steps]

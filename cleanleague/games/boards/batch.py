@@ -105,6 +105,11 @@ def _solved_positions(rules: Rules) -> np.ndarray:
     return np.zeros((0 if rules.gravity else 3**rules.num_actions, rules.num_actions), np.bool_)
 
 
+@functools.cache
+def _last_steps(outcome: int, first_ticks: int, second_ticks: int) -> tuple[LastStep, LastStep]:
+    return LastStep(outcome, first_ticks), LastStep(-outcome, second_ticks)
+
+
 class BoardBatch(GameBatch):
     def __init__(self, rules: Rules, depths: Mapping[str, int], num_games: int, watched: bool) -> None:
         self._rules, self._watched, self._solved = rules, watched, _solved_positions(rules)
@@ -126,7 +131,7 @@ class BoardBatch(GameBatch):
         arrays = (self._solved, self._obs, self._mask)
         (games, seats, ticks), ended = _advance(self._shape, self._boards, self._watched, *arrays)
         finished = [
-            Result(game, outcome, outcome, moves, (LastStep(outcome, first), LastStep(-outcome, second)))
+            Result(game, outcome, outcome, moves, _last_steps(outcome, first, second))
             for game, outcome, moves, first, second in ended.tolist()
         ]
         self._waiting, count = games, len(games)
