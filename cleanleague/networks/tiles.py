@@ -98,7 +98,7 @@ def add_product(left: np.ndarray, right: np.ndarray, sums: np.ndarray) -> None:
 
 @jit
 def is_sparse(matrix: np.ndarray) -> bool:
-    """Mostly zeros, as a board's planes and a hand of cards are. A few rows tell, since only the speed depends on it."""
+    """Mostly zeros, as a board's planes and a hand of cards are. A few rows tell, since only speed depends on it."""
     filled = seen = 0
     for row in range(0, len(matrix), len(matrix) // 8 + 1):
         for column in range(matrix.shape[1]):
