@@ -219,6 +219,7 @@ def main(args: Args) -> Run:
         advisers = [game.bot_key(args.clone)] * max(1, len(game.map_names))
     else:  # A resumed run fills the list as it was.
         advisers = student.extras["advisers"] = [] if args.resume else ranks.from_first(lambda: best_bots(game))
+    league.roster.set_adviser(MAIN, game.bot_key(args.clone or game.cloning_bots[0]))  # Each game may pick another.
     if not args.resume:
         league.snapshot(student)  # A resumed run reads the network's shape from it.
 

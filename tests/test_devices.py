@@ -75,7 +75,8 @@ def learner_with_a_rollout(flags):
         ("masked --hidden-sizes 256 256", 1),
         ("connect4 --agent cnn --num-bot-envs 0 --num-selfplay-envs 4", 1),
         ("masked --recurrent", 2),
-        (RTS, 3),
+        (RTS, 2),
+        (f"{RTS} --agent gridnet-compact", 3),
         (f"{RTS} --agent gridnet", 3),
     ],
 )

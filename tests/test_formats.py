@@ -19,7 +19,7 @@ from cleanleague.training import args
 FIXTURES = Path(__file__).with_name("fixtures")
 
 
-@pytest.fixture(params=sorted(path.name for path in FIXTURES.iterdir()))
+@pytest.fixture(params=sorted(path.name for path in FIXTURES.glob("v*")))
 def expected(request):
     """What the release itself made of its files, which are copied into the working folder."""
     shutil.copytree(FIXTURES / request.param, ".", dirs_exist_ok=True)

@@ -18,7 +18,8 @@ from cleanleague.networks import transfer
 from cleanleague.storage.checkpoints import copy_weights
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA GPU")
-NETWORKS = ["masked", "masked --hidden-sizes 256 256", "masked --recurrent", RTS, f"{RTS} --agent gridnet"]
+NETWORKS = ["masked", "masked --hidden-sizes 256 256", "masked --recurrent", RTS]
+NETWORKS += [f"{RTS} --agent {name}" for name in ("gridnet-compact", "gridnet")]
 NETWORKS += [f"connect4 {TINY}", f"connect4 {TINY} --agent cnn", f"connect4 {TINY} --agent test_gpu:Rows"]
 NETWORKS += ["masked --optimizer soap", "masked --optimizer adam"]
 

@@ -191,6 +191,14 @@ def test_each_network_gets_the_defaults_that_were_chosen_for_it(flags, named, ex
         assert (args.agent, args.optimizer, args.gamma) == expected
 
 
+def test_a_rank_without_the_pretrain_file_can_check_its_flags():
+    save_agent("start.safetensors", "gridnet-general")
+    args = train_args(ppo_selfplay, "--env-id microrts --pretrain start.safetensors")
+    Path("start.safetensors").unlink()
+    args.check()
+    assert args.agent == "gridnet-general"
+
+
 def test_a_resumed_run_keeps_a_value_that_is_another_networks_default():
     train(ppo_selfplay, f"{SMALL} --agent gridnet-compact --gamma 0.999 --total-timesteps 100")
     assert train(ppo_selfplay, "--resume run --total-timesteps 200").args.gamma == 0.999

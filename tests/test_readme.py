@@ -94,6 +94,7 @@ def test_the_docs_name_only_real_flags():
         "logdir",
         "published_agents",
         "window",  # The new idea's.
+        "release",  # javac's.
     }
     fields |= {action.dest for action in get_args_parser()._actions}  # torchrun's,
     fields |= {

@@ -224,7 +224,9 @@ def test_a_bot_with_continuous_actions_is_cloned():
 
 
 def test_a_batched_game_may_have_many_seats_and_continuous_actions():
-    flags = f"--env-kwargs players=4 --num-bot-envs 8 --num-steps 4 {SHARP} --learning-rate 0.003 --total-timesteps 5e4"
+    flags = (
+        f"--env-kwargs players=4 --num-bot-envs 16 --num-steps 4 {SHARP} --learning-rate 0.003 --total-timesteps 1e5"
+    )
     flags += " --ent-coef 0.05 --anneal-entropy"  # Or a seat may settle before it has found its target.
     run = train(ppo_selfplay, f"--env-id team_games:Darts {flags}")
     policy = cleanleague.load_policy(final_model(run))

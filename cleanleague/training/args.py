@@ -136,15 +136,16 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
         copies = {word: self.resume / kept_copy(word) for word in maps if self.resume}
         return tuple(str(copies[word]) if word in copies and copies[word].is_file() else word for word in maps)
 
-    def _settle_agent(self, game: Game) -> None:
+    def settle_agent(self, game: Game) -> None:
         """The game's default network gives way to that of --pretrain, or to one that takes the flags given."""
         from cleanleague.storage.checkpoints import load_checkpoint  # Late, as --help must not wait for torch.
 
         if self.was_given("agent") or self.resume or self.agent not in game.plain_agents:
             return
-        if self.pretrain:
+        # The parser has looked into a typed file already, and under torchrun only rank 0 may have it.
+        if self.pretrain and not (self.is_parsed and self.was_given("pretrain")):
             self.agent = load_checkpoint(self.pretrain, self.agent, or_built_in=True).agent
-        elif self.recurrent or self.compile:
+        elif not self.pretrain and (self.recurrent or self.compile):
             self.agent = next(agent for agent in game.agents if agent not in game.plain_agents)
         self.take_game_defaults()
 
@@ -165,7 +166,7 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
         wants_bot_envs = self.bots or self.opponents or not self.num_selfplay_envs
         if wants_bot_envs and not (self.num_bot_envs or self.resume or self.was_given("num_bot_envs")):
             self.num_bot_envs = (game.plain_defaults or {}).get("num_bot_envs", 0)
-        self._settle_agent(game)
+        self.settle_agent(game)
         require(
             not (self.agent in game.plain_agents and (self.recurrent or self.compile)),
             f"The {self.agent} network takes neither --recurrent nor --compile. Leave that out, or choose another.",

@@ -32,6 +32,7 @@ class Blueprint:
     def __init__(self, args: RunArgs, game: Game, agent_class: type[nn.Module] | None) -> None:
         """It sets `args.agent` to an edited `Agent`'s name, and `args.hidden_sizes` to those of `--pretrain`."""
         self._args, self._game = args, game
+        args.settle_agent(game)  # A program may have left out `check`.
         self._plain_class: type[nn.Module] | None = None
         self._edited_name: str | None = None
         self._model: Checkpoint | None = None
