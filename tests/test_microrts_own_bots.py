@@ -15,6 +15,7 @@ import pretrain
 import trueskill_eval
 from cleanleague.games.microrts import own_bots
 from cleanleague.games.microrts.jvm import java_class
+from cleanleague.games.microrts.trial import try_out
 from cleanleague.util.errors import UserError
 from cleanleague.web.lineup import find_lineup
 
@@ -70,6 +71,11 @@ def test_a_trial_plays_both_seats_of_the_maps_in_use():
     for maps, has_dice in (((), False), (("basesWorkers8x8A", "row.xml"), True)):
         game = microrts(*maps, own_bots=(word := "bots.jar:my.Faulty$Gambler",))
         assert game.bots[game.bot_key(word)].random == has_dice
+
+
+def test_a_trial_finds_dice_that_leave_half_of_all_short_games_alike():
+    bot, maps = own_bots.read_own_bot("bots.jar:my.Faulty$Gambler"), tuple(microrts("row.xml").maps)
+    assert all(try_out.__wrapped__(bot, maps, partial_obs=False).random for _ in range(15))
 
 
 @pytest.mark.parametrize("fog", ["", "--partial-obs"])

@@ -14,13 +14,21 @@ from cleanleague.games.microrts.own_bots import OwnBot, is_timed
 TRIAL_TICKS = 1500
 
 
-def _trace(game: MicroRTS, seats: tuple[Seat, Seat], seed: int) -> list[bytes | Result]:
+def _trace(game: MicroRTS, seats: tuple[Seat, Seat], seed: int) -> tuple[list[bytes], Result]:
     with contextlib.closing(MicroRTSBatch(game, 1, watched=False)) as batch:
         batch.start(0, seats, seed)
         views: list[bytes] = []
         while not (finished := batch.recv().finished):
             views.append(batch.look(0, 0, see_all=True).tobytes())
-        return [*views, *finished]  # A short game may end before its first view.
+        return views, finished[0]  # A short game may end before its first view.
+
+
+def _repeats(game: MicroRTS, seats: tuple[Seat, Seat], map_number: int) -> bool:
+    """A short game may come out the same by chance, so it is played more often."""
+    seeds = itertools.count(map_number, len(game.maps))  # A seed picks its map.
+    first = _trace(game, seats, next(seeds))
+    num_repeats = max(1, TRIAL_TICKS // first[1].ticks)
+    return all(_trace(game, seats, next(seeds)) == first for _ in range(num_repeats))
 
 
 @functools.cache
@@ -31,5 +39,5 @@ def try_out(bot: OwnBot, maps: tuple[Map, ...], partial_obs: bool) -> Bot:
     game = MicroRTS(GameOptions(partial_obs=partial_obs, max_ticks=TRIAL_TICKS))
     game.maps, game.own_bots, game.bots = list(maps), {bot.key: bot}, {**BOTS, bot.key: Bot(random=True)}
     seatings = [(Seat(bot.key), Seat("POLightRush")), (Seat("POWorkerRush"), Seat(bot.key))]
-    trials = itertools.product(seatings, range(len(maps)))  # A seed picks its map.
-    return Bot(random=any(_trace(game, seats, seed) != _trace(game, seats, seed + len(maps)) for seats, seed in trials))
+    trials = itertools.product(seatings, range(len(maps)))
+    return Bot(random=not all(_repeats(game, *trial) for trial in trials))
