@@ -213,7 +213,7 @@ RECIPES = {
                 f"{EVERY_MAP} --num-bot-envs 32 --num-selfplay-envs 32 --num-steps 64 --num-models 1",
                 steps=9e5,
             ),
-            Stage("train", "ppo_selfplay.py", f"{EVERY_MAP} --num-models 10", minutes=80),
+            Stage("train", "ppo_selfplay.py", f"{EVERY_MAP} --num-models 10", minutes=60),
         ),
         (1,),
         report="microrts-maps",
