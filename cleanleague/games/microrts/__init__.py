@@ -67,7 +67,6 @@ class MicroRTS(Game):
             "num_bot_envs": 48,
             "num_selfplay_envs": 80,
             "num_steps": 128,
-            "num_minibatches": 12,
             "update_epochs": 2,
             "optimizer": "soap",
             "learning_rate": 2e-3,
