@@ -202,6 +202,15 @@ def test_the_shipped_agents_still_play(name):
     assert curves.scores_against(agent, "baseline", 40).mean() > 0
 
 
+def test_the_shipped_general_agent_is_small_and_wins_on_maps_of_any_size():
+    path = ROOT / "pretrained/microrts_general.safetensors"
+    assert path.stat().st_size < 1e7
+    for name in ("basesWorkers8x8A", "basesWorkers12x12A", "DoubleGame24x24"):
+        game, players = load_game("microrts", GameOptions((name,))), {"agent": load_checkpoint(path)}
+        records = play_matches(game, players, both_seats(game, "agent", "coacAI", 3, 0))
+        assert sum(record.outcome * (1 if record.first == "agent" else -1) for record in records) >= 2, name
+
+
 def test_the_shipped_microrts_agent_is_small_and_beats_coacai():
     path = ROOT / "pretrained/microrts.safetensors"
     assert path.stat().st_size < 5e6
