@@ -1,4 +1,4 @@
-"""microRTS training speed on one core with 24 bot envs, at the start of training and in the middle of it."""
+"""microRTS training speed on one core against bots, at the start of training and in the middle of it."""
 
 import tempfile
 from dataclasses import dataclass
@@ -9,11 +9,15 @@ from benchmarks.learning.microrts_strength import BOTS_ONLY
 from benchmarks.speed import microrts_dense
 from cleanleague.cli import parse_args, run_script
 from cleanleague.games import load_game
+from cleanleague.games.microrts import MicroRTS
 from cleanleague.networks.microrts.gridnet import GridNet
 from cleanleague.storage.checkpoints import load_checkpoint
 from cleanleague.util.cpu import tune_process
 
 DEFAULTS = f"{BOTS_ONLY} --no-classic"
+# All against bots, since a self-play tick can count as a step for each seat.
+DEFAULT_ENVS = MicroRTS.defaults["num_bot_envs"] + MicroRTS.defaults["num_selfplay_envs"]
+FULL_BATCH = DEFAULTS.replace("--num-bot-envs 24", f"--num-bot-envs {DEFAULT_ENVS}")
 SAME = (
     f"{DEFAULTS} --agent gridnet --num-steps 256 --update-epochs 4 --num-minibatches 4 --learning-rate 2.5e-4 "
     "--gamma 0.99 --gae-lambda 0.95 --clip-coef 0.1 --ent-coef 0.01"
@@ -54,13 +58,14 @@ def main(args: Args) -> None:
             assert isinstance(network, GridNet)
             dense = microrts_dense.ticks_per_second(network, warm_up_ticks=300)
             same = ours(SAME, args.minutes, Path(name, stage, "same"), same_start)
-            defaults = ours(DEFAULTS, args.minutes, Path(name, stage, "defaults"), default_start)
-            print(
-                f"{stage}: dense {dense:,.0f} ticks/s, same network {same:,.0f}, defaults {defaults:,.0f}", flush=True
-            )
-            ratios.append((same / dense, defaults / dense))
+            few = ours(DEFAULTS, args.minutes, Path(name, stage, "few"), default_start)
+            full = ours(FULL_BATCH, args.minutes, Path(name, stage, "full"), default_start)
+            print(f"{stage}: dense {dense:,.0f} ticks/s, same network {same:,.0f}", end=", ")
+            print(f"defaults {full:,.0f}, defaults with 24 envs {few:,.0f}", flush=True)
+            ratios.append((same / dense, full / dense, few / dense))
     state("The same network and settings, at the slower stage", min(r[0] for r in ratios), "x", must=15, aim=30)
     state("Our defaults, at the slower stage", min(r[1] for r in ratios), "x", must=100)
+    state("Our defaults with only 24 envs, at the slower stage", min(r[2] for r in ratios), "x", must=100)
 
 
 if __name__ == "__main__":
