@@ -29,8 +29,9 @@ from microrts_helpers import (
 
 from cleanleague.games.interface import Seat
 from cleanleague.games.microrts import build, layout, planes
+from cleanleague.games.microrts.batch import GAMES_BETWEEN_COLLECTIONS
 from cleanleague.games.microrts.bots import BOTS, TRAINING_MIX
-from cleanleague.games.microrts.jvm import DRIVER_JAR
+from cleanleague.games.microrts.jvm import DRIVER_JAR, java_class
 from cleanleague.games.microrts.layout import ATTACK, BARRACKS, HARVEST, MOVE, PRODUCE, WORKER
 
 EAST = 3 * 7 + 4  # The target one cell to the right.
@@ -262,3 +263,14 @@ def test_a_null_in_java_is_still_an_exception_after_pygame_has_started():
     environment = os.environ | {"SDL_VIDEODRIVER": "dummy", "SDL_AUDIODRIVER": "dummy"}
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, env=environment)
     assert (done.returncode, "NullPointerException" in done.stderr) == (1, True)
+
+
+def test_java_drops_old_garbage_long_before_its_heap_is_full():
+    batch = microrts().make_batch(1)
+    kept = java_class("java.util.ArrayList")([java_class("java.lang.Object")()])
+    watcher = java_class("java.lang.ref.WeakReference")(kept.get(0))
+    java_class("java.lang.System").gc()  # From now on it is old, and the frequent quick collections pass it by.
+    kept.clear()
+    for seed in range(GAMES_BETWEEN_COLLECTIONS):
+        batch.start(0, (CALLER, CALLER), seed)
+    assert watcher.get() is None

@@ -1,5 +1,6 @@
 """A batch of microRTS games: the Python end of Driver.java."""
 
+import itertools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -19,9 +20,12 @@ if TYPE_CHECKING:
 # Python hears Ctrl-C only between calls, so a game with no decision in sight still comes back this often.
 MAX_TICKS_A_CALL = 50
 NUM_WEIGHTS = 7
+# Left alone, Java keeps finished games until they fill the largest heap that it is allowed.
+GAMES_BETWEEN_COLLECTIONS = 1000
 
 
 _warned_of: set[tuple[str, str]] = set()
+_games_started = itertools.count(1)
 
 
 def _warn_of_failure(bot: str, failure: str) -> None:
@@ -61,6 +65,8 @@ class MicroRTSBatch(GameBatch):
         self._ticks_a_call = 1 if watched else MAX_TICKS_A_CALL
 
     def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
+        if next(_games_started) % GAMES_BETWEEN_COLLECTIONS == 0:
+            java_class("java.lang.System").gc()
         self._seats[game] = seats
         self._give_back(game)
         bots = [seat.bot or seat.adviser for seat in seats]
