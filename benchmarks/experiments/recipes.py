@@ -107,7 +107,8 @@ STUDY_SETTINGS = {
     "leduc_200M": (LEDUC, 2e8),
 }
 EXPLOITER_SETTINGS = {"leduc_50M": (LEDUC, 5e7)}
-SMALL_MAP_SETTINGS = {"microrts_3M": ("--env-id microrts --train-maps basesWorkers8x8A --num-bot-envs 0", 3e6)}
+SMALL_MAP = "--env-id microrts --train-maps basesWorkers8x8A --num-bot-envs 0 --num-minibatches 12"
+SMALL_MAP_SETTINGS = {"microrts_3M": (SMALL_MAP, 3e6)}
 NO_EXPLOITERS = "--num-main-exploiters 0 --num-league-exploiters 0"
 # Its exploiter never rests, and its batch is half the main agent's. So it takes a third of the steps.
 EAGER = "--num-league-exploiters 0 --main-exploiter-share 0.5 --exploiter-start 0 --idle-effort 1"
