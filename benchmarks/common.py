@@ -71,6 +71,12 @@ def steps_per_second(folder: Path, after_step: int = 0) -> float:
     return (points[-1][0] - points[0][0]) / (points[-1][1] - points[0][1])
 
 
+def decisions_per_second(folder: Path, after_step: int = 0) -> float:
+    """A decision may last several steps: two in SlimeVolley, and in a board game the opponent's move too."""
+    steps, decisions = curve(folder, "charts/decisions")[-1]
+    return steps_per_second(folder, after_step) * decisions / steps
+
+
 def original_slimevolley() -> Any:
     """slimevolleygym's own environment, without the notice that the old gym prints."""
     with contextlib.redirect_stderr(io.StringIO()):

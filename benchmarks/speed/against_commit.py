@@ -15,10 +15,10 @@ from benchmarks.speed.arithmetic import SLIME_TRUNK, forward_flops, ppo_flops, s
 from cleanleague.cli import parse_args, run_script
 
 QUIET = "--max-eval-workers 0 --no-cuda"
-# Each with the arithmetic of one step. In SlimeVolley a decision lasts two.
+# Each with the arithmetic of one step. In both games a decision lasts two.
 TRAINING = {
     "readme": ("ppo_league.py --num-bot-envs 24 --num-selfplay-envs 24", ppo_flops(SLIME_TRUNK, 6, 1) / 2),
-    "tictactoe": ("ppo_league.py --env-id tictactoe", ppo_flops((18, 64, 64), 9, 2)),
+    "tictactoe": ("ppo_league.py --env-id tictactoe", ppo_flops((18, 64, 64), 9, 2) / 2),
 }
 TIME_PREDICT = """
 import timeit, numpy, cleanleague

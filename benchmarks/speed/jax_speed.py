@@ -7,22 +7,23 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.common import keep_to_one_core, run, state, steps_per_second
+from benchmarks.common import decisions_per_second, keep_to_one_core, run, state
 from benchmarks.speed.arithmetic import ppo_flops, share_of_peak
 
 HIDDEN, GAMES, STEPS, MINIBATCHES, UPDATES = [128, 128], 256, 32, 8, 200
 
 
 def ours() -> float:
+    """Decisions a second, as the peer counts. Each is two of our steps, since both seats learn."""
     flags = (
         f"--env-id connect4 --agent mlp --hidden-sizes {HIDDEN[0]} {HIDDEN[1]} --num-bot-envs 0 --latest-fraction 1 "
         f"--num-selfplay-envs {2 * GAMES} --num-steps {STEPS // 2} --num-minibatches {MINIBATCHES} --update-epochs 1 "
-        f"--total-timesteps {UPDATES * GAMES * STEPS} --optimizer adam --max-eval-workers 0 --num-models 0 "
+        f"--total-timesteps {2 * UPDATES * GAMES * STEPS} --optimizer adam --max-eval-workers 0 --num-models 0 "
         "--opening-moves 0 --no-cuda"
     )
     with tempfile.TemporaryDirectory() as folder:
         run("ppo_selfplay.py", flags, "--run-dir", folder)
-        return steps_per_second(Path(folder))
+        return decisions_per_second(Path(folder))
 
 
 def main() -> None:
@@ -36,7 +37,7 @@ def main() -> None:
     ratios, flops = [], ppo_flops([6 * 7 * 2, *HIDDEN], 7, 1)
     for _ in range(3):
         speed, (peers, wins) = ours(), pgx_ppo.train(HIDDEN, GAMES, STEPS, MINIBATCHES, UPDATES)
-        print(f"ours {speed:,.0f} steps/s ({share_of_peak(speed * flops)})")
+        print(f"ours {speed:,.0f} decisions/s ({share_of_peak(speed * flops)})")
         print(f"JAX {peers:,.0f} ({share_of_peak(peers * flops)}), and it wins {wins:.0%} against random", flush=True)
         ratios.append(speed / peers)
     state("PPO against JAX", statistics.median(ratios), "x", must=1.8, aim=2.5)
