@@ -19,7 +19,8 @@ from torch import Tensor, nn
 
 from cleanleague.cli.trainer import parse_args
 from cleanleague.networks import Network
-from cleanleague.networks.gradients import Adam, clip_gradients
+from cleanleague.networks.gradients import clip_gradients
+from cleanleague.networks.optimizers import Adam
 from cleanleague.networks.soap import Soap
 from cleanleague.networks.transfer import download, take_rows
 from cleanleague.training import ranks

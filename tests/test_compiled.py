@@ -1,46 +1,59 @@
 """The compiled forms of the MLP and of SOAP, against torch's own arithmetic."""
 
 import copy
+import itertools
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 from helpers import edited, make_league, save_player
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from torch.optim.optimizer import register_optimizer_step_post_hook, register_optimizer_step_pre_hook
 
 import cleanleague
 import ppo_selfplay
 from cleanleague.games import load_game
-from cleanleague.networks import MLP, compiled, kernels, soap, tiles
-from cleanleague.networks.gradients import Adam, clip_gradients
+from cleanleague.networks import MLP, compiled, optimizers, series, soap, tiles
+from cleanleague.networks.gradients import clip_gradients
+from cleanleague.networks.optimizers import Adam
 from cleanleague.networks.stand_in import is_plain_mlp
 from cleanleague.util.errors import UserError
 
 
-@pytest.mark.parametrize(("height", "depth", "width"), [(1, 1, 16), (5, 3, 48), (13, 70, 64), (50, 9, 144)])
-def test_a_product_is_added_once_whatever_the_shape(height, depth, width):
+def matrices(*shapes):
+    """Each lies within a larger one, as a layer's do, so that a write past its edge shows."""
     rng = np.random.default_rng(0)
-    left, right, sums = (rng.normal(size=s).astype("f4") for s in ((height, depth), (depth, width), (height, width)))
-    expected = sums + left @ right
-    tiles.add_product(left, right, sums)
-    np.testing.assert_allclose(sums, expected, atol=1e-4)
+    return [rng.normal(size=(height + 1, width + 16)).astype("f4")[:-1, :width] for height, width in shapes]
 
 
-@pytest.mark.parametrize("transposed", [False, True])
-@pytest.mark.parametrize(("height", "depth", "width"), [(1, 1, 16), (5, 64, 48), (70, 130, 144)])
-def test_a_sparse_product_misses_no_number(height, depth, width, transposed):
-    rng = np.random.default_rng(0)
-    left, right, sums = (rng.normal(size=s).astype("f4") for s in ((height, depth), (depth, width), (height, width)))
-    left[:, :-1] *= rng.random((height, depth - 1)) < 0.3
-    expected = sums + left @ right
-    tiles.add_sparse_product(left.T.copy() if transposed else left, right, sums, transposed)
-    np.testing.assert_allclose(sums, expected, atol=1e-4)
+@pytest.mark.parametrize("adds", [False, True])
+@pytest.mark.parametrize(("height", "depth", "width"), [(1, 1, 16), (5, 3, 48), (14, 70, 64), (51, 9, 144)])
+def test_a_product_is_added_once_whatever_the_shape(height, depth, width, adds):
+    left, right, sums, bias = matrices((height + 5, depth + 2), (depth, width), (height, width), (1, width))
+    starts, expected = sums if adds else bias, sums.base.copy()
+    expected[:-1, :width] = starts + left[:height, :depth] @ right
+    tiles.product(left, right, starts, sums)
+    np.testing.assert_allclose(sums.base, expected, atol=1e-4)
+
+
+@pytest.mark.parametrize(("height", "depth", "width"), [(1, 16, 16), (5, 64, 48), (70, 130, 144), (9, 84, 128)])
+def test_a_sparse_product_misses_no_number(height, depth, width):
+    left, right, sums, bias = matrices((height, depth), (depth, width), (height, width), (1, width))
+    left[:, :-1] *= np.random.default_rng(1).random((height, depth - 1)) < 0.3
+    places = np.empty(depth, np.uint64)
+    tiles.sparse_product(left, right, bias, sums, places)
+    np.testing.assert_allclose(sums, bias + left @ right, atol=1e-4)
+    expected = right + left.T @ sums
+    tiles.add_sparse_outer_products(left, sums, right, places)
+    np.testing.assert_allclose(right, expected, atol=1e-3)
 
 
 def test_the_compiled_exp_is_exact_and_passes_a_nan_on():
     for x in np.float32([0, -1e-4, -0.34, -0.35, -1, -7.3, -30, -79.9]):
-        assert kernels.exp_of_negative(x) == pytest.approx(np.exp(float(x)), rel=1e-5, abs=0)
-    assert kernels.exp_of_negative(np.float32(-1e9)) == 0 and np.isnan(kernels.exp_of_negative(np.float32("nan")))
+        assert series.exp_of_negative(x) == pytest.approx(np.exp(float(x)), rel=1e-5, abs=0)
+    assert series.exp_of_negative(np.float32(-1e9)) == 0 and np.isnan(series.exp_of_negative(np.float32("nan")))
 
 
 def outputs_and_gradients(network, obs, mask, actions):
@@ -71,6 +84,47 @@ def test_the_mlps_outputs_and_gradients_are_torchs(name, filled, sizes, monkeypa
     torch.testing.assert_close(ours, theirs, atol=3e-4, rtol=3e-4)
 
 
+@given(st.lists(st.integers(1, 150), min_size=2, max_size=5), st.integers(1, 120), st.sampled_from([0.1, 1]))
+@example([3, 64, 64, 4], 32, 1)
+@example([84, 17, 1], 49, 0.1)
+@settings(deadline=None, max_examples=150)
+def test_layers_of_any_widths_give_torchs_outputs_and_gradients(widths, num_samples, filled):
+    torch.manual_seed(0)
+    layers = [torch.nn.Linear(*pair) for pair in itertools.pairwise(widths)]
+    parameters = [each for layer in layers for each in layer.parameters()]
+    units = inputs = torch.randn(num_samples, widths[0]) * (torch.rand(num_samples, widths[0]) < filled)
+    for layer in layers[:-1]:
+        units = layer(units).tanh()
+    pull = torch.randn(widths[-1], num_samples)
+    ours, theirs = (
+        [outputs, *torch.autograd.grad(outputs, parameters, pull)]
+        for outputs in (compiled.TanhLayers.apply(inputs, *parameters), layers[-1](units).T)
+    )
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=1e-4)
+
+
+def test_layers_that_do_not_fit_together_are_refused_before_a_kernel_reads_them():
+    network, obs = MLP(load_game("duel"), [8]), torch.zeros(32, 3)
+    with pytest.raises(RuntimeError, match="takes 3 inputs, and was given 2"):
+        network.value(obs[:, :2])
+    network.critic[1] = torch.nn.Linear(9, 1)
+    with pytest.raises(RuntimeError, match="do not make a stack"):
+        network.value(obs)
+
+
+def test_equal_observations_share_a_pass_but_keep_their_own_masks_and_gradients(monkeypatch):
+    torch.manual_seed(0)
+    network, passes, forward = MLP(load_game("connect4"), [32]), [], compiled.Layers.forward
+    obs = (torch.rand(40, 6, 7, 2) < 0.2).to(torch.int8)[torch.arange(400) % 40]
+    mask = (torch.rand(400, 7) < 0.6).to(torch.int8)
+    inputs = obs, mask, torch.multinomial(mask + 1e-9, 1)[:, 0]
+    monkeypatch.setattr(compiled.Layers, "forward", lambda self, rows: passes.append(len(rows)) or forward(self, rows))
+    ours = outputs_and_gradients(network, *inputs)
+    assert passes == [40, 40, 400, 400, 40, 400]  # Those of `evaluate`, and of `value` without a gradient.
+    monkeypatch.setattr(compiled, "takes", lambda _: False)
+    torch.testing.assert_close(ours, outputs_and_gradients(network, *inputs), atol=3e-4, rtol=3e-4)
+
+
 def test_a_hook_on_a_stack_is_not_passed_over():
     network = MLP(load_game("tictactoe"), [8])
     network.critic.register_forward_hook(lambda _, __, values: values * 0 + 7)
@@ -94,6 +148,52 @@ def test_soaps_compiled_step_is_torchs(shape, monkeypatch):
     monkeypatch.setattr(soap, "MAX_COMPILED_WEIGHTS", 0)
     monkeypatch.delattr(soap, "_move_compiled")
     torch.testing.assert_close(weight, descend(*twin, gradients[20:]), atol=1e-4, rtol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"betas": (0.5, 0.9), "eps": 0.1}, {"weight_decay": 0.1}, {"maximize": True}])
+def test_adams_steps_and_state_are_torchs_through_every_change(options, monkeypatch):
+    def descend(kind):
+        dice = torch.manual_seed(0)
+        weights = [torch.zeros(shape, requires_grad=True) for shape in ((3, 4), (), (5,))]
+        optimizer = kind(weights, fused=True, **options)
+        for step in range(30):
+            optimizer.param_groups[0]["lr"] = 0.1 / (1 + step)
+            for weight in weights[step == 5 :]:
+                weight.grad = torch.randn(weight.shape, generator=dice)
+            optimizer.step()
+            optimizer.zero_grad()
+            if step == 10:
+                optimizer.load_state_dict(copy.deepcopy(optimizer.state_dict()))
+            elif step == 15:
+                optimizer.state.clear()
+            elif step == 20:
+                weights[0].data = weights[0].data + 1
+            elif step == 25:
+                weights, optimizer = copy.deepcopy((weights, optimizer))
+        return weights, optimizer.state_dict()["state"]
+
+    moves, move = [], optimizers._move
+    monkeypatch.setattr(optimizers, "_move", lambda *given: moves.append(move(*given)))
+    torch.testing.assert_close(descend(Adam), descend(torch.optim.Adam))
+    assert len(moves) == (0 if options.keys() & {"weight_decay", "maximize"} else 3 * 27)
+
+
+@pytest.mark.parametrize("kind", [Adam, soap.Soap])
+def test_each_hook_on_a_step_runs_once(kind):
+    weight, calls = torch.ones(2, requires_grad=True), []
+    torch.optim.Adam([weight])  # It makes torch wrap that class's step.
+    optimizer, weight.grad = kind([weight]), torch.ones(2)
+    for number, register in enumerate(
+        [
+            optimizer.register_step_pre_hook,
+            optimizer.register_step_post_hook,
+            register_optimizer_step_pre_hook,
+            register_optimizer_step_post_hook,
+        ]
+    ):
+        with register(lambda *_, number=number: calls.append(number)):
+            optimizer.step()
+    assert calls == [0, 1, 2, 3]
 
 
 @pytest.mark.parametrize("kind", [Adam, soap.Soap])

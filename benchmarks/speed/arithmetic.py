@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import threadpoolctl
 
-from cleanleague.networks.tiles import add_product, aligned
+from cleanleague.networks.tiles import aligned, product
 
 SIDE = 2048
 SLIME_TRUNK = (14, 64, 64)
@@ -21,7 +21,7 @@ def peak_flops() -> float:
     left[:] = right[:] = sums[:] = 0
     with threadpoolctl.threadpool_limits(1):
         by_blas = 2 * SIDE**3 / min(timeit.repeat(lambda: large @ large, number=1, repeat=5))
-    seconds = min(timeit.repeat(lambda: add_product(left, right, sums), number=1, repeat=2000))
+    seconds = min(timeit.repeat(lambda: product(left, right, sums, sums), number=1, repeat=2000))
     return max(by_blas, 2 * left.size * len(right) / seconds)
 
 

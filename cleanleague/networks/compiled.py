@@ -1,5 +1,8 @@
 """`dense.py`'s kernels as steps of autograd, each of which replaces dozens of calls into torch."""
 
+import functools
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-from cleanleague.networks import dense
+from cleanleague.networks import dense, softmax
+from cleanleague.networks.tiles import padded
 from cleanleague.util.errors import require
 
 
@@ -28,69 +32,107 @@ def takes(inputs: Tensor) -> bool:
     return not is_watched() and inputs.is_cpu and inputs.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
 
 
-def _arrays(tensors: Sequence[Tensor]) -> list[np.ndarray]:
+def _array(tensor: Tensor) -> np.ndarray:
     """Of one layout, since numba would compile again for each other."""
-    return [np.ascontiguousarray(each.numpy()) for each in tensors]
+    return np.ascontiguousarray(tensor.numpy())
 
 
-def _forward(inputs: np.ndarray, parameters: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """The inputs of each layer, and last the outputs."""
-    if inputs.shape[1] != parameters[0].shape[1]:
-        raise RuntimeError(f"The network takes {parameters[0].shape[1]} inputs, and was given {inputs.shape[1]}.")
-    units = [inputs]
-    for number in range(0, len(parameters), 2):
-        units.append(dense.forward(units[-1], *parameters[number : number + 2], number + 2 < len(parameters)))
-    return units
+def _flat_rows(inputs: Tensor) -> np.ndarray:
+    array = _array(inputs)
+    return array.reshape(len(array), -1)
 
 
-def _backward(gradient: np.ndarray, units: Sequence[np.ndarray], parameters: Sequence[np.ndarray]) -> list[Tensor]:
-    found: list[np.ndarray] = []
-    for number in reversed(range(len(units) - 1)):
-        *own, gradient = dense.backward(gradient, units[number], parameters[2 * number], number == 0)
-        found[:0] = own
-    return [torch.from_numpy(each) for each in found]
+def _require_width(inputs: np.ndarray, width: int) -> None:
+    if inputs.shape[1] != width:
+        raise RuntimeError(f"The network takes {width} inputs, and was given {inputs.shape[1]}.")
 
 
-def without_gradient(*tensors: Tensor) -> Tensor:
+@functools.cache
+def _layout(shapes: tuple[tuple[int, ...], ...]) -> tuple[np.ndarray, list[slice], slice]:
+    """The widths, where each parameter lies, and the outputs' columns. The kernels themselves check no shape."""
+    widths = [shapes[0][-1], *(shape[0] for shape in shapes[::2])]
+    if list(shapes) != [shape for a, b in itertools.pairwise(widths) for shape in ((b, a), (b,))]:
+        raise RuntimeError(f"These weights and biases do not make a stack of layers: {shapes}")
+    ends, first = itertools.accumulate(map(math.prod, shapes), initial=0), sum(map(padded, widths[1:-1]))
+    return np.array(widths), list(itertools.starmap(slice, itertools.pairwise(ends))), slice(first, first + widths[-1])
+
+
+class Layers:
+    """A copy of each layer's weight and bias, and one pass through them."""
+
+    def __init__(self, parameters: Sequence[np.ndarray]) -> None:
+        self._shapes = tuple([each.shape for each in parameters])
+        self._widths, self._places, self._outputs = _layout(self._shapes)
+        self._parameters = np.concatenate(parameters, None, dtype=np.float32)
+
+    def packed(self) -> np.ndarray:
+        found: np.ndarray = dense.pack(self._parameters, self._widths)
+        return found
+
+    def forward(self, inputs: np.ndarray) -> np.ndarray:
+        """From [sample, input] to [sample, output]."""
+        _require_width(inputs, self._shapes[0][1])
+        self._inputs, self._units = inputs, dense.forward(self._parameters, self._widths, inputs)
+        outputs: np.ndarray = self._units[:, self._outputs]
+        return outputs
+
+    def backward(self, of_samples: np.ndarray, rows: np.ndarray) -> list[Tensor]:
+        """The parameters' gradients, from that of [output, sample]. `rows` has each sample's row of the inputs."""
+        of_outputs = softmax.sum_by_row(of_samples, rows, len(self._inputs))
+        found = dense.backward(self._parameters, self._widths, self._inputs, self._units, of_outputs)
+        return [
+            torch.from_numpy(found[at].reshape(shape)) for at, shape in zip(self._places, self._shapes, strict=True)
+        ]
+
+
+def affine(inputs: Tensor, matrix: Tensor) -> Tensor:
+    """`matrix` has a row for each output, with its offset last. No gradient passes through."""
+    rows = _flat_rows(inputs)
+    _require_width(rows, matrix.shape[1] - 1)
+    return torch.from_numpy(dense.affine(rows, _array(matrix)))
+
+
+def without_gradient(inputs: Tensor, *parameters: Tensor) -> np.ndarray:
     """Takes what `TanhLayers` does, and gives [sample, output]."""
-    inputs, *parameters = _arrays(tensors)
-    return torch.from_numpy(_forward(inputs, parameters)[-1][:, : len(parameters[-1])])
+    return Layers([each.numpy() for each in parameters]).forward(_flat_rows(inputs))
 
 
 class TanhLayers(torch.autograd.Function):
     """Takes inputs as [sample, input], then each layer's weight and bias. Gives [output, sample]."""
 
     @staticmethod
-    def forward(ctx: Any, *tensors: Tensor) -> Tensor:
-        ctx.save_for_backward(*tensors)
-        inputs, *ctx.parameters = _arrays(tensors)
-        ctx.units = _forward(inputs, ctx.parameters)
-        return torch.from_numpy(ctx.units[-1][:, : len(ctx.parameters[-1])].T.copy())
+    def forward(ctx: Any, inputs: Tensor, *parameters: Tensor) -> Tensor:
+        ctx.save_for_backward(inputs)
+        ctx.layers = Layers([each.numpy() for each in parameters])
+        return torch.from_numpy(ctx.layers.forward(_flat_rows(inputs)).T.copy())
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        assert ctx.saved_tensors  # Reading them makes torch check that none has been changed.
-        return None, *_backward(dense.padded(*_arrays([gradient.T])), ctx.units, ctx.parameters)
+        (inputs,) = ctx.saved_tensors  # Reading them makes torch check that they have not been changed.
+        return None, *ctx.layers.backward(_array(gradient), np.arange(len(inputs)))
 
 
 class Evaluation(torch.autograd.Function):
-    """All of `evaluate`. Takes inputs, a mask and actions, then the actor's parameters and as many of the critic's."""
+    """All of `evaluate`. `rows` has each sample's row of `inputs`. The actor's parameters come first."""
 
     @staticmethod
-    def forward(ctx: Any, *tensors: Tensor) -> tuple[Tensor, ...]:
-        ctx.save_for_backward(*tensors)
-        inputs, mask, actions, *parameters = _arrays(tensors)
-        actor, critic = parameters[: len(parameters) // 2], parameters[len(parameters) // 2 :]
-        ctx.actor, ctx.critic = (_forward(inputs, actor), actor), (_forward(inputs, critic), critic)
-        picked, entropies, *others = dense.softmax(ctx.actor[0][-1], mask, actions)
-        ctx.softmax = actions, entropies.copy(), *others
-        return tuple(map(torch.from_numpy, (picked, entropies, ctx.critic[0][-1][:, 0].copy())))
+    def forward(
+        ctx: Any, inputs: Tensor, rows: np.ndarray, mask: Tensor, actions: Tensor, *parameters: Tensor
+    ) -> tuple[Tensor, ...]:
+        ctx.save_for_backward(inputs, actions)
+        seen, picks, arrays = _flat_rows(inputs), _array(actions), [each.numpy() for each in parameters]
+        ctx.actor, ctx.critic, ctx.rows = Layers(arrays[: len(arrays) // 2]), Layers(arrays[len(arrays) // 2 :]), rows
+        chances, logs = softmax.probabilities(ctx.actor.forward(seen), rows, _array(mask))
+        picked, entropies = softmax.picked_and_entropies(chances, logs, picks)
+        ctx.softmax = chances, logs, picks, entropies.copy()
+        return tuple(map(torch.from_numpy, (picked, entropies, ctx.critic.forward(seen)[:, 0][rows])))
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         assert ctx.saved_tensors
-        of_picked, of_entropies, of_values = _arrays(gradients)
-        of_actor = _backward(dense.softmax_backward(of_picked, of_entropies, *ctx.softmax), *ctx.actor)
-        return None, None, None, *of_actor, *_backward(dense.padded(of_values.reshape(-1, 1)), *ctx.critic)
+        of_picked, of_entropies, of_values = map(_array, gradients)
+        of_critic = ctx.critic.backward(of_values[None], ctx.rows)  # First, while its units are in the cache.
+        of_actor = ctx.actor.backward(softmax.backward(of_picked, of_entropies, *ctx.softmax), ctx.rows)
+        return None, None, None, None, *of_actor, *of_critic

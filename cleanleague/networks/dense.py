@@ -1,141 +1,184 @@
-"""An MLP's forward and backward pass in compiled CPU code. Rows are samples, and are padded with zeros."""
+"""The forward and backward pass of tanh layers and a linear one, in compiled CPU code.
 
-import math
+`widths` are those of the inputs and of each layer. `parameters` are each layer's weight and bias, end to end.
+`units` has a row for each sample, in which the layers' outputs lie side by side, each padded.
+"""
 
 import numpy as np
 
-from cleanleague.networks.kernels import FAST_MATH, exp_of_negative, tanh
-from cleanleague.networks.tiles import add_product, add_sparse_product, aligned, is_sparse
+from cleanleague.networks.lanes import load, prefetch, store, sum_of, zeros
+from cleanleague.networks.series import tanh
+from cleanleague.networks.tiles import (
+    LANES,
+    add_sparse_outer_products,
+    aligned,
+    borrowing,
+    is_sparse,
+    padded,
+    product,
+    sparse_product,
+)
 from cleanleague.util.jit import jit
 
-BLOCK = 48  # Samples that go through a layer together, and stay in the first cache.
+BLOCK = 48  # Samples that go through all the layers together, and stay in the first cache.
 _f32 = np.float32
 
 
+@borrowing
+def width_of_units(widths: np.ndarray) -> int:
+    total = 0
+    for width in widths[1:]:
+        total += padded(width)
+    return total
+
+
+@borrowing
+def _is_one_sum(widths: np.ndarray, layer: int) -> bool:
+    """As a critic's last layer is. A tile would be nearly all padding."""
+    return bool(widths[layer] == 1 and 1 < layer == len(widths) - 1)
+
+
 @jit
-def padded(matrix: np.ndarray) -> np.ndarray:
-    copy = aligned(*matrix.shape)
-    copy[:] = 0
-    for row in range(len(matrix)):
-        for column in range(matrix.shape[1]):
-            copy[row, column] = matrix[row, column]
-    return copy
+def pack(parameters: np.ndarray, widths: np.ndarray) -> np.ndarray:
+    """For `run_layers`. A layer is its bias and then a row for each input, all padded with zeros."""
+    size = 0
+    for layer in range(1, len(widths)):
+        size += (1 + widths[layer - 1]) * padded(widths[layer])
+    packed = rest = aligned(1, size)[0]
+    packed[:] = 0
+    for layer in range(1, len(widths)):
+        num_inputs, width, stride = (
+            np.uint64(widths[layer - 1]),
+            np.uint64(widths[layer]),
+            np.uint64(padded(widths[layer])),
+        )
+        step = np.uint64(1) if _is_one_sum(widths, layer) else stride  # Its weights are one long row.
+        for unit in range(width):
+            rest[unit] = parameters[width * num_inputs + unit]
+        for column in range(num_inputs):
+            for unit in range(width):
+                rest[stride + column * step + unit] = parameters[unit * num_inputs + column]
+        rest, parameters = rest[stride + num_inputs * stride :], parameters[width + num_inputs * width :]
+    return packed
 
 
-@jit(fastmath=FAST_MATH, error_model="numpy")
-def forward(inputs: np.ndarray, weight: np.ndarray, bias: np.ndarray, is_hidden: bool) -> np.ndarray:
-    """One layer. A hidden one ends in a tanh."""
-    weights, biases = padded(weight.T), padded(bias.reshape(1, -1))
-    outputs, skips_zeros = aligned(len(inputs), len(weight)), inputs.shape[1] == len(weights) and is_sparse(inputs)
-    if len(weight) == 1 and not is_hidden:  # A tile would be nearly all padding, which nothing reads.
-        for row in range(len(inputs)):
-            total = bias[0]
-            for column in range(weight.shape[1]):
-                total += inputs[row, column] * weight[0, column]
-            outputs[row, 0] = total
-        return outputs
+@borrowing
+def run_layers(
+    packed: np.ndarray, widths: np.ndarray, inputs: np.ndarray, units: np.ndarray, places: np.ndarray
+) -> None:
+    """Fills `units`. `places` is room for a number for each input."""
+    skips_zeros = is_sparse(inputs[:, : widths[0]])
     for start in range(0, len(inputs), BLOCK):
-        block = outputs[start : start + BLOCK]
-        for row in range(len(block)):
-            for unit in range(block.shape[1]):
-                block[row, unit] = biases[0, unit]
-        if skips_zeros:
-            add_sparse_product(inputs[start : start + BLOCK], weights, block, np.bool_(False))
-        else:
-            add_product(inputs[start : start + BLOCK, : len(weights)], weights, block)
-        units = block.reshape(-1)
-        for index in range(len(units) if is_hidden else 0):
-            units[index] = tanh(units[index])
+        seen, rest, first_column = inputs[start : start + BLOCK, : widths[0]], packed, 0
+        for layer in range(1, len(widths)):
+            height, width = 1 + widths[layer - 1], padded(widths[layer])
+            matrix, rest = rest[: height * width].reshape(height, width), rest[height * width :]
+            sums, first_column = (
+                units[start : start + len(seen), first_column : first_column + width],
+                first_column + width,
+            )
+            if layer == 1 and skips_zeros:
+                sparse_product(seen, matrix[1:], matrix[:1], sums, places)
+            elif _is_one_sum(widths, layer):
+                for row in range(len(seen)):
+                    total = zeros(LANES)
+                    for part in range(seen.shape[1] // LANES):
+                        total = total + load(seen, row, part * LANES, total) * load(matrix, 1 + part, 0, total)
+                    sums[row, 0] = matrix[0, 0] + sum_of(total)
+            else:
+                product(seen, matrix[1:, :], matrix[:1, :], sums)
+            for row in range(len(sums) if layer < len(widths) - 1 else 0):
+                for column in range(0, width, LANES):
+                    store(sums, row, column, tanh(load(sums, row, column, zeros(LANES))))
+                    prefetch(sums, row + BLOCK, column)
+            seen = sums
+
+
+@jit
+def forward(parameters: np.ndarray, widths: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    units: np.ndarray = aligned(len(inputs), width_of_units(widths))
+    run_layers(pack(parameters, widths), widths, inputs, units, np.empty(widths[0], np.uint64))
+    return units
+
+
+@jit
+def _zeroed(height: int, width: int) -> np.ndarray:
+    matrix: np.ndarray = aligned(height, width)
+    matrix.reshape(-1)[:] = 0
+    return matrix
+
+
+@borrowing
+def _copy(source: np.ndarray, target: np.ndarray) -> None:
+    """As much as the smaller one holds."""
+    for row in range(np.uint64(min(len(source), len(target)))):
+        for column in range(np.uint64(min(source.shape[1], target.shape[1]))):
+            target[row, column] = source[row, column]
+
+
+@jit
+def affine(inputs: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    """One linear layer, whose bias is the last column of `matrix`. Its outputs are not padded."""
+    weights, sums = _zeroed(matrix.shape[1], len(matrix)), aligned(BLOCK, len(matrix))
+    outputs = np.empty((len(inputs), len(matrix)), _f32)
+    _copy(matrix.T, weights)
+    for start in range(0, len(inputs), BLOCK):
+        seen = inputs[start : start + BLOCK, :]
+        product(seen, weights[:-1, :], weights[-1:, :], sums[: len(seen), :])
+        _copy(sums, outputs[start : start + BLOCK])
     return outputs
 
 
-@jit(fastmath=FAST_MATH, error_model="numpy")
+@jit
 def backward(
-    gradient: np.ndarray, inputs: np.ndarray, weight: np.ndarray, is_first: bool
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From the gradient of a layer's sums: those of its weight, of its bias, and of the sums of the layer before."""
-    (num_outputs, num_inputs), weights = weight.shape, padded(weight)
-    # Only a hidden layer's inputs are padded, and can stand on the right. With few outputs that is much faster.
-    of_weight = aligned(num_inputs, num_outputs) if is_first else aligned(num_outputs, num_inputs)
-    of_bias, earlier = np.zeros(gradient.shape[1], _f32), aligned(0 if is_first else len(inputs), num_inputs)
-    of_weight[:], skips_zeros = 0, is_first and is_sparse(inputs)
-    for start in range(0, len(inputs), BLOCK):
-        block, seen = gradient[start : start + BLOCK], inputs[start : start + BLOCK]
-        if skips_zeros:
-            add_sparse_product(seen, block, of_weight, np.bool_(True))
-        elif is_first:
-            add_product(seen[:, :num_inputs].T, block, of_weight)
-        else:
-            add_product(block[:, :num_outputs].T, seen, of_weight)
-        for row in range(len(block)):
-            for unit in range(block.shape[1]):
-                of_bias[unit] += block[row, unit]
-        if not is_first:
-            passed = earlier[start : start + BLOCK]
-            slopes, units = passed.reshape(-1), seen.reshape(-1)
-            for index in range(len(slopes)):
-                slopes[index] = 0
-            add_product(block[:, :num_outputs], weights, passed)
-            for index in range(len(slopes)):
-                slopes[index] *= _f32(1) - units[index] * units[index]
-    unpadded = of_weight[:, :num_outputs].T.copy() if is_first else of_weight[:, :num_inputs].copy()
-    return unpadded, of_bias[:num_outputs], earlier
-
-
-@jit(fastmath=FAST_MATH, error_model="numpy")
-def softmax(logits: np.ndarray, mask: np.ndarray, actions: np.ndarray) -> tuple[np.ndarray, ...]:
-    """The log-probabilities of `actions` and the entropies, then all probabilities and their logarithms.
-
-    The last two are [action, sample], so that the loops run along the samples and vectorise.
-    """
-    num_samples, num_actions = mask.shape
-    chances, logs = np.empty((num_actions, num_samples), _f32), np.empty((num_actions, num_samples), _f32)
-    most_legal, highest, picked = np.empty(num_samples, _f32), np.empty(num_samples, _f32), np.empty(num_samples, _f32)
-    totals, entropies = np.zeros(num_samples, _f32), np.zeros(num_samples, _f32)
-    for row in range(num_samples):
-        most_legal[row] = highest[row] = -np.inf
-        for action in range(num_actions):
-            logs[action, row], chances[action, row] = logits[row, action], mask[row, action]  # Flags, for now.
-    for action in range(num_actions):
-        for row in range(num_samples):
-            most_legal[row] = max(most_legal[row], chances[action, row])
-    for action in range(num_actions):
-        for row in range(num_samples):
-            logs[action, row] -= _f32(1e9) * _f32(chances[action, row] != most_legal[row])
-            highest[row] = max(highest[row], logs[action, row])
-    for action in range(num_actions):
-        for row in range(num_samples):
-            logs[action, row] -= highest[row]
-            chances[action, row] = exp_of_negative(logs[action, row])
-            totals[row] += chances[action, row]
-    log_totals = np.empty(num_samples, _f32)
-    for row in range(num_samples):
-        log_totals[row] = math.log(totals[row])
-    for action in range(num_actions):
-        for row in range(num_samples):
-            logs[action, row] -= log_totals[row]
-            chances[action, row] /= totals[row]
-            entropies[row] -= chances[action, row] * logs[action, row]
-    for row in range(num_samples):
-        if not 0 <= actions[row] < num_actions:
-            raise IndexError("An action is out of range.")
-        picked[row] = logs[actions[row], row]
-    return picked, entropies, chances, logs
-
-
-@jit(fastmath=FAST_MATH, error_model="numpy")
-def softmax_backward(
-    of_picked: np.ndarray,
-    of_entropies: np.ndarray,
-    actions: np.ndarray,
-    entropies: np.ndarray,
-    chances: np.ndarray,
-    logs: np.ndarray,
+    parameters: np.ndarray, widths: np.ndarray, inputs: np.ndarray, units: np.ndarray, of_outputs: np.ndarray
 ) -> np.ndarray:
-    of_logits = np.empty_like(logs)
-    for action in range(len(logs)):
-        for row in range(logs.shape[1]):
-            pull = of_picked[row] + of_entropies[row] * (logs[action, row] + entropies[row])
-            of_logits[action, row] = of_picked[row] * _f32(actions[row] == action) - chances[action, row] * pull
-    rows: np.ndarray = padded(of_logits.T)
-    return rows
+    """The gradient of `parameters`, from that of the last layer's padded outputs."""
+    layers, first = range(1, len(widths)), 0
+    weights = [_zeroed(widths[layer] * (layer > 1), widths[layer - 1]) for layer in layers]
+    # The inputs are not padded and cannot stand on the right, so the first layer's comes out transposed.
+    of_weights = [_zeroed(widths[layer * (layer > 1)], widths[max(layer - 1, 1)]) for layer in layers]
+    of_biases = [_zeroed(1, widths[layer]) for layer in layers]
+    for layer in layers:
+        size, width = widths[layer] * widths[layer - 1], widths[layer]
+        _copy(parameters[first : first + size].reshape(width, -1), weights[layer - 1])
+        first += size + width
+
+    passed, nothing, ones = aligned(BLOCK, units.shape[1]), _zeroed(1, units.shape[1]), np.ones((1, BLOCK), _f32)
+    skips_zeros, places = is_sparse(inputs[:, : widths[0]]), np.empty(widths[0], np.uint64)
+    for start in range((len(inputs) - 1) // BLOCK * BLOCK, -1, -BLOCK):  # The last are still in the cache.
+        gradient, end_column = of_outputs[start : start + BLOCK, :], units.shape[1] - of_outputs.shape[1]
+        for layer in range(len(widths) - 1, 0, -1):
+            of_weight, of_bias = of_weights[layer - 1][:, :], of_biases[layer - 1][:, :]
+            product(ones[:, :], gradient, of_bias, of_bias)
+            if layer == 1:
+                seen = inputs[start : start + BLOCK, : widths[0]]
+                if skips_zeros:
+                    add_sparse_outer_products(seen, gradient, of_weight, places)
+                else:
+                    product(seen.T, gradient, of_weight, of_weight)
+                break
+            first_column = end_column - of_weight.shape[1]
+            seen, earlier = (
+                units[start : start + BLOCK, first_column:end_column],
+                passed[: len(gradient), first_column:end_column],
+            )
+            product(gradient.T, seen, of_weight, of_weight)
+            product(gradient, weights[layer - 1][:, :], nothing[:, :], earlier)
+            for row in range(len(seen)):
+                for column in range(0, seen.shape[1], LANES):
+                    unit = load(seen, row, column, zeros(LANES))
+                    store(earlier, row, column, load(earlier, row, column, unit) * (_f32(1) - unit * unit))
+                    prefetch(seen, row - BLOCK, column)
+            gradient, end_column = earlier, first_column
+
+    found = rest = np.empty_like(parameters)
+    for layer in range(1, len(widths)):
+        size, width = widths[layer] * widths[layer - 1], widths[layer]
+        if layer == 1:
+            _copy(of_weights[0].T, rest[:size].reshape(width, -1))
+        else:
+            _copy(of_weights[layer - 1], rest[:size].reshape(width, -1))
+        _copy(of_biases[layer - 1], rest[size : size + width].reshape(1, -1))
+        rest = rest[size + width :]
+    return found

@@ -1,4 +1,4 @@
-"""Clipping and clearing gradients, which for a small network take torch as long as the optimiser's step."""
+"""Clipping gradients, which for a small network takes torch as long as the optimiser's step."""
 
 from collections.abc import Iterable, Sequence
 
@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cleanleague.networks.kernels import FAST_MATH
+from cleanleague.networks.series import FAST_MATH
 from cleanleague.util.jit import jit
 
 
-def _as_arrays(tensors: Iterable[Tensor]) -> list[np.ndarray]:
+def as_arrays(tensors: Iterable[Tensor]) -> list[np.ndarray]:
     """Flat views for compiled code. Empty unless each is dense, contiguous, of float32 and on the CPU."""
     try:
         arrays = [each.numpy() for each in tensors]
@@ -22,7 +22,7 @@ def _as_arrays(tensors: Iterable[Tensor]) -> list[np.ndarray]:
 
 def clip_gradients(parameters: Sequence[Tensor], max_norm: float) -> None:
     """`torch.nn.utils.clip_grad_norm_`, in one pass over a CPU's gradients."""
-    if not (arrays := _as_arrays(gradient for weight in parameters if (gradient := weight.grad) is not None)):
+    if not (arrays := as_arrays(gradient for weight in parameters if (gradient := weight.grad) is not None)):
         torch.nn.utils.clip_grad_norm_(parameters, max_norm)
         return
     factor = max_norm / (sum(map(_sum_of_squares, arrays)) ** 0.5 + 1e-6)
@@ -41,19 +41,3 @@ def _sum_of_squares(values: np.ndarray) -> float:
 @jit
 def _scale(values: np.ndarray, factor: float) -> None:
     values *= np.float32(factor)
-
-
-class QuickToClear(torch.optim.Optimizer):
-    """Its `zero_grad` leaves out torch's marks for the profiler and the compiler."""
-
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        if set_to_none:
-            for group in self.param_groups:
-                for weight in group["params"]:
-                    weight.grad = None
-        else:
-            super().zero_grad(set_to_none)
-
-
-class Adam(QuickToClear, torch.optim.Adam):
-    """Its step, its options and its state are torch's."""

@@ -70,11 +70,12 @@ class MappedInputs(FlatNetwork):
             obs = without_seats(obs, self._shape)  # A teacher gets the rows of a learner that is told its seat.
         if self.game_adapter:
             obs = self.game_adapter(obs)
-        if self.input_map is None:
+        if (input_map := self.input_map) is None:
             return obs if obs.is_floating_point() else obs.float()
-        return self.mapped(obs.flatten(1).to(self.input_map.dtype), self.input_map[:, :-1], self.input_map[:, -1])
+        return self.mapped(obs, input_map)
 
-    def mapped(self, rows: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+    def mapped(self, obs: Tensor, input_map: Tensor) -> Tensor:
+        rows, weights, offsets = obs.flatten(1).to(input_map.dtype), input_map[:, :-1], input_map[:, -1]
         device = "cuda" if rows.is_cuda else "cpu"
         if not torch.is_autocast_enabled(device):
             return torch.addmm(offsets, rows, weights.T)

@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,12 +14,16 @@ from cleanleague.networks import compiled, kernels
 from cleanleague.networks.adapter import adapter_settings, unnormalised
 from cleanleague.networks.base import check_hidden_sizes
 from cleanleague.networks.inputs import AdapterSettings, MappedInputs
-from cleanleague.networks.repeats import first_equal
+from cleanleague.networks.repeats import kinds_of
 from cleanleague.networks.transfer import download, upload
 from cleanleague.util.errors import require, warn
 
-LARGE_BATCH = 8192
+LEAST_SEARCHED_ROWS, LARGE_BATCH = (
+    256,
+    8192,
+)  # From these on, equal rows are looked for: in compiled code, and in torch.
 LEAST_COMPILED_ROWS, MOST_COMPILED_WIDTH = 16, 256  # Outside these, torch is as fast.
+_REPLACEABLE = frozenset({"logits", "value", "logits_and_values"})
 
 
 class _TanhStack(nn.ModuleList):
@@ -35,18 +39,23 @@ class _TanhStack(nn.ModuleList):
 
     @property
     def tensors(self) -> list[Tensor]:
-        return [tensor for layer in self.layers for tensor in (layer.weight, layer.bias)]
+        """A module finds its attributes slowly, so those of a plain layer are read from where it keeps them."""
+        found = []
+        for layer in self.layers:
+            own: Any = layer._parameters
+            is_plain = type(layer) is nn.Linear and "weight" in own
+            found += [own["weight"], own["bias"]] if is_plain else [layer.weight, layer.bias]
+        return found
 
-    def compiles(self, inputs: Tensor) -> bool:
-        is_worth_it = compiled.takes(inputs) and self._is_small and inputs.shape[0] >= LEAST_COMPILED_ROWS
-        return is_worth_it and not inputs.requires_grad
+    def is_worth_compiling(self, inputs: Tensor) -> bool:
+        return self._is_small and inputs.shape[0] >= LEAST_COMPILED_ROWS and not inputs.requires_grad
 
     def forward(self, obs: Tensor) -> Tensor:
         tensors = self.tensors
         units = obs.flatten(1).to(tensors[0].dtype)
-        if self.compiles(units):
+        if compiled.takes(units) and self.is_worth_compiling(units):
             if not torch.is_grad_enabled():
-                return compiled.without_gradient(units, *tensors).T.contiguous()
+                return torch.from_numpy(compiled.without_gradient(units, *tensors).T.copy())
             outputs: Tensor = compiled.TanhLayers.apply(units, *tensors)
             return outputs
         for weight, bias in zip(tensors[:-2:2], tensors[1::2], strict=False):
@@ -100,53 +109,59 @@ class MLP(MappedInputs):
                 nn.init.orthogonal_(layer.weight, last_gain if layer is stack[-1] else math.sqrt(2))
                 nn.init.zeros_(layer.bias)
 
-    def mapped(self, rows: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
-        if self.actor.compiles(rows) and not weights.requires_grad:
-            return compiled.without_gradient(rows, weights, offsets)
-        return super().mapped(rows, weights, offsets)
+    def mapped(self, obs: Tensor, input_map: Tensor) -> Tensor:
+        if compiled.takes(obs) and input_map.dtype == obs.dtype and not (obs.requires_grad or input_map.requires_grad):
+            return compiled.affine(obs, input_map) if obs.numel() else super().mapped(obs, input_map)
+        return super().mapped(obs, input_map)
 
     def logits(self, obs: Tensor) -> Tensor:
         return self._once_each(self.actor, obs)
 
     def value(self, obs: Tensor) -> Tensor:
-        return self._once_each(self.critic, obs).squeeze(0)
+        if torch.is_grad_enabled() or not (tensors := self._compiled_tensors(obs)):
+            return self._once_each(self.critic, obs).squeeze(0)
+        inputs, rows = self._distinct_inputs(obs)
+        return torch.from_numpy(compiled.without_gradient(inputs, *tensors[len(tensors) // 2 :])[:, 0][rows])
 
     def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        tensors = self._compiled_tensors(obs) if self.one_part else []
         if not (
-            not compiled.is_watched() and obs.is_cpu and self.one_part and len(obs) < LARGE_BATCH and self._is_untouched
+            tensors
+            and mask.shape == (*actions.shape, self.widths[-1]) == (obs.shape[0], *tensors[len(tensors) // 2 - 1].shape)
         ):
             return super().evaluate(obs, mask, actions)
-        inputs, actor = self.inputs(obs).flatten(1), self.actor.tensors
-        fits = mask.shape == (*actions.shape, self.widths[-1]) == (len(obs), len(actor[-1]))
-        if not (fits and self.actor.compiles(inputs) and actor[0].dtype == inputs.dtype):
-            return super().evaluate(obs, mask, actions)
         found: tuple[Tensor, Tensor, Tensor] = compiled.Evaluation.apply(
-            inputs, mask, actions, *actor, *self.critic.tensors
+            *self._distinct_inputs(obs), mask, actions, *tensors
         )
         return found
 
-    @property
-    def _is_untouched(self) -> bool:
-        """Whether no subclass, replaced method or hook would be passed over by computing everything in one step."""
-        stacks = (self.actor, self.critic)
-        return (
-            type(self) is MLP
-            and not {"logits", "value", "logits_and_values"} & vars(self).keys()
-            and all(type(each) is _TanhStack and len(each) == len(self.widths) - 1 for each in stacks)
-            and not any(each._forward_hooks or each._forward_pre_hooks or each._backward_hooks for each in stacks)
-        )
+    def _compiled_tensors(self, obs: Tensor) -> list[Tensor]:
+        """The actor's and the critic's, if compiled code can take these rows and would pass over no edit or hook."""
+        if compiled.is_watched() or type(self) is not MLP or not _REPLACEABLE.isdisjoint(vars(self)):
+            return []
+        tensors = []
+        for stack in (self.actor, self.critic):
+            is_own = type(stack) is _TanhStack and len(stack) == len(self.widths) - 1
+            if not is_own or stack._forward_hooks or stack._forward_pre_hooks or stack._backward_hooks:
+                return []
+            tensors += stack.tensors
+        suits = stack.is_worth_compiling(obs) and compiled.takes(tensors[0])
+        return tensors if suits and obs.is_cpu and (obs.dtype == torch.float32 or not obs.is_floating_point()) else []
+
+    def _distinct_inputs(self, obs: Tensor) -> tuple[Tensor, np.ndarray]:
+        """The inputs for each different observation, and each sample's row among them."""
+        rows = obs.numpy()
+        if len(rows) >= LEAST_SEARCHED_ROWS and (kinds := kinds_of(rows, len(rows))):
+            return self.inputs(torch.from_numpy(rows.take(kinds[0], 0))), kinds[1]
+        return self.inputs(obs), np.arange(len(rows))
 
     def _once_each(self, stack: _TanhStack, obs: Tensor) -> Tensor:
         """The stack's outputs. Where a large batch has few different rows, only those are computed."""
-        firsts = None
+        kinds = None
         if not compiled.is_watched() and len(obs) >= LARGE_BATCH and obs.is_cpu and not obs.requires_grad:
-            firsts = first_equal(obs.numpy(), len(obs) // 8)
-        if firsts is None:
-            outputs: Tensor = stack(self.inputs(obs))
-            return outputs
-        is_first = firsts == np.arange(len(obs))
-        outputs = stack(self.inputs(obs[torch.from_numpy(is_first.nonzero()[0])]))
-        return outputs.gather(1, torch.from_numpy(is_first.cumsum()[firsts] - 1).expand(len(outputs), -1))
+            kinds = kinds_of(obs.numpy(), len(obs) // 8)
+        outputs: Tensor = stack(self.inputs(obs[torch.from_numpy(kinds[0])] if kinds else obs))
+        return outputs.gather(1, torch.from_numpy(kinds[1]).expand(len(outputs), -1)) if kinds else outputs
 
     @torch.no_grad()
     def matches_kernel(self) -> bool:
@@ -165,18 +180,10 @@ class MLP(MappedInputs):
 
     @torch.no_grad()
     def packed_actor(self) -> np.ndarray:
-        """The actor in one array, for `kernels.act_with_mlps`.
-
-        A hidden layer is its bias, then a row for each input, with zero rows up to a multiple of four. The last
-        layer is a row for each action, with its bias at the end.
-        """
-        tensors = self.actor.tensors
-        if self.input_map is not None:  # It is linear, so the first layer can take it in.
-            joined = tensors[0] @ self.input_map
-            tensors[:2] = joined[:, :-1], joined[:, -1] + tensors[1]
-        arrays = download(tensors)
-        *hidden, (last_weight, last_bias) = zip(arrays[::2], arrays[1::2], strict=True)
-        parts = []
-        for weight, bias in hidden:
-            parts += [bias, weight.T.ravel(), np.zeros(-weight.shape[1] % 4 * len(bias), np.float32)]
-        return np.concatenate([*parts, np.column_stack([last_weight, last_bias]).ravel()])
+        """The actor in one array, for `kernels.act_with_mlps`."""
+        input_map = self.input_map
+        arrays = download([*self.actor.tensors, *([] if input_map is None else [input_map])])
+        if input_map is not None:  # It is linear, so the first layer can take it in.
+            joined = arrays[0] @ arrays.pop()
+            arrays[:2] = joined[:, :-1], joined[:, -1] + arrays[1]
+        return compiled.Layers(arrays).packed()

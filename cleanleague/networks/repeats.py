@@ -1,10 +1,13 @@
 """Finds the equal rows of a batch. In a game as small as Leduc poker, a network need only see one in fifty."""
 
+import math
+
 import numpy as np
 
 from cleanleague.util.jit import jit
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
+_LEAST_TRIED = 64
 
 
 @jit
@@ -14,6 +17,8 @@ def _first_equal(words: np.ndarray, most: int) -> np.ndarray:
     slots, firsts, count = np.full(last_slot + 1, -1, np.int64), np.empty(len(words), np.int64), 0
     factors = np.cumprod(np.full(words.shape[1], _MIX))
     for row in range(len(words)):
+        if count == row == max(_LEAST_TRIED, len(words) // 8):  # Nothing has repeated so far.
+            return firsts[:0]
         code = np.uint64(0)
         for column in range(words.shape[1]):
             code += np.uint64(words[row, column]) * factors[column]
@@ -34,7 +39,23 @@ def _first_equal(words: np.ndarray, most: int) -> np.ndarray:
 
 
 def first_equal(rows: np.ndarray, most: int) -> np.ndarray | None:
-    """For each row, the first with the same bits. It gives up as soon as it has seen more than `most` kinds."""
+    """For each row, the first with the same bits. It gives up at more than `most` kinds, or if repeats seem rare."""
     flat = np.ascontiguousarray(rows).reshape(len(rows), -1)
-    firsts: np.ndarray = _first_equal(flat.view(f"u{flat.itemsize}"), most)
+    firsts: np.ndarray = _first_equal(flat.view(f"u{math.gcd(flat[0].nbytes, 8)}"), most)
     return firsts if len(firsts) else None
+
+
+@jit
+def _number_kinds(firsts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    examples, kinds, count = np.empty_like(firsts), np.empty_like(firsts), 0
+    for row, first in enumerate(firsts):
+        examples[count], kinds[row] = row, count
+        kinds[row] = kinds[first]
+        count += first == row
+    return examples[:count], kinds
+
+
+def kinds_of(rows: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray] | None:
+    """The first row of each kind, and each row's place among those. It gives up as `first_equal` does."""
+    firsts = first_equal(rows, most)
+    return None if firsts is None else _number_kinds(firsts)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cleanleague.networks.gradients import QuickToClear
+from cleanleague.networks.optimizers import QuickOptimizer
 from cleanleague.util.jit import jit
 
 MOMENTUM, DECAY, EPSILON = 0.9, 0.99, 1e-6
@@ -73,7 +73,7 @@ def _fade(average: np.ndarray, new: np.ndarray, decay: float) -> None:
             average[row, column] += np.float32(1 - decay) * (new[row, column] - average[row, column])
 
 
-class Soap(QuickToClear):
+class Soap(QuickOptimizer):
     """Call `find_axes` every few dozen steps. Until then it is Adam."""
 
     def __init__(self, parameters: Iterable[Tensor], lr: float = 1e-3) -> None:

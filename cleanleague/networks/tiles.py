@@ -1,137 +1,174 @@
-"""A product of small matrices, for compiled code.
+"""Products of small matrices, for compiled code.
 
 BLAS copies both matrices before it multiplies them, and leaves a layer's bias and tanh to further passes over memory.
 With layers this small, those cost as much as the product.
+
+The width of `right` and of `sums` is always a multiple of `LANES`.
 """
 
-from typing import Any
-
 import numpy as np
-from llvmlite import binding, ir
-from numba import types
-from numba.core import cgutils
+from llvmlite import binding
 from numba.cpython.unsafe.numbers import trailing_zeros
-from numba.extending import intrinsic
 
+from cleanleague.networks.lanes import Vector, load, nonzero_bits, store, zeros
 from cleanleague.util.jit import jit
 
 TILE_ROWS, LANES = 6, 16  # A tile of sums fills twelve of AVX2's sixteen registers.
-WIDE_LANES = 64 if binding.get_host_cpu_features().get("avx512f") else LANES  # Or 24 of AVX-512's 32.
+STRIP_LANES = 64  # Of a single row.
+WIDE_LANES = STRIP_LANES if binding.get_host_cpu_features().get("avx512f") else LANES  # Or 24 of AVX-512's 32.
 SPARSE_SHARE = 0.25
 
-
-def _tile_adder(lanes: int) -> Any:
-    @intrinsic
-    def add_tile(_: Any, left: Any, right: Any, sums: Any, row: Any, column: Any) -> Any:
-        """One tile of `sums += left @ right`. numba's own loops would not keep the tile in registers."""
-
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            kinds, (row, column), vector = signature.args, values[3:], ir.VectorType(ir.FloatType(), lanes)
-            arrays = [context.make_array(kinds[n])(context, builder, values[n]) for n in range(3)]
-
-            def address(number: int, *indices: Any) -> Any:
-                pointer = cgutils.get_item_pointer(context, builder, kinds[number], arrays[number], indices)
-                return builder.bitcast(pointer, vector.as_pointer()) if number else pointer
-
-            height, depth = cgutils.unpack_tuple(builder, arrays[0].shape)
-            last, rows = builder.sub(height, row.type(1)), [builder.add(row, row.type(n)) for n in range(TILE_ROWS)]
-            rows = [
-                builder.select(builder.icmp_signed("<", each, last), each, last) for each in rows
-            ]  # Repeat the last.
-            totals = [
-                cgutils.alloca_once_value(builder, builder.load(address(2, each, column), align=4)) for each in rows
-            ]
-            first_lane = ir.Constant(ir.VectorType(ir.IntType(32), lanes), None)
-            with cgutils.for_range(builder, depth) as loop:
-                factors = builder.load(address(1, loop.index, column), align=4)
-                for each, total in zip(rows, totals, strict=True):
-                    one = builder.insert_element(vector(None), builder.load(address(0, each, loop.index)), row.type(0))
-                    product = builder.fmul(builder.shuffle_vector(one, one, first_lane), factors, flags=["contract"])
-                    builder.store(builder.fadd(builder.load(total), product, flags=["contract"]), total)
-            for each, total in zip(rows, totals, strict=True):
-                builder.store(builder.load(total), address(2, each, column), align=4)
-
-        is_fit = right.layout == sums.layout == "C" and left.dtype == right.dtype == sums.dtype == types.float32
-        return (types.void(left, right, sums, types.intp, types.intp), emit) if is_fit else None
-
-    return add_tile
+# For code that neither makes nor returns an array. Counting references to each slice would take longer than a tile.
+borrowing = jit(_nrt=False, error_model="numpy", no_cfunc_wrapper=True)
+_inlined = jit(_nrt=False, forceinline=True, no_cfunc_wrapper=True, no_cpython_wrapper=True)
 
 
-def _strip_adder(lanes: int) -> Any:
-    @intrinsic
-    def add_strip(_: Any, factor: Any, source: Any, source_row: Any, sums: Any, row: Any, column: Any) -> Any:
-        """Some lanes of `sums[row] += factor * source[source_row]`. numba's loop would first test for an overlap."""
-
-        def emit(context: Any, builder: Any, signature: Any, values: Any) -> None:
-            vector, places = ir.VectorType(ir.FloatType(), lanes), []
-            for number in (1, 3):
-                kind, indices = signature.args[number], [values[number + 1], values[5]]
-                array = context.make_array(kind)(context, builder, values[number])
-                pointer = cgutils.get_item_pointer(context, builder, kind, array, indices)
-                places.append(builder.bitcast(pointer, vector.as_pointer()))
-            one = builder.insert_element(vector(None), values[0], values[5].type(0))
-            factors = builder.shuffle_vector(one, one, ir.Constant(ir.VectorType(ir.IntType(32), lanes), None))
-            product = builder.fmul(factors, builder.load(places[0], align=4), flags=["contract"])
-            builder.store(builder.fadd(builder.load(places[1], align=4), product, flags=["contract"]), places[1], 4)
-
-        is_fit = source.layout == sums.layout == "C" and source.dtype == sums.dtype == types.float32
-        return (types.void(types.float32, source, types.intp, sums, types.intp, types.intp), emit) if is_fit else None
-
-    return add_strip
-
-
-_add_tile, _add_wide_tile = _tile_adder(LANES), _tile_adder(WIDE_LANES)
-_add_strip, _add_wide_strip = _strip_adder(LANES), _strip_adder(WIDE_LANES)
-
-
-@jit
-def add_product(left: np.ndarray, right: np.ndarray, sums: np.ndarray) -> None:
-    """`sums += left @ right`. The width of `right` and of `sums` is a multiple of `LANES`."""
-    wide_columns = sums.shape[1] // WIDE_LANES * WIDE_LANES
-    for column in range(0, wide_columns, WIDE_LANES):
-        for row in range(0, len(left), TILE_ROWS):
-            _add_wide_tile(left, right, sums, row, column)
-    for column in range(wide_columns, sums.shape[1], LANES):
-        for row in range(0, len(left), TILE_ROWS):
-            _add_tile(left, right, sums, row, column)
+@_inlined
+def _tile(
+    left: np.ndarray, right: np.ndarray, starts: np.ndarray, sums: np.ndarray, row: int, column: int, like: Vector
+) -> None:
+    last, last_start = len(sums) - 1, len(starts) - 1  # Past the end, the last row is done again.
+    i, j, k, m, n, o = (
+        row,
+        min(row + 1, last),
+        min(row + 2, last),
+        min(row + 3, last),
+        min(row + 4, last),
+        min(row + 5, last),
+    )
+    a, b = load(starts, min(i, last_start), column, like), load(starts, min(j, last_start), column, like)
+    c, d = load(starts, min(k, last_start), column, like), load(starts, min(m, last_start), column, like)
+    e, f = load(starts, min(n, last_start), column, like), load(starts, min(o, last_start), column, like)
+    for place in range(np.uint64(len(right))):
+        factors = load(right, place, column, like)
+        a, b, c = a + left[i, place] * factors, b + left[j, place] * factors, c + left[k, place] * factors
+        d, e, f = d + left[m, place] * factors, e + left[n, place] * factors, f + left[o, place] * factors
+    store(sums, i, column, a)
+    store(sums, j, column, b)
+    store(sums, k, column, c)
+    store(sums, m, column, d)
+    store(sums, n, column, e)
+    store(sums, o, column, f)
 
 
-@jit
+@_inlined
+def _strip(
+    left: np.ndarray, right: np.ndarray, starts: np.ndarray, sums: np.ndarray, row: int, column: int, like: Vector
+) -> None:
+    total = load(starts, min(row, len(starts) - 1), column, like)
+    for place in range(np.uint64(len(right))):
+        total = total + left[row, place] * load(right, place, column, like)
+    store(sums, row, column, total)
+
+
+@borrowing
+def product(left: np.ndarray, right: np.ndarray, starts: np.ndarray, sums: np.ndarray) -> None:
+    """`sums[:] = starts + left @ right`. `starts` is a single row, or as large as `sums`, and may be `sums`.
+
+    `left` may be larger than the others call for.
+    """
+    height, width = sums.shape
+    tiled = height - height % TILE_ROWS if height % TILE_ROWS <= 2 else height
+    for column in range(0, width - WIDE_LANES + 1, WIDE_LANES):
+        for row in range(0, tiled, TILE_ROWS):
+            _tile(left, right, starts, sums, row, column, zeros(WIDE_LANES))
+    for column in range(width - width % WIDE_LANES, width, LANES):
+        for row in range(0, tiled, TILE_ROWS):
+            _tile(left, right, starts, sums, row, column, zeros(LANES))
+    for row in range(tiled, height):
+        for column in range(0, width - STRIP_LANES + 1, STRIP_LANES):
+            _strip(left, right, starts, sums, row, column, zeros(STRIP_LANES))
+        for column in range(width - width % STRIP_LANES, width, LANES):
+            _strip(left, right, starts, sums, row, column, zeros(LANES))
+
+
+@borrowing
 def is_sparse(matrix: np.ndarray) -> bool:
     """Mostly zeros, as a board's planes and a hand of cards are. A few rows tell, since only speed depends on it."""
     filled = seen = 0
     for row in range(0, len(matrix), len(matrix) // 8 + 1):
         for column in range(matrix.shape[1]):
             filled, seen = filled + (matrix[row, column] != 0), seen + 1
-    return filled < SPARSE_SHARE * seen
+    return matrix.shape[1] >= LANES and filled < SPARSE_SHARE * seen
 
 
-@jit
-def add_sparse_product(left: np.ndarray, right: np.ndarray, sums: np.ndarray, transposed: np.bool_) -> None:
-    """As `add_product`, for `left` or its transpose, but it passes over the zeros in `left`.
+@_inlined
+def _find_nonzeros(matrix: np.ndarray, row: int, places: np.ndarray) -> int:
+    """Through bits, since a branch on each number would be mispredicted."""
+    count, width = 0, matrix.shape[1]
+    for start in range(0, width, 64):
+        bits = np.uint64(0)
+        for column in range(start, min(start + 64, width), LANES):
+            overlap = max(0, column + LANES - width)  # The last load ends where the row does.
+            found = nonzero_bits(load(matrix, row, column - overlap, zeros(LANES)))
+            bits |= found >> np.uint64(overlap) << np.uint64(column - start)
+        while bits:
+            places[count], count = start + np.int64(trailing_zeros(bits)), count + 1
+            bits &= bits - np.uint64(1)
+    return count
 
-    numba would compile it once for each literal `transposed`, so that is numpy's type.
-    """
-    wide_columns = sums.shape[1] // WIDE_LANES * WIDE_LANES
-    for row in range(len(left)):
-        for start in range(0, left.shape[1], 64):
-            nonzero = np.uint64(0)  # As bits, since a branch on each number would be mispredicted.
-            for bit in range(np.uint64(min(64, left.shape[1] - start))):
-                nonzero |= np.uint64(left[row, np.uint64(start) + bit] != 0) << bit
-            while nonzero:
-                place = start + np.int64(trailing_zeros(nonzero))
-                nonzero &= nonzero - np.uint64(1)
-                factor, (source, target) = left[row, place], (row, place) if transposed else (place, row)
-                for column in range(0, wide_columns, WIDE_LANES):
-                    _add_wide_strip(factor, right, source, sums, target, column)
-                for column in range(wide_columns, sums.shape[1], LANES):
-                    _add_strip(factor, right, source, sums, target, column)
+
+@_inlined
+def _sparse_strip(
+    left: np.ndarray,
+    right: np.ndarray,
+    start: np.ndarray,
+    sums: np.ndarray,
+    row: int,
+    column: int,
+    places: np.ndarray,
+    like: Vector,
+) -> None:
+    total = load(start, 0, column, like)
+    for place in places:
+        total = total + left[row, place] * load(right, place, column, like)
+    store(sums, row, column, total)
+
+
+@borrowing
+def sparse_product(
+    left: np.ndarray, right: np.ndarray, start: np.ndarray, sums: np.ndarray, places: np.ndarray
+) -> None:
+    """As `product` with one row to start from, but it passes over the zeros in `left`. `places` is room to work in."""
+    height, width = sums.shape
+    for row in range(height):
+        found = places[: _find_nonzeros(left, row, places)]
+        for column in range(0, width - STRIP_LANES + 1, STRIP_LANES):
+            _sparse_strip(left, right, start, sums, row, column, found, zeros(STRIP_LANES))
+        for column in range(width - width % STRIP_LANES, width, LANES):
+            _sparse_strip(left, right, start, sums, row, column, found, zeros(LANES))
+
+
+@_inlined
+def _add_strip(
+    left: np.ndarray, right: np.ndarray, sums: np.ndarray, row: int, column: int, places: np.ndarray, like: Vector
+) -> None:
+    factors = load(right, row, column, like)
+    for place in places:
+        store(sums, place, column, load(sums, place, column, like) + left[row, place] * factors)
+
+
+@borrowing
+def add_sparse_outer_products(left: np.ndarray, right: np.ndarray, sums: np.ndarray, places: np.ndarray) -> None:
+    """`sums += left.T @ right`, likewise."""
+    height, width = right.shape
+    for row in range(height):
+        found = places[: _find_nonzeros(left, row, places)]
+        for column in range(0, width - STRIP_LANES + 1, STRIP_LANES):
+            _add_strip(left, right, sums, row, column, found, zeros(STRIP_LANES))
+        for column in range(width - width % STRIP_LANES, width, LANES):
+            _add_strip(left, right, sums, row, column, found, zeros(LANES))
+
+
+@borrowing
+def padded(width: int) -> int:
+    return -(-width // LANES) * LANES
 
 
 @jit
 def aligned(height: int, width: int) -> np.ndarray:
     """An empty, padded matrix whose rows begin on cache lines."""
-    width = -(-width // LANES) * LANES
+    width = padded(width)
     memory = np.empty(height * width + LANES, np.float32)
     start = (LANES - np.int64(memory.ctypes.data) // 4 % LANES) % LANES
     return memory[start : start + height * width].reshape(height, width)
