@@ -56,6 +56,12 @@ def test_the_compiled_exp_is_exact_and_passes_a_nan_on():
     assert series.exp_of_negative(np.float32(-1e9)) == 0 and np.isnan(series.exp_of_negative(np.float32("nan")))
 
 
+def test_the_compiled_log_is_exact_and_passes_a_nan_on():
+    for x in np.float32([1, 1.0001, 1.414, 1.415, 2, 5.7, 361, 1e5]):
+        assert series.log_of_sum(x) == pytest.approx(np.log(float(x)), rel=3e-7, abs=0)
+    assert np.isnan(series.log_of_sum(np.float32("nan")))
+
+
 def outputs_and_gradients(network, obs, mask, actions):
     network.zero_grad()
     outputs = [*network.evaluate(obs, mask, actions), network.value(obs), network.logits(obs)]

@@ -6,6 +6,7 @@ import statistics
 import sys
 import tempfile
 from pathlib import Path
+from types import ModuleType
 
 from benchmarks.common import decisions_per_second, keep_to_one_core, run, state
 from benchmarks.speed.arithmetic import ppo_flops, share_of_peak
@@ -13,13 +14,14 @@ from benchmarks.speed.arithmetic import ppo_flops, share_of_peak
 HIDDEN, GAMES, STEPS, MINIBATCHES, UPDATES = [128, 128], 256, 32, 8, 200
 
 
-def ours() -> float:
+def ours(peer: ModuleType) -> float:
     """Decisions a second, as the peer counts. Each is two of our steps, since both seats learn."""
     flags = (
         f"--env-id connect4 --agent mlp --hidden-sizes {HIDDEN[0]} {HIDDEN[1]} --num-bot-envs 0 --latest-fraction 1 "
         f"--num-selfplay-envs {2 * GAMES} --num-steps {STEPS // 2} --num-minibatches {MINIBATCHES} --update-epochs 1 "
         f"--total-timesteps {2 * UPDATES * GAMES * STEPS} --optimizer adam --max-eval-workers 0 --num-models 0 "
-        "--opening-moves 0 --no-cuda"
+        f"--opening-moves 0 --no-cuda --gamma {peer.GAMMA} --gae-lambda {peer.LAMBDA} --ent-coef {peer.ENTROPY} "
+        f"--learning-rate {peer.LEARNING_RATE} --no-anneal-lr --no-anneal-entropy"
     )
     with tempfile.TemporaryDirectory() as folder:
         run("ppo_selfplay.py", flags, "--run-dir", folder)
@@ -36,7 +38,7 @@ def main() -> None:
 
     ratios, flops = [], ppo_flops([6 * 7 * 2, *HIDDEN], 7, 1)
     for _ in range(3):
-        speed, (peers, wins) = ours(), pgx_ppo.train(HIDDEN, GAMES, STEPS, MINIBATCHES, UPDATES)
+        speed, (peers, wins) = ours(pgx_ppo), pgx_ppo.train(HIDDEN, GAMES, STEPS, MINIBATCHES, UPDATES)
         print(f"ours {speed:,.0f} decisions/s ({share_of_peak(speed * flops)})")
         print(f"JAX {peers:,.0f} ({share_of_peak(peers * flops)}), and it wins {wins:.0%} against random", flush=True)
         ratios.append(speed / peers)

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import optax
 import pgx
 
-GAMMA, LAMBDA, CLIP, ENTROPY, VALUE = 1.0, 0.9, 0.2, 0.03, 0.5
+LEARNING_RATE, GAMMA, LAMBDA, CLIP, ENTROPY, VALUE = 2e-3, 1.0, 0.9, 0.2, 0.03, 0.5
 Tree = Any
 
 
@@ -47,7 +47,8 @@ def loss(weights: Tree, batch: Tree) -> Tree:
 
 def train(hidden: list[int], num_games: int, num_steps: int, num_minibatches: int, updates: int) -> tuple[float, float]:
     """Decisions a second, without compiling, and the share of games that the result wins against random play."""
-    env, optimizer = pgx.make("connect_four"), optax.chain(optax.clip_by_global_norm(0.5), optax.adam(2e-3, eps=1e-5))
+    env = pgx.make("connect_four")
+    optimizer = optax.chain(optax.clip_by_global_norm(0.5), optax.adam(LEARNING_RATE, eps=1e-5))
     keys = jax.random.split(jax.random.key(1), 4)
     first_states = jax.vmap(env.init)(jax.random.split(keys[0], num_games))  # So that a reset is only a copy.
 

@@ -120,13 +120,15 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 def affine(inputs: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """One linear layer, whose bias is the last column of `matrix`. Its outputs are not padded."""
     weights, sums = _zeroed(matrix.shape[1], len(matrix)), aligned(BLOCK, len(matrix))
-    outputs = np.empty((len(inputs), len(matrix)), _f32)
+    outputs = np.empty((len(inputs) + LANES, len(matrix)), _f32)  # A row's padding spills into the rows after it.
     _copy(matrix.T, weights)
     for start in range(0, len(inputs), BLOCK):
         seen = inputs[start : start + BLOCK, :]
         product(seen, weights[:-1, :], weights[-1:, :], sums[: len(seen), :])
-        _copy(sums, outputs[start : start + BLOCK])
-    return outputs
+        for row in range(len(seen)):
+            for column in range(0, sums.shape[1], LANES):
+                store(outputs, start + row, column, load(sums, row, column, zeros(LANES)))
+    return outputs[: len(inputs)]
 
 
 @jit

@@ -10,19 +10,22 @@ from cleanleague.networks.series import FAST_MATH
 from cleanleague.util.jit import jit
 
 
-def as_arrays(tensors: Iterable[Tensor]) -> list[np.ndarray]:
+def as_arrays(tensors: Sequence[Tensor]) -> list[np.ndarray]:
     """Flat views for compiled code. Empty unless each is dense, contiguous, of float32 and on the CPU."""
     try:
-        arrays = [each.numpy() for each in tensors]
+        arrays = [each.numpy().ravel() for each in tensors if each.dtype is torch.float32 and each.is_contiguous()]
     except (TypeError, RuntimeError):  # Trying is several times faster than asking.
         return []
-    is_plain = all(each.dtype == np.float32 and each.flags.c_contiguous for each in arrays)
-    return [each.ravel() for each in arrays] if is_plain else []
+    return arrays if len(arrays) == len(tensors) else []
+
+
+def gradients_of(weights: Iterable[Tensor]) -> list[Tensor]:
+    return [gradient for weight in weights if (gradient := weight.grad) is not None]
 
 
 def clip_gradients(parameters: Sequence[Tensor], max_norm: float) -> None:
     """`torch.nn.utils.clip_grad_norm_`, in one pass over a CPU's gradients."""
-    if not (arrays := as_arrays(gradient for weight in parameters if (gradient := weight.grad) is not None)):
+    if not (arrays := as_arrays(gradients_of(parameters))):
         torch.nn.utils.clip_grad_norm_(parameters, max_norm)
         return
     factor = max_norm / (sum(map(_sum_of_squares, arrays)) ** 0.5 + 1e-6)

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from cleanleague.networks.gradients import as_arrays
+from cleanleague.networks.gradients import as_arrays, gradients_of
 from cleanleague.util.jit import jit
 
 MOST_COMPILED_WEIGHTS = 200_000  # Beyond that, torch's threads may be faster.
@@ -68,7 +68,7 @@ class Adam(QuickOptimizer, torch.optim.Adam):
     def step(self, closure: Any = None) -> Any:
         group, *others = self.param_groups
         if not (closure or others or any(map(group.get, _RARE_OPTIONS))) and (views := self._views(group["params"])):
-            gradients = as_arrays(gradient for weight in group["params"] if (gradient := weight.grad) is not None)
+            gradients = as_arrays(gradients_of(group["params"]))
             if len(gradients) == len(views):
                 options = np.array([float(each) for each in (group["lr"], *group["betas"], group["eps"])])
                 for own, gradient in zip(views, gradients, strict=True):
@@ -87,7 +87,7 @@ class Adam(QuickOptimizer, torch.optim.Adam):
         addresses = [each.data_ptr() for own in tensors for each in own]
         kept_for, views = vars(self).get("_kept", (None, []))  # A copy of an optimizer has only torch's own attributes.
         if addresses != kept_for:
-            views = [as_arrays(each.detach() for each in own) for own in tensors]
+            views = [as_arrays([each.detach() for each in own]) for own in tensors]
             fits = all(own and len(own[0]) == len(own[1]) == len(own[2]) for own in views)
             views = views if fits and sum(each.numel() for each in weights) <= MOST_COMPILED_WEIGHTS else []
             self._kept = addresses, views

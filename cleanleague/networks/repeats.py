@@ -14,7 +14,7 @@ _LEAST_TRIED = 64
 def _first_equal(words: np.ndarray, most: int) -> np.ndarray:
     """A hash table of row numbers, at most half full."""
     last_slot = (4 << int(np.log2(most))) - 1
-    slots, firsts, count = np.full(last_slot + 1, -1, np.int64), np.empty(len(words), np.int64), 0
+    slots, firsts, count = np.full(last_slot + 1, -1, np.int32), np.empty(len(words), np.int64), 0
     factors = np.cumprod(np.full(words.shape[1], _MIX))
     for row in range(len(words)):
         if count == row == max(_LEAST_TRIED, len(words) // 8):  # Nothing has repeated so far.

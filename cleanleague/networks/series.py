@@ -1,4 +1,4 @@
-"""tanh and exp for compiled code. The C library's would stop a loop from vectorising."""
+"""tanh, exp and log for compiled code. The C library's would stop a loop from vectorising."""
 
 import math
 
@@ -30,3 +30,14 @@ def exp_of_negative(x: np.float32) -> np.float32:
     series = ((rest * _f32(1 / 720) + _f32(1 / 120)) * rest + _f32(1 / 24)) * rest + _f32(1 / 6)
     series = ((series * rest + _f32(1 / 2)) * rest + _f32(1)) * rest + _f32(1)
     return _f32(0) if x < _f32(-80) else series * np.int32(np.int32(power) + 127 << 23).view(_f32)
+
+
+@jit(error_model="numpy", inline="always")
+def log_of_sum(x: np.float32) -> np.float32:
+    """For `x` from 1 up: a multiple of log 2, and the series of artanh for the rest. Within 1e-6 of log."""
+    power = np.int32(_f32(x * _f32(math.sqrt(2))).view(np.int32) >> 23) - 127
+    rest = x * np.int32(127 - power << 23).view(_f32)
+    ratio = (rest - _f32(1)) / (rest + _f32(1))
+    square = ratio * ratio
+    series = ((square * _f32(2 / 7) + _f32(2 / 5)) * square + _f32(2 / 3)) * square + _f32(2)
+    return _f32(power) * _f32(math.log(2)) + ratio * series

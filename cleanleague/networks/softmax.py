@@ -3,11 +3,9 @@
 A sample's logits are in the row of `logits` that `rows` names, which equal samples may share.
 """
 
-import math
-
 import numpy as np
 
-from cleanleague.networks.series import FAST_MATH, exp_of_negative
+from cleanleague.networks.series import FAST_MATH, exp_of_negative, log_of_sum
 from cleanleague.networks.tiles import aligned
 from cleanleague.util.jit import jit
 
@@ -37,9 +35,9 @@ def probabilities(logits: np.ndarray, rows: np.ndarray, mask: np.ndarray) -> tup
             logs[action, sample] -= highest[sample]
             chances[action, sample] = exp_of_negative(logs[action, sample])
             totals[sample] += chances[action, sample]
-    log_totals = highest
+    log_totals = np.empty(num_samples, _f32)
     for sample in range(num_samples):
-        log_totals[sample] = math.log(totals[sample])
+        log_totals[sample] = log_of_sum(totals[sample])
     for action in range(num_actions):
         for sample in range(num_samples):
             logs[action, sample] -= log_totals[sample]

@@ -37,6 +37,7 @@ class Arena:
         self.games = games or GuardedBatch(roster.game, num_games, watched)
         self.game, self.num_games = roster.game, num_games
         self.matches: dict[int, Match] = {}
+        self._places = set(range(num_games))
         self.memory = SeatMemory(num_games, roster.game.seating.count)
         self.on_drop: Callable[[int], None] = lambda game: None
         self._roster, self._failures = roster, failures or Failures()
@@ -51,7 +52,7 @@ class Arena:
                 self.on_drop(game)
         if len(self.matches) == self.num_games:
             return []
-        return [game for game in range(self.num_games) if game not in self.matches]
+        return sorted(self._places.difference(self.matches))
 
     def start(self, game: int, match: Match) -> None:
         (first, second), deal = match.players, self.game.seating.deal

@@ -1,5 +1,6 @@
 """Storage for one learner's decisions: a flat list, each linked to the same seat's next one."""
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -36,6 +37,13 @@ class Decisions(NamedTuple):
     next_row: np.ndarray
     memory: np.ndarray  # A recurrent network's state before this decision. Otherwise it has no columns.
     outcomes: np.ndarray = np.zeros(0, np.float32)  # The seat's result at its game's last decision, else 0.
+
+
+@functools.lru_cache(maxsize=1024)
+def _new_seats(*learning: bool) -> np.ndarray:
+    seats = np.tile(_EMPTY_SEAT, (len(learning), 1))
+    seats[:, _LEARNING] = learning
+    return seats
 
 
 @jit
@@ -85,13 +93,24 @@ def _chunks(used: np.ndarray, next_row: np.ndarray, length: int) -> tuple[np.nda
     return rows, positions
 
 
+@jit
+def _permutation(dice: np.ndarray) -> np.ndarray:
+    """Fisher and Yates's shuffle, in a third of numpy's time."""
+    order = np.zeros(len(dice), np.int64)
+    for number, roll in enumerate(dice):
+        place = np.uint64(roll * (number + 1))
+        order[number] = order[place]
+        order[place] = number
+    return order
+
+
 def shuffle_chunks(positions: np.ndarray, num_minibatches: int, rng: np.random.Generator) -> list[np.ndarray]:
     """The rows of each minibatch, in chunks. `positions` gives each row's place in its chunk.
 
     A chunk is cut where a minibatch ends, so that the minibatches have the same sizes on every rank.
     """
     starts = np.flatnonzero(positions == 0)
-    order = rng.permutation(len(starts))
+    order = _permutation(rng.random(len(starts)))
     if len(starts) < len(positions):
         chunks = np.split(np.arange(len(positions)), starts[1:])
         order = np.concatenate([chunks[number] for number in order])
@@ -156,9 +175,7 @@ class Rollout:
 
     def start_game(self, game: int, learning: Sequence[bool], opponent: "Rollout | None" = None) -> None:
         """`learning` is by seat. `opponent` is the rollout of the learner in the other seats, if there is one."""
-        self._seats[game] = _EMPTY_SEAT
-        for seat, is_own in enumerate(learning):
-            self._seats[game, seat, _LEARNING] = is_own
+        self._seats[game] = _new_seats(*learning)
         for other, offset in self._opponents.items():
             other.start_game(offset + game, [other is opponent and not is_own for is_own in learning])
 
