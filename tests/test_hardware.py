@@ -101,6 +101,17 @@ def test_shared_memory_gives_every_rank_each_sum():
             assert [set(each.flat) for each in found] == [{3 * step + 3} for step in range(50) for _ in range(2)]
 
 
+def test_shared_memory_gathers_messages_of_any_length_or_tells_every_rank_that_it_cannot():
+    def work(rank, sums):
+        lengths = (rank, rank * shared_sums.MOST_BYTES, shared_sums.MOST_BYTES)
+        return [sums.gather(bytes([rank]) * length) for length in lengths]
+
+    longest = [bytes([rank]) * shared_sums.MOST_BYTES for rank in range(3)]
+    with ThreadPoolExecutor(3) as threads:
+        for found in threads.map(work, range(3), shared([os.getpid()] * 3)):
+            assert found == [[b"", b"\1", b"\2\2"], None, longest]
+
+
 def test_shared_memory_does_not_wait_for_a_rank_that_has_gone_or_hangs_or_differs():
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
         with pytest.raises(RuntimeError, match="rank 1 has timed out"):

@@ -3,7 +3,9 @@
 import statistics
 import subprocess
 import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Literal
 
@@ -27,15 +29,19 @@ def compare_ranks(game: str, minutes: float, rounds: int) -> None:
     # The weights stand all but still, since a stronger microRTS agent has more units and so fewer steps a second.
     flags = f"--env-id {game} --max-minutes {minutes} --learning-rate 1e-9 --no-cuda"
     flags += " --max-eval-workers 0 --num-models 0 --run-dir"
-    ratios = []
+    ratios, ceilings = [], []
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as folder, private_network() as network:
             run("ppo_selfplay.py", flags, Path(folder, "one"))
             launch = [*network, *command("ppo_selfplay.py", flags, Path(folder, "two"), "--num-ranks", "2")]
             subprocess.run(launch, check=True, stdout=subprocess.DEVNULL)
-            one, two = (steps_per_second(Path(folder, name), after_step=50_000) for name in ("one", "two"))
-        print(f"{game}: {one:,.0f} steps/s in one process, {two:,.0f} on two ranks", flush=True)
+            with ThreadPoolExecutor() as threads:  # Two virtual cores may share one real core.
+                list(threads.map(partial(run, "ppo_selfplay.py", flags), (Path(folder, "a"), Path(folder, "b"))))
+            one, two, *apart = (steps_per_second(Path(folder, name), 50_000) for name in ("one", "two", "a", "b"))
+        print(f"{game}: {one:,.0f} steps/s alone, {two:,.0f} on two ranks, {sum(apart):,.0f} in two runs", flush=True)
         ratios.append(two / one)
+        ceilings.append(sum(apart) / one)
+    state(f"Two unrelated runs against one, {game}", statistics.median(ceilings), "x")
     state(f"Two ranks against one, {game}", statistics.median(ratios), "x", must=1.6, aim=1.9)
 
 

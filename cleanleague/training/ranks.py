@@ -7,6 +7,7 @@ import atexit
 import contextlib
 import hashlib
 import os
+import pickle
 import tempfile
 import time
 import uuid
@@ -21,6 +22,7 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from cleanleague.networks.gradients import as_arrays
 from cleanleague.networks.transfer import take_rows
 from cleanleague.training import shared_sums
 from cleanleague.util import errors
@@ -225,6 +227,8 @@ def gather(value: T) -> list[T]:
     if count() > 1:
         _begin_exchange()
         with _others_answering():
+            if _world.sums and (messages := _world.sums.gather(pickle.dumps(value))):
+                return [*map(pickle.loads, messages)]
             dist.all_gather_object(values, value, _world.host_group)
     return values
 
@@ -274,8 +278,8 @@ def joined_moments(values: Tensor, minibatches: Sequence[np.ndarray]) -> Sequenc
     if count() == 1:
         return [None] * len(minibatches)
     (in_order,) = take_rows([values], np.concatenate(minibatches))
-    parts = in_order.double().split([len(rows) for rows in minibatches])
-    means, squares = average(torch.stack([torch.stack([part.mean(), part.square().mean()]) for part in parts])).T
+    parts = torch.stack([in_order.double(), in_order.double().square()]).split([len(rows) for rows in minibatches], 1)
+    means, squares = average(torch.stack([part.mean(1) for part in parts])).T
     return torch.stack([means, (squares - means.square()).clamp(min=0).sqrt()], 1).to(values.dtype).unbind()
 
 
@@ -288,6 +292,11 @@ def average_gradients(parameters: Iterable[Tensor]) -> None:
         if weight.requires_grad:
             weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
             gradients.append(weight.grad)
+    if arrays := as_arrays(gradients):  # For a small network, torch's calls would take longer than the exchange.
+        rest = average(torch.from_numpy(np.concatenate(arrays))).numpy()
+        for array in arrays:
+            array[:], rest = rest[: len(array)], rest[len(array) :]
+        return
     joined = average(torch.cat([gradient.flatten() for gradient in gradients]))
     for gradient, part in zip(gradients, joined.split([each.numel() for each in gradients]), strict=True):
         gradient.copy_(part.view(gradient.shape))

@@ -1,4 +1,4 @@
-"""Sums small tensors over the ranks of one machine in shared memory, where Gloo would take as long as a minibatch."""
+"""Small exchanges among the ranks of one machine, in shared memory. Gloo would take as long as a minibatch."""
 
 import os
 import platform
@@ -13,7 +13,8 @@ import psutil
 IS_SUPPORTED = platform.machine() == "x86_64" and hasattr(os, "sched_yield")
 MOST_BYTES = 1 << 19
 SPIN_SECONDS = 0.05  # A core that goes idle is slow to wake, above all on a virtual machine, and most waits are short.
-_HEADER_BYTES = 64  # A cache line: the number of the exchange, and the size of its values.
+_HEADER_BYTES = 64  # A cache line: the number of the exchange, the size of its values, and the size that all must have.
+_ANY_SIZE = -1
 
 
 def file_size(count: int) -> int:
@@ -37,11 +38,21 @@ class SharedSums:
         self._processes = list(map(psutil.Process, process_ids))
 
     def add_up(self, own: np.ndarray) -> np.ndarray:
-        """In the order of the ranks, so that each gets the same bits. It fails as Gloo does, with a RuntimeError."""
+        """In the order of the ranks, so that each gets the same bits."""
+        sizes, values = self._exchange(own.reshape(-1).view(np.uint8), own.nbytes)
+        return np.asarray(values[:, : sizes[0]].view(own.dtype).sum(0).reshape(own.shape))
+
+    def gather(self, own: bytes) -> list[bytes] | None:
+        """Every rank's message. All get None if any is too long."""
+        sizes, values = self._exchange(np.frombuffer(own, np.uint8), _ANY_SIZE)
+        fits = max(sizes) <= MOST_BYTES
+        return [row[:size].tobytes() for row, size in zip(values, sizes, strict=True)] if fits else None
+
+    def _exchange(self, own: np.ndarray, kind: int) -> tuple[list[int], np.ndarray]:
+        """Each rank's size and bytes. It fails as Gloo does, with a RuntimeError."""
         self._exchanges += 1
-        numbers, sizes = self._headers[self._exchanges % 2, :, :2].T
-        values = self._values[self._exchanges % 2, :, : own.nbytes].view(own.dtype)
-        values[self._rank], sizes[self._rank] = own.reshape(-1), own.nbytes
+        (numbers, sizes, kinds), values = self._headers[self._exchanges % 2, :, :3].T, self._values[self._exchanges % 2]
+        values[self._rank, : len(own)], sizes[self._rank], kinds[self._rank] = own[:MOST_BYTES], len(own), kind
         numbers[self._rank] = self._exchanges
         started = time.monotonic()
         for other, process in enumerate(self._processes):
@@ -52,6 +63,6 @@ class SharedSums:
                     raise RuntimeError(f"rank {other} has {'timed out' if waited > self._timeout else 'gone'}")
                 else:
                     time.sleep(0.001)
-            if sizes[other] != own.nbytes:
+            if kinds[other] != kind:
                 raise RuntimeError(f"rank {other} is averaging another tensor")
-        return np.asarray(values.sum(0).reshape(own.shape))
+        return sizes.tolist(), values
