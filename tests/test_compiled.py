@@ -184,6 +184,17 @@ def test_adams_steps_and_state_are_torchs_through_every_change(options, monkeypa
     assert len(moves) == (0 if options.keys() & {"weight_decay", "maximize"} else 3 * 27)
 
 
+def test_adam_skips_a_step_in_which_a_scaled_gradient_has_overflowed():
+    weight, scaler = torch.ones(2, requires_grad=True), torch.amp.GradScaler("cpu")
+    optimizer = Adam([weight], lr=0.1, fused=True)
+    for size in (1.0, np.inf, 1.0):
+        optimizer.zero_grad()
+        scaler.scale(size * weight.sum()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+    assert weight.tolist() == pytest.approx([0.8, 0.8])
+
+
 @pytest.mark.parametrize("kind", [Adam, soap.Soap])
 def test_each_hook_on_a_step_runs_once(kind):
     weight, calls = torch.ones(2, requires_grad=True), []

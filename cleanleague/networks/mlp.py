@@ -18,12 +18,10 @@ from cleanleague.networks.repeats import kinds_of
 from cleanleague.networks.transfer import download, upload
 from cleanleague.util.errors import require, warn
 
-LEAST_SEARCHED_ROWS, LARGE_BATCH = (
-    256,
-    8192,
-)  # From these on, equal rows are looked for: in compiled code, and in torch.
+LEAST_SEARCHED_ROWS = 256  # From this size on, equal rows share one pass through compiled code.
+LARGE_BATCH = 8192  # And from this one on, through torch.
 LEAST_COMPILED_ROWS, MOST_COMPILED_WIDTH = 16, 256  # Outside these, torch is as fast.
-_REPLACEABLE = frozenset({"logits", "value", "logits_and_values"})
+_REPLACEABLE = frozenset({"inputs", "logits", "value", "logits_and_values"})
 
 
 class _TanhStack(nn.ModuleList):
@@ -110,8 +108,9 @@ class MLP(MappedInputs):
                 nn.init.zeros_(layer.bias)
 
     def mapped(self, obs: Tensor, input_map: Tensor) -> Tensor:
-        if compiled.takes(obs) and input_map.dtype == obs.dtype and not (obs.requires_grad or input_map.requires_grad):
-            return compiled.affine(obs, input_map) if obs.numel() else super().mapped(obs, input_map)
+        is_plain = compiled.takes(obs) and input_map.dtype == obs.dtype and not input_map.requires_grad
+        if is_plain and self.actor.is_worth_compiling(obs):
+            return compiled.affine(obs, input_map)
         return super().mapped(obs, input_map)
 
     def logits(self, obs: Tensor) -> Tensor:
@@ -125,14 +124,11 @@ class MLP(MappedInputs):
 
     def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         tensors = self._compiled_tensors(obs) if self.one_part else []
-        if not (
-            tensors
-            and mask.shape == (*actions.shape, self.widths[-1]) == (obs.shape[0], *tensors[len(tensors) // 2 - 1].shape)
-        ):
+        shape = (obs.shape[0], *tensors[len(tensors) // 2 - 1].shape) if tensors else None  # By the actor's last bias.
+        if not shape == mask.shape == (*actions.shape, self.widths[-1]):
             return super().evaluate(obs, mask, actions)
-        found: tuple[Tensor, Tensor, Tensor] = compiled.Evaluation.apply(
-            *self._distinct_inputs(obs), mask, actions, *tensors
-        )
+        inputs, rows = self._distinct_inputs(obs)
+        found: tuple[Tensor, Tensor, Tensor] = compiled.Evaluation.apply(inputs, rows, mask, actions, *tensors)
         return found
 
     def _compiled_tensors(self, obs: Tensor) -> list[Tensor]:
@@ -169,9 +165,9 @@ class MLP(MappedInputs):
         rng, count = np.random.default_rng(0), 16
         obs, mask = rng.normal(size=(count, self.widths[0])).astype("f4"), np.ones((count, self.widths[-1]), np.int8)
         actions, logprobs, widths = np.zeros(count, np.int64), np.zeros(count, np.float32), [[*self.widths, 0]] * 2
-        numbers = np.repeat([0, 1], [count - 3, 3])  # A player with few rows takes another path.
+        numbers = np.repeat([0, 1], [count - 2, 2])  # A player with few rows takes another path.
         players = (np.stack([self.packed_actor()] * 2), np.array(widths), np.zeros(2, np.bool_), numbers)
-        kernels.act_with_mlps(*players, obs, mask, rng.random(count), actions, logprobs)
+        kernels.act_with_mlps(*players, obs, mask, rng.random(count), actions, logprobs, None)
         with unnormalised(self.game_adapter):  # The kernel is given normalised inputs.
             (logits,) = download([self.logits(*upload([obs], self.device)).float()])
         expected = torch.from_numpy(logits).log_softmax(0).numpy()[actions, np.arange(count)]

@@ -67,7 +67,10 @@ class Adam(QuickOptimizer, torch.optim.Adam):
 
     def step(self, closure: Any = None) -> Any:
         group, *others = self.param_groups
-        if not (closure or others or any(map(group.get, _RARE_OPTIONS))) and (views := self._views(group["params"])):
+        is_scaled = "found_inf" in vars(self)  # By torch's GradScaler.
+        if not (closure or others or is_scaled or any(map(group.get, _RARE_OPTIONS))) and (
+            views := self._views(group["params"])
+        ):
             gradients = as_arrays(gradients_of(group["params"]))
             if len(gradients) == len(views):
                 options = np.array([float(each) for each in (group["lr"], *group["betas"], group["eps"])])

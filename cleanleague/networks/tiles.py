@@ -27,15 +27,10 @@ _inlined = jit(_nrt=False, forceinline=True, no_cfunc_wrapper=True, no_cpython_w
 def _tile(
     left: np.ndarray, right: np.ndarray, starts: np.ndarray, sums: np.ndarray, row: int, column: int, like: Vector
 ) -> None:
-    last, last_start = len(sums) - 1, len(starts) - 1  # Past the end, the last row is done again.
-    i, j, k, m, n, o = (
-        row,
-        min(row + 1, last),
-        min(row + 2, last),
-        min(row + 3, last),
-        min(row + 4, last),
-        min(row + 5, last),
-    )
+    """The sums `a` to `f` are those of the rows `i` to `o`. Past the end, the last row is done again."""
+    last, last_start = len(sums) - 1, len(starts) - 1
+    i, j, k = row, min(row + 1, last), min(row + 2, last)
+    m, n, o = min(row + 3, last), min(row + 4, last), min(row + 5, last)
     a, b = load(starts, min(i, last_start), column, like), load(starts, min(j, last_start), column, like)
     c, d = load(starts, min(k, last_start), column, like), load(starts, min(m, last_start), column, like)
     e, f = load(starts, min(n, last_start), column, like), load(starts, min(o, last_start), column, like)
@@ -68,7 +63,7 @@ def product(left: np.ndarray, right: np.ndarray, starts: np.ndarray, sums: np.nd
     `left` may be larger than the others call for.
     """
     height, width = sums.shape
-    tiled = height - height % TILE_ROWS if height % TILE_ROWS <= 2 else height
+    tiled = height - height % TILE_ROWS if height % TILE_ROWS <= 2 else height  # One or two rows are faster alone.
     for column in range(0, width - WIDE_LANES + 1, WIDE_LANES):
         for row in range(0, tiled, TILE_ROWS):
             _tile(left, right, starts, sums, row, column, zeros(WIDE_LANES))

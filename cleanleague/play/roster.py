@@ -10,6 +10,7 @@ import torch
 from cleanleague.games.interface import Game, Seat
 from cleanleague.networks import MLP, Network, kernels
 from cleanleague.networks.repeats import first_equal
+from cleanleague.networks.tiles import aligned
 from cleanleague.networks.transfer import download
 from cleanleague.play.compiled_inputs import CompiledInputs
 from cleanleague.storage.checkpoints import Checkpoint
@@ -22,6 +23,13 @@ MANY_ROWS = 200  # Enough for a board game's openings to repeat.
 
 def fits_kernel(network: Network) -> bool:
     return type(network) is MLP and sum(a * b for a, b in itertools.pairwise(network.widths)) <= MAX_COMPILED_WEIGHTS
+
+
+def _enlarged(table: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Its rows begin on cache lines, where the kernel reads them fastest."""
+    larger: np.ndarray = aligned(height, width) if width else np.zeros((height, 0), np.float32)  # Nothing to compile.
+    larger[: len(table), : table.shape[1]] = table
+    return larger
 
 
 class Member(NamedTuple):
@@ -61,7 +69,7 @@ class Roster:
         if not self._free_numbers:
             extra = max(len(self._greedy), 4)
             self._free_numbers = [len(self._greedy) + offset for offset in reversed(range(extra))]
-            self._weights = np.pad(self._weights, ((0, extra), (0, 0)))
+            self._weights = _enlarged(self._weights, len(self._weights) + extra, self._weights.shape[1])
             self._widths = np.pad(self._widths, ((0, extra), (0, 0)))
             self._greedy = np.pad(self._greedy, (0, extra))
         number = self._free_numbers.pop()
@@ -98,7 +106,7 @@ class Roster:
         if isinstance(network, MLP) and number not in self._torch_networks:
             packed = network.packed_actor()
             if len(packed) > self._weights.shape[1]:
-                self._weights = np.pad(self._weights, ((0, 0), (0, len(packed) - self._weights.shape[1])))
+                self._weights = _enlarged(self._weights, len(self._weights), len(packed))
             self._weights[number, : len(packed)] = packed
             self._inputs.refresh(number, network.game_adapter, network.widths[0])
 
