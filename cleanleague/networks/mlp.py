@@ -14,12 +14,11 @@ from cleanleague.networks import compiled, kernels
 from cleanleague.networks.adapter import adapter_settings, unnormalised
 from cleanleague.networks.base import check_hidden_sizes
 from cleanleague.networks.inputs import AdapterSettings, MappedInputs
-from cleanleague.networks.repeats import kinds_of
+from cleanleague.networks.repeats import kinds_of, may_repeat
 from cleanleague.networks.transfer import download, upload
 from cleanleague.util.errors import require, warn
 
-LEAST_SEARCHED_ROWS = 256  # From this size on, equal rows share one pass through compiled code.
-LARGE_BATCH = 8192  # And from this one on, through torch.
+LARGE_BATCH = 8192  # Enough for a small game's observations to repeat.
 LEAST_COMPILED_ROWS, MOST_COMPILED_WIDTH = 16, 256  # Outside these, torch is as fast.
 _REPLACEABLE = frozenset({"inputs", "logits", "value", "logits_and_values"})
 
@@ -39,10 +38,12 @@ class _TanhStack(nn.ModuleList):
     def tensors(self) -> list[Tensor]:
         """A module finds its attributes slowly, so those of a plain layer are read from where it keeps them."""
         found = []
-        for layer in self.layers:
-            own: Any = layer._parameters
-            is_plain = type(layer) is nn.Linear and "weight" in own
-            found += [own["weight"], own["bias"]] if is_plain else [layer.weight, layer.bias]
+        for layer in self._modules.values():
+            if isinstance(layer, nn.Linear):
+                own: Any = layer._parameters
+                found += (
+                    [own["weight"], own["bias"]] if "weight" in own and "bias" in own else [layer.weight, layer.bias]
+                )
         return found
 
     def is_worth_compiling(self, inputs: Tensor) -> bool:
@@ -137,17 +138,18 @@ class MLP(MappedInputs):
             return []
         tensors = []
         for stack in (self.actor, self.critic):
-            is_own = type(stack) is _TanhStack and len(stack) == len(self.widths) - 1
-            if not is_own or stack._forward_hooks or stack._forward_pre_hooks or stack._backward_hooks:
+            if type(stack) is not _TanhStack or len(stack._modules) != len(self.widths) - 1:
+                return []
+            if stack._forward_hooks or stack._forward_pre_hooks or stack._backward_hooks:
                 return []
             tensors += stack.tensors
-        suits = stack.is_worth_compiling(obs) and compiled.takes(tensors[0])
-        return tensors if suits and obs.is_cpu and (obs.dtype == torch.float32 or not obs.is_floating_point()) else []
+        is_plain = obs.is_cpu and (obs.dtype is torch.float32 or not obs.is_floating_point())
+        return tensors if is_plain and stack.is_worth_compiling(obs) and compiled.takes(tensors[0]) else []
 
     def _distinct_inputs(self, obs: Tensor) -> tuple[Tensor, np.ndarray]:
         """The inputs for each different observation, and each sample's row among them."""
         rows = obs.numpy()
-        if len(rows) >= LEAST_SEARCHED_ROWS and (kinds := kinds_of(rows, len(rows))):
+        if may_repeat(rows, LARGE_BATCH) and (kinds := kinds_of(rows, len(rows))):
             return self.inputs(torch.from_numpy(rows.take(kinds[0], 0))), kinds[1]
         return self.inputs(obs), np.arange(len(rows))
 

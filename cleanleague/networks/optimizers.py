@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -83,11 +84,11 @@ class Adam(QuickOptimizer, torch.optim.Adam):
 
     def _views(self, weights: list[torch.Tensor]) -> list[list[np.ndarray]]:
         """Of each weight and its state, once torch has made that. They are kept while their memory stays in use."""
-        states = [self.state.get(weight, {}) for weight in weights]
-        if not all(states):
+        states = self.state.values()  # Looking each weight up would take as long as the step.
+        if [*map(id, self.state)] != [*map(id, weights)] or not all(states):
             return []
         tensors = [(weight, *_adam_state(state)) for weight, state in zip(weights, states, strict=True)]
-        addresses = [each.data_ptr() for own in tensors for each in own]
+        addresses = [*map(torch.Tensor.data_ptr, itertools.chain(*tensors))]
         kept_for, views = vars(self).get("_kept", (None, []))  # A copy of an optimizer has only torch's own attributes.
         if addresses != kept_for:
             views = [as_arrays([each.detach() for each in own]) for own in tensors]

@@ -8,6 +8,7 @@ from cleanleague.util.jit import jit
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
 _LEAST_TRIED = 64
+_LEAST_BOARDS = 200
 
 
 @jit
@@ -36,6 +37,11 @@ def _first_equal(words: np.ndarray, most: int) -> np.ndarray:
                 return firsts[:0]
         firsts[row] = slots[slot]
     return firsts
+
+
+def may_repeat(rows: np.ndarray, least_of_floats: int) -> bool:
+    """Whether a search is likely to pay. Boards and cards mostly come as integers, and measurements as floats."""
+    return len(rows) >= (least_of_floats if rows.dtype.kind == "f" else _LEAST_BOARDS)
 
 
 def first_equal(rows: np.ndarray, most: int) -> np.ndarray | None:

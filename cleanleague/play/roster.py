@@ -9,7 +9,7 @@ import torch
 
 from cleanleague.games.interface import Game, Seat
 from cleanleague.networks import MLP, Network, kernels
-from cleanleague.networks.repeats import first_equal
+from cleanleague.networks.repeats import first_equal, may_repeat
 from cleanleague.networks.tiles import aligned
 from cleanleague.networks.transfer import download
 from cleanleague.play.compiled_inputs import CompiledInputs
@@ -18,7 +18,7 @@ from cleanleague.util.limits import MAX_LAYERS
 
 # Up to this size an actor stays in the CPU's cache, and compiled code beats a batched call into torch.
 MAX_COMPILED_WEIGHTS = 30_000
-MANY_ROWS = 200  # Enough for a board game's openings to repeat.
+MANY_ROWS = 1500  # Enough for a small game's observations to repeat.
 
 
 def fits_kernel(network: Network) -> bool:
@@ -149,7 +149,7 @@ class Roster:
                 for rows, inputs in self._inputs.groups(np.flatnonzero(self._widths[players, 0]), players, obs, seats):
                     actions[rows], logprobs[rows] = self._act_compiled(players[rows], inputs, mask[rows], dice[rows])
             else:
-                firsts = first_equal(obs, len(obs)) if len(obs) >= MANY_ROWS else None
+                firsts = first_equal(obs, len(obs)) if may_repeat(obs, MANY_ROWS) else None
                 kernels.act_with_mlps(
                     *tables, players, obs.reshape(len(obs), -1), mask, dice, actions, logprobs, firsts
                 )
