@@ -131,11 +131,73 @@ def test_equal_observations_share_a_pass_but_keep_their_own_masks_and_gradients(
     torch.testing.assert_close(ours, outputs_and_gradients(network, *inputs), atol=3e-4, rtol=3e-4)
 
 
-def test_a_hook_on_a_stack_is_not_passed_over():
+def sevens(module, _, outputs):
+    return outputs * 0 + 7 if len(outputs) == 1 else outputs
+
+
+@pytest.mark.parametrize("edit", ["hook", "global hook", "method", "class"])
+def test_an_edit_to_the_critic_is_not_passed_over(edit, monkeypatch, request):
+    network, obs = MLP(load_game("tictactoe"), [8]), torch.zeros(32, 3, 3, 2)
+    if edit == "hook":
+        network.critic.register_forward_hook(sevens)
+    elif edit == "global hook":
+        request.addfinalizer(torch.nn.modules.module.register_module_forward_hook(sevens).remove)
+    elif edit == "method":
+        network.critic.forward = lambda obs: torch.full((1, len(obs)), 7.0)
+    else:
+        plain = type(network.critic).forward
+        monkeypatch.setattr(type(network.critic), "forward", lambda *given: sevens(None, None, plain(*given)))
+    assert network.evaluate(obs, torch.ones(32, 9), torch.zeros(32, dtype=torch.long))[2].tolist() == [7] * 32
+    with torch.no_grad():
+        assert network.value(obs).tolist() == [7] * 32
+
+
+def test_a_critic_with_several_outputs_keeps_them_all():
+    network, obs = MLP(load_game("tictactoe"), [8]), torch.rand(32, 3, 3, 2)
+    network.critic[-1] = torch.nn.Linear(8, 20)
+    with torch.no_grad():
+        expected = network.critic[1](network.critic[0](obs.flatten(1)).tanh()).T
+        torch.testing.assert_close(network.value(obs), expected)
+    torch.testing.assert_close(network.evaluate(obs, torch.ones(32, 9), torch.zeros(32).long())[2], expected)
+
+
+def test_an_actor_of_another_size_never_plays_with_the_old_widths():
     network = MLP(load_game("tictactoe"), [8])
-    network.critic.register_forward_hook(lambda _, __, values: values * 0 + 7)
-    values = network.evaluate(torch.zeros(32, 3, 3, 2), torch.ones(32, 9), torch.zeros(32, dtype=torch.long))[2]
-    assert values.tolist() == [7] * 32
+    network.actor[0], network.actor[1] = torch.nn.Linear(18, 4), torch.nn.Linear(4, 9)
+    assert not network.matches_kernel()
+    with pytest.raises(UserError, match="changed its size"):
+        network.packed_actor()
+
+
+@pytest.mark.parametrize("frozen", [None, "actor", "critic"])
+def test_a_gradient_penalty_has_torchs_gradient(frozen, monkeypatch):
+    def penalised():
+        loss = sum(each.square().mean() for each in (*network.evaluate(obs, mask, mask.argmax(1)), network.logits(obs)))
+        slopes = torch.autograd.grad(loss, weights, create_graph=True)
+        return torch.autograd.grad(loss + sum(each.square().sum() for each in slopes), weights)
+
+    torch.manual_seed(0)
+    network, obs = MLP(load_game("tictactoe"), [8]), torch.randint(2, (20, 3, 3, 2)).repeat(15, 1, 1, 1)
+    if frozen:
+        getattr(network, frozen).requires_grad_(False)
+    weights, mask = [each for each in network.parameters() if each.requires_grad], torch.randint(2, (300, 9))
+    ours = penalised()
+    monkeypatch.setattr(compiled, "takes", lambda _: False)
+    torch.testing.assert_close(ours, penalised(), atol=1e-4, rtol=1e-4)
+
+
+def test_a_backward_pass_through_weights_that_have_moved_is_refused():
+    network = MLP(load_game("duel"), [8])
+    optimizer, loss = Adam(network.parameters()), network.value(torch.ones(32, 3)).sum()
+    loss.backward(retain_graph=True)
+    optimizer.step()
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()
+
+
+def test_an_infinite_input_saturates_the_units_as_in_torch():
+    network, obs = MLP(load_game("duel"), [50]), torch.tensor([[np.inf, 0, 1]] * 32)
+    torch.testing.assert_close(network.value(obs)[:2], network.value(obs[:2]))
 
 
 @pytest.mark.parametrize("shape", [(6,), (6, 4), (3, 2, 2)])
@@ -174,6 +236,9 @@ def test_adams_steps_and_state_are_torchs_through_every_change(options, monkeypa
                 optimizer.state.clear()
             elif step == 20:
                 weights[0].data = weights[0].data + 1
+            elif step == 28:  # Pruned in place, so that every address stays.
+                for each in (weights[2], *list(optimizer.state[weights[2]].values())[1:]):
+                    each.data = each.data[:3]
             elif step == 25:
                 weights, optimizer = copy.deepcopy((weights, optimizer))
         return weights, optimizer.state_dict()["state"]
@@ -181,7 +246,7 @@ def test_adams_steps_and_state_are_torchs_through_every_change(options, monkeypa
     moves, move = [], optimizers._move
     monkeypatch.setattr(optimizers, "_move", lambda *given: moves.append(move(*given)))
     torch.testing.assert_close(descend(Adam), descend(torch.optim.Adam))
-    assert len(moves) == (0 if options.keys() & {"weight_decay", "maximize"} else 3 * 27)
+    assert len(moves) == (0 if options.keys() & {"weight_decay", "maximize"} else 3 * 26)
 
 
 def test_adam_skips_a_step_in_which_a_scaled_gradient_has_overflowed():

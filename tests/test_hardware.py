@@ -116,7 +116,7 @@ def test_shared_memory_does_not_wait_for_a_rank_that_has_gone_or_hangs_or_differ
     with subprocess.Popen(["cat"], stdin=subprocess.PIPE) as other:
         with pytest.raises(RuntimeError, match="rank 1 has timed out"):
             (pair := shared([os.getpid(), other.pid], timeout=0.1))[0].add_up(np.zeros(3))
-        with pytest.raises(RuntimeError, match="rank 0 is averaging another tensor"):
+        with pytest.raises(RuntimeError, match="rank 0 is exchanging something else"):
             pair[1].add_up(np.zeros(4))
         first, _ = shared([os.getpid(), other.pid])
         other.kill()

@@ -30,7 +30,10 @@ def forward_flops(widths: Sequence[int]) -> int:
 
 
 def ppo_flops(trunk: Sequence[int], num_actions: int, epochs: int) -> int:
-    """For one decision. Actor and critic run once, and each epoch costs three passes, less the inputs' gradient."""
+    """For one decision. Actor and critic run once, and each epoch costs three passes, less the inputs' gradient.
+
+    This is the work of plain dense layers, some of which we skip: zeros among the inputs, and equal rows.
+    """
     both = forward_flops([*trunk, num_actions]) + forward_flops([*trunk, 1])
     return both + epochs * (3 * both - 2 * forward_flops(trunk[:2]))
 

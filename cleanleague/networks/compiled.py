@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.autograd.function import once_differentiable
 
 from cleanleague.networks import dense, softmax
 from cleanleague.networks.tiles import padded
@@ -97,19 +96,38 @@ def without_gradient(inputs: Tensor, *parameters: Tensor) -> np.ndarray:
     return Layers([each.numpy() for each in parameters]).forward(_flat_rows(inputs))
 
 
+def in_torch(inputs: Tensor, *parameters: Tensor) -> Tensor:
+    """What `TanhLayers` computes."""
+    for weight, bias in zip(parameters[:-2:2], parameters[1::2], strict=False):
+        inputs = torch.nn.functional.linear(inputs, weight, bias).tanh()
+    return torch.addmm(parameters[-1][:, None], parameters[-2], inputs.T)
+
+
+def _with_graph(
+    outputs: Sequence[Tensor], parameters: Sequence[Tensor], gradients: Sequence[Tensor]
+) -> list[Tensor | None]:
+    """For `create_graph`, as in a gradient penalty. A kernel's gradients could not be differentiated again."""
+    live = [index for index, each in enumerate(outputs) if each.requires_grad]
+    trained = [each for each in parameters if each.requires_grad]
+    found = torch.autograd.grad([outputs[n] for n in live], trained, [gradients[n] for n in live], create_graph=True)
+    by_weight = dict(zip(trained, found, strict=True))
+    return [by_weight.pop(each, None) for each in parameters]  # A weight that two layers share counts once.
+
+
 class TanhLayers(torch.autograd.Function):
     """Takes inputs as [sample, input], then each layer's weight and bias. Gives [output, sample]."""
 
     @staticmethod
     def forward(ctx: Any, inputs: Tensor, *parameters: Tensor) -> Tensor:
-        ctx.save_for_backward(inputs)
+        ctx.save_for_backward(inputs, *parameters)
         ctx.layers = Layers([each.numpy() for each in parameters])
         return torch.from_numpy(ctx.layers.forward(_flat_rows(inputs)).T.copy())
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (inputs,) = ctx.saved_tensors  # Reading them makes torch check that they have not been changed.
+        inputs, *parameters = ctx.saved_tensors  # Reading them makes torch check that none has been changed.
+        if torch.is_grad_enabled():
+            return None, *_with_graph([in_torch(inputs, *parameters)], parameters, [gradient])
         return None, *ctx.layers.backward(_array(gradient), np.arange(len(inputs)))
 
 
@@ -120,7 +138,7 @@ class Evaluation(torch.autograd.Function):
     def forward(
         ctx: Any, inputs: Tensor, rows: np.ndarray, mask: Tensor, actions: Tensor, *parameters: Tensor
     ) -> tuple[Tensor, ...]:
-        ctx.save_for_backward(inputs, actions)
+        ctx.save_for_backward(inputs, mask, actions, *parameters)
         seen, picks, arrays = _flat_rows(inputs), _array(actions), [each.numpy() for each in parameters]
         ctx.actor, ctx.critic, ctx.rows = Layers(arrays[: len(arrays) // 2]), Layers(arrays[len(arrays) // 2 :]), rows
         chances, logs = softmax.probabilities(ctx.actor.forward(seen), rows, _array(mask))
@@ -129,9 +147,14 @@ class Evaluation(torch.autograd.Function):
         return tuple(map(torch.from_numpy, (picked, entropies, ctx.critic.forward(seen)[:, 0][rows])))
 
     @staticmethod
-    @once_differentiable
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        assert ctx.saved_tensors
+        inputs, mask, actions, *parameters = ctx.saved_tensors
+        if torch.is_grad_enabled():
+            seen, flags, half = inputs.flatten(1)[ctx.rows], mask.T.float(), len(parameters) // 2
+            logs = (in_torch(seen, *parameters[:half]) + 1e9 * (flags - flags.amax(0))).log_softmax(0)
+            picked, values = logs.gather(0, actions[None].long())[0], in_torch(seen, *parameters[half:])[0]
+            found = _with_graph([picked, -(logs.exp() * logs).sum(0), values], parameters, gradients)
+            return None, None, None, None, *found
         of_picked, of_entropies, of_values = map(_array, gradients)
         of_critic = ctx.critic.backward(of_values[None], ctx.rows)  # First, while its units are in the cache.
         of_actor = ctx.actor.backward(softmax.backward(of_picked, of_entropies, *ctx.softmax), ctx.rows)

@@ -35,7 +35,7 @@ def width_of_units(widths: np.ndarray) -> int:
 @borrowing
 def _is_one_sum(widths: np.ndarray, layer: int) -> bool:
     """As a critic's last layer is. A tile would be nearly all padding."""
-    return bool(widths[layer] == 1 and 1 < layer == len(widths) - 1)
+    return bool(widths[layer] == 1 and 1 < layer == len(widths) - 1 and widths[layer - 1] % LANES == 0)
 
 
 @jit
@@ -137,9 +137,11 @@ def backward(
 ) -> np.ndarray:
     """The gradient of `parameters`, from that of the last layer's padded outputs."""
     layers, first = range(1, len(widths)), 0
-    weights = [_zeroed(widths[layer] * (layer > 1), widths[layer - 1]) for layer in layers]
+    weights = [_zeroed(0 if layer == 1 else widths[layer], widths[layer - 1]) for layer in layers]
     # The inputs are not padded and cannot stand on the right, so the first layer's comes out transposed.
-    of_weights = [_zeroed(widths[layer * (layer > 1)], widths[max(layer - 1, 1)]) for layer in layers]
+    of_weights = [
+        _zeroed(widths[0], widths[1]) if layer == 1 else _zeroed(widths[layer], widths[layer - 1]) for layer in layers
+    ]
     of_biases = [_zeroed(1, widths[layer]) for layer in layers]
     for layer in layers:
         size, width = widths[layer] * widths[layer - 1], widths[layer]

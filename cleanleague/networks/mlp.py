@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import re
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -21,6 +22,9 @@ from cleanleague.util.errors import require, warn
 LARGE_BATCH = 8192  # Enough for a small game's observations to repeat.
 LEAST_COMPILED_ROWS, MOST_COMPILED_WIDTH = 16, 256  # Outside these, torch is as fast.
 _REPLACEABLE = frozenset({"inputs", "logits", "value", "logits_and_values"})
+_GLOBAL_HOOKS = [
+    hooks for name, hooks in vars(nn.modules.module).items() if re.fullmatch("_global_.*ward.*hooks", name)
+]
 
 
 class _TanhStack(nn.ModuleList):
@@ -57,9 +61,12 @@ class _TanhStack(nn.ModuleList):
                 return torch.from_numpy(compiled.without_gradient(units, *tensors).T.copy())
             outputs: Tensor = compiled.TanhLayers.apply(units, *tensors)
             return outputs
-        for weight, bias in zip(tensors[:-2:2], tensors[1::2], strict=False):
-            units = nn.functional.linear(units, weight, bias).tanh()
-        return torch.addmm(tensors[-1][:, None], tensors[-2], units.T)
+        return compiled.in_torch(units, *tensors)
+
+    def is_unedited(self) -> bool:
+        """Whether reading its weights, in place of calling it, passes over nothing."""
+        hooks = self._forward_hooks or self._forward_pre_hooks or self._backward_hooks or self._backward_pre_hooks
+        return not (hooks or "forward" in vars(self))
 
 
 class MLP(MappedInputs):
@@ -136,15 +143,14 @@ class MLP(MappedInputs):
         """The actor's and the critic's, if compiled code can take these rows and would pass over no edit or hook."""
         if compiled.is_watched() or type(self) is not MLP or not _REPLACEABLE.isdisjoint(vars(self)):
             return []
-        tensors = []
-        for stack in (self.actor, self.critic):
-            if type(stack) is not _TanhStack or len(stack._modules) != len(self.widths) - 1:
-                return []
-            if stack._forward_hooks or stack._forward_pre_hooks or stack._backward_hooks:
-                return []
-            tensors += stack.tensors
+        actor, critic = self.actor, self.critic
+        are_plain = type(actor) is type(critic) is _TanhStack and actor.is_unedited() and critic.is_unedited()
+        if not are_plain or any(_GLOBAL_HOOKS) or _methods() != _OWN_METHODS or not actor.is_worth_compiling(obs):
+            return []
+        of_actor, of_critic = actor.tensors, critic.tensors
+        fits = len(of_actor) == len(of_critic) and of_critic[-1].shape == (1,) and compiled.takes(of_actor[0])
         is_plain = obs.is_cpu and (obs.dtype is torch.float32 or not obs.is_floating_point())
-        return tensors if is_plain and stack.is_worth_compiling(obs) and compiled.takes(tensors[0]) else []
+        return of_actor + of_critic if fits and is_plain else []
 
     def _distinct_inputs(self, obs: Tensor) -> tuple[Tensor, np.ndarray]:
         """The inputs for each different observation, and each sample's row among them."""
@@ -161,9 +167,14 @@ class MLP(MappedInputs):
         outputs: Tensor = stack(self.inputs(obs[torch.from_numpy(kinds[0])] if kinds else obs))
         return outputs.gather(1, torch.from_numpy(kinds[1]).expand(len(outputs), -1)) if kinds else outputs
 
+    def _keeps_its_widths(self) -> bool:
+        return [bias.shape[0] for bias in self.actor.tensors[1::2]] == self.widths[1:]
+
     @torch.no_grad()
     def matches_kernel(self) -> bool:
         """Whether `kernels.act_with_mlps` computes what this network does, which an edit to either may have ended."""
+        if not self._keeps_its_widths():
+            return False
         rng, count = np.random.default_rng(0), 16
         obs, mask = rng.normal(size=(count, self.widths[0])).astype("f4"), np.ones((count, self.widths[-1]), np.int8)
         actions, logprobs, widths = np.zeros(count, np.int64), np.zeros(count, np.float32), [[*self.widths, 0]] * 2
@@ -179,9 +190,17 @@ class MLP(MappedInputs):
     @torch.no_grad()
     def packed_actor(self) -> np.ndarray:
         """The actor in one array, for `kernels.act_with_mlps`."""
+        require(self._keeps_its_widths(), "A layer of the compiled mlp has changed its size. Use --hidden-sizes.")
         input_map = self.input_map
         arrays = download([*self.actor.tensors, *([] if input_map is None else [input_map])])
         if input_map is not None:  # It is linear, so the first layer can take it in.
             joined = arrays[0] @ arrays.pop()
             arrays[:2] = joined[:, :-1], joined[:, -1] + arrays[1]
         return compiled.Layers(arrays).packed()
+
+
+def _methods() -> tuple[object, ...]:
+    return _TanhStack.forward, MLP.inputs, MLP.logits, MLP.value, MLP.logits_and_values
+
+
+_OWN_METHODS = _methods()  # A script may patch the class.

@@ -73,7 +73,7 @@ class Adam(QuickOptimizer, torch.optim.Adam):
             views := self._views(group["params"])
         ):
             gradients = as_arrays(gradients_of(group["params"]))
-            if len(gradients) == len(views):
+            if [*map(len, gradients)] == [len(own[0]) for own in views]:
                 options = np.array([float(each) for each in (group["lr"], *group["betas"], group["eps"])])
                 for own, gradient in zip(views, gradients, strict=True):
                     _move(*own, gradient, options)

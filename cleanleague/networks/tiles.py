@@ -124,7 +124,10 @@ def _sparse_strip(
 def sparse_product(
     left: np.ndarray, right: np.ndarray, start: np.ndarray, sums: np.ndarray, places: np.ndarray
 ) -> None:
-    """As `product` with one row to start from, but it passes over the zeros in `left`. `places` is room to work in."""
+    """As `product` with one row to start from, but it passes over the zeros in `left`. `places` is room to work in.
+
+    So a NaN in `right` shows only once its factor is not zero.
+    """
     height, width = sums.shape
     for row in range(height):
         found = places[: _find_nonzeros(left, row, places)]

@@ -48,11 +48,18 @@ class SharedSums:
         fits = max(sizes) <= MOST_BYTES
         return [row[:size].tobytes() for row, size in zip(values, sizes, strict=True)] if fits else None
 
-    def _exchange(self, own: np.ndarray, kind: int) -> tuple[list[int], np.ndarray]:
+    def _exchange(self, own: np.ndarray, required_size: int) -> tuple[list[int], np.ndarray]:
         """Each rank's size and bytes. It fails as Gloo does, with a RuntimeError."""
         self._exchanges += 1
-        (numbers, sizes, kinds), values = self._headers[self._exchanges % 2, :, :3].T, self._values[self._exchanges % 2]
-        values[self._rank, : len(own)], sizes[self._rank], kinds[self._rank] = own[:MOST_BYTES], len(own), kind
+        (numbers, sizes, required), values = (
+            self._headers[self._exchanges % 2, :, :3].T,
+            self._values[self._exchanges % 2],
+        )
+        values[self._rank, : len(own)], sizes[self._rank], required[self._rank] = (
+            own[:MOST_BYTES],
+            len(own),
+            required_size,
+        )
         numbers[self._rank] = self._exchanges
         started = time.monotonic()
         for other, process in enumerate(self._processes):
@@ -63,6 +70,6 @@ class SharedSums:
                     raise RuntimeError(f"rank {other} has {'timed out' if waited > self._timeout else 'gone'}")
                 else:
                     time.sleep(0.001)
-            if kinds[other] != kind:
-                raise RuntimeError(f"rank {other} is averaging another tensor")
+            if required[other] != required_size:
+                raise RuntimeError(f"rank {other} is exchanging something else")
         return sizes.tolist(), values
