@@ -98,7 +98,7 @@ def act_with_mlps(
     firsts: np.ndarray | None = None,
     logits: np.ndarray | None = None,
 ) -> None:
-    """Choose each row's action with that row's own network, so a hundred opponents cost no more than one.
+    """Choose each row's action with that row's own network, so a hundred opponents cost little more than one.
 
     `widths[player]` lists a network's layer widths, padded with zeros, and is all zero for a player that this
     function should skip. `weights[player]` holds its layers as `MLP.packed_actor` lays them out. Rows with
