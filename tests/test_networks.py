@@ -5,6 +5,7 @@ import pytest
 import torch
 
 from cleanleague.games import load_game
+from cleanleague.games.interface import Match, Seat
 from cleanleague.networks import MLP, kernels
 from cleanleague.play.roster import Roster
 from cleanleague.storage.checkpoints import Checkpoint, copy_weights
@@ -101,3 +102,20 @@ def test_sampling_follows_the_probabilities():
     mask = np.tile(np.int8([1, 1, 1, 0, 1, 0]), (50_000, 1))
     actions, _ = roster.act(np.full(50_000, roster.number("a")), np.zeros((50_000, 12), np.float32), mask)
     np.testing.assert_allclose(np.bincount(actions, minlength=6) / 50_000, [0.1, 0.2, 0.3, 0, 0.4, 0], atol=0.01)
+
+
+def test_a_name_that_is_given_to_another_player_is_dealt_as_that_player():
+    roster, match = Roster(GAME, np.random.default_rng(0)), Match(["a", "baseline"], 0)
+
+    def dealt():
+        numbers, seats = roster.deal(match)
+        return numbers.tolist(), seats
+
+    roster.add("a", MLP(GAME, [3]), 1, False)
+    assert dealt() == ([0, -1], (Seat(), Seat("baseline")))
+    roster.keep_only([])
+    roster.add("b", MLP(GAME, [3]), 1, False)
+    roster.add("a", MLP(GAME, [3]), 4, False)
+    assert dealt() == ([1, -1], (Seat(action_repeat=4), Seat("baseline")))
+    roster.set_adviser("a", "chaser")
+    assert dealt()[1][0] == Seat(action_repeat=4, adviser="chaser")

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from cleanleague.games.interface import Game, Seat
+from cleanleague.games.interface import Game, Match, Seat
 from cleanleague.networks import MLP, Network, kernels
 from cleanleague.networks.repeats import first_equal, may_repeat
 from cleanleague.networks.tiles import aligned
@@ -62,6 +62,7 @@ class Roster:
         self._inputs = CompiledInputs()
         self._has_adapters = False
         self._chooser: MLP | None = None  # Any compiled member, if an action is more than one pick.
+        self._dealt: dict[tuple[str, str, int], tuple[np.ndarray, tuple[Seat, ...]]] = {}
         self._by_role = [Roster(role.game, rng, device, max_rows) for role in game.roles]
 
     def add(self, name: str, network: Network, action_repeat: int, greedy: bool, classic: bool = False) -> None:
@@ -94,6 +95,7 @@ class Roster:
         """For the games that it starts from now on."""
         member = self.members[name]
         self.members[name] = member._replace(seat=member.seat._replace(adviser=bot))
+        self._dealt.clear()
 
     def add_checkpoint(self, name: str, checkpoint: Checkpoint) -> None:
         self.add(name, checkpoint.build(self.game), checkpoint.action_repeat, checkpoint.greedy, checkpoint.classic)
@@ -117,6 +119,7 @@ class Roster:
             number = self.members.pop(name).number
             self._torch_networks.pop(number, None)
             self._free_numbers.append(number)
+            self._dealt.clear()
 
     def number(self, name: str) -> int:
         """How `act` knows a player. Bots act inside the game and have no number."""
@@ -124,6 +127,15 @@ class Roster:
 
     def seat(self, name: str) -> Seat:
         return Seat(bot=name) if name in self.game.bots else self.members[name].seat
+
+    def deal(self, match: Match) -> tuple[np.ndarray, tuple[Seat, ...]]:
+        """`number` and `seat`, by seat. They are kept, since a short game takes no longer than looking them up."""
+        (players, seed), seating = match, self.game.seating
+        key = *players, seed % len(seating.splits)
+        if not (dealt := self._dealt.get(key)):
+            names = seating.deal(players, seed)
+            dealt = self._dealt[key] = np.array([*map(self.number, names)]), tuple(map(self.seat, names))
+        return dealt
 
     def act(
         self,

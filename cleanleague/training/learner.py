@@ -88,7 +88,7 @@ class Learner:
 
     def require_finite(self) -> None:
         weights = {*self.network.parameters(), *self.model.parameters()}
-        if not torch.stack([weight.isfinite().all() for weight in weights]).all():
+        if not torch.cat([weight.detach().flatten() for weight in weights]).isfinite().all():
             raise self.no_longer_finite("weights")
 
     def no_longer_finite(self, what: str) -> UserError:

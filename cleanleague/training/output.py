@@ -127,7 +127,7 @@ class RunOutput:
 
     def add_games(self, learner: Learner) -> None:
         step = self._league.global_step
-        self._games += [LedgerRow.of(match, result, step) for match, result, *_ in learner.episodes]
+        self._games += [LedgerRow.of(episode.match, episode.result, step) for episode in learner.episodes]
         self.health.add(learner)
 
     def log(self, seconds: float, final: bool = False) -> None:

@@ -50,7 +50,7 @@ def _new_seats(*learning: bool) -> np.ndarray:
 def _link(
     seats: np.ndarray,
     ready: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray],
-    stored: tuple[np.ndarray, np.ndarray, np.ndarray],
+    stored: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     size: int,
 ) -> tuple[np.ndarray, int, int]:
     """Close each learning seat's previous decision and open its next.
@@ -58,7 +58,7 @@ def _link(
     Returns the ready rows to store, the number of decisions closed, and the ticks that passed before first moves.
     """
     games, seat_numbers, ready_rewards, ready_ticks, terminal = ready
-    rewards, ticks, next_row = stored
+    rewards, ticks, next_row, outcomes = stored
     picked = np.empty(len(games), np.int64)
     count = closed = ticks_before_first_moves = 0
     for index in range(len(games)):
@@ -73,7 +73,7 @@ def _link(
             closed += 1
         else:
             ticks_before_first_moves += ready_ticks[index]
-        seat[_LAST_ROW], next_row[size + count] = size + count, UNKNOWN
+        seat[_LAST_ROW], next_row[size + count], outcomes[size + count] = size + count, UNKNOWN, 0
         picked[count] = index
         count += 1
     return picked[:count], closed, ticks_before_first_moves
@@ -209,7 +209,7 @@ class Rollout:
         picked, closed, other_ticks = _link(
             self._seats,
             (ready.game, ready.seat, ready.reward, ready.ticks, ready.terminal),
-            (rows.rewards, rows.ticks, rows.next_row),
+            (rows.rewards, rows.ticks, rows.next_row, rows.outcomes),
             self._size,
         )
         end = self._size + len(picked)
@@ -219,7 +219,6 @@ class Rollout:
                 target[self._size : end] = pack_rows(source[picked])
             else:
                 source.take(picked, 0, target[self._size : end], "clip")
-        rows.outcomes[self._size : end] = 0
         if fields or self._fields:
             self._add_fields(fields, len(actions), picked)
         if memory:
@@ -344,16 +343,15 @@ class Rollout:
         ticks, self._other_ticks = int(self._rows.ticks[used].sum()) + self._other_ticks, 0
         last_rows = self._seats[..., _LAST_ROW].astype(np.int64)
         waiting = last_rows >= 0
-        keep = np.arange(self._size) > used[-1]
-        keep[last_rows[waiting]] = True
-        new_row = np.cumsum(keep) - 1
-        self._size = int(keep.sum())
+        keep = np.zeros(self._size, np.bool_)
+        keep[used[-1] + 1 :] = keep[last_rows[waiting]] = True
         kept = np.flatnonzero(keep)
+        self._size = len(kept)
         for column in (*self._rows, *self._fields.values()):
             column[: self._size] = column[kept]
         links = self._rows.next_row[: self._size]
-        links[links >= 0] = new_row[links[links >= 0]]
-        self._seats[waiting, _LAST_ROW] = new_row[last_rows[waiting]]
+        links[links >= 0] = kept.searchsorted(links[links >= 0])
+        self._seats[waiting, _LAST_ROW] = kept.searchsorted(last_rows[waiting])
         self._num_known -= len(used)
         return ticks
 

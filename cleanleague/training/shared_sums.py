@@ -51,15 +51,10 @@ class SharedSums:
     def _exchange(self, own: np.ndarray, required_size: int) -> tuple[list[int], np.ndarray]:
         """Each rank's size and bytes. It fails as Gloo does, with a RuntimeError."""
         self._exchanges += 1
-        (numbers, sizes, required), values = (
-            self._headers[self._exchanges % 2, :, :3].T,
-            self._values[self._exchanges % 2],
-        )
-        values[self._rank, : len(own)], sizes[self._rank], required[self._rank] = (
-            own[:MOST_BYTES],
-            len(own),
-            required_size,
-        )
+        numbers, sizes, required = self._headers[self._exchanges % 2, :, :3].T
+        values = self._values[self._exchanges % 2]
+        values[self._rank, : len(own)] = own[:MOST_BYTES]
+        sizes[self._rank], required[self._rank] = len(own), required_size
         numbers[self._rank] = self._exchanges
         started = time.monotonic()
         for other, process in enumerate(self._processes):

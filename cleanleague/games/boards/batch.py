@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping
 
 import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
 from PIL import Image, ImageDraw
 
 from cleanleague.games.boards.rules import Rules, bit_at, bot_action, has_line, move_bit, perfect_action
@@ -16,7 +17,7 @@ CELL_PIXELS = 64
 COLOURS = ("#2f6fd0", "#d9482f")
 BOARD = np.dtype(
     [
-        *[(name, "i8", (2,)) for name in ("marks", "depths", "acted_at")],
+        *[(name, "i8", (2,)) for name in ("marks", "depths", "advisers", "acted_at")],
         *[(name, "i8") for name in ("moves", "running", "over", "outcome")],
         ("rng", "u8"),
     ],
@@ -56,13 +57,13 @@ def _choose(rules: Rules, board: Struct, depth: int, solved: np.ndarray) -> int:
 
 
 @jit
-def _advise(
-    shape: tuple[int, ...], boards: np.ndarray, games: np.ndarray, depths: np.ndarray, solved: np.ndarray
-) -> np.ndarray:
+def _advise(shape: tuple[int, ...], boards: np.ndarray, games: np.ndarray, solved: np.ndarray) -> np.ndarray:
     rules, actions = Rules(shape[0], shape[1], shape[2], shape[3] != 0, shape[4]), np.zeros(len(games), np.int64)
     for row, game in enumerate(games):
-        if depths[row] != CALLER:
-            actions[row] = _choose(rules, boards[game], depths[row], solved)
+        board = boards[game]
+        depth = board["advisers"][board["moves"] % 2]
+        if depth != CALLER:
+            actions[row] = _choose(rules, board, depth, solved)
     return actions
 
 
@@ -74,6 +75,11 @@ def _advance(
     rules = Rules(shape[0], shape[1], shape[2], shape[3] != 0, shape[4])
     ready, finished = np.empty((3, len(boards)), np.int32), np.empty((len(boards), 5), np.int64)
     count = num_finished = 0
+    obs.reshape(-1)[:] = 0
+    planes, cells = obs.reshape(len(obs), -1, 2), np.empty(64, np.uint64)  # Each bit's cell.
+    for row in range(rules.height):
+        for column in range(rules.width):
+            cells[trailing_zeros(bit_at(rules, row, column))] = row * rules.width + column
     for game in range(len(boards)):
         board = boards[game]
         if not board["running"]:
@@ -88,11 +94,11 @@ def _advance(
             report[3], report[4] = board["moves"] - board["acted_at"][0], board["moves"] - board["acted_at"][1]
             num_finished += 1
         elif board["depths"][seat] == CALLER:
-            for row in range(rules.height):
-                for column in range(rules.width):
-                    bit = bit_at(rules, row, column)
-                    obs[count, row, column, 0] = marks[seat] & bit != 0
-                    obs[count, row, column, 1] = marks[1 - seat] & bit != 0
+            for plane in range(2):
+                left = marks[seat ^ plane]
+                while left:
+                    planes[count, cells[trailing_zeros(left)], plane] = 1
+                    left &= left - 1
             for action in range(rules.num_actions):
                 mask[count, action] = move_bit(rules, marks[0] | marks[1], action) != 0
             ready[0, count], ready[1, count], ready[2, count] = game, seat, board["moves"] - board["acted_at"][seat]
@@ -120,12 +126,12 @@ class BoardBatch(GameBatch):
         self._obs = np.zeros((num_games, rules.height, rules.width, 2), np.int8)
         self._mask = np.zeros((num_games, rules.num_actions), np.int8)
         self._no_rewards, self._no_rounds = np.zeros(num_games, np.float32), np.zeros(num_games, np.bool_)
-        self._adviser_depths = np.zeros((num_games, 2), np.int64)
         self._waiting = np.zeros(0, np.int32)
 
     def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
-        self._words[game] = (0, 0, self._depths[seats[0].bot], self._depths[seats[1].bot], 0, 0, 0, 1, 0, 0, seed)
-        self._adviser_depths[game] = self._depths[seats[0].adviser], self._depths[seats[1].adviser]
+        (first, second), depths = seats, self._depths
+        bots = depths[first.bot], depths[second.bot], depths[first.adviser], depths[second.adviser]
+        self._words[game] = (0, 0, *bots, 0, 0, 0, 1, 0, 0, seed)
 
     def recv(self) -> Ready:
         arrays = (self._solved, self._obs, self._mask)
@@ -139,8 +145,7 @@ class BoardBatch(GameBatch):
         return Ready(games, seats, self._obs[:count], self._mask[:count], rewards, ticks, rounds, finished)
 
     def advice(self) -> np.ndarray:
-        depths = self._adviser_depths[self._waiting, self._boards["moves"][self._waiting] % 2]
-        return _advise(self._shape, self._boards, self._waiting, depths, self._solved)
+        return _advise(self._shape, self._boards, self._waiting, self._solved)
 
     def send(self, actions: np.ndarray) -> None:
         if len(actions) != len(self._waiting):

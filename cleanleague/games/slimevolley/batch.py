@@ -171,7 +171,7 @@ class SlimeVolleyBatch(GameBatch):
             self._rows, self._finished,
         )  # fmt: skip
         self._num_rows = count
-        game, seat, obs, reward, ticks, terminal = (column[:count] for column in self._rows)
+        game, seat, obs, reward, ticks, terminal = [column[:count] for column in self._rows]
         finished = [self._finish(index) for index in self._finished[:num_finished].tolist()]
         return Ready(game, seat, obs, self._mask[:count], reward, ticks, terminal, finished)
 
