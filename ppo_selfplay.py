@@ -22,6 +22,7 @@ from cleanleague.networks import Network
 from cleanleague.networks.gradients import clip_gradients
 from cleanleague.networks.optimizers import Adam
 from cleanleague.networks.soap import Soap
+from cleanleague.networks.statistics import mean_and_std, ratio_statistics
 from cleanleague.networks.transfer import download, take_rows
 from cleanleague.training import ranks
 from cleanleague.training.args import PPOArgs
@@ -290,8 +291,7 @@ def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
         (rows.obs, rows.mask, rows.actions), (rows.logprobs, rows.memory)
     )
     # The critic runs here, in large batches, rather than at every step of the rollout.
-    parts = zip(obs.split(minibatch_size), memory.split(minibatch_size), strict=True)
-    values = torch.cat([network.value(network.recall(*part)[0]) for part in parts])
+    values = network.values_in_parts(obs, memory, minibatch_size)
     rewards = training_rewards(args, rows, learner.arena.game.win_reward or 0)
     chains = (download([values])[0], rewards, rows.ticks, rows.next_row)
     advantages = compute_advantages(*chains, args.gamma, args.gae_lambda)
@@ -320,7 +320,7 @@ def ppo_loss(
     logprobs, entropies, values = network.evaluate(inputs, batch.mask, batch.actions)
     log_ratio = logprobs - batch.logprobs
     ratio = log_ratio.exp()
-    mean, std = (batch.advantages.mean(), batch.advantages.std(correction=0)) if moments is None else moments
+    mean, std = mean_and_std(batch.advantages) if moments is None else moments
     advantages = (batch.advantages - mean) / (std + 1e-8)
     clipped_ratio = ratio.clamp(1 - args.clip_coef, 1 + args.clip_coef)
 
@@ -337,12 +337,8 @@ def ppo_loss(
         terms["barrier"] = -(legal_logprobs.sum(1) / batch.mask.sum(1).clamp(min=1)).mean()
         loss = loss + args.barrier_coef * terms["barrier"]
 
-    with torch.no_grad():
-        return loss, {name: term.detach() for name, term in terms.items()} | {
-            "old_approx_kl": -log_ratio.mean(),
-            "approx_kl": (ratio - 1 - log_ratio).mean(),
-            "clipfrac": (ratio != clipped_ratio).float().mean(),
-        }
+    stats = {name: term.detach() for name, term in terms.items()}
+    return loss, stats | ratio_statistics(log_ratio, ratio, clipped_ratio)  # approx_kl, old_approx_kl and clipfrac
 
 
 def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size: int) -> dict[str, float]:

@@ -143,8 +143,7 @@ def make_batch(args: Args, student: Learner) -> list[Tensor]:
     """The columns that `cloning_loss` takes."""
     network, rows = student.network, student.rollout.decisions(packed=True)
     obs, mask, labels, memory = network.place((rows.obs, rows.mask, rows.actions), (rows.memory,))
-    parts = zip(obs.chunk(args.num_minibatches), memory.chunk(args.num_minibatches), strict=True)
-    (values,) = download([torch.cat([network.value(network.recall(*part)[0]) for part in parts])])
+    (values,) = download([network.values_in_parts(obs, memory, len(obs) // args.num_minibatches + 1)])
     returns = compute_returns(values, args.reward_scale * rows.rewards, rows.ticks, rows.next_row, args.gamma)
     used, positions = student.rollout.chunks(args.chunk_length if args.recurrent else 1)
     columns = (obs, mask, labels, network.tensor(returns), memory)

@@ -34,7 +34,7 @@ def test_a_product_is_added_once_whatever_the_shape(height, depth, width, adds):
     left, right, sums, bias = matrices((height + 5, depth + 2), (depth, width), (height, width), (1, width))
     starts, expected = sums if adds else bias, sums.base.copy()
     expected[:-1, :width] = starts + left[:height, :depth] @ right
-    tiles.product(left, right, starts, sums)
+    tiles.product(left, right, starts, sums, -depth if adds else None)
     np.testing.assert_allclose(sums.base, expected, atol=1e-4)
 
 
@@ -118,17 +118,38 @@ def test_layers_that_do_not_fit_together_are_refused_before_a_kernel_reads_them(
         network.value(obs)
 
 
+def count_passes(monkeypatch):
+    """The number of rows in each pass through compiled layers."""
+    passes = []
+    for name in ("forward", "outputs"):
+        run = getattr(compiled.Layers, name)
+        monkeypatch.setattr(compiled.Layers, name, lambda *given, run=run: passes.append(len(given[1])) or run(*given))
+    return passes
+
+
 def test_equal_observations_share_a_pass_but_keep_their_own_masks_and_gradients(monkeypatch):
     torch.manual_seed(0)
-    network, passes, forward = MLP(load_game("connect4"), [32]), [], compiled.Layers.forward
+    network, passes = MLP(load_game("connect4"), [32]), count_passes(monkeypatch)
     obs = (torch.rand(40, 6, 7, 2) < 0.2).to(torch.int8)[torch.arange(400) % 40]
     mask = (torch.rand(400, 7) < 0.6).to(torch.int8)
     inputs = obs, mask, torch.multinomial(mask + 1e-9, 1)[:, 0]
-    monkeypatch.setattr(compiled.Layers, "forward", lambda self, rows: passes.append(len(rows)) or forward(self, rows))
     ours = outputs_and_gradients(network, *inputs)
     assert passes == [40, 40, 400, 400, 40, 400]  # Those of `evaluate`, and of `value` without a gradient.
     monkeypatch.setattr(compiled, "takes", lambda _: False)
     torch.testing.assert_close(ours, outputs_and_gradients(network, *inputs), atol=3e-4, rtol=3e-4)
+
+
+def test_a_rollouts_values_share_passes_across_minibatches_unless_the_critic_is_edited(monkeypatch):
+    torch.manual_seed(0)
+    network, passes = MLP(load_game("connect4"), [32]), count_passes(monkeypatch)
+    obs, memory = (torch.rand(500, 6, 7, 2) < 0.2).to(torch.int8)[torch.arange(1000) // 2], torch.zeros(1000, 0)
+    obs = obs[torch.cat([torch.arange(250), torch.randperm(750) + 250])]
+    with torch.no_grad():
+        expected = compiled.in_torch(obs.flatten(1).float(), *network.critic.tensors)[0]
+        torch.testing.assert_close(network.values_in_parts(obs, memory, 300), expected)
+        network.critic.register_forward_hook(lambda *_: None)
+        torch.testing.assert_close(network.values_in_parts(obs, memory, 300), expected)
+    assert passes == [500, 300, 300, 300, 100]
 
 
 def sevens(module, _, outputs):
@@ -149,7 +170,7 @@ def test_an_edit_to_the_critic_is_not_passed_over(edit, monkeypatch, request):
         monkeypatch.setattr(type(network.critic), "forward", lambda *given: sevens(None, None, plain(*given)))
     assert network.evaluate(obs, torch.ones(32, 9), torch.zeros(32, dtype=torch.long))[2].tolist() == [7] * 32
     with torch.no_grad():
-        assert network.value(obs).tolist() == [7] * 32
+        assert network.value(obs).tolist() == network.values_in_parts(obs, obs[:, :0], 20).tolist() == [7] * 32
 
 
 def test_a_critic_with_several_outputs_keeps_them_all():

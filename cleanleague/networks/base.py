@@ -77,6 +77,11 @@ class Network(nn.Module, ABC):
     @abstractmethod
     def value(self, obs: Tensor) -> Tensor: ...
 
+    def values_in_parts(self, obs: Tensor, memory: Tensor, max_rows: int) -> Tensor:
+        """The values of a whole rollout, with at most `max_rows` in the layers at once. It calls `recall` itself."""
+        parts = zip(obs.split(max_rows), memory.split(max_rows), strict=True)
+        return torch.cat([self.value(self.recall(*part)[0]) for part in parts])
+
     def value_in_game_units(self, obs: Tensor) -> Tensor:
         """`value` with the normalising of rewards undone. A script's own --reward-scale is still in it."""
         values = self.value(obs)

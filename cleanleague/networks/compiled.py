@@ -68,8 +68,14 @@ class Layers:
         found: np.ndarray = dense.pack(self._parameters, self._widths)
         return found
 
-    def forward(self, inputs: np.ndarray) -> np.ndarray:
+    def outputs(self, inputs: np.ndarray) -> np.ndarray:
         """From [sample, input] to [sample, output]."""
+        _require_width(inputs, self._shapes[0][1])
+        found: np.ndarray = dense.outputs(self._parameters, self._widths, inputs)
+        return found
+
+    def forward(self, inputs: np.ndarray) -> np.ndarray:
+        """`outputs`, keeping what `backward` needs."""
         _require_width(inputs, self._shapes[0][1])
         self._inputs, self._units = inputs, dense.forward(self._parameters, self._widths, inputs)
         outputs: np.ndarray = self._units[:, self._outputs]
@@ -93,7 +99,7 @@ def affine(inputs: Tensor, matrix: Tensor) -> Tensor:
 
 def without_gradient(inputs: Tensor, *parameters: Tensor) -> np.ndarray:
     """Takes what `TanhLayers` does, and gives [sample, output]."""
-    return Layers([each.numpy() for each in parameters]).forward(_flat_rows(inputs))
+    return Layers([each.numpy() for each in parameters]).outputs(_flat_rows(inputs))
 
 
 def in_torch(inputs: Tensor, *parameters: Tensor) -> Tensor:
@@ -151,7 +157,7 @@ class Evaluation(torch.autograd.Function):
         inputs, mask, actions, *parameters = ctx.saved_tensors
         if torch.is_grad_enabled():
             seen, flags, half = inputs.flatten(1)[ctx.rows], mask.T.float(), len(parameters) // 2
-            logs = (in_torch(seen, *parameters[:half]) + 1e9 * (flags - flags.amax(0))).log_softmax(0)
+            logs = softmax.in_torch(in_torch(seen, *parameters[:half]), flags)
             picked, values = logs.gather(0, actions[None].long())[0], in_torch(seen, *parameters[half:])[0]
             found = _with_graph([picked, -(logs.exp() * logs).sum(0), values], parameters, gradients)
             return None, None, None, None, *found

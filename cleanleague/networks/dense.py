@@ -17,6 +17,7 @@ from cleanleague.networks.tiles import (
     padded,
     product,
     sparse_product,
+    zeroed,
 )
 from cleanleague.util.jit import jit
 
@@ -44,14 +45,10 @@ def pack(parameters: np.ndarray, widths: np.ndarray) -> np.ndarray:
     size = 0
     for layer in range(1, len(widths)):
         size += (1 + widths[layer - 1]) * padded(widths[layer])
-    packed = rest = aligned(1, size)[0]
-    packed[:] = 0
+    packed = rest = zeroed(1, size)[0]
     for layer in range(1, len(widths)):
-        num_inputs, width, stride = (
-            np.uint64(widths[layer - 1]),
-            np.uint64(widths[layer]),
-            np.uint64(padded(widths[layer])),
-        )
+        num_inputs, width = np.uint64(widths[layer - 1]), np.uint64(widths[layer])
+        stride = np.uint64(padded(widths[layer]))
         step = np.uint64(1) if _is_one_sum(widths, layer) else stride  # Its weights are one long row.
         for unit in range(width):
             rest[unit] = parameters[width * num_inputs + unit]
@@ -73,10 +70,8 @@ def run_layers(
         for layer in range(1, len(widths)):
             height, width = 1 + widths[layer - 1], padded(widths[layer])
             matrix, rest = rest[: height * width].reshape(height, width), rest[height * width :]
-            sums, first_column = (
-                units[start : start + len(seen), first_column : first_column + width],
-                first_column + width,
-            )
+            sums = units[start : start + len(seen), first_column : first_column + width]
+            first_column += width
             if layer == 1 and skips_zeros:
                 sparse_product(seen, matrix[1:], matrix[:1], sums, places)
             elif _is_one_sum(widths, layer):
@@ -101,13 +96,6 @@ def forward(parameters: np.ndarray, widths: np.ndarray, inputs: np.ndarray) -> n
     return units
 
 
-@jit
-def _zeroed(height: int, width: int) -> np.ndarray:
-    matrix: np.ndarray = aligned(height, width)
-    matrix.reshape(-1)[:] = 0
-    return matrix
-
-
 @borrowing
 def _copy(source: np.ndarray, target: np.ndarray) -> None:
     """As much as the smaller one holds."""
@@ -117,18 +105,29 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 
 
 @jit
+def outputs(parameters: np.ndarray, widths: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    """The last layer's alone, not padded. The other units never leave the cache."""
+    packed, places = pack(parameters, widths), np.empty(widths[0], np.uint64)
+    units, found = aligned(8 * BLOCK, width_of_units(widths)), np.empty((len(inputs), widths[-1]), _f32)
+    for start in range(0, len(inputs), len(units)):
+        run_layers(packed, widths, inputs[start : start + len(units)], units, places)
+        _copy(units[:, -padded(widths[-1]) :], found[start:])
+    return found
+
+
+@jit
 def affine(inputs: np.ndarray, matrix: np.ndarray) -> np.ndarray:
     """One linear layer, whose bias is the last column of `matrix`. Its outputs are not padded."""
-    weights, sums = _zeroed(matrix.shape[1], len(matrix)), aligned(BLOCK, len(matrix))
-    outputs = np.empty((len(inputs) + LANES, len(matrix)), _f32)  # A row's padding spills into the rows after it.
+    weights, sums = zeroed(matrix.shape[1], len(matrix)), aligned(BLOCK, len(matrix))
+    found = np.empty((len(inputs) + LANES, len(matrix)), _f32)  # A row's padding spills into the rows after it.
     _copy(matrix.T, weights)
     for start in range(0, len(inputs), BLOCK):
         seen = inputs[start : start + BLOCK, :]
         product(seen, weights[:-1, :], weights[-1:, :], sums[: len(seen), :])
         for row in range(len(seen)):
             for column in range(0, sums.shape[1], LANES):
-                store(outputs, start + row, column, load(sums, row, column, zeros(LANES)))
-    return outputs[: len(inputs)]
+                store(found, start + row, column, load(sums, row, column, zeros(LANES)))
+    return found[: len(inputs)]
 
 
 @jit
@@ -137,18 +136,18 @@ def backward(
 ) -> np.ndarray:
     """The gradient of `parameters`, from that of the last layer's padded outputs."""
     layers, first = range(1, len(widths)), 0
-    weights = [_zeroed(0 if layer == 1 else widths[layer], widths[layer - 1]) for layer in layers]
+    weights = [zeroed(0 if layer == 1 else widths[layer], widths[layer - 1]) for layer in layers]
     # The inputs are not padded and cannot stand on the right, so the first layer's comes out transposed.
     of_weights = [
-        _zeroed(widths[0], widths[1]) if layer == 1 else _zeroed(widths[layer], widths[layer - 1]) for layer in layers
+        zeroed(widths[0], widths[1]) if layer == 1 else zeroed(widths[layer], widths[layer - 1]) for layer in layers
     ]
-    of_biases = [_zeroed(1, widths[layer]) for layer in layers]
+    of_biases = [zeroed(1, widths[layer]) for layer in layers]
     for layer in layers:
         size, width = widths[layer] * widths[layer - 1], widths[layer]
         _copy(parameters[first : first + size].reshape(width, -1), weights[layer - 1])
         first += size + width
 
-    passed, nothing, ones = aligned(BLOCK, units.shape[1]), _zeroed(1, units.shape[1]), np.ones((1, BLOCK), _f32)
+    passed, nothing, ones = aligned(BLOCK, units.shape[1]), zeroed(1, units.shape[1]), np.ones((1, BLOCK), _f32)
     skips_zeros, places = is_sparse(inputs[:, : widths[0]]), np.empty(widths[0], np.uint64)
     for start in range((len(inputs) - 1) // BLOCK * BLOCK, -1, -BLOCK):  # The last are still in the cache.
         gradient, end_column = of_outputs[start : start + BLOCK, :], units.shape[1] - of_outputs.shape[1]
@@ -163,17 +162,14 @@ def backward(
                     product(seen.T, gradient, of_weight, of_weight)
                 break
             first_column = end_column - of_weight.shape[1]
-            seen, earlier = (
-                units[start : start + BLOCK, first_column:end_column],
-                passed[: len(gradient), first_column:end_column],
-            )
-            product(gradient.T, seen, of_weight, of_weight)
+            seen = units[start : start + BLOCK, first_column:end_column]
+            earlier = passed[: len(gradient), first_column:end_column]
+            product(gradient.T, seen, of_weight, of_weight, -BLOCK)  # The next block comes before this one.
             product(gradient, weights[layer - 1][:, :], nothing[:, :], earlier)
             for row in range(len(seen)):
                 for column in range(0, seen.shape[1], LANES):
                     unit = load(seen, row, column, zeros(LANES))
                     store(earlier, row, column, load(earlier, row, column, unit) * (_f32(1) - unit * unit))
-                    prefetch(seen, row - BLOCK, column)
             gradient, end_column = earlier, first_column
 
     found = rest = np.empty_like(parameters)

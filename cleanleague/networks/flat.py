@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from cleanleague.games.interface import Game
+from cleanleague.networks import softmax
 from cleanleague.networks.base import Network
 from cleanleague.networks.beta import UnitValues
 from cleanleague.util.errors import require
@@ -80,7 +81,7 @@ class FlatNetwork(Network):
                 logits.split(self.part_sizes), legal.split(self.part_sizes)[: len(self.layout.sizes)], strict=False
             )
         )
-        return [torch.add(own, flags - flags.amax(0), alpha=1e9).log_softmax(0) for own, flags in pairs]
+        return [softmax.in_torch(own, flags) for own, flags in pairs]
 
     def _total(self, parts: list[Tensor], picks: list[Tensor], *others: Tensor) -> Tensor:
         first, *rest = (

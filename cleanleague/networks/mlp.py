@@ -21,6 +21,7 @@ from cleanleague.util.errors import require, warn
 
 LARGE_BATCH = 8192  # Enough for a small game's observations to repeat.
 LEAST_COMPILED_ROWS, MOST_COMPILED_WIDTH = 16, 256  # Outside these, torch is as fast.
+MOST_COMPILED_INPUTS = 1 << 20  # In one call, since they are copied.
 _REPLACEABLE = frozenset({"inputs", "logits", "value", "logits_and_values"})
 _GLOBAL_HOOKS = [
     hooks for name, hooks in vars(nn.modules.module).items() if re.fullmatch("_global_.*ward.*hooks", name)
@@ -129,6 +130,12 @@ class MLP(MappedInputs):
             return self._once_each(self.critic, obs).squeeze(0)
         inputs, rows = self._distinct_inputs(obs)
         return torch.from_numpy(compiled.without_gradient(inputs, *tensors[len(tensors) // 2 :])[:, 0][rows])
+
+    def values_in_parts(self, obs: Tensor, memory: Tensor, max_rows: int) -> Tensor:
+        """The compiled critic keeps only a few rows' units, and finds more equal rows in a larger part."""
+        is_compiled = not torch.is_grad_enabled() and self._compiled_tensors(obs)
+        max_rows = max(max_rows, MOST_COMPILED_INPUTS // self.widths[0]) if is_compiled else max_rows
+        return super().values_in_parts(obs, memory, max_rows)
 
     def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         tensors = self._compiled_tensors(obs) if self.one_part else []

@@ -28,10 +28,8 @@ class QuickOptimizer(torch.optim.Optimizer):
         @functools.wraps(func)
         def step(self: QuickOptimizer, *args: Any, **kwargs: Any) -> Any:
             has_hooks = self._optimizer_step_pre_hooks or self._optimizer_step_post_hooks
-            is_watched = (
-                _global_optimizer_pre_hooks or _global_optimizer_post_hooks or torch.autograd._profiler_enabled()
-            )
-            return (watched if has_hooks or is_watched else func)(self, *args, **kwargs)
+            has_hooks = has_hooks or _global_optimizer_pre_hooks or _global_optimizer_post_hooks
+            return (watched if has_hooks or torch.autograd._profiler_enabled() else func)(self, *args, **kwargs)
 
         return step
 

@@ -7,7 +7,7 @@ import numpy as np
 from cleanleague.util.jit import jit
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
-_LEAST_TRIED = 64
+_LEAST_TRIED, _MOST_TRIED = 64, 1024
 _LEAST_BOARDS = 200
 
 
@@ -18,7 +18,7 @@ def _first_equal(words: np.ndarray, most: int) -> np.ndarray:
     slots, firsts, count = np.full(last_slot + 1, -1, np.int32), np.empty(len(words), np.int64), 0
     factors = np.cumprod(np.full(words.shape[1], _MIX))
     for row in range(len(words)):
-        if count == row == max(_LEAST_TRIED, len(words) // 8):  # Nothing has repeated so far.
+        if count == row == min(max(_LEAST_TRIED, len(words) // 8), _MOST_TRIED):  # Nothing has repeated so far.
             return firsts[:0]
         code = np.uint64(0)
         for column in range(words.shape[1]):

@@ -4,12 +4,19 @@ A sample's logits are in the row of `logits` that `rows` names, which equal samp
 """
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from cleanleague.networks.series import FAST_MATH, exp_of_negative, log_of_sum
-from cleanleague.networks.tiles import aligned
+from cleanleague.networks.tiles import zeroed
 from cleanleague.util.jit import jit
 
 _f32 = np.float32
+
+
+def in_torch(logits: Tensor, flags: Tensor) -> Tensor:
+    """The logarithms that `probabilities` gives. Both arguments are floats of [action, sample]."""
+    return torch.add(logits, flags - flags.amax(0), alpha=1e9).log_softmax(0)
 
 
 @jit(fastmath=FAST_MATH, error_model="numpy")
@@ -82,8 +89,7 @@ def backward(
 @jit
 def sum_by_row(of_samples: np.ndarray, rows: np.ndarray, num_rows: int) -> np.ndarray:
     """From [output, sample] to padded rows."""
-    sums: np.ndarray = aligned(num_rows, len(of_samples))
-    sums.reshape(-1)[:] = 0
+    sums: np.ndarray = zeroed(num_rows, len(of_samples))
     for sample in range(np.uint64(len(rows))):
         for output in range(np.uint64(len(of_samples))):
             sums[np.uint64(rows[sample]), output] += of_samples[output, sample]

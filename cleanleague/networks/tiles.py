@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import binding
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from cleanleague.networks.lanes import Vector, load, nonzero_bits, store, zeros
+from cleanleague.networks.lanes import Vector, load, nonzero_bits, prefetch, store, zeros
 from cleanleague.util.jit import jit
 
 TILE_ROWS, LANES = 6, 16  # A tile of sums fills twelve of AVX2's sixteen registers.
@@ -25,7 +25,14 @@ _inlined = jit(_nrt=False, forceinline=True, no_cfunc_wrapper=True, no_cpython_w
 
 @_inlined
 def _tile(
-    left: np.ndarray, right: np.ndarray, starts: np.ndarray, sums: np.ndarray, row: int, column: int, like: Vector
+    left: np.ndarray,
+    right: np.ndarray,
+    starts: np.ndarray,
+    sums: np.ndarray,
+    row: int,
+    column: int,
+    like: Vector,
+    ahead: int | None,
 ) -> None:
     """The sums `a` to `f` are those of the rows `i` to `o`. Past the end, the last row is done again."""
     last, last_start = len(sums) - 1, len(starts) - 1
@@ -35,6 +42,8 @@ def _tile(
     c, d = load(starts, min(k, last_start), column, like), load(starts, min(m, last_start), column, like)
     e, f = load(starts, min(n, last_start), column, like), load(starts, min(o, last_start), column, like)
     for place in range(np.uint64(len(right))):
+        if ahead is not None:  # Each tile fetches one line of every row, so that the waits are spread out.
+            prefetch(right, np.int64(place) + ahead, row // TILE_ROWS * LANES)
         factors = load(right, place, column, like)
         a, b, c = a + left[i, place] * factors, b + left[j, place] * factors, c + left[k, place] * factors
         d, e, f = d + left[m, place] * factors, e + left[n, place] * factors, f + left[o, place] * factors
@@ -57,19 +66,21 @@ def _strip(
 
 
 @borrowing
-def product(left: np.ndarray, right: np.ndarray, starts: np.ndarray, sums: np.ndarray) -> None:
+def product(
+    left: np.ndarray, right: np.ndarray, starts: np.ndarray, sums: np.ndarray, ahead: int | None = None
+) -> None:
     """`sums[:] = starts + left @ right`. `starts` is a single row, or as large as `sums`, and may be `sums`.
 
-    `left` may be larger than the others call for.
+    `left` may be larger than the others call for. The next call's `right` may begin `ahead` rows on, and is fetched.
     """
     height, width = sums.shape
     tiled = height - height % TILE_ROWS if height % TILE_ROWS <= 2 else height  # One or two rows are faster alone.
     for column in range(0, width - WIDE_LANES + 1, WIDE_LANES):
         for row in range(0, tiled, TILE_ROWS):
-            _tile(left, right, starts, sums, row, column, zeros(WIDE_LANES))
+            _tile(left, right, starts, sums, row, column, zeros(WIDE_LANES), ahead)
     for column in range(width - width % WIDE_LANES, width, LANES):
         for row in range(0, tiled, TILE_ROWS):
-            _tile(left, right, starts, sums, row, column, zeros(LANES))
+            _tile(left, right, starts, sums, row, column, zeros(LANES), ahead)
     for row in range(tiled, height):
         for column in range(0, width - STRIP_LANES + 1, STRIP_LANES):
             _strip(left, right, starts, sums, row, column, zeros(STRIP_LANES))
@@ -170,3 +181,10 @@ def aligned(height: int, width: int) -> np.ndarray:
     memory = np.empty(height * width + LANES, np.float32)
     start = (LANES - np.int64(memory.ctypes.data) // 4 % LANES) % LANES
     return memory[start : start + height * width].reshape(height, width)
+
+
+@jit
+def zeroed(height: int, width: int) -> np.ndarray:
+    matrix: np.ndarray = aligned(height, width)
+    matrix.reshape(-1)[:] = 0
+    return matrix
