@@ -10,15 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from benchmarks.common import ROOT, curve, keep_to_one_core, state, steps_per_second
+from benchmarks.common import ROOT, curve, decisions_per_second, keep_to_one_core, state, steps_per_second
 from benchmarks.speed.arithmetic import SLIME_TRUNK, forward_flops, ppo_flops, share_of_peak
 from cleanleague.cli import parse_args, run_script
 
 QUIET = "--max-eval-workers 0 --no-cuda"
-# Each with the arithmetic of one step. In both games a decision lasts two.
+# Each with the arithmetic of one decision.
 TRAINING = {
-    "readme": ("ppo_league.py --num-bot-envs 24 --num-selfplay-envs 24", ppo_flops(SLIME_TRUNK, 6, 1) / 2),
-    "tictactoe": ("ppo_league.py --env-id tictactoe", ppo_flops((18, 64, 64), 9, 2) / 2),
+    "readme": ("ppo_league.py --num-bot-envs 24 --num-selfplay-envs 24", ppo_flops(SLIME_TRUNK, 6, 1)),
+    "tictactoe": ("ppo_league.py --env-id tictactoe", ppo_flops((18, 64, 64), 9, 2)),
 }
 TIME_PREDICT = """
 import timeit, numpy, cleanleague
@@ -51,10 +51,12 @@ def python_in(tree: Path, *words: str | Path) -> str:
     return subprocess.run([sys.executable, *words], cwd=tree, check=True, stdout=subprocess.PIPE, text=True).stdout
 
 
-def training_speed(tree: Path, command: str, minutes: float) -> float:
+def training_speed(tree: Path, command: str, minutes: float) -> tuple[float, float]:
+    """Steps and decisions a second."""
     with tempfile.TemporaryDirectory() as name:
         python_in(tree, *shlex.split(f"{command} {QUIET} --max-minutes {minutes} --run-dir"), name)
-        return steps_per_second(Path(name), after_step=curve(Path(name), "charts/SPS")[-1][0] // 20)
+        warm_up = curve(Path(name), "charts/SPS")[-1][0] // 20
+        return steps_per_second(Path(name), warm_up), decisions_per_second(Path(name), warm_up)
 
 
 def main(args: Args) -> None:
@@ -70,8 +72,9 @@ def main(args: Args) -> None:
                 continue
             (command, flops), ratios = TRAINING[part], []
             for _ in range(args.rounds):
-                ours, theirs = (training_speed(tree, command, args.minutes) for tree in trees)
-                print(f"{part}: {ours:,.0f} steps/s ({share_of_peak(ours * flops)}) against {theirs:,.0f}", flush=True)
+                (ours, decisions), (theirs, _) = (training_speed(tree, command, args.minutes) for tree in trees)
+                share = share_of_peak(decisions * flops)
+                print(f"{part}: {ours:,.0f} steps/s ({share}) against {theirs:,.0f}", flush=True)
                 ratios.append(ours / theirs)
             aim = 2.5 if part == "readme" else 3
             state(f"{part} against {args.commit}", statistics.median(ratios), "x", must=1.6, aim=aim)

@@ -63,7 +63,7 @@ def main() -> None:
     if not importlib.util.find_spec("stable_baselines3"):
         sys.exit("This benchmark needs its peer. Run: pip install -e '.[benchmarks]'")
     keep_to_one_core()
-    pairs = [(ours(60), theirs(4)) for _ in range(3)]
+    pairs = [(ours(60), theirs(4)) for _ in range(7)]
     for our_speed, their_speed in pairs:
         share = share_of_peak(our_speed * ppo_flops(SLIME_TRUNK, 6, EPOCHS))
         print(f"ours {our_speed:,.0f} steps/s ({share}), Stable-Baselines3 {their_speed:,.0f}")

@@ -14,13 +14,15 @@ from benchmarks.common import command, run, state, steps_per_second
 from benchmarks.speed.workers import microrts_tournament, tournament_seconds
 from cleanleague.cli import parse_args, run_script
 
+MINUTES = {"slimevolley": 0.3, "microrts": 1.0}  # A microRTS update takes seconds.
+
 
 @dataclass
 class Args:
     parts: tuple[Literal["slimevolley", "microrts", "ray"], ...] = ("slimevolley", "microrts", "ray")
     """which to measure"""
-    minutes: float = 0.5
-    """how long to time each training run"""
+    minutes: float | None = None
+    """how long to time each training run; by default long enough for a dozen of the game's updates"""
     rounds: int = 3
     """pairs of training runs, of which the median counts"""
 
@@ -56,7 +58,7 @@ def compare_ray() -> None:
 
 def main(args: Args) -> None:
     for part in args.parts:
-        compare_ray() if part == "ray" else compare_ranks(part, args.minutes, args.rounds)
+        compare_ray() if part == "ray" else compare_ranks(part, args.minutes or MINUTES[part], args.rounds)
 
 
 if __name__ == "__main__":
