@@ -21,6 +21,7 @@ from torch import Tensor, nn
 from cleanleague.cli.trainer import parse_args
 from cleanleague.networks import Network
 from cleanleague.networks.gradients import clip_gradients
+from cleanleague.networks.loss_stand_in import compiled_while_unedited
 from cleanleague.networks.optimizers import Adam
 from cleanleague.networks.soap import Soap
 from cleanleague.networks.statistics import mean_and_std, ratio_statistics
@@ -485,6 +486,7 @@ def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
     return batch
 
 
+@compiled_while_unedited  # Edit it freely: compiled code stands in for this very text, and for no other.
 def ppo_loss(
     args: Args, network: Network, batch: Batch, moments: Tensor | None = None
 ) -> tuple[Tensor, dict[str, Tensor]]:

@@ -109,7 +109,7 @@ def in_torch(inputs: Tensor, *parameters: Tensor) -> Tensor:
     return torch.addmm(parameters[-1][:, None], parameters[-2], inputs.T)
 
 
-def _with_graph(
+def with_graph(
     outputs: Sequence[Tensor], parameters: Sequence[Tensor], gradients: Sequence[Tensor]
 ) -> list[Tensor | None]:
     """For `create_graph`, as in a gradient penalty. A kernel's gradients could not be differentiated again."""
@@ -133,35 +133,53 @@ class TanhLayers(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, *parameters = ctx.saved_tensors  # Reading them makes torch check that none has been changed.
         if torch.is_grad_enabled():
-            return None, *_with_graph([in_torch(inputs, *parameters)], parameters, [gradient])
+            return None, *with_graph([in_torch(inputs, *parameters)], parameters, [gradient])
         return None, *ctx.layers.backward(_array(gradient), np.arange(len(inputs)))
 
 
+class Passes:
+    """All of `evaluate`, on arrays. `rows` has each sample's row of `inputs`. The actor's parameters come first."""
+
+    def __init__(
+        self, inputs: Tensor, rows: np.ndarray, mask: Tensor, actions: Tensor, parameters: Sequence[Tensor]
+    ) -> None:
+        self.parameters, self.tensors = parameters, (inputs, mask, actions, *parameters)
+        self._inputs, self._rows, self._mask, self._actions = inputs, rows, mask, actions
+
+    def forward(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The actions' log-probabilities, the entropies and the values."""
+        seen, picks = _flat_rows(self._inputs), _array(self._actions)
+        arrays, half = [each.numpy() for each in self.parameters], len(self.parameters) // 2
+        self._actor, self._critic = Layers(arrays[:half]), Layers(arrays[half:])
+        chances, logs = softmax.probabilities(self._actor.forward(seen), self._rows, _array(self._mask))
+        picked, entropies = softmax.picked_and_entropies(chances, logs, picks)
+        self._softmax = chances, logs, picks, entropies.copy()
+        return picked, entropies, self._critic.forward(seen)[:, 0][self._rows]
+
+    def backward(self, of_picked: np.ndarray, of_entropies: np.ndarray, of_values: np.ndarray) -> list[Tensor]:
+        of_critic = self._critic.backward(of_values[None], self._rows)  # First, while its units are in the cache.
+        return self._actor.backward(softmax.backward(of_picked, of_entropies, *self._softmax), self._rows) + of_critic
+
+    def in_torch(self) -> tuple[Tensor, Tensor, Tensor]:
+        """What `forward` computes."""
+        seen, half = self._inputs.flatten(1)[self._rows], len(self.parameters) // 2
+        logs = softmax.in_torch(in_torch(seen, *self.parameters[:half]), self._mask.T.float())
+        picked, values = logs.gather(0, self._actions[None].long())[0], in_torch(seen, *self.parameters[half:])[0]
+        return picked, -(logs.exp() * logs).sum(0), values
+
+
 class Evaluation(torch.autograd.Function):
-    """All of `evaluate`. `rows` has each sample's row of `inputs`. The actor's parameters come first."""
+    """Takes `Passes` and then their parameters."""
 
     @staticmethod
-    def forward(
-        ctx: Any, inputs: Tensor, rows: np.ndarray, mask: Tensor, actions: Tensor, *parameters: Tensor
-    ) -> tuple[Tensor, ...]:
-        ctx.save_for_backward(inputs, mask, actions, *parameters)
-        seen, picks, arrays = _flat_rows(inputs), _array(actions), [each.numpy() for each in parameters]
-        ctx.actor, ctx.critic, ctx.rows = Layers(arrays[: len(arrays) // 2]), Layers(arrays[len(arrays) // 2 :]), rows
-        chances, logs = softmax.probabilities(ctx.actor.forward(seen), rows, _array(mask))
-        picked, entropies = softmax.picked_and_entropies(chances, logs, picks)
-        ctx.softmax = chances, logs, picks, entropies.copy()
-        return tuple(map(torch.from_numpy, (picked, entropies, ctx.critic.forward(seen)[:, 0][rows])))
+    def forward(ctx: Any, passes: Passes, *parameters: Tensor) -> tuple[Tensor, ...]:
+        ctx.save_for_backward(*passes.tensors)
+        ctx.passes = passes
+        return tuple(map(torch.from_numpy, passes.forward()))
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        inputs, mask, actions, *parameters = ctx.saved_tensors
+        _, passes = ctx.saved_tensors, ctx.passes
         if torch.is_grad_enabled():
-            seen, flags, half = inputs.flatten(1)[ctx.rows], mask.T.float(), len(parameters) // 2
-            logs = softmax.in_torch(in_torch(seen, *parameters[:half]), flags)
-            picked, values = logs.gather(0, actions[None].long())[0], in_torch(seen, *parameters[half:])[0]
-            found = _with_graph([picked, -(logs.exp() * logs).sum(0), values], parameters, gradients)
-            return None, None, None, None, *found
-        of_picked, of_entropies, of_values = map(_array, gradients)
-        of_critic = ctx.critic.backward(of_values[None], ctx.rows)  # First, while its units are in the cache.
-        of_actor = ctx.actor.backward(softmax.backward(of_picked, of_entropies, *ctx.softmax), ctx.rows)
-        return None, None, None, None, *of_actor, *of_critic
+            return None, *with_graph(passes.in_torch(), passes.parameters, gradients)
+        return None, *passes.backward(*map(_array, gradients))

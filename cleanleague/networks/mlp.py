@@ -138,13 +138,18 @@ class MLP(MappedInputs):
         return super().values_in_parts(obs, memory, max_rows)
 
     def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        if not (passes := self.passes(obs, mask, actions)):
+            return super().evaluate(obs, mask, actions)
+        found: tuple[Tensor, Tensor, Tensor] = compiled.Evaluation.apply(passes, *passes.parameters)
+        return found
+
+    def passes(self, obs: Tensor, mask: Tensor, actions: Tensor) -> compiled.Passes | None:
+        """`evaluate` in compiled code, if that can take these rows. The compiled loss calls this in its place."""
         tensors = self._compiled_tensors(obs) if self.one_part else []
         shape = (obs.shape[0], *tensors[len(tensors) // 2 - 1].shape) if tensors else None  # By the actor's last bias.
         if not shape == mask.shape == (*actions.shape, self.widths[-1]):
-            return super().evaluate(obs, mask, actions)
-        inputs, rows = self._distinct_inputs(obs)
-        found: tuple[Tensor, Tensor, Tensor] = compiled.Evaluation.apply(inputs, rows, mask, actions, *tensors)
-        return found
+            return None
+        return compiled.Passes(*self._distinct_inputs(obs), mask, actions, tensors)
 
     def _compiled_tensors(self, obs: Tensor) -> list[Tensor]:
         """The actor's and the critic's, if compiled code can take these rows and would pass over no edit or hook."""

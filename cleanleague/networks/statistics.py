@@ -11,7 +11,7 @@ from cleanleague.util.jit import jit
 
 
 @jit(fastmath=FAST_MATH, error_model="numpy")
-def _mean_and_std(values: np.ndarray) -> tuple[float, float]:
+def moments_of(values: np.ndarray) -> tuple[float, float]:
     total = squares = 0.0
     for index in range(len(values)):
         total += values[index]
@@ -25,7 +25,7 @@ def mean_and_std(values: Tensor) -> tuple[Tensor, Tensor]:
     """`values.mean()` and `values.std(correction=0)`."""
     if is_watched() or values.requires_grad or not (arrays := as_arrays([values])):
         return values.mean(), values.std(correction=0)
-    mean, std = _mean_and_std(*arrays)
+    mean, std = moments_of(*arrays)
     return torch.scalar_tensor(mean), torch.scalar_tensor(std)
 
 
