@@ -1,10 +1,10 @@
 """Many board games behind the ready-batch interface, with their bots, in one compiled call."""
 
 import functools
+import struct
 from collections.abc import Mapping
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 from PIL import Image, ImageDraw
 
 from cleanleague.games.boards.rules import Rules, bit_at, bot_action, has_line, move_bit, perfect_action
@@ -23,6 +23,7 @@ BOARD = np.dtype(
     ],
     align=True,
 )
+_NEW_BOARD = struct.Struct("16x 4q 24x q 16x q")  # `depths`, `advisers`, `running` and `rng`, and zeros for the rest.
 Struct = np.void
 
 
@@ -69,41 +70,43 @@ def _advise(shape: tuple[int, ...], boards: np.ndarray, games: np.ndarray, solve
 
 @jit
 def _advance(
-    shape: tuple[int, ...], boards: np.ndarray, watched: bool, solved: np.ndarray, obs: np.ndarray, mask: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Returns [(game, seat, ticks), row], and for each finished game its number, outcome, moves and last ticks."""
-    rules = Rules(shape[0], shape[1], shape[2], shape[3] != 0, shape[4])
-    ready, finished = np.empty((3, len(boards)), np.int32), np.empty((len(boards), 5), np.int64)
-    count = num_finished = 0
-    obs.reshape(-1)[:] = 0
-    planes, cells = obs.reshape(len(obs), -1, 2), np.empty(64, np.uint64)  # Each bit's cell.
-    for row in range(rules.height):
-        for column in range(rules.width):
-            cells[trailing_zeros(bit_at(rules, row, column))] = row * rules.width + column
+    shape: tuple[int, ...], boards: np.ndarray, watched: bool, solved: np.ndarray, ready: np.ndarray, ended: np.ndarray
+) -> tuple[int, int]:
+    """Fills `ready`, of [(game, seat, ticks), row], and `ended`. Returns how many of each there are.
+
+    A row of `ended` holds a finished game's number, outcome and moves, and each seat's last ticks.
+    """
+    rules, count, num_ended = Rules(shape[0], shape[1], shape[2], shape[3] != 0, shape[4]), 0, 0
     for game in range(len(boards)):
         board = boards[game]
         if not board["running"]:
             continue
-        marks, seat, bot_moved = board["marks"], board["moves"] % 2, False
+        seat, bot_moved = board["moves"] % 2, False
         while not board["over"] and board["depths"][seat] != CALLER and not (watched and bot_moved):
             _play(rules, board, _choose(rules, board, board["depths"][seat], solved))
             seat, bot_moved = 1 - seat, True
         if board["over"]:
-            board["running"], report = 0, finished[num_finished]
+            board["running"], report = 0, ended[num_ended]
             report[0], report[1], report[2] = game, board["outcome"], board["moves"]
             report[3], report[4] = board["moves"] - board["acted_at"][0], board["moves"] - board["acted_at"][1]
-            num_finished += 1
+            num_ended += 1
         elif board["depths"][seat] == CALLER:
-            for plane in range(2):
-                left = marks[seat ^ plane]
-                while left:
-                    planes[count, cells[trailing_zeros(left)], plane] = 1
-                    left &= left - 1
-            for action in range(rules.num_actions):
-                mask[count, action] = move_bit(rules, marks[0] | marks[1], action) != 0
             ready[0, count], ready[1, count], ready[2, count] = game, seat, board["moves"] - board["acted_at"][seat]
             count += 1
-    return ready[:, :count].copy(), finished[:num_finished]
+    return count, num_ended
+
+
+@jit
+def _observe(boards: np.ndarray, games: np.ndarray, bits: np.ndarray, obs: np.ndarray, mask: np.ndarray) -> None:
+    """`bits` has each cell's bit. Going through every cell is faster than a loop whose length cannot be predicted."""
+    planes = obs.reshape(len(obs), -1)
+    for row in range(np.uint64(len(games))):
+        board = boards[games[row]]
+        own, other = board["marks"][board["moves"] % 2], board["marks"][1 - board["moves"] % 2]
+        for cell in range(len(bits)):
+            planes[row, 2 * cell], planes[row, 2 * cell + 1] = own & bits[cell] != 0, other & bits[cell] != 0
+        for action in range(mask.shape[1]):  # With gravity, a column is open while its top cell is.
+            mask[row, action] = (own | other) & bits[action] == 0
 
 
 @functools.cache
@@ -122,25 +125,28 @@ class BoardBatch(GameBatch):
         self._shape = tuple(map(int, rules))  # numba is slow to recognise a named tuple as an argument.
         self._depths: dict[str | None, int] = {None: CALLER, **dict(depths.items())}
         self._boards = np.zeros(num_games, BOARD)
-        self._words = self._boards.view(np.int64).reshape(num_games, -1)
+        self._bytes = self._boards.view(np.uint8).data
         self._obs = np.zeros((num_games, rules.height, rules.width, 2), np.int8)
         self._mask = np.zeros((num_games, rules.num_actions), np.int8)
         self._no_rewards, self._no_rounds = np.zeros(num_games, np.float32), np.zeros(num_games, np.bool_)
-        self._waiting = np.zeros(0, np.int32)
+        self._waiting, self._ended = np.zeros(0, np.int32), np.zeros((num_games, 5), np.int64)
+        self._bits = np.array([bit_at(rules, *cell) for cell in np.ndindex(rules.height, rules.width)])
 
     def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
         (first, second), depths = seats, self._depths
         bots = depths[first.bot], depths[second.bot], depths[first.adviser], depths[second.adviser]
-        self._words[game] = (0, 0, *bots, 0, 0, 0, 1, 0, 0, seed)
+        _NEW_BOARD.pack_into(self._bytes, game * _NEW_BOARD.size, *bots, True, seed)
 
     def recv(self) -> Ready:
-        arrays = (self._solved, self._obs, self._mask)
-        (games, seats, ticks), ended = _advance(self._shape, self._boards, self._watched, *arrays)
+        ready = np.empty((3, len(self._boards)), np.int32)
+        count, num_ended = _advance(self._shape, self._boards, self._watched, self._solved, ready, self._ended)
+        games, seats, ticks = ready[0, :count], ready[1, :count], ready[2, :count]
+        _observe(self._boards, games, self._bits, self._obs, self._mask)
         finished = [
             Result(game, outcome, outcome, moves, _last_steps(outcome, first, second))
-            for game, outcome, moves, first, second in ended.tolist()
+            for game, outcome, moves, first, second in self._ended[:num_ended].tolist()
         ]
-        self._waiting, count = games, len(games)
+        self._waiting = games
         rewards, rounds = self._no_rewards[:count], self._no_rounds[:count]
         return Ready(games, seats, self._obs[:count], self._mask[:count], rewards, ticks, rounds, finished)
 
@@ -154,7 +160,7 @@ class BoardBatch(GameBatch):
 
     def seat_view(self, game: int, seat: int) -> SeatView:
         rules, marks = self._rules, self._boards[game]["marks"]
-        bits = np.array([[bit_at(rules, row, column) for column in range(rules.width)] for row in range(rules.height)])
+        bits = self._bits.reshape(rules.height, rules.width)
         cells = np.where(bits & marks[0], 0, np.where(bits & marks[1], 1, -1))
         places = ((action, *divmod(action, rules.width)) for action in range(rules.num_actions))
         names = {
