@@ -16,6 +16,7 @@ import cleanleague
 import ppo_selfplay
 from cleanleague.games import load_game
 from cleanleague.networks import MLP, compiled, optimizers, series, soap, tiles
+from cleanleague.networks.addresses import addresses_of
 from cleanleague.networks.gradients import clip_gradients
 from cleanleague.networks.optimizers import Adam
 from cleanleague.networks.stand_in import is_plain_mlp
@@ -265,9 +266,9 @@ def test_adams_steps_and_state_are_torchs_through_every_change(options, monkeypa
         return weights, optimizer.state_dict()["state"]
 
     moves, move = [], optimizers._move
-    monkeypatch.setattr(optimizers, "_move", lambda *given: moves.append(move(*given)))
+    monkeypatch.setattr(optimizers, "_move", lambda *given: moves.append(move(*given)) or moves[-1])
     torch.testing.assert_close(descend(Adam), descend(torch.optim.Adam))
-    assert len(moves) == (0 if options.keys() & {"weight_decay", "maximize"} else 3 * 26)
+    assert sum(moves) == (0 if options.keys() & {"weight_decay", "maximize"} else 26)
 
 
 def test_adam_skips_a_step_in_which_a_scaled_gradient_has_overflowed():
@@ -371,3 +372,10 @@ def test_gradients_are_clipped_as_torch_clips_them(size):
         return [weight.grad for weight in weights]
 
     torch.testing.assert_close(clipped(clip_gradients), clipped(torch.nn.utils.clip_grad_norm_), equal_nan=True)
+
+
+def test_no_address_is_given_for_memory_that_a_kernel_would_misread():
+    plain = torch.zeros(3, 4)
+    assert addresses_of([plain, plain[1]]).tolist() == [[plain.data_ptr(), 12], [plain.data_ptr() + 16, 4]]
+    for odd in (plain.T, plain.half(), plain.to_sparse(), plain.to("meta"), plain[:1].expand(3, 4)):
+        assert not len(addresses_of([plain, odd]))

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cleanleague.networks.addresses import addresses_of, numbers_at
 from cleanleague.networks.series import FAST_MATH
 from cleanleague.util.jit import jit
 
@@ -25,22 +26,24 @@ def gradients_of(weights: Iterable[Tensor]) -> list[Tensor]:
 
 def clip_gradients(parameters: Sequence[Tensor], max_norm: float) -> None:
     """`torch.nn.utils.clip_grad_norm_`, in one pass over a CPU's gradients."""
-    if not (arrays := as_arrays(gradients_of(parameters))):
+    gradients = gradients_of(parameters)
+    if len(addresses := addresses_of(gradients)):
+        _clip(addresses, float(max_norm))
+    else:
         torch.nn.utils.clip_grad_norm_(parameters, max_norm)
-        return
-    factor = max_norm / (sum(map(_sum_of_squares, arrays)) ** 0.5 + 1e-6)
-    for each in arrays if not factor >= 1 else ():  # A NaN spreads, as it does in torch.
-        _scale(each, factor)
 
 
 @jit(fastmath=FAST_MATH)
-def _sum_of_squares(values: np.ndarray) -> float:
-    total = np.float32(0)
-    for index in range(len(values)):
-        total += values[index] * values[index]
-    return float(total)
-
-
-@jit
-def _scale(values: np.ndarray, factor: float) -> None:
-    values *= np.float32(factor)
+def _clip(addresses: np.ndarray, max_norm: float) -> None:
+    total = 0.0
+    for row in addresses:
+        gradient, squares = numbers_at(row), np.float32(0)
+        for index in range(len(gradient)):
+            squares += gradient[index] * gradient[index]
+        total += np.float64(squares)
+    factor = np.float32(max_norm / (np.sqrt(total) + 1e-6))
+    if not factor >= 1:  # A NaN spreads, as it does in torch.
+        for row in addresses:
+            gradient = numbers_at(row)
+            for index in range(len(gradient)):
+                gradient[index] *= factor

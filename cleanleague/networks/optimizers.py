@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import itertools
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -11,7 +10,8 @@ import numpy as np
 import torch
 from torch.optim.optimizer import _global_optimizer_post_hooks, _global_optimizer_pre_hooks
 
-from cleanleague.networks.gradients import as_arrays, gradients_of
+from cleanleague.networks.addresses import addresses_of, numbers_at
+from cleanleague.networks.gradients import gradients_of
 from cleanleague.util.jit import jit
 
 MOST_COMPILED_WEIGHTS = 200_000  # Beyond that, torch's threads may be faster.
@@ -43,22 +43,27 @@ class QuickOptimizer(torch.optim.Optimizer):
 
 
 @jit(error_model="numpy")
-def _move(
-    weight: np.ndarray,
-    mean: np.ndarray,
-    square: np.ndarray,
-    steps: np.ndarray,
-    gradient: np.ndarray,
-    options: np.ndarray,
-) -> None:
+def _move(tensors: np.ndarray, gradients: np.ndarray, options: tuple[float, ...]) -> bool:
+    """`tensors` has the addresses of each weight and its state. It does nothing unless all the sizes fit."""
+    if len(tensors) != len(gradients):
+        return False
+    for own, (_, size) in zip(tensors, gradients):  # noqa: B905 - numba's zip has no `strict`.
+        if not (own[0, 1] == own[1, 1] == own[2, 1] == size and own[3, 1] == 1):
+            return False
     learning_rate, momentum, decay, epsilon = options
-    steps[0] += 1
-    size, started = np.float32(learning_rate / (1 - momentum ** steps[0])), np.float32((1 - decay ** steps[0]) ** -0.5)
-    for index in range(len(weight)):
-        mean[index] += np.float32(1 - momentum) * (gradient[index] - mean[index])
-        square[index] = np.float32(decay) * square[index] + np.float32(1 - decay) * gradient[index] * gradient[index]
-    for index in range(len(weight)):
-        weight[index] -= size * mean[index] / (np.sqrt(square[index]) * started + np.float32(epsilon))
+    for number, own in enumerate(tensors):
+        weight, mean, square, steps = numbers_at(own[0]), numbers_at(own[1]), numbers_at(own[2]), numbers_at(own[3])
+        gradient, steps[0] = numbers_at(gradients[number]), steps[0] + 1
+        rate = np.float32(learning_rate / (1 - momentum ** steps[0]))
+        started = np.float32((1 - decay ** steps[0]) ** -0.5)
+        for index in range(len(weight)):
+            mean[index] += np.float32(1 - momentum) * (gradient[index] - mean[index])
+            square[index] = (
+                np.float32(decay) * square[index] + np.float32(1 - decay) * gradient[index] * gradient[index]
+            )
+        for index in range(len(weight)):
+            weight[index] -= rate * mean[index] / (np.sqrt(square[index]) * started + np.float32(epsilon))
+    return True
 
 
 class Adam(QuickOptimizer, torch.optim.Adam):
@@ -67,30 +72,26 @@ class Adam(QuickOptimizer, torch.optim.Adam):
     def step(self, closure: Any = None) -> Any:
         group, *others = self.param_groups
         is_scaled = "found_inf" in vars(self)  # By torch's GradScaler.
-        if not (closure or others or is_scaled or any(map(group.get, _RARE_OPTIONS))) and (
-            views := self._views(group["params"])
-        ):
-            gradients = as_arrays(gradients_of(group["params"]))
-            if [*map(len, gradients)] == [len(own[0]) for own in views]:
-                options = np.array([float(each) for each in (group["lr"], *group["betas"], group["eps"])])
-                for own, gradient in zip(views, gradients, strict=True):
-                    _move(*own, gradient, options)
+        is_usual = not (closure or others or is_scaled or any(map(group.get, _RARE_OPTIONS)))
+        if is_usual and len(tensors := self._addresses(group["params"])):
+            options = tuple(map(float, (group["lr"], *group["betas"], group["eps"])))
+            if _move(tensors, addresses_of(gradients_of(group["params"])), options):
                 torch.autograd.graph.increment_version(group["params"])
                 return None
         # torch may have wrapped its own class's step too, and the hooks would then run twice.
         return inspect.unwrap(torch.optim.Adam.step, stop=lambda step: not hasattr(step, "hooked"))(self, closure)
 
-    def _views(self, weights: list[torch.Tensor]) -> list[list[np.ndarray]]:
+    def _addresses(self, weights: list[torch.Tensor]) -> np.ndarray:
         """Of each weight and its state, once torch has made that. They are kept while their memory stays in use."""
         states = self.state.values()  # Looking each weight up would take as long as the step.
         if [*map(id, self.state)] != [*map(id, weights)] or not all(states):
-            return []
-        tensors = [(weight, *_adam_state(state)) for weight, state in zip(weights, states, strict=True)]
-        addresses = [*map(torch.Tensor.data_ptr, itertools.chain(*tensors))]
-        kept_for, views = vars(self).get("_kept", (None, []))  # A copy of an optimizer has only torch's own attributes.
-        if addresses != kept_for:
-            views = [as_arrays([each.detach() for each in own]) for own in tensors]
-            fits = all(own and len(own[0]) == len(own[1]) == len(own[2]) for own in views)
-            views = views if fits and sum(each.numel() for each in weights) <= MOST_COMPILED_WEIGHTS else []
-            self._kept = addresses, views
-        return views
+            return np.zeros(0)
+        tensors = [
+            each for weight, state in zip(weights, states, strict=True) for each in (weight, *_adam_state(state))
+        ]
+        starts = [*map(torch.Tensor.data_ptr, tensors)]
+        if starts != vars(self).get("_starts"):  # A copy of an optimizer has only torch's own attributes.
+            is_small = sum(each.numel() for each in weights) <= MOST_COMPILED_WEIGHTS
+            self._starts, self._kept = starts, [each.detach() for each in tensors if is_small]
+            self._table = addresses_of(self._kept).reshape(-1, 4, 2)
+        return self._table

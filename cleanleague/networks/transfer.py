@@ -46,7 +46,7 @@ def download(tensors: Sequence[Tensor]) -> list[np.ndarray]:
         landed = torch.empty(len(packed), dtype=torch.uint8, pin_memory=packed.is_cuda)
         arrived = iter(unpack(landed.copy_(packed) if len(packed) else landed, away))
         tensors = [tensor if tensor.is_cpu else next(arrived) for tensor in tensors]
-    return [tensor.detach().numpy() for tensor in tensors]
+    return [tensor.numpy(force=True) for tensor in tensors]
 
 
 def take_rows(columns: Sequence[Tensor], rows: np.ndarray) -> list[Tensor]:
