@@ -120,8 +120,8 @@ def collect_labels(args: Args, run: Run, student: Learner, advisers: Sequence[st
         actions[overruled] = labels[overruled]
         arena.games.send(actions)
 
-        for result in ready.finished:
-            league.map_scores.add(MAIN, student.finish_game(result))
+        for episode in student.finish_games(ready.finished):
+            league.map_scores.add(MAIN, episode)
 
 
 @numba.njit

@@ -57,6 +57,25 @@ def test_advantages_for_both_endings_and_uneven_ticks(final_obs, expected):
     assert rollout.drop_batch() == 5
 
 
+def test_games_that_end_together_each_get_their_own_ending():
+    rollout = Rollout(DUEL, 3, 3)
+    for game, learning in enumerate([(True, True), (False, True), (True, True)]):
+        rollout.start_game(game, learning)
+    views, zeros = (np.zeros((5, 3), "f4"), np.ones((5, *DUEL.mask_space.shape), "i1")), np.zeros(5, int)
+    games, seats = np.array([[0, 0, 1, 1, 2], [0, 1, 0, 1, 0]])
+    rollout.add(Ready(games, seats, *views, np.arange(1.0, 6), zeros, zeros > 0, []), zeros, np.zeros(5, "f4"))
+    results = [
+        Result(2, 1, 1, 9, (LastStep(50, 5), LastStep(60, 600))),  # Its second seat never moved.
+        Result(1, 1, 1, 9, (LastStep(30, 3, np.float32([7, 0, 0])), LastStep(40, 4, np.float32([8, 0, 0])))),
+        Result(0, -1, -1, 9, (LastStep(10, 1), LastStep(20, 2))),
+    ]
+    assert rollout.end_games(results) == [[55, 60], [44], [11, 22]]
+    rows = rollout.decisions()
+    assert rows.rewards[:4].tolist() == [10, 20, 40, 50] and rows.outcomes[:4].tolist() == [-1, 1, -1, 1]
+    assert rows.next_row.tolist() == [ENDED, ENDED, 4, ENDED, UNKNOWN] and rows.obs[4, 0] == 8
+    assert rollout.full and rollout.drop_batch() == 1 + 2 + 4 + 600
+
+
 def test_a_point_ends_the_chain_though_the_game_goes_on():
     rollout = Rollout(DUEL, 1, 1)
     rollout.start_game(0, (True, True))

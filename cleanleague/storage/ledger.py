@@ -141,8 +141,8 @@ class Ledger:
             self._db.execute("INSERT OR IGNORE INTO settings (json) VALUES (?)", (settings,))
         return int(self._db.execute("SELECT id FROM settings WHERE json = ?", (settings,)).fetchone()[0])
 
-    def add(self, games: Iterable[LedgerRow], played_in: Game | None = None) -> None:
-        """`played_in` is for games under other settings than this ledger was opened with."""
+    def add(self, games: Iterable[tuple[Any, ...]], played_in: Game | None = None) -> None:
+        """Each has the fields of a `LedgerRow`. `played_in` is for games under other settings than this ledger's."""
         settings = self._settings_id(played_in) if played_in else self._settings
         insert = "INSERT INTO games VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
         with self._db:

@@ -24,7 +24,10 @@ SYMPTOMS = ("endless", "unpaid", "truncated", "drawn", "undecided", "same", "off
 
 
 def is_truncated(episode: Episode) -> bool:
-    return any(step.cut_off_obs is not None for step in episode.result.last_steps)
+    for step in episode.result.last_steps:  # noqa: SIM110 - any() takes four times as long, for every game.
+        if step.cut_off_obs is not None:
+            return True
+    return False
 
 
 class Health:

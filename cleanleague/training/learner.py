@@ -2,6 +2,7 @@
 
 import operator
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -80,11 +81,23 @@ class Learner:
         self.rollout.start_game(game, learning, self.shares_with.get(opponent))
 
     def finish_game(self, result: Result) -> Episode:
-        match = self.arena.finish(result)
-        side = match.players.index(self.name)
-        outcome = -result.outcome if side else result.outcome
-        self.episodes.append(Episode(match, result, match.players[1 - side], outcome, self.rollout.end_game(result)))
-        return self.episodes[-1]
+        return self._finish([result])[0]
+
+    def finish_games(self, results: Sequence[Result]) -> list[Episode]:
+        """Where games are short, this takes far less time than a call for each."""
+        if results and getattr(self.finish_game, "__func__", None) is _FINISH_GAME:
+            return self._finish(results)
+        return [*map(self.finish_game, results)]
+
+    def _finish(self, results: Sequence[Result]) -> list[Episode]:
+        episodes = []
+        for result, returns in zip(results, self.rollout.end_games(results), strict=True):
+            match = self.arena.finish(result)
+            side = match.players.index(self.name)
+            outcome = -result.outcome if side else result.outcome
+            episodes.append(Episode(match, result, match.players[1 - side], outcome, returns))
+        self.episodes += episodes
+        return episodes
 
     def require_finite(self) -> None:
         weights = {*self.network.parameters(), *self.model.parameters()}
@@ -127,3 +140,6 @@ class Learner:
         )
         is_kept = any(self.model is each for each in (self.network, *self.extras.values()))
         return self.extras | ({} if is_kept else {"learner.model": self.model})
+
+
+_FINISH_GAME = Learner.finish_game  # A program may wrap it, in order to see every game.

@@ -16,7 +16,7 @@ from cleanleague.rating.exact import can_be_exact, exact_exploitability
 from cleanleague.rating.fit import Rating
 from cleanleague.rating.results_files import read_anchors
 from cleanleague.storage.checkpoints import MAIN, SUFFIX, load_checkpoint
-from cleanleague.storage.ledger import LEDGER_FILE, Ledger, LedgerRow, as_rated_in
+from cleanleague.storage.ledger import LEDGER_FILE, Ledger, as_rated_in
 from cleanleague.storage.run_files import ANCHORS_FILE, FINDINGS_COLUMNS, FINDINGS_FILE, STATE_FILE
 from cleanleague.storage.run_folder import RunFolder, new_run_folder, reading_state
 from cleanleague.storage.tables import write_table
@@ -52,7 +52,7 @@ class RunOutput:
         self.path = args.resume or args.run_dir or new_run_folder(args.env_id, args.exp_name, args.seed)
         self._folder = stack.enter_context(contextlib.closing(RunFolder(self.path, bool(args.resume))))
         self._models: list[str] = []
-        self._games: list[LedgerRow] = []  # Not yet in the ledger.
+        self._games: list[tuple[Any, ...]] = []  # Not yet in the ledger. A `LedgerRow` takes far longer to make.
         self._metrics = Metrics(league)
         self._exact_seconds = 0.0
 
@@ -127,7 +127,10 @@ class RunOutput:
 
     def add_games(self, learner: Learner) -> None:
         step = self._league.global_step
-        self._games += [LedgerRow.of(episode.match, episode.result, step) for episode in learner.episodes]
+        self._games += [
+            (first, second, outcome, score, ticks, seed, step)
+            for ((first, second), seed), (_, outcome, score, ticks, _), _, _, _ in learner.episodes
+        ]
         self.health.add(learner)
 
     def log(self, seconds: float, final: bool = False) -> None:

@@ -1,6 +1,7 @@
 """Storage for one learner's decisions: a flat list, each linked to the same seat's next one."""
 
 import functools
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -77,6 +78,35 @@ def _link(
         picked[count] = index
         count += 1
     return picked[:count], closed, ticks_before_first_moves
+
+
+@jit(boundscheck=True)
+def _close(
+    seats: np.ndarray,
+    endings: np.ndarray,
+    stored: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
+    before: np.ndarray,
+) -> tuple[int, int]:
+    """Close each learning seat's last decision, and empty the seats. `endings` is [result, seat, 4].
+
+    `before` gets what each seat held, with its last reward added. Returns the number of decisions closed, and the
+    ticks of the seats that never moved.
+    """
+    rewards, ticks, next_row, outcomes = stored
+    closed = ticks_without_a_move = 0
+    for number in range(len(endings)):
+        for place in range(endings.shape[1]):
+            game, reward, last_ticks, outcome = endings[number, place]
+            seat = seats[int(game), place]
+            seat[_RETURN], row = seat[_RETURN] + reward, int(seat[_LAST_ROW])
+            if seat[_LEARNING] and row >= 0:
+                rewards[row], ticks[row], next_row[row], outcomes[row] = reward, last_ticks, ENDED, outcome
+                closed += 1
+            elif seat[_LEARNING]:
+                ticks_without_a_move += int(last_ticks)
+            for field in range(len(seat)):
+                before[field, number, place], seat[field] = seat[field], _EMPTY_SEAT[field]
+    return closed, ticks_without_a_move
 
 
 @jit
@@ -249,31 +279,46 @@ class Rollout:
 
     def end_game(self, result: Result) -> list[float]:
         """Give each learning seat's last decision its outcome. Returns those seats' total rewards."""
-        for opponent, offset in self._opponents.items():
-            opponent._end_game(offset + result.game, result, self._memory)
-        return self._end_game(result.game, result, self._memory)
+        return self.end_games([result])[0]
 
-    def _end_game(self, game: int, result: Result, memory: SeatMemory | None) -> list[float]:
-        returns, rows, self._normalised = [], self._room_for(len(result.last_steps)), None
-        for seat, (learning, last_row, earned) in enumerate(self._seats[game].tolist()):
-            if not learning:
-                continue
-            last, row = result.last_steps[seat], int(last_row)
-            returns.append(earned + last.reward)
-            if row < 0:
-                self._other_ticks += last.ticks
-                continue
-            rows.rewards[row], rows.ticks[row], rows.next_row[row] = last.reward, last.ticks, ENDED
-            rows.outcomes[row] = last.outcome if isinstance(last, RankedStep) else (1 - 2 * seat) * result.outcome
-            if last.cut_off_obs is not None:
-                self._store_last_view(np.asarray(last.cut_off_obs), seat)
+    def end_games(self, results: Sequence[Result]) -> list[list[float]]:
+        """`end_game` for each, in one compiled call."""
+        table: list[float] = []
+        cut_off = []
+        for number, (game, outcome, _, _, last_steps) in enumerate(results):
+            for seat, last in enumerate(last_steps):
+                own = last.outcome if isinstance(last, RankedStep) else -outcome if seat else outcome
+                table += game, last.reward, last.ticks, own
+                if last.cut_off_obs is not None:
+                    cut_off.append((number, game, seat, last.cut_off_obs))
+        endings = np.array(table, np.float64).reshape(len(results), self._seats.shape[1], 4)
+        for opponent, offset in self._opponents.items():
+            opponent._end_games(endings, offset, cut_off, self._memory)
+        before = self._end_games(endings, 0, cut_off, self._memory)
+        by_seat = zip(before[_RETURN].tolist(), before[_LEARNING].tolist(), strict=True)
+        return [returns if all(learning) else [*itertools.compress(returns, learning)] for returns, learning in by_seat]
+
+    def _end_games(
+        self,
+        endings: np.ndarray,
+        offset: int,
+        cut_off: list[tuple[int, int, int, np.ndarray]],
+        memory: SeatMemory | None,
+    ) -> np.ndarray:
+        """Returns what the seats held, as [field, result, seat]."""
+        rows, before = self._room_for(len(cut_off)), np.empty((len(_EMPTY_SEAT), *endings.shape[:2]))
+        stored, self._normalised = (rows.rewards, rows.ticks, rows.next_row, rows.outcomes), None
+        closed, other_ticks = _close(self._seats[offset:], endings, stored, before)
+        self._num_known += closed
+        self._other_ticks += other_ticks
+        for number, game, seat, obs in cut_off:
+            if (row := int(before[_LAST_ROW, number, seat])) >= 0:
+                self._store_last_view(np.asarray(obs), seat)
                 if memory:
-                    rows.memory[self._size] = memory.states[result.game, seat, : self._memory_size]
+                    rows.memory[self._size] = memory.states[game, seat, : self._memory_size]
                 rows.next_row[row] = self._size
                 self._size += 1
-            self._num_known += 1
-        self._seats[game] = _EMPTY_SEAT
-        return returns
+        return before
 
     def _store_last_view(self, obs: np.ndarray, seat: int) -> None:
         """The mask and action that were in this row before may not fit this observation."""
