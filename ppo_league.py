@@ -412,8 +412,7 @@ def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
         rollout.add(ready, actions, logprobs)
         arena.games.send(actions)
 
-        for result in ready.finished:
-            episode = learner.finish_game(result)
+        for episode in learner.finish_games(ready.finished):
             if args.hard_fraction:
                 league.map_scores.add(learner.name, episode)
             if episode.opponent != learner.name:
@@ -486,7 +485,6 @@ def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
     return batch
 
 
-@compiled_while_unedited  # Edit it freely: compiled code stands in for this very text, and for no other.
 def ppo_loss(
     args: Args, network: Network, batch: Batch, moments: Tensor | None = None
 ) -> tuple[Tensor, dict[str, Tensor]]:
@@ -523,6 +521,18 @@ def ppo_loss(
     return loss, stats | ratio_statistics(log_ratio, ratio, clipped_ratio)  # approx_kl, old_approx_kl and clipfrac
 
 
+@compiled_while_unedited  # Edit this and `ppo_loss` freely: compiled code stands in only for this very text.
+def find_gradients(
+    args: Args, learner: Learner, batch: Batch, rows: np.ndarray, moments: Tensor | None
+) -> tuple[list[str], Tensor]:
+    """Of one minibatch. Returns the names of its losses, and their values."""
+    minibatch = Batch(*take_rows(batch, rows))
+    loss, stats = ppo_loss(args, learner.network, minibatch, moments)
+    learner.optimizer.zero_grad()
+    loss.backward()
+    return list(stats), torch.stack(list(stats.values()))  # Reading them here would make a GPU wait.
+
+
 def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size: int) -> dict[str, float]:
     """Returns the losses, averaged over the last pass."""
     parameters = list(learner.network.parameters())
@@ -534,15 +544,12 @@ def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size:
         minibatches = shuffle_chunks(batch.positions.numpy(), max(1, len(batch.obs) // minibatch_size), learner.rng)
         for rows, moments in zip(minibatches, ranks.joined_moments(batch.advantages, minibatches), strict=True):
             run.stop_if_asked()
-            minibatch = Batch(*take_rows(batch, rows))
-            loss, stats = ppo_loss(args, learner.network, minibatch, moments)
-            learner.optimizer.zero_grad()
-            loss.backward()
+            names, values = find_gradients(args, learner, batch, rows, moments)
             ranks.average_gradients(parameters)
             clip_gradients(parameters, args.max_grad_norm)
             learner.optimizer.step()
-            seen.append(torch.stack(list(stats.values())))  # Reading them here would make a GPU wait.
-        losses = dict(zip(stats, ranks.average(torch.stack(seen).mean(0)).tolist(), strict=True))
+            seen.append(values)
+        losses = dict(zip(names, ranks.average(torch.stack(seen).mean(0)).tolist(), strict=True))
         if args.target_kl is not None and losses["approx_kl"] > args.target_kl:
             break
     learner.network.eval()

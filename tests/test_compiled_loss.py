@@ -1,9 +1,11 @@
-"""The compiled loss against the trainers' own `ppo_loss`, and all that must send it away."""
+"""The compiled gradients against those of the trainers' own `find_gradients`, and all that must turn them off."""
 
 import inspect
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 import torch
 from helpers import edited
@@ -38,56 +40,51 @@ def network_and_batch(script=ppo_selfplay, game="connect4", count=300):
     return network, batch._replace(**{name: torch.randn(count) for name in extras})
 
 
-def is_compiled(loss):
-    return "PlainLoss" in loss.grad_fn.name()
-
-
-def with_gradients(function, args, network, *rest):
-    loss, stats = function(args, network, *rest)
-    return loss, list(stats), [*stats.values(), *torch.autograd.grad(-2.5 * loss, list(network.parameters()))]
+def find(script, network, batch, args=None, moments=None, function=None):
+    """Whether autograd was left out, the losses by name, and the gradients."""
+    learner = SimpleNamespace(network=network, optimizer=torch.optim.SGD(network.parameters()))
+    rows, calls, backward = np.random.default_rng(0).permutation(300)[:250], [], torch.autograd.backward
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(torch.autograd, "backward", lambda *given, **more: calls.append(backward(*given, **more)))
+        names, values = (function or script.find_gradients)(args or script.Args(), learner, batch, rows, moments)
+    gradients = [weight.grad for weight in network.parameters()]
+    return SimpleNamespace(is_compiled=not calls, losses=dict(zip(names, values, strict=True)), gradients=gradients)
 
 
 @TRAINERS
-def test_the_trainers_own_loss_is_known(script):
-    assert loss_stand_in.digest(inspect.unwrap(script.ppo_loss).__code__) in loss_stand_in.UNEDITED
+def test_the_trainers_own_text_is_known(script):
+    assert loss_stand_in.digest(inspect.unwrap(script.find_gradients), script.ppo_loss) in loss_stand_in.UNEDITED
 
 
 @TRAINERS
 @pytest.mark.parametrize("moments", [None, torch.tensor([0.5, 2.0])])
 @pytest.mark.parametrize("game", ["connect4", "slimevolley"])
-def test_the_loss_its_statistics_and_its_gradients_are_the_scripts(script, game, moments):
-    given = script.Args(clip_coef=0.15, ent_coef=0.2, vf_coef=0.8), *network_and_batch(script, game), moments
-    ours, written = (with_gradients(each, *given) for each in (script.ppo_loss, inspect.unwrap(script.ppo_loss)))
-    assert is_compiled(ours[0]) and not is_compiled(written[0]) and ours[1] == written[1]
-    assert 0.3 < ours[2][ours[1].index("clipfrac")] < 0.9
-    torch.testing.assert_close((ours[0], ours[2]), (written[0], written[2]), atol=1e-5, rtol=1e-4)
+@pytest.mark.parametrize("is_tied", [False, True])
+def test_the_losses_and_gradients_are_the_scripts(script, game, moments, is_tied):
+    (network, batch), args = network_and_batch(script, game), script.Args(clip_coef=0.15, ent_coef=0.2, vf_coef=0.8)
+    if is_tied:
+        network.critic[0] = network.actor[0]
+    written = find(script, network, batch, args, moments, inspect.unwrap(script.find_gradients))
+    ours = find(script, network, batch, args, moments)
+    assert ours.is_compiled and not written.is_compiled and list(ours.losses) == list(written.losses)
+    assert 0.3 < ours.losses["clipfrac"] < 0.9
+    torch.testing.assert_close((ours.losses, ours.gradients), (written.losses, written.gradients), atol=1e-5, rtol=1e-4)
+
+
+def test_gradients_that_a_script_keeps_are_not_overwritten():
+    network, batch = network_and_batch()
+    kept = find(ppo_selfplay, network, batch).gradients
+    copies = [each.clone() for each in kept]
+    assert find(ppo_selfplay, network, batch._replace(values=-batch.values, advantages=-batch.advantages)).is_compiled
+    torch.testing.assert_close(kept, copies, atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("column", ["logprobs", "values", "advantages"])
-def test_a_nan_reaches_the_loss(column):
+def test_a_nan_reaches_the_losses(column):
     network, batch = network_and_batch()
-    getattr(batch, column)[7] = torch.nan
-    loss, stats = ppo_selfplay.ppo_loss(ppo_selfplay.Args(), network, batch)
-    assert is_compiled(loss) and loss.isnan() and (stats["policy_loss"] + stats["value_loss"]).isnan()
-
-
-def test_its_gradient_can_be_differentiated_again():
-    (network, batch), found = network_and_batch(), []
-    for function in (ppo_selfplay.ppo_loss, inspect.unwrap(ppo_selfplay.ppo_loss)):
-        args, weights = ppo_selfplay.Args(), list(network.parameters())
-        loss = function(args, network, batch)[0]
-        args.vf_coef = 9  # Too late to count.
-        penalty = sum(each.square().sum() for each in torch.autograd.grad(3 * loss, weights, create_graph=True))
-        found.append(torch.autograd.grad(penalty, weights))
-    torch.testing.assert_close(*found, atol=1e-4, rtol=1e-3)
-
-
-def test_a_weight_that_changes_before_the_backward_pass_is_noticed():
-    network, batch = network_and_batch()
-    loss = ppo_selfplay.ppo_loss(ppo_selfplay.Args(), network, batch)[0]
-    torch.nn.init.zeros_(network.actor[1].weight)
-    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
-        loss.backward()
+    getattr(batch, column)[:60] = torch.nan
+    found = find(ppo_selfplay, network, batch)
+    assert found.is_compiled and (found.losses["policy_loss"] + found.losses["value_loss"]).isnan()
 
 
 @pytest.mark.parametrize(
@@ -102,54 +99,63 @@ def test_a_weight_that_changes_before_the_backward_pass_is_noticed():
 def test_a_further_term_runs_as_written(flag, term):
     for script in (script for script in (ppo_selfplay, ppo_league) if hasattr(script.Args, flag)):
         args = script.Args(**{flag: Path("teacher.pt") if flag == "teacher" else 0.1})
-        assert term in script.ppo_loss(args, *network_and_batch(script))[1]
+        assert term in find(script, *network_and_batch(script), args).losses
 
 
 @pytest.mark.parametrize(
     ("old", "new", "stays_compiled"),
     [
         ("    entropy = entropies.mean()\n", "\n    entropy = (entropies.mean())  # Only a comment.\n", True),
+        ("            seen.append(values)\n", "            seen += [values]\n", True),
         ("ratio = log_ratio.exp()", "ratio = log_ratio.clamp(-50, 50).exp()", False),  # No trial would show it.
         ("(std + 1e-8)\n    clipped", "(std + 2e-8)\n    clipped", False),
+        ("loss.backward()", "(2 * loss).backward()", False),
+        ("def ppo_loss(", "@torch.enable_grad()\ndef ppo_loss(", False),
+        ("def keep_average(", "ppo_loss = partial(ppo_loss)\ndef keep_average(", False),
+        ("def keep_average(", "take_rows = partial(take_rows)\ndef keep_average(", False),
+        ("def keep_average(", "class Batch(Batch): pass\ndef keep_average(", False),
         ("def keep_average(", "mean_and_std = lambda x: (x.mean(), x.std().clamp(max=9))\ndef keep_average(", False),
     ],
 )
-def test_any_edit_to_the_code_runs_as_written(old, new, stays_compiled):
+def test_any_edit_to_what_it_stands_in_for_runs_as_written(old, new, stays_compiled):
     script = edited(ppo_selfplay, (old, new))
-    assert is_compiled(script.ppo_loss(script.Args(), *network_and_batch(script))[0]) == stays_compiled
+    assert find(script, *network_and_batch(script)).is_compiled == stays_compiled
 
 
 def test_an_edit_that_is_not_in_the_file_runs_as_written():
-    script, source = dict(vars(ppo_selfplay)), inspect.getsource(ppo_selfplay)
-    exec(compile(source.replace("log_ratio.exp()", "log_ratio.expm1()"), ppo_selfplay.__file__, "exec"), script)
-    assert not is_compiled(script["ppo_loss"](ppo_selfplay.Args(), *network_and_batch())[0])
+    names, source = dict(vars(ppo_selfplay)), inspect.getsource(ppo_selfplay)
+    exec(compile(source.replace("log_ratio.exp()", "(log_ratio + 0).exp()"), ppo_selfplay.__file__, "exec"), names)
+    script = SimpleNamespace(**names)
+    assert not find(script, *network_and_batch(script)).is_compiled
 
 
 def test_a_kernel_that_disagrees_with_the_script_is_not_used(monkeypatch):
     terms = plain_loss.terms
-    monkeypatch.setattr(plain_loss, "terms", lambda *given: (*terms(*given)[:2], 1.01 * terms(*given)[2]))
-    function = loss_stand_in.compiled_while_unedited(inspect.unwrap(ppo_selfplay.ppo_loss))
-    assert not is_compiled(function(ppo_selfplay.Args(), *network_and_batch())[0])
+    monkeypatch.setattr(plain_loss, "terms", lambda *given: (terms(*given)[0], 1.01 * terms(*given)[1]))
+    function = loss_stand_in.compiled_while_unedited(inspect.unwrap(ppo_selfplay.find_gradients))
+    assert not find(ppo_selfplay, *network_and_batch(), function=function).is_compiled
 
 
-@pytest.mark.parametrize("change", ["class", "instance", "hook", "debugger"])
-def test_a_changed_network_and_a_debugger_get_the_written_loss(change, monkeypatch):
+@pytest.mark.parametrize("change", ["class", "instance", "hook", "weight's hook", "later hook", "frozen", "debugger"])
+def test_a_changed_network_and_a_debugger_get_the_written_code(change, monkeypatch):
     (network, batch), evaluate = network_and_batch(), MLP.evaluate
-    if change == "class":
-        monkeypatch.setattr(MLP, "evaluate", lambda *given: evaluate(*given))
-    elif change == "instance":
-        network.evaluate = lambda *given: evaluate(network, *given)
-    elif change == "hook":
-        network.actor.register_forward_hook(lambda *_: None)
-    else:
-        monkeypatch.setattr(sys, "gettrace", lambda: print)
-    assert not is_compiled(ppo_selfplay.ppo_loss(ppo_selfplay.Args(), network, batch)[0])
+    weight = network.critic[1].weight
+    {
+        "class": lambda: monkeypatch.setattr(MLP, "evaluate", lambda *given: evaluate(*given)),
+        "instance": lambda: setattr(network, "evaluate", lambda *given: evaluate(network, *given)),
+        "hook": lambda: network.actor.register_forward_hook(lambda *_: None),
+        "weight's hook": lambda: weight.register_hook(lambda _: None),
+        "later hook": lambda: weight.register_post_accumulate_grad_hook(lambda _: None),
+        "frozen": lambda: weight.requires_grad_(False),
+        "debugger": lambda: monkeypatch.setattr(sys, "gettrace", lambda: print),
+    }[change]()
+    assert not find(ppo_selfplay, network, batch).is_compiled
 
 
-@pytest.mark.parametrize("learnt", ["ent_coef", "advantages", "moments"])
+@pytest.mark.parametrize("learnt", ["ent_coef", "advantages", "obs", "moments"])
 def test_a_gradient_reaches_whatever_else_asks_for_one(learnt):
-    (network, batch), scale = network_and_batch(), torch.tensor(0.5, requires_grad=True)
+    (network, batch), scale = network_and_batch(game="slimevolley"), torch.tensor(0.5, requires_grad=True)
     args = ppo_selfplay.Args(ent_coef=scale if learnt == "ent_coef" else 0.1)
-    batch = batch._replace(advantages=batch.advantages * scale) if learnt == "advantages" else batch
-    ppo_selfplay.ppo_loss(args, network, batch, scale.expand(2) if learnt == "moments" else None)[0].backward()
-    assert scale.grad.abs() > 0.01
+    batch = batch._replace(**{learnt: getattr(batch, learnt) * scale}) if learnt in batch._fields else batch
+    find(ppo_selfplay, network, batch, args, scale.expand(2) if learnt == "moments" else None)
+    assert scale.grad.abs() > 1e-4

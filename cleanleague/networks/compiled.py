@@ -109,7 +109,7 @@ def in_torch(inputs: Tensor, *parameters: Tensor) -> Tensor:
     return torch.addmm(parameters[-1][:, None], parameters[-2], inputs.T)
 
 
-def with_graph(
+def _with_graph(
     outputs: Sequence[Tensor], parameters: Sequence[Tensor], gradients: Sequence[Tensor]
 ) -> list[Tensor | None]:
     """For `create_graph`, as in a gradient penalty. A kernel's gradients could not be differentiated again."""
@@ -133,7 +133,7 @@ class TanhLayers(torch.autograd.Function):
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         inputs, *parameters = ctx.saved_tensors  # Reading them makes torch check that none has been changed.
         if torch.is_grad_enabled():
-            return None, *with_graph([in_torch(inputs, *parameters)], parameters, [gradient])
+            return None, *_with_graph([in_torch(inputs, *parameters)], parameters, [gradient])
         return None, *ctx.layers.backward(_array(gradient), np.arange(len(inputs)))
 
 
@@ -181,5 +181,5 @@ class Evaluation(torch.autograd.Function):
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         _, passes = ctx.saved_tensors, ctx.passes
         if torch.is_grad_enabled():
-            return None, *with_graph(passes.in_torch(), passes.parameters, gradients)
+            return None, *_with_graph(passes.in_torch(), passes.parameters, gradients)
         return None, *passes.backward(*map(_array, gradients))

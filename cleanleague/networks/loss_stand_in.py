@@ -1,4 +1,4 @@
-"""Decides whether the compiled loss may stand in for a script's `ppo_loss`."""
+"""Decides whether compiled code may stand in for a script's `find_gradients`, and the `ppo_loss` that it calls."""
 
 import ast
 import functools
@@ -6,105 +6,116 @@ import hashlib
 import linecache
 import sys
 from collections.abc import Callable, Sequence
-from types import CodeType, SimpleNamespace
+from types import SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from cleanleague.networks import plain_loss, statistics
+from cleanleague.networks import plain_loss
+from cleanleague.networks.compiled import Passes
 from cleanleague.networks.gradients import as_arrays
 from cleanleague.networks.mlp import MLP
+from cleanleague.networks.statistics import mean_and_std, moments_of, ratio_statistics
+from cleanleague.networks.transfer import take_rows
 
-Loss = TypeVar("Loss", bound=Callable[..., tuple[Tensor, dict[str, Tensor]]])
+Function = TypeVar("Function", bound=Callable[..., Any])
 
-# The `digest` of each trainer's `ppo_loss`, and the settings with which that has more than the three usual terms.
+# The `digest` of each trainer's two functions, and the settings with which its loss is more than the three usual terms.
 # Trial calls alone would miss an edit that acts only now and then.
 UNEDITED = {
-    "745b2103703aeeca": ("recurrent", "average_coef", "barrier_coef"),
-    "ea4dd6424d2a6fba": ("recurrent", "average_coef", "barrier_coef", "upgo_coef", "teacher"),
+    "026e1dead1a3264b": ("recurrent", "average_coef", "barrier_coef"),
+    "93eeff44c61a2f0b": ("recurrent", "average_coef", "barrier_coef", "upgo_coef", "teacher"),
 }
-_NAMES = {"torch": torch, "F": torch.nn.functional} | {
-    name: getattr(statistics, name) for name in ("mean_and_std", "ratio_statistics")
+_IMPORTS = {"torch": torch, "F": torch.nn.functional} | {
+    each.__name__: each for each in (mean_and_std, ratio_statistics, take_rows)
 }
 _EVALUATE = MLP.evaluate  # A script may patch the class.
 _COEFFICIENTS, _COLUMNS = ("clip_coef", "ent_coef", "vf_coef"), ("logprobs", "values", "advantages")
 
 
-def digest(code: CodeType) -> str | None:
-    """Of a top-level function's text, without its comments and layout. None unless its file holds just what runs."""
-    linecache.checkcache(code.co_filename)
+def digest(*functions: Any) -> str:
+    """Of top-level functions' text, without its comments and layout. Empty unless their file holds just what runs."""
+    if not all(codes := [getattr(each, "__code__", None) for each in functions]):
+        return ""
+    path, names = functions[0].__code__.co_filename, {each.__name__ for each in functions}
+    linecache.checkcache(path)
     try:
-        tree = ast.parse("".join(linecache.getlines(code.co_filename)))
-        if code not in compile(tree, code.co_filename, "exec", dont_inherit=True).co_consts:
-            return None
+        tree = ast.parse("".join(linecache.getlines(path)))
+        in_file = compile(tree, path, "exec", dont_inherit=True).co_consts
     except SyntaxError:  # A notebook's cell may hold more than Python.
-        return None
-    texts = [ast.unparse(node) for node in tree.body if getattr(node, "name", None) == code.co_name]
-    return hashlib.sha256("".join(texts).encode()).hexdigest()[:16]
+        return ""
+    text = "".join(ast.unparse(node) for node in tree.body if getattr(node, "name", None) in names)
+    return hashlib.sha256(text.encode()).hexdigest()[:16] if all(code in in_file for code in codes) else ""
 
 
-def compiled_while_unedited(written: Loss) -> Loss:
-    """For `ppo_loss`. Whatever the compiled loss was not made for runs as it is written."""
-    code = getattr(written, "__code__", None)
-    if not code or not (settings := UNEDITED.get(digest(code) or "")):
+def compiled_while_unedited(written: Function) -> Function:
+    """For `find_gradients`. Whatever the compiled form was not made for runs as it is written."""
+    script = getattr(written, "__globals__", {})
+    if not (settings := UNEDITED.get(digest(written, script.get("ppo_loss")))):
         return written
-    script = written.__globals__
-
-    def from_outputs(
-        coefficients: Sequence[float], columns: Sequence[Tensor], moments: Tensor | None, outputs: Sequence[Tensor]
-    ) -> tuple[Tensor, dict[str, Tensor]]:
-        args = SimpleNamespace(**dict.fromkeys(settings), **dict(zip(_COEFFICIENTS, coefficients, strict=True)))
-        batch = SimpleNamespace(obs=None, mask=None, actions=None, **dict(zip(_COLUMNS, columns, strict=True)))
-        return written(args, SimpleNamespace(evaluate=lambda *_: outputs), batch, moments)
-
-    agrees = functools.cache(lambda: _agrees(from_outputs))
+    names = _IMPORTS | {"ppo_loss": script["ppo_loss"]}
+    agrees = functools.cache(lambda: _agrees(script["ppo_loss"], settings))
 
     @functools.wraps(written)
-    def ppo_loss(args: Any, network: Any, batch: Any, moments: Tensor | None = None) -> Any:
+    def find_gradients(args: Any, learner: Any, batch: Any, rows: np.ndarray, moments: Tensor | None) -> Any:
         is_plain = (
-            getattr(network.evaluate, "__func__", None) is _EVALUATE
+            getattr(learner.network.evaluate, "__func__", None) is _EVALUATE
             and not any(getattr(args, name) for name in settings)
-            and all(script.get(name) is own for name, own in _NAMES.items())
-            and not sys.gettrace()  # A debugger must stop at the script's lines.
+            and all(script.get(name) is own for name, own in names.items())
+            and type(batch) is script["Batch"]
+            and type(batch).__base__ is tuple  # A named tuple does nothing to the rows that it is given.
+            and torch.is_grad_enabled()
+            and not (sys.gettrace() or torch.is_anomaly_enabled())  # A debugger must stop at the script's lines.
         )
-        if is_plain and (passes := network.passes(batch.obs, batch.mask, batch.actions)) and agrees():
-            given = [getattr(args, name) for name in _COEFFICIENTS], [getattr(batch, name) for name in _COLUMNS]
-            if targets := _targets(*given, moments, len(batch.actions)):
-                return plain_loss.PlainLoss.apply(
-                    passes, targets, lambda outputs: from_outputs(*given, moments, outputs)[0], *passes.parameters
-                )
-        return written(args, network, batch, moments)
+        if is_plain and batch.obs.is_cpu and (targets := _targets(args, batch, rows, moments)):
+            passes = learner.network.passes(*take_rows([batch.obs, batch.mask, batch.actions], rows))
+            if passes and all(map(_only_takes_its_gradient, passes.parameters)) and agrees():
+                learner.optimizer.zero_grad()
+                return list(plain_loss.STATISTICS), _add_gradients(passes, targets)
+        return written(args, learner, batch, rows, moments)
 
-    return cast(Loss, ppo_loss)
+    return cast(Function, find_gradients)
 
 
-def _targets(coefficients: Sequence[Any], columns: Sequence[Tensor], moments: Any, count: int) -> tuple[Any, ...]:
+def _targets(args: Any, batch: Any, rows: np.ndarray, moments: Any) -> tuple[Any, ...]:
     """For `plain_loss.terms`. Empty unless all are plain numbers, of the usual shapes and with no gradient."""
-    arrays = as_arrays(columns) if all(each.shape == (count,) for each in columns) else []
+    coefficients, columns = [getattr(args, name) for name in _COEFFICIENTS], [getattr(batch, name) for name in _COLUMNS]
+    arrays = [each.take(rows) for each in as_arrays(columns)] if all(each.ndim == 1 for each in columns) else []
     if not arrays or not all(isinstance(each, int | float) for each in coefficients):
         return ()
     if moments is None:
-        moments = statistics.moments_of(arrays[-1])
+        moments = moments_of(arrays[-1])
     elif not isinstance(moments, Tensor) or moments.shape != (2,) or not as_arrays([moments]):
         return ()
     return tuple(arrays), tuple(map(float, moments)), tuple(map(float, coefficients))
 
 
-@torch.inference_mode(False)
-@torch.enable_grad()
-def _agrees(from_outputs: Callable[..., tuple[Tensor, dict[str, Tensor]]]) -> bool:
-    """On a trial batch whose ratios are clipped at both ends, in the loss, its statistics and its gradient."""
-    trial = np.random.RandomState(0).normal(0, 0.3, (6, 64)).astype(np.float32)  # A frozen stream.
-    outputs, columns, coefficients = (
-        torch.tensor(trial[:3], requires_grad=True),
-        [*torch.from_numpy(trial[3:])],
-        [0.2, 0.3, 0.7],
+def _only_takes_its_gradient(weight: Tensor) -> bool:
+    return (
+        weight.requires_grad and weight.is_leaf and not (weight._backward_hooks or weight._post_accumulate_grad_hooks)
     )
-    loss, stats = from_outputs(coefficients, columns, None, outputs)
-    written = loss.detach(), torch.stack([*stats.values()]), *torch.autograd.grad(loss, outputs)
-    compiled = plain_loss.terms(tuple(trial[:3]), *_targets(coefficients, columns, None, trial.shape[1]))
+
+
+@torch.no_grad()
+def _add_gradients(passes: Passes, targets: tuple[Any, ...]) -> Tensor:
+    """As `backward` does. Returns the statistics."""
+    statistics, of_outputs = plain_loss.terms(passes.forward(), *targets)
+    for weight, gradient in zip(passes.parameters, passes.backward(*of_outputs), strict=True):
+        weight.grad = gradient if weight.grad is None else weight.grad.add_(gradient)
+    return torch.from_numpy(statistics)
+
+
+def _agrees(ppo_loss: Callable[..., Any], settings: Sequence[str]) -> bool:
+    """In its statistics and its gradient, on a trial batch whose ratios are clipped at both ends."""
+    trial = np.random.RandomState(0).normal(0, 0.3, (6, 64)).astype(np.float32)  # A frozen stream.
+    outputs, columns = torch.tensor(trial[:3], requires_grad=True), torch.from_numpy(trial[3:])
+    args = SimpleNamespace(**dict.fromkeys(settings), clip_coef=0.2, ent_coef=0.3, vf_coef=0.7)
+    batch = SimpleNamespace(obs=None, mask=None, actions=None, **dict(zip(_COLUMNS, columns, strict=True)))
+    loss, stats = ppo_loss(args, SimpleNamespace(evaluate=lambda *_: outputs), batch)
+    written = torch.stack([*stats.values()]), *torch.autograd.grad(loss, outputs)
+    compiled = plain_loss.terms(tuple(trial[:3]), *_targets(args, batch, np.arange(trial.shape[1]), None))
     return tuple(stats) == plain_loss.STATISTICS and all(
         np.allclose(own.numpy(), other, rtol=1e-4, atol=1e-6) for own, other in zip(written, compiled, strict=True)
     )

@@ -168,7 +168,7 @@ class MLP(MappedInputs):
         """The inputs for each different observation, and each sample's row among them."""
         rows = obs.numpy()
         if may_repeat(rows, LARGE_BATCH) and (kinds := kinds_of(rows, len(rows))):
-            return self.inputs(torch.from_numpy(rows.take(kinds[0], 0))), kinds[1]
+            return self.inputs(torch.from_numpy(rows.take(kinds[0], 0).astype(np.float32, copy=False))), kinds[1]
         return self.inputs(obs), np.arange(len(rows))
 
     def _once_each(self, stack: _TanhStack, obs: Tensor) -> Tensor:
