@@ -1,6 +1,7 @@
 """The SQLite record of games: one row a game, in a run folder or beside a leaderboard."""
 
 import contextlib
+import itertools
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator
@@ -13,6 +14,7 @@ from cleanleague.util.files import require_format
 
 LEDGER_FILE = "ledger.sqlite"
 FORMAT_VERSION = 1
+_ROWS_AT_ONCE = 100  # In one statement, which takes half the time of `executemany`.
 _SCHEMA = f"""
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS settings (id INTEGER PRIMARY KEY, json TEXT UNIQUE NOT NULL);
@@ -144,13 +146,14 @@ class Ledger:
     def add(self, games: Iterable[tuple[Any, ...]], played_in: Game | None = None) -> None:
         """Each has the fields of a `LedgerRow`. `played_in` is for games under other settings than this ledger's."""
         settings = self._settings_id(played_in) if played_in else self._settings
-        insert = "INSERT INTO games VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?)"
+        insert, row, rest = "INSERT INTO games VALUES ", f"(NULL, {settings:d}, ?, ?, ?, ?, ?, ?, ?)", iter(games)
         with self._db:
             if self._seating.count == 2:
-                self._db.executemany(insert, ((settings, *game) for game in games))
+                while part := [*itertools.islice(rest, _ROWS_AT_ONCE)]:
+                    self._db.execute(insert + ",".join([row] * len(part)), [*itertools.chain(*part)])
                 return
-            for game in games:
-                number = self._db.execute(insert, (settings, *game)).lastrowid
+            for game in rest:
+                number = self._db.execute(insert + row, game).lastrowid
                 seats = enumerate(game.seats if isinstance(game, SeatedRow) else ())
                 self._db.executemany("INSERT INTO seats VALUES (?, ?, ?, ?)", [(number, n, *own) for n, own in seats])
 
