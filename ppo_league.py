@@ -24,7 +24,6 @@ from cleanleague.networks.gradients import clip_gradients
 from cleanleague.networks.loss_stand_in import compiled_while_unedited
 from cleanleague.networks.optimizers import Adam
 from cleanleague.networks.soap import Soap
-from cleanleague.networks.statistics import mean_and_std, ratio_statistics
 from cleanleague.networks.transfer import download, take_rows
 from cleanleague.training import ranks
 from cleanleague.training.args import PPOArgs
@@ -493,7 +492,7 @@ def ppo_loss(
     logprobs, entropies, values = network.evaluate(inputs, batch.mask, batch.actions)
     log_ratio = logprobs - batch.logprobs
     ratio = log_ratio.exp()
-    mean, std = mean_and_std(batch.advantages) if moments is None else moments
+    mean, std = (batch.advantages.mean(), batch.advantages.std(correction=0)) if moments is None else moments
     advantages = (batch.advantages - mean) / (std + 1e-8)
     clipped_ratio = ratio.clamp(1 - args.clip_coef, 1 + args.clip_coef)
 
@@ -517,8 +516,12 @@ def ppo_loss(
         terms["teacher_kl"] = sampled_kl(logprobs, batch.teacher_logprobs, ratio)
         loss = loss + args.teacher_coef * terms["teacher_kl"]
 
-    stats = {name: term.detach() for name, term in terms.items()}
-    return loss, stats | ratio_statistics(log_ratio, ratio, clipped_ratio)  # approx_kl, old_approx_kl and clipfrac
+    with torch.no_grad():
+        return loss, {name: term.detach() for name, term in terms.items()} | {
+            "old_approx_kl": -log_ratio.mean(),
+            "approx_kl": (ratio - 1 - log_ratio).mean(),
+            "clipfrac": (ratio != clipped_ratio).float().mean(),
+        }
 
 
 @compiled_while_unedited  # Edit this and `ppo_loss` freely: compiled code stands in only for this very text.

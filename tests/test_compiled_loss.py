@@ -114,7 +114,7 @@ def test_a_further_term_runs_as_written(flag, term):
         ("def keep_average(", "ppo_loss = partial(ppo_loss)\ndef keep_average(", False),
         ("def keep_average(", "take_rows = partial(take_rows)\ndef keep_average(", False),
         ("def keep_average(", "class Batch(Batch): pass\ndef keep_average(", False),
-        ("def keep_average(", "mean_and_std = lambda x: (x.mean(), x.std().clamp(max=9))\ndef keep_average(", False),
+        ("def keep_average(", "class F: mse_loss = F.huber_loss\ndef keep_average(", False),
     ],
 )
 def test_any_edit_to_what_it_stands_in_for_runs_as_written(old, new, stays_compiled):

@@ -17,7 +17,6 @@ from cleanleague.networks import plain_loss
 from cleanleague.networks.compiled import Passes
 from cleanleague.networks.gradients import as_arrays
 from cleanleague.networks.mlp import MLP
-from cleanleague.networks.statistics import mean_and_std, moments_of, ratio_statistics
 from cleanleague.networks.transfer import take_rows
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -25,12 +24,10 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # The `digest` of each trainer's two functions, and the settings with which its loss is more than the three usual terms.
 # Trial calls alone would miss an edit that acts only now and then.
 UNEDITED = {
-    "026e1dead1a3264b": ("recurrent", "average_coef", "barrier_coef"),
-    "93eeff44c61a2f0b": ("recurrent", "average_coef", "barrier_coef", "upgo_coef", "teacher"),
+    "9f31fe066c9c4507": ("recurrent", "average_coef", "barrier_coef"),
+    "210cbd92b5ad059e": ("recurrent", "average_coef", "barrier_coef", "upgo_coef", "teacher"),
 }
-_IMPORTS = {"torch": torch, "F": torch.nn.functional} | {
-    each.__name__: each for each in (mean_and_std, ratio_statistics, take_rows)
-}
+_IMPORTS = {"torch": torch, "F": torch.nn.functional, "take_rows": take_rows}
 _EVALUATE = MLP.evaluate  # A script may patch the class.
 _COEFFICIENTS, _COLUMNS = ("clip_coef", "ent_coef", "vf_coef"), ("logprobs", "values", "advantages")
 
@@ -86,7 +83,7 @@ def _targets(args: Any, batch: Any, rows: np.ndarray, moments: Any) -> tuple[Any
     if not arrays or not all(isinstance(each, int | float) for each in coefficients):
         return ()
     if moments is None:
-        moments = moments_of(arrays[-1])
+        moments = plain_loss.mean_and_std(arrays[-1])
     elif not isinstance(moments, Tensor) or moments.shape != (2,) or not as_arrays([moments]):
         return ()
     return tuple(arrays), tuple(map(float, moments)), tuple(map(float, coefficients))

@@ -10,6 +10,17 @@ _f32 = np.float32
 
 
 @jit(fastmath=FAST_MATH, error_model="numpy")
+def mean_and_std(values: np.ndarray) -> tuple[float, float]:
+    total = squares = 0.0
+    for index in range(len(values)):
+        total += values[index]
+    mean = total / len(values)
+    for index in range(len(values)):
+        squares += (values[index] - mean) ** 2
+    return mean, np.sqrt(squares / len(values))
+
+
+@jit(fastmath=FAST_MATH, error_model="numpy")
 def terms(
     outputs: tuple[np.ndarray, ...],
     columns: tuple[np.ndarray, ...],
