@@ -37,7 +37,7 @@ def main() -> None:
     from benchmarks.speed import pgx_ppo  # Late, since JAX counts the cores as it starts.
 
     ratios, flops = [], ppo_flops([6 * 7 * 2, *HIDDEN], 7, 1)
-    for _ in range(3):
+    for _ in range(7):
         speed, (peers, wins) = ours(pgx_ppo), pgx_ppo.train(HIDDEN, GAMES, STEPS, MINIBATCHES, UPDATES)
         print(f"ours {speed:,.0f} decisions/s ({share_of_peak(speed * flops)})")
         print(f"JAX {peers:,.0f} ({share_of_peak(peers * flops)}), and it wins {wins:.0%} against random", flush=True)
