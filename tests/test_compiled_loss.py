@@ -2,6 +2,7 @@
 
 import inspect
 import sys
+import textwrap
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -129,6 +130,33 @@ def test_an_edit_that_is_not_in_the_file_runs_as_written():
     assert not find(script, *network_and_batch(script)).is_compiled
 
 
+@pytest.mark.parametrize("name", ["ppo_loss", "find_gradients"])
+def test_a_second_definition_under_a_condition_runs_as_written(name):
+    source = (
+        inspect.getsource(getattr(ppo_selfplay, name)).replace("backward()", "backward(None)").replace("e-8", "e-9")
+    )
+    following = "@compiled_while" if name == "ppo_loss" else "def update("
+    script = edited(ppo_selfplay, (following, f"if True:\n{textwrap.indent(source, '    ')}\n{following}"))
+    assert not find(script, *network_and_batch(script)).is_compiled
+
+
+def test_code_that_is_reloaded_in_place_runs_as_written():
+    script, louder = edited(ppo_selfplay), edited(ppo_selfplay, ("0.5 * F.mse", "50 * F.mse"), name="louder")
+    before = find(script, *network_and_batch(script))
+    script.ppo_loss.__code__ = louder.ppo_loss.__code__
+    after = find(script, *network_and_batch(script))
+    assert before.is_compiled and after.losses["value_loss"] == pytest.approx(
+        100 * before.losses["value_loss"].item(), rel=1e-4
+    )
+
+
+def test_a_property_of_the_batch_sees_only_the_minibatch():
+    last_field = "  # Of the same actions, under the averaged weights.\n"
+    own_property = "    @property\n    def advantages(self): return self.raw - self.raw.max()\n"
+    script = edited(ppo_selfplay, ("    advantages: Tensor\n", "    raw: Tensor\n"), (last_field, "\n" + own_property))
+    assert not find(script, *network_and_batch(script)).is_compiled
+
+
 def test_a_kernel_that_disagrees_with_the_script_is_not_used(monkeypatch):
     terms = plain_loss.terms
     monkeypatch.setattr(plain_loss, "terms", lambda *given: (terms(*given)[0], 1.01 * terms(*given)[1]))
@@ -136,10 +164,15 @@ def test_a_kernel_that_disagrees_with_the_script_is_not_used(monkeypatch):
     assert not find(ppo_selfplay, *network_and_batch(), function=function).is_compiled
 
 
-@pytest.mark.parametrize("change", ["class", "instance", "hook", "weight's hook", "later hook", "frozen", "debugger"])
+@pytest.mark.parametrize(
+    "change",
+    ["class", "instance", "hook", "weight's hook", "later hook", "frozen", "torch", "debugger", "new debugger"],
+)
 def test_a_changed_network_and_a_debugger_get_the_written_code(change, monkeypatch):
     (network, batch), evaluate = network_and_batch(), MLP.evaluate
-    weight = network.critic[1].weight
+    weight, monitoring = network.critic[1].weight, SimpleNamespace(DEBUGGER_ID=0, get_tool={0: "pdb"}.get)
+    huber_loss = torch.nn.functional.huber_loss
+    assert find(ppo_selfplay, network, batch).is_compiled
     {
         "class": lambda: monkeypatch.setattr(MLP, "evaluate", lambda *given: evaluate(*given)),
         "instance": lambda: setattr(network, "evaluate", lambda *given: evaluate(network, *given)),
@@ -147,6 +180,8 @@ def test_a_changed_network_and_a_debugger_get_the_written_code(change, monkeypat
         "weight's hook": lambda: weight.register_hook(lambda _: None),
         "later hook": lambda: weight.register_post_accumulate_grad_hook(lambda _: None),
         "frozen": lambda: weight.requires_grad_(False),
+        "torch": lambda: monkeypatch.setattr(torch.nn.functional, "mse_loss", huber_loss),
+        "new debugger": lambda: monkeypatch.setattr(sys, "monitoring", monitoring, raising=False),
         "debugger": lambda: monkeypatch.setattr(sys, "gettrace", lambda: print),
     }[change]()
     assert not find(ppo_selfplay, network, batch).is_compiled

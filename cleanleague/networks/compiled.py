@@ -179,7 +179,7 @@ class Evaluation(torch.autograd.Function):
 
     @staticmethod
     def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        _, passes = ctx.saved_tensors, ctx.passes
+        _, passes = ctx.saved_tensors, ctx.passes  # Reading them makes torch check that none has been changed.
         if torch.is_grad_enabled():
             return None, *_with_graph(passes.in_torch(), passes.parameters, gradients)
         return None, *passes.backward(*map(_array, gradients))

@@ -4,9 +4,10 @@ import ast
 import functools
 import hashlib
 import linecache
+import operator
 import sys
 from collections.abc import Callable, Sequence
-from types import SimpleNamespace
+from types import FunctionType, SimpleNamespace
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -24,47 +25,61 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 # The `digest` of each trainer's two functions, and the settings with which its loss is more than the three usual terms.
 # Trial calls alone would miss an edit that acts only now and then.
 UNEDITED = {
-    "9f31fe066c9c4507": ("recurrent", "average_coef", "barrier_coef"),
-    "210cbd92b5ad059e": ("recurrent", "average_coef", "barrier_coef", "upgo_coef", "teacher"),
+    "85a9d6d540130cdd": ("recurrent", "average_coef", "barrier_coef"),
+    "94c09e82f56d5f0a": ("recurrent", "average_coef", "barrier_coef", "upgo_coef", "teacher"),
 }
 _IMPORTS = {"torch": torch, "F": torch.nn.functional, "take_rows": take_rows}
+_torch_calls = functools.partial(
+    operator.attrgetter("min", "stack", "nn.functional.mse_loss", "Tensor.backward"), torch
+)
+_TORCH_CALLS = _torch_calls()
 _EVALUATE = MLP.evaluate  # A script may patch the class.
 _COEFFICIENTS, _COLUMNS = ("clip_coef", "ent_coef", "vf_coef"), ("logprobs", "values", "advantages")
 
 
 def digest(*functions: Any) -> str:
     """Of top-level functions' text, without its comments and layout. Empty unless their file holds just what runs."""
-    if not all(codes := [getattr(each, "__code__", None) for each in functions]):
+    if not all(isinstance(each, FunctionType) for each in functions):
         return ""
-    path, names = functions[0].__code__.co_filename, {each.__name__ for each in functions}
+    codes, path = [each.__code__ for each in functions], functions[0].__code__.co_filename
     linecache.checkcache(path)
     try:
         tree = ast.parse("".join(linecache.getlines(path)))
         in_file = compile(tree, path, "exec", dont_inherit=True).co_consts
     except SyntaxError:  # A notebook's cell may hold more than Python.
         return ""
-    text = "".join(ast.unparse(node) for node in tree.body if getattr(node, "name", None) in names)
-    return hashlib.sha256(text.encode()).hexdigest()[:16] if all(code in in_file for code in codes) else ""
+    definitions = [node for node in tree.body if isinstance(node, ast.FunctionDef)]
+    by_line = {min([node.lineno, *(each.lineno for each in node.decorator_list)]): node for node in definitions}
+    if not all(code in in_file and code.co_firstlineno in by_line for code in codes):
+        return ""
+    text = "".join(ast.unparse(by_line[code.co_firstlineno]) for code in codes)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def compiled_while_unedited(written: Function) -> Function:
     """For `find_gradients`. Whatever the compiled form was not made for runs as it is written."""
     script = getattr(written, "__globals__", {})
-    if not (settings := UNEDITED.get(digest(written, script.get("ppo_loss")))):
+    ppo_loss: Any = script.get("ppo_loss")
+    if not (settings := UNEDITED.get(digest(written, ppo_loss))):
         return written
-    names = _IMPORTS | {"ppo_loss": script["ppo_loss"]}
-    agrees = functools.cache(lambda: _agrees(script["ppo_loss"], settings))
+    names, codes = _IMPORTS | {"ppo_loss": ppo_loss}, (written.__code__, ppo_loss.__code__)
+    agrees = functools.cache(lambda: _agrees(ppo_loss, settings))
+
+    def is_as_it_was() -> bool:
+        """A script may replace what the two functions call, and a reloader may replace their code."""
+        has_own_names = all(script.get(name) is own for name, own in names.items()) and _torch_calls() == _TORCH_CALLS
+        return has_own_names and (written.__code__, ppo_loss.__code__) == codes
 
     @functools.wraps(written)
     def find_gradients(args: Any, learner: Any, batch: Any, rows: np.ndarray, moments: Tensor | None) -> Any:
         is_plain = (
             getattr(learner.network.evaluate, "__func__", None) is _EVALUATE
             and not any(getattr(args, name) for name in settings)
-            and all(script.get(name) is own for name, own in names.items())
+            and is_as_it_was()
             and type(batch) is script["Batch"]
-            and type(batch).__base__ is tuple  # A named tuple does nothing to the rows that it is given.
+            and _has_plain_fields(type(batch))
             and torch.is_grad_enabled()
-            and not (sys.gettrace() or torch.is_anomaly_enabled())  # A debugger must stop at the script's lines.
+            and not _is_debugged()
         )
         if is_plain and batch.obs.is_cpu and (targets := _targets(args, batch, rows, moments)):
             passes = learner.network.passes(*take_rows([batch.obs, batch.mask, batch.actions], rows))
@@ -74,6 +89,18 @@ def compiled_while_unedited(written: Function) -> Function:
         return written(args, learner, batch, rows, moments)
 
     return cast(Function, find_gradients)
+
+
+def _has_plain_fields(kind: Any) -> bool:
+    """A subclass of a named tuple, or a property in one, could compute something from a minibatch's rows."""
+    return kind.__base__ is tuple and {"obs", "mask", "actions", *_COLUMNS} <= {*getattr(kind, "_fields", ())}
+
+
+def _is_debugged() -> bool:
+    """A debugger must stop at the script's lines. From Python 3.12 on, it may watch through `sys.monitoring`."""
+    monitoring = getattr(sys, "monitoring", None)
+    has_debugger = sys.gettrace() or (monitoring and monitoring.get_tool(monitoring.DEBUGGER_ID))
+    return bool(has_debugger or torch.is_anomaly_enabled())
 
 
 def _targets(args: Any, batch: Any, rows: np.ndarray, moments: Any) -> tuple[Any, ...]:
