@@ -377,5 +377,6 @@ def test_gradients_are_clipped_as_torch_clips_them(size):
 def test_no_address_is_given_for_memory_that_a_kernel_would_misread():
     plain = torch.zeros(3, 4)
     assert addresses_of([plain, plain[1]]).tolist() == [[plain.data_ptr(), 12], [plain.data_ptr() + 16, 4]]
-    for odd in (plain.T, plain.half(), plain.to_sparse(), plain.to("meta"), plain[:1].expand(3, 4)):
+    lazy = torch._efficientzerotensor(3, 4), plain._neg_view()
+    for odd in (plain.T, plain.half(), plain.to_sparse(), plain.to("meta"), plain[:1].expand(3, 4), *lazy):
         assert not len(addresses_of([plain, odd]))

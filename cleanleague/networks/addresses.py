@@ -21,7 +21,8 @@ def addresses_of(tensors: Iterable[Tensor]) -> np.ndarray:
     found: list[int] = []
     for each in tensors:
         is_plain = type(each) in (Tensor, nn.Parameter) and each.layout is torch.strided and each.dtype is torch.float32
-        if not (is_plain and each.is_cpu and each.is_contiguous()):
+        # torch may keep a gradient of zeros without any memory, and a negated view without the minus.
+        if not (is_plain and each.is_cpu and each.is_contiguous() and each.data_ptr()) or each.is_neg():
             return np.zeros((0, 2), np.int64)
         found += each.data_ptr(), each.numel()
     return np.array(found, np.int64).reshape(-1, 2)

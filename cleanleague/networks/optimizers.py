@@ -92,6 +92,6 @@ class Adam(QuickOptimizer, torch.optim.Adam):
         starts = [*map(torch.Tensor.data_ptr, tensors)]
         if starts != vars(self).get("_starts"):  # A copy of an optimizer has only torch's own attributes.
             is_small = sum(each.numel() for each in weights) <= MOST_COMPILED_WEIGHTS
-            self._starts, self._kept = starts, [each.detach() for each in tensors if is_small]
-            self._table = addresses_of(self._kept).reshape(-1, 4, 2)
+            kept = [each.detach() for each in tensors if is_small]
+            self._table, self._kept, self._starts = addresses_of(kept).reshape(-1, 4, 2), kept, starts
         return self._table
