@@ -1,3 +1,4 @@
+import copy
 import functools
 import importlib
 import itertools
@@ -127,3 +128,11 @@ def test_a_gated_snapshots_first_win_rate_is_an_even_one():
     earliest = games[games[:, 1] == games[:, 1].min(), 0]
     assert len(earliest) > 100
     assert abs(earliest.mean()) < 0.25
+
+
+def test_a_copy_of_a_batch_starts_games_of_its_own():
+    batch = load_game("connect4").make_batch(2)
+    batch.start(0, (Seat(), Seat()), 0)
+    other = copy.deepcopy(batch)
+    other.start(1, (Seat(), Seat()), 0)
+    assert (batch.recv().game.tolist(), other.recv().game.tolist()) == ([0], [0, 1])

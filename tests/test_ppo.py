@@ -133,6 +133,14 @@ def test_the_last_decision_gets_the_result_from_either_seat(bot, reward):
     assert set(rows.rewards[rows.next_row >= 0]) == {0}
 
 
+def test_a_wrapped_end_game_sees_every_game():
+    args, league, learner = one_learner("--env-id duel --num-selfplay-envs 8")
+    learner.rollout.end_game = lambda result: [7.0, *Rollout.end_game(learner.rollout, result)]
+    with Run(league) as run:
+        ppo_selfplay.collect_rollout(args, run, learner)
+        assert {episode.returns[0] for episode in learner.episodes} == {7}
+
+
 def test_self_play_pays_the_winner_and_charges_the_loser():
     args, league, learner = one_learner("--env-id duel --latest-fraction 1 --num-selfplay-envs 2 --num-steps 400")
     with Run(league) as run:

@@ -81,23 +81,20 @@ class Learner:
         self.rollout.start_game(game, learning, self.shares_with.get(opponent))
 
     def finish_game(self, result: Result) -> Episode:
-        return self._finish([result])[0]
+        return self._add_episode(self.arena.finish(result), result, self.rollout.end_game(result))
 
     def finish_games(self, results: Sequence[Result]) -> list[Episode]:
         """Where games are short, this takes far less time than a call for each."""
-        if results and getattr(self.finish_game, "__func__", None) is _FINISH_GAME:
-            return self._finish(results)
-        return [*map(self.finish_game, results)]
+        methods = (self.finish_game, self.rollout.end_game) if results else ()
+        if [getattr(each, "__func__", None) for each in methods] != _FOR_ONE_GAME:
+            return [*map(self.finish_game, results)]
+        return [*map(self._add_episode, map(self.arena.finish, results), results, self.rollout.end_games(results))]
 
-    def _finish(self, results: Sequence[Result]) -> list[Episode]:
-        episodes = []
-        for result, returns in zip(results, self.rollout.end_games(results), strict=True):
-            match = self.arena.finish(result)
-            side = match.players.index(self.name)
-            outcome = -result.outcome if side else result.outcome
-            episodes.append(Episode(match, result, match.players[1 - side], outcome, returns))
-        self.episodes += episodes
-        return episodes
+    def _add_episode(self, match: Match, result: Result, returns: list[float]) -> Episode:
+        side = match.players.index(self.name)
+        outcome = -result.outcome if side else result.outcome
+        self.episodes.append(Episode(match, result, match.players[1 - side], outcome, returns))
+        return self.episodes[-1]
 
     def require_finite(self) -> None:
         weights = {*self.network.parameters(), *self.model.parameters()}
@@ -142,4 +139,4 @@ class Learner:
         return self.extras | ({} if is_kept else {"learner.model": self.model})
 
 
-_FINISH_GAME = Learner.finish_game  # A program may wrap it, in order to see every game.
+_FOR_ONE_GAME = [Learner.finish_game, Rollout.end_game]  # A program may wrap either, and must then see every game.

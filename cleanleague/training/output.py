@@ -128,8 +128,8 @@ class RunOutput:
     def add_games(self, learner: Learner) -> None:
         step = self._league.global_step
         self._games += [
-            (first, second, outcome, score, ticks, seed, step)
-            for ((first, second), seed), (_, outcome, score, ticks, _), _, _, _ in learner.episodes
+            (*each.match.players, each.result.outcome, each.result.score, each.result.ticks, each.match.seed, step)
+            for each in learner.episodes
         ]
         self.health.add(learner)
 

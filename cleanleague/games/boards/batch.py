@@ -125,12 +125,19 @@ class BoardBatch(GameBatch):
         self._shape = tuple(map(int, rules))  # numba is slow to recognise a named tuple as an argument.
         self._depths: dict[str | None, int] = {None: CALLER, **dict(depths.items())}
         self._boards = np.zeros(num_games, BOARD)
-        self._bytes = self._boards.view(np.uint8).data
         self._obs = np.zeros((num_games, rules.height, rules.width, 2), np.int8)
         self._mask = np.zeros((num_games, rules.num_actions), np.int8)
         self._no_rewards, self._no_rounds = np.zeros(num_games, np.float32), np.zeros(num_games, np.bool_)
         self._waiting, self._ended = np.zeros(0, np.int32), np.zeros((num_games, 5), np.int64)
         self._bits = np.array([bit_at(rules, *cell) for cell in np.ndindex(rules.height, rules.width)])
+
+    @functools.cached_property
+    def _bytes(self) -> memoryview:
+        return self._boards.view(np.uint8).data
+
+    def __getstate__(self) -> dict[str, object]:
+        """A copy must view its own boards."""
+        return {name: value for name, value in vars(self).items() if name != "_bytes"}
 
     def start(self, game: int, seats: tuple[Seat, ...], seed: int) -> None:
         (first, second), depths = seats, self._depths
