@@ -51,6 +51,15 @@ def test_a_sparse_product_misses_no_number(height, depth, width):
     np.testing.assert_allclose(right, expected, atol=1e-3)
 
 
+@pytest.mark.parametrize(("height", "width"), [(1, 1), (3, 9), (8, 4), (13, 70)])
+def test_a_transpose_fills_just_its_target(height, width):
+    source, target = matrices((height, width + 5), (width, height))
+    expected = target.base.copy()
+    expected[:-1, :height] = source[:, :width].T
+    tiles.transpose(source, target)
+    np.testing.assert_array_equal(target.base, expected)
+
+
 def test_the_compiled_exp_is_exact_and_passes_a_nan_on():
     for x in np.float32([0, -1e-4, -0.34, -0.35, -1, -7.3, -30, -79.9]):
         assert series.exp_of_negative(x) == pytest.approx(np.exp(float(x)), rel=1e-5, abs=0)

@@ -17,6 +17,7 @@ from cleanleague.networks.tiles import (
     padded,
     product,
     sparse_product,
+    transpose,
     zeroed,
 )
 from cleanleague.util.jit import jit
@@ -49,12 +50,13 @@ def pack(parameters: np.ndarray, widths: np.ndarray) -> np.ndarray:
     for layer in range(1, len(widths)):
         num_inputs, width = np.uint64(widths[layer - 1]), np.uint64(widths[layer])
         stride = np.uint64(padded(widths[layer]))
-        step = np.uint64(1) if _is_one_sum(widths, layer) else stride  # Its weights are one long row.
         for unit in range(width):
             rest[unit] = parameters[width * num_inputs + unit]
-        for column in range(num_inputs):
-            for unit in range(width):
-                rest[stride + column * step + unit] = parameters[unit * num_inputs + column]
+        weight = parameters[: width * num_inputs].reshape(widths[layer], -1)
+        if _is_one_sum(widths, layer):  # Its weights are one long row.
+            _copy(weight, rest[stride : stride + num_inputs].reshape(1, -1))
+        else:
+            transpose(weight, rest[stride : stride + num_inputs * stride].reshape(widths[layer - 1], -1))
         rest, parameters = rest[stride + num_inputs * stride :], parameters[width + num_inputs * width :]
     return packed
 
@@ -176,7 +178,7 @@ def backward(
     for layer in range(1, len(widths)):
         size, width = widths[layer] * widths[layer - 1], widths[layer]
         if layer == 1:
-            _copy(of_weights[0].T, rest[:size].reshape(width, -1))
+            transpose(of_weights[0], rest[:size].reshape(width, -1))
         else:
             _copy(of_weights[layer - 1], rest[:size].reshape(width, -1))
         _copy(of_biases[layer - 1], rest[size : size + width].reshape(1, -1))

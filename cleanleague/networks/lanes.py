@@ -125,6 +125,18 @@ def clamp(_: Any, vector: Any, lowest: Any, highest: Any) -> Any:
 
 
 @intrinsic
+def interleave(_: Any, first: Any, second: Any) -> Any:
+    """Their lanes in turn, as two vectors."""
+
+    def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        order = [lane + offset for lane in range(first.count) for offset in (0, first.count)]
+        halves = (ir.VectorType(ir.IntType(32), first.count)(order[at : at + first.count]) for at in (0, first.count))
+        return context.make_tuple(builder, signature.return_type, [builder.shuffle_vector(*values, h) for h in halves])
+
+    return types.UniTuple(first, 2)(first, first), emit
+
+
+@intrinsic
 def sum_of(_: Any, vector: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         kind = ir.FunctionType(ir.FloatType(), [ir.FloatType(), values[0].type])

@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import binding
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from cleanleague.networks.lanes import Vector, load, nonzero_bits, prefetch, store, zeros
+from cleanleague.networks.lanes import Vector, interleave, load, nonzero_bits, prefetch, store, zeros
 from cleanleague.util.jit import jit
 
 TILE_ROWS, LANES = 6, 16  # A tile of sums fills twelve of AVX2's sixteen registers.
@@ -86,6 +86,22 @@ def product(
             _strip(left, right, starts, sums, row, column, zeros(STRIP_LANES))
         for column in range(width - width % STRIP_LANES, width, LANES):
             _strip(left, right, starts, sums, row, column, zeros(LANES))
+
+
+@borrowing
+def transpose(source: np.ndarray, target: np.ndarray) -> None:
+    """As much as both hold. Four by four, since single numbers a row apart would fight over the cache's sets."""
+    height, width = min(len(source), target.shape[1]), min(source.shape[1], len(target))
+    whole_height, whole_width, like = height - height % 4, width - width % 4, zeros(4)
+    for column in range(0, whole_width, 4):
+        for row in range(0, whole_height, 4):
+            a, c = interleave(load(source, row, column, like), load(source, row + 2, column, like))
+            b, d = interleave(load(source, row + 1, column, like), load(source, row + 3, column, like))
+            for offset, lanes in enumerate(interleave(a, b) + interleave(c, d)):
+                store(target, column + offset, row, lanes)
+    for row in range(height):
+        for column in range(whole_width if row < whole_height else 0, width):
+            target[column, row] = source[row, column]
 
 
 @borrowing
