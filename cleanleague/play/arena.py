@@ -47,7 +47,7 @@ class Arena:
         self.games = games or GuardedBatch(roster.game, num_games, watched)
         self.game, self.num_games = roster.game, num_games
         self.matches: dict[int, Match] = {}
-        self._places = set(range(num_games))
+        self._freed: set[int] = set()  # Since `idle_games` last looked.
         self.memory = SeatMemory(num_games, roster.game.seating.count)
         self.on_drop: Callable[[int], None] = lambda game: None
         self._roster, self._failures = roster, failures or Failures()
@@ -60,9 +60,10 @@ class Arena:
             if self.matches.pop(game, None):
                 self._failures.add(report)
                 self.on_drop(game)
-        if len(self.matches) == self.num_games:
-            return []
-        return sorted(self._places.difference(self.matches))
+        idle, self._freed = self._freed.difference(self.matches), set()
+        if len(idle) + len(self.matches) != self.num_games:  # Only then is it worth looking through every place.
+            idle = set(range(self.num_games)).difference(self.matches)
+        return sorted(idle)
 
     def start(self, game: int, match: Match) -> None:
         self.matches[game] = match
@@ -85,4 +86,5 @@ class Arena:
     def finish(self, result: Result) -> Match:
         """Free a finished game's place, and say who played it."""
         self._failures.add_finished()
+        self._freed.add(result.game)
         return self.matches.pop(result.game)
