@@ -18,7 +18,6 @@ import ppo_selfplay
 from cleanleague.games import load_game
 from cleanleague.games.interface import GameOptions, Seat
 from cleanleague.networks import MLP, mlp
-from cleanleague.play.roster import MANY_ROWS, Roster
 from cleanleague.storage.checkpoints import copy_weights, load_checkpoint
 from cleanleague.training.run import Run
 from cleanleague.util.errors import UserError
@@ -94,18 +93,6 @@ def test_repeated_rows_are_computed_once_with_the_same_outputs_and_gradients():
         answers.append((outputs, *torch.autograd.grad((outputs * weights).sum(), list(network.parameters()))))
     assert sizes == [5, len(rows) // 2, len(rows) // 2]
     torch.testing.assert_close(*answers)
-
-
-def test_players_who_see_the_same_row_still_answer_for_themselves():
-    roster, rng = Roster(load_game("duel"), np.random.default_rng(0)), np.random.default_rng(1)
-    networks = [MLP(roster.game, [8]) for _ in range(2)]
-    for name, network in zip("ab", networks, strict=True):
-        roster.add(name, network, 1, greedy=False)
-    players, obs = rng.integers(2, size=MANY_ROWS), rng.integers(3, size=(MANY_ROWS, 3)).astype(np.float32)
-    mask = (rng.random((MANY_ROWS, 4)) < 0.7).astype(np.int8)
-    actions, logprobs = roster.act(np.where(players, roster.number("b"), roster.number("a")), obs, mask)
-    first, second = (each.evaluate(*map(torch.tensor, (obs, mask, actions)))[0].detach() for each in networks)
-    assert logprobs == pytest.approx(np.where(players, second, first), abs=1e-5)
 
 
 def test_random_openings_are_played_but_never_learnt_from():

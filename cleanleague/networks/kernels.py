@@ -3,6 +3,7 @@
 import numpy as np
 
 from cleanleague.networks.dense import run_layers, width_of_units
+from cleanleague.networks.known_logits import Table, look_up
 from cleanleague.networks.series import FAST_MATH, tanh
 from cleanleague.networks.softmax import probabilities
 from cleanleague.networks.tiles import aligned, borrowing, padded
@@ -31,26 +32,22 @@ def _count_widths(widths: np.ndarray) -> int:
 
 @jit
 def _by_player(
-    players: np.ndarray, widths: np.ndarray, firsts: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The rows to compute, sorted by player, and where each player's begin. Then, for each row, the one it shares."""
-    sources, starts = np.arange(len(players)), np.zeros(len(widths) + 2, np.int64)
-    if firsts is not None:
-        latest = np.arange(len(players))  # For each observation, the last row that had it.
-        for row, first in enumerate(firsts):
-            if players[latest[first]] != players[row]:
-                latest[first] = row
-            sources[row] = latest[first]
-    for row, player in enumerate(players):
-        starts[player + 2] += sources[row] == row
-    for player in range(len(widths)):
+    players: np.ndarray, num_players: int, places: np.ndarray, first_new: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The first row to have each new place, sorted by player, and where each player's begin."""
+    rows, starts, count = np.empty(len(players), np.int64), np.zeros(num_players + 2, np.int64), 0
+    for row, place in enumerate(places):
+        rows[count] = row
+        count += place == first_new + count
+    for row in rows[:count]:
+        starts[players[row] + 2] += 1
+    for player in range(num_players):
         starts[player + 2] += starts[player + 1]
-    order = np.empty(starts[-1], np.int64)
-    for row, player in enumerate(players):
-        if sources[row] == row:
-            order[starts[player + 1]] = row
-            starts[player + 1] += 1
-    return order, starts, sources
+    order = np.empty(count, np.int64)
+    for row in rows[:count]:
+        order[starts[players[row] + 1]] = row
+        starts[players[row] + 1] += 1
+    return order, starts
 
 
 @borrowing
@@ -59,6 +56,7 @@ def _fill_logits(
     widths: np.ndarray,
     obs: np.ndarray,
     rows: np.ndarray,
+    targets: np.ndarray,
     logits: np.ndarray,
     room: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
@@ -72,7 +70,7 @@ def _fill_logits(
         run_layers(packed, widths, inputs[: len(own)], units, places)
         for index in range(np.uint64(len(own))):
             for action in range(np.uint64(logits.shape[1])):
-                logits[np.uint64(own[index]), action] = units[index, first_logit + action]
+                logits[np.uint64(targets[own[index]]), action] = units[index, first_logit + action]
 
 
 @borrowing
@@ -95,26 +93,30 @@ def act_with_mlps(
     dice: np.ndarray,
     actions: np.ndarray,
     logprobs: np.ndarray,
-    firsts: np.ndarray | None = None,
+    known: tuple[Table, np.ndarray] | None = None,
     logits: np.ndarray | None = None,
 ) -> None:
     """Choose each row's action with that row's own network, so a hundred opponents cost little more than one.
 
     `widths[player]` lists a network's layer widths, padded with zeros, and is all zero for a player that this
-    function should skip. `weights[player]` holds its layers as `MLP.packed_actor` lays them out. Rows with
-    the same number in `firsts` have the same observation, so a player's logits for it are used again.
+    function should skip. `weights[player]` holds its layers as `MLP.packed_actor` lays them out. `known` is
+    from `KnownLogits.for_rows`, and then only the logits that it lacks are computed.
     Given `logits`, it only fills those, for actions that are more than one pick.
     """
-    (order, starts, sources), widest = _by_player(players, widths, firsts), 0
+    if known is None:
+        sources, first_new, found = np.arange(len(players)), 0, np.zeros(mask.shape, _f32)
+    else:
+        sources, first_new, found = look_up(known[0], known[1], players)
+    (order, starts), widest = _by_player(players, len(widths), sources, first_new), 0
     for player in range(len(widths)):
         if starts[player] < starts[player + 1]:
             widest = max(widest, width_of_units(widths[player]))
-    found, height = np.zeros(mask.shape, _f32), min(len(players), _ROWS_AT_ONCE)
+    height = min(len(players), _ROWS_AT_ONCE)
     room = aligned(height, obs.shape[1]), aligned(height, widest), np.empty(obs.shape[1], np.uint64)
     for player in range(len(widths)):
         if starts[player] < starts[player + 1] and widths[player, 0]:
             rows, count = order[starts[player] : starts[player + 1]], _count_widths(widths[player])
-            _fill_logits(weights[player], widths[player, :count], obs, rows, found, room)
+            _fill_logits(weights[player], widths[player, :count], obs, rows, sources, found, room)
     if logits is not None:
         logits[:] = found[sources]
         return

@@ -12,25 +12,49 @@ _LEAST_BOARDS = 200
 
 
 @jit
+def slots_for(most: int) -> np.ndarray:
+    """An empty hash table of row numbers, which `most` of them leave at most half full."""
+    return np.full(4 << int(np.log2(most)), -1, np.int32)
+
+
+@jit
+def hash_factors(words: np.ndarray) -> np.ndarray:
+    return np.cumprod(np.full(words.shape[1], _MIX))
+
+
+@jit(_nrt=False, forceinline=True)
+def find_slot(
+    slots: np.ndarray,
+    keys: np.ndarray,
+    words: np.ndarray,
+    row: int,
+    factors: np.ndarray,
+    owners: np.ndarray | None,
+    owner: int,
+) -> int:
+    """The slot whose row of `keys` equals this row of `words`, and has this owner if there are any. Or an empty one."""
+    code, last_slot = np.uint64(owner), len(slots) - 1
+    for column in range(words.shape[1]):
+        code += np.uint64(words[row, column]) * factors[column]
+    slot = np.int64((code ^ code >> np.uint64(32)) * _MIX >> np.uint64(32)) & last_slot
+    while slots[slot] >= 0:
+        other = np.uint64(slots[slot])
+        differs = False if owners is None else owners[other] != owner
+        for column in range(words.shape[1]):
+            differs |= words[row, column] != keys[other, column]
+        if not differs:
+            break
+        slot = (slot + 1) & last_slot
+    return int(slot)
+
+
+@jit
 def _first_equal(words: np.ndarray, most: int) -> np.ndarray:
-    """A hash table of row numbers, at most half full."""
-    last_slot = (4 << int(np.log2(most))) - 1
-    slots, firsts, count = np.full(last_slot + 1, -1, np.int32), np.empty(len(words), np.int64), 0
-    factors = np.cumprod(np.full(words.shape[1], _MIX))
+    slots, factors, firsts, count = slots_for(most), hash_factors(words), np.empty(len(words), np.int64), 0
     for row in range(len(words)):
         if count == row == min(max(_LEAST_TRIED, len(words) // 8), _MOST_TRIED):  # Nothing has repeated so far.
             return firsts[:0]
-        code = np.uint64(0)
-        for column in range(words.shape[1]):
-            code += np.uint64(words[row, column]) * factors[column]
-        slot = np.int64((code ^ code >> np.uint64(32)) * _MIX >> np.uint64(32)) & last_slot
-        while slots[slot] >= 0:
-            differs, other = False, words[slots[slot]]
-            for column in range(words.shape[1]):
-                differs |= words[row, column] != other[column]
-            if not differs:
-                break
-            slot = (slot + 1) & last_slot
+        slot = find_slot(slots, words, words, row, factors, None, 0)
         if slots[slot] < 0:
             slots[slot], count = row, count + 1
             if count > most:
@@ -44,11 +68,10 @@ def may_repeat(rows: np.ndarray, least_of_floats: int) -> bool:
     return len(rows) >= (least_of_floats if rows.dtype.kind == "f" else _LEAST_BOARDS)
 
 
-def first_equal(rows: np.ndarray, most: int) -> np.ndarray | None:
-    """For each row, the first with the same bits. It gives up at more than `most` kinds, or if repeats seem rare."""
+def as_words(rows: np.ndarray) -> np.ndarray:
+    """Each row's bits, in the longest whole numbers that divide it."""
     flat = np.ascontiguousarray(rows).reshape(len(rows), -1)
-    firsts: np.ndarray = _first_equal(flat.view(f"u{math.gcd(flat[0].nbytes, 8)}"), most)
-    return firsts if len(firsts) else None
+    return flat.view(f"u{math.gcd(flat[0].nbytes, 8)}")
 
 
 @jit
@@ -62,6 +85,9 @@ def _number_kinds(firsts: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def kinds_of(rows: np.ndarray, most: int) -> tuple[np.ndarray, np.ndarray] | None:
-    """The first row of each kind, and each row's place among those. It gives up as `first_equal` does."""
-    firsts = first_equal(rows, most)
-    return None if firsts is None else _number_kinds(firsts)
+    """The first row of each kind, and each row's place among those. Rows of one kind have the same bits.
+
+    It gives up at more than `most` kinds, or if repeats seem rare.
+    """
+    firsts = _first_equal(as_words(rows), most)
+    return _number_kinds(firsts) if len(firsts) else None

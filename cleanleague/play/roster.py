@@ -9,7 +9,8 @@ import torch
 
 from cleanleague.games.interface import Game, Match, Seat
 from cleanleague.networks import MLP, Network, kernels
-from cleanleague.networks.repeats import first_equal, may_repeat
+from cleanleague.networks.known_logits import KnownLogits
+from cleanleague.networks.repeats import may_repeat
 from cleanleague.networks.tiles import aligned
 from cleanleague.networks.transfer import download
 from cleanleague.play.compiled_inputs import CompiledInputs
@@ -59,7 +60,7 @@ class Roster:
         self._weights = np.zeros((0, 0), np.float32)
         self._widths = np.zeros((0, MAX_LAYERS + 3), np.int64)
         self._greedy = np.zeros(0, np.bool_)
-        self._inputs = CompiledInputs()
+        self._inputs, self._known = CompiledInputs(), KnownLogits()
         self._has_adapters = False
         self._chooser: MLP | None = None  # Any compiled member, if an action is more than one pick.
         self._dealt: dict[tuple[str, str, int], tuple[np.ndarray, tuple[Seat, ...]]] = {}
@@ -110,6 +111,7 @@ class Roster:
             if len(packed) > self._weights.shape[1]:
                 self._weights = _enlarged(self._weights, len(self._weights), len(packed))
             self._weights[number, : len(packed)] = packed
+            self._known.clear()
             self._inputs.refresh(number, network.game_adapter, network.widths[0])
 
     def keep_only(self, names: Collection[str]) -> None:
@@ -161,10 +163,8 @@ class Roster:
                 for rows, inputs in self._inputs.groups(np.flatnonzero(self._widths[players, 0]), players, obs, seats):
                     actions[rows], logprobs[rows] = self._act_compiled(players[rows], inputs, mask[rows], dice[rows])
             else:
-                firsts = first_equal(obs, len(obs)) if may_repeat(obs, MANY_ROWS) else None
-                kernels.act_with_mlps(
-                    *tables, players, obs.reshape(len(obs), -1), mask, dice, actions, logprobs, firsts
-                )
+                known = self._known.for_rows(obs, mask.shape[1]) if may_repeat(obs, MANY_ROWS) else None
+                kernels.act_with_mlps(*tables, players, obs.reshape(len(obs), -1), mask, dice, actions, logprobs, known)
         groups = []
         for number in sorted(self._torch_networks.keys() & set(players.tolist())) if self._torch_networks else ():
             own = np.flatnonzero(players == number)
