@@ -1,5 +1,7 @@
 """A roster reuses the logits of observations that it has seen, and never another's or stale ones."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
@@ -55,6 +57,18 @@ def test_a_table_that_is_full_or_too_small_starts_again(monkeypatch):
     roster, rng = roster_of("ab"), np.random.default_rng(1)
     for count in (200, 200, 250, 3000, 200):
         check_answers(roster, rng.integers(5, size=(count, 3)).astype(np.int8), rng)
+
+
+def test_an_interrupt_while_the_table_grows_leaves_nothing_stale(monkeypatch):
+    roster, rng = roster_of("a"), np.random.default_rng(1)
+    obs = rng.integers(3, size=(known_logits.MOST_ROWS, 3)).astype(np.int8)
+    check_answers(roster, obs[:300], rng)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(known_logits, "slots_for", Mock(side_effect=KeyboardInterrupt))
+        check_answers(roster, obs, rng)
+    torch.nn.init.normal_(roster.members["a"].network.actor[1].weight)
+    roster.refresh("a")
+    check_answers(roster, obs[:300], rng)
 
 
 def test_it_stops_looking_where_nothing_repeats():

@@ -5,7 +5,7 @@ import numpy as np
 from cleanleague.networks.repeats import as_words, find_slot, hash_factors, slots_for
 from cleanleague.util.jit import jit
 
-MOST_ROWS, MOST_BYTES = 1 << 13, 1 << 21
+MOST_ROWS, MOST_BYTES = 1 << 13, 1 << 21  # Of observations, unless one batch needs more.
 _LEAST_ASKED, _MOST_NEW = 2000, 0.9
 _STORED, _ASKED = range(2)
 
@@ -23,7 +23,7 @@ class KnownLogits:
         self._counts[:] = 0
 
     def for_rows(self, obs: np.ndarray, num_logits: int) -> tuple[Table, np.ndarray] | None:
-        """What `look_up` takes beside the players. It is None while repeats seem rare."""
+        """What `look_up` takes beside the players. Once repeats seem rare, it is None until the table is cleared."""
         stored, asked = self._counts.tolist()
         if asked > _LEAST_ASKED and stored > _MOST_NEW * asked:
             return None
@@ -31,14 +31,14 @@ class KnownLogits:
         height = max(min(MOST_ROWS, MOST_BYTES // words[0].nbytes), 1 << len(obs).bit_length())
         if self._form[:2] != (obs.dtype, words[0].nbytes) or height > self._form[2]:
             keys, logits = np.zeros((height, words.shape[1]), words.dtype), np.zeros((height, num_logits), np.float32)
-            self._counts, self._form = np.zeros(2, np.int64), (obs.dtype, words[0].nbytes, height)
-            self._table = self._counts, slots_for(height), keys, np.zeros(height, np.int64), logits
+            table = np.zeros(2, np.int64), slots_for(height), keys, np.zeros(height, np.int64), logits
+            self._table, self._counts, self._form = table, table[0], (obs.dtype, words[0].nbytes, height)
         return self._table, words
 
 
 @jit
 def look_up(table: Table, words: np.ndarray, players: np.ndarray) -> tuple[np.ndarray, int, np.ndarray]:
-    """Each row's place among the logits, the first new place, and the logits. The caller must fill the new places."""
+    """Each row's place among the logits, the first new place, and the logits. The caller fills those that it reads."""
     (counts, slots, keys, owners, logits), factors = table, hash_factors(words)
     if not counts[_STORED] or counts[_STORED] + len(words) > len(keys):
         counts[:], slots[:] = 0, -1
