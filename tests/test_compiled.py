@@ -39,16 +39,16 @@ def test_a_product_is_added_once_whatever_the_shape(height, depth, width, adds):
     np.testing.assert_allclose(sums.base, expected, atol=1e-4)
 
 
+@pytest.mark.parametrize("adds", [False, True])
 @pytest.mark.parametrize(("height", "depth", "width"), [(1, 16, 16), (5, 64, 48), (70, 130, 144), (9, 84, 128)])
-def test_a_sparse_product_misses_no_number(height, depth, width):
+def test_a_sparse_product_misses_no_number(height, depth, width, adds):
     left, right, sums, bias = matrices((height, depth), (depth, width), (height, width), (1, width))
     left[:, :-1] *= np.random.default_rng(1).random((height, depth - 1)) < 0.3
-    places = np.empty(depth, np.uint64)
-    tiles.sparse_product(left, right, bias, sums, places)
-    np.testing.assert_allclose(sums, bias + left @ right, atol=1e-4)
-    expected = right + left.T @ sums
-    tiles.add_sparse_outer_products(left, sums, right, places)
-    np.testing.assert_allclose(right, expected, atol=1e-3)
+    left[1:2], left[2:3, :-1] = 0, 0
+    expected = sums.base.copy()
+    expected[:-1, :width] = (sums if adds else bias) + left @ right
+    tiles.sparse_product(left, right, None if adds else bias, sums, tiles.room_for_nonzeros(height, depth))
+    np.testing.assert_allclose(sums.base, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize(("height", "width"), [(1, 1), (3, 9), (8, 4), (13, 70)])

@@ -10,12 +10,12 @@ from cleanleague.networks.lanes import load, prefetch, store, sum_of, zeros
 from cleanleague.networks.series import tanh
 from cleanleague.networks.tiles import (
     LANES,
-    add_sparse_outer_products,
     aligned,
     borrowing,
     is_sparse,
     padded,
     product,
+    room_for_nonzeros,
     sparse_product,
     transpose,
     zeroed,
@@ -63,9 +63,9 @@ def pack(parameters: np.ndarray, widths: np.ndarray) -> np.ndarray:
 
 @borrowing
 def run_layers(
-    packed: np.ndarray, widths: np.ndarray, inputs: np.ndarray, units: np.ndarray, places: np.ndarray
+    packed: np.ndarray, widths: np.ndarray, inputs: np.ndarray, units: np.ndarray, nonzeros: np.ndarray
 ) -> None:
-    """Fills `units`. `places` is room for a number for each input."""
+    """Fills `units`. `nonzeros` is from `room_for_nonzeros`, for a block of the inputs."""
     skips_zeros = is_sparse(inputs[:, : widths[0]])
     for start in range(0, len(inputs), BLOCK):
         seen, rest, first_column = inputs[start : start + BLOCK, : widths[0]], packed, 0
@@ -75,7 +75,7 @@ def run_layers(
             sums = units[start : start + len(seen), first_column : first_column + width]
             first_column += width
             if layer == 1 and skips_zeros:
-                sparse_product(seen, matrix[1:], matrix[:1], sums, places)
+                sparse_product(seen, matrix[1:], matrix[:1], sums, nonzeros)
             elif _is_one_sum(widths, layer):
                 for row in range(len(seen)):
                     total = zeros(LANES)
@@ -94,7 +94,7 @@ def run_layers(
 @jit
 def forward(parameters: np.ndarray, widths: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     units: np.ndarray = aligned(len(inputs), width_of_units(widths))
-    run_layers(pack(parameters, widths), widths, inputs, units, np.empty(widths[0], np.uint64))
+    run_layers(pack(parameters, widths), widths, inputs, units, room_for_nonzeros(BLOCK, widths[0]))
     return units
 
 
@@ -109,10 +109,10 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 @jit
 def outputs(parameters: np.ndarray, widths: np.ndarray, inputs: np.ndarray) -> np.ndarray:
     """The last layer's alone, not padded. The other units never leave the cache."""
-    packed, places = pack(parameters, widths), np.empty(widths[0], np.uint64)
+    packed, nonzeros = pack(parameters, widths), room_for_nonzeros(BLOCK, widths[0])
     units, found = aligned(8 * BLOCK, width_of_units(widths)), np.empty((len(inputs), widths[-1]), _f32)
     for start in range(0, len(inputs), len(units)):
-        run_layers(packed, widths, inputs[start : start + len(units)], units, places)
+        run_layers(packed, widths, inputs[start : start + len(units)], units, nonzeros)
         _copy(units[:, -padded(widths[-1]) :], found[start:])
     return found
 
@@ -150,7 +150,8 @@ def backward(
         first += size + width
 
     passed, nothing, ones = aligned(BLOCK, units.shape[1]), zeroed(1, units.shape[1]), np.ones((1, BLOCK), _f32)
-    skips_zeros, places = is_sparse(inputs[:, : widths[0]]), np.empty(widths[0], np.uint64)
+    skips_zeros, nonzeros = is_sparse(inputs[:, : widths[0]]), room_for_nonzeros(widths[0], BLOCK)
+    by_input = zeroed(widths[0], BLOCK)  # Only the first block to be done may be short, and it finds zeros beyond it.
     for start in range((len(inputs) - 1) // BLOCK * BLOCK, -1, -BLOCK):  # The last are still in the cache.
         gradient, end_column = of_outputs[start : start + BLOCK, :], units.shape[1] - of_outputs.shape[1]
         for layer in range(len(widths) - 1, 0, -1):
@@ -159,7 +160,8 @@ def backward(
             if layer == 1:
                 seen = inputs[start : start + BLOCK, : widths[0]]
                 if skips_zeros:
-                    add_sparse_outer_products(seen, gradient, of_weight, places)
+                    transpose(seen, by_input)
+                    sparse_product(by_input, gradient, None, of_weight, nonzeros)
                 else:
                     product(seen.T, gradient, of_weight, of_weight)
                 break

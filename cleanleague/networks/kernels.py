@@ -6,7 +6,7 @@ from cleanleague.networks.dense import run_layers, width_of_units
 from cleanleague.networks.known_logits import Table, look_up
 from cleanleague.networks.series import FAST_MATH, tanh
 from cleanleague.networks.softmax import probabilities
-from cleanleague.networks.tiles import aligned, borrowing, padded
+from cleanleague.networks.tiles import aligned, borrowing, padded, room_for_nonzeros
 from cleanleague.util.jit import jit
 
 _f32 = np.float32
@@ -61,13 +61,13 @@ def _fill_logits(
     room: tuple[np.ndarray, np.ndarray, np.ndarray],
 ) -> None:
     """Of one player's rows. Each weight is then loaded once for several of them."""
-    (inputs, units, places), first_logit = room, np.uint64(width_of_units(widths) - padded(widths[-1]))
+    (inputs, units, nonzeros), first_logit = room, np.uint64(width_of_units(widths) - padded(widths[-1]))
     for start in range(0, len(rows), len(inputs)):
         own = rows[start : start + len(inputs)]
         for index in range(np.uint64(len(own))):
             for column in range(np.uint64(obs.shape[1])):
                 inputs[index, column] = obs[np.uint64(own[index]), column]
-        run_layers(packed, widths, inputs[: len(own)], units, places)
+        run_layers(packed, widths, inputs[: len(own)], units, nonzeros)
         for index in range(np.uint64(len(own))):
             for action in range(np.uint64(logits.shape[1])):
                 logits[np.uint64(targets[own[index]]), action] = units[index, first_logit + action]
@@ -112,7 +112,7 @@ def act_with_mlps(
         if starts[player] < starts[player + 1]:
             widest = max(widest, width_of_units(widths[player]))
     height = min(len(players), _ROWS_AT_ONCE)
-    room = aligned(height, obs.shape[1]), aligned(height, widest), np.empty(obs.shape[1], np.uint64)
+    room = aligned(height, obs.shape[1]), aligned(height, widest), room_for_nonzeros(height, obs.shape[1])
     for player in range(len(widths)):
         if starts[player] < starts[player + 1] and widths[player, 0]:
             rows, count = order[starts[player] : starts[player + 1]], _count_widths(widths[player])

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from cleanleague.networks.tiles import inlined
 from cleanleague.util.jit import jit
 
 _MIX = np.uint64(0x9E3779B97F4A7C15)
@@ -22,7 +23,7 @@ def hash_factors(words: np.ndarray) -> np.ndarray:
     return np.cumprod(np.full(words.shape[1], _MIX))
 
 
-@jit(_nrt=False, forceinline=True)
+@inlined
 def find_slot(
     slots: np.ndarray,
     keys: np.ndarray,

@@ -17,13 +17,14 @@ TILE_ROWS, LANES = 6, 16  # A tile of sums fills twelve of AVX2's sixteen regist
 STRIP_LANES = 64  # Of a single row.
 WIDE_LANES = STRIP_LANES if binding.get_host_cpu_features().get("avx512f") else LANES  # Or 24 of AVX-512's 32.
 SPARSE_SHARE = 0.25
+_WORD_BITS = 64
 
 # For code that neither makes nor returns an array. Counting references to each slice would take longer than a tile.
 borrowing = jit(_nrt=False, error_model="numpy", no_cfunc_wrapper=True)
-_inlined = jit(_nrt=False, forceinline=True, no_cfunc_wrapper=True, no_cpython_wrapper=True)
+inlined = jit(_nrt=False, forceinline=True, no_cfunc_wrapper=True, no_cpython_wrapper=True)
 
 
-@_inlined
+@inlined
 def _tile(
     left: np.ndarray,
     right: np.ndarray,
@@ -55,7 +56,7 @@ def _tile(
     store(sums, o, column, f)
 
 
-@_inlined
+@inlined
 def _strip(
     left: np.ndarray, right: np.ndarray, starts: np.ndarray, sums: np.ndarray, row: int, column: int, like: Vector
 ) -> None:
@@ -114,75 +115,62 @@ def is_sparse(matrix: np.ndarray) -> bool:
     return matrix.shape[1] >= LANES and filled < SPARSE_SHARE * seen
 
 
-@_inlined
-def _find_nonzeros(matrix: np.ndarray, row: int, places: np.ndarray) -> int:
-    """Through bits, since a branch on each number would be mispredicted."""
-    count, width = 0, matrix.shape[1]
-    for start in range(0, width, 64):
-        bits = np.uint64(0)
-        for column in range(start, min(start + 64, width), LANES):
-            overlap = max(0, column + LANES - width)  # The last load ends where the row does.
-            found = nonzero_bits(load(matrix, row, column - overlap, zeros(LANES)))
-            bits |= found >> np.uint64(overlap) << np.uint64(column - start)
-        while bits:
-            places[count], count = start + np.int64(trailing_zeros(bits)), count + 1
-            bits &= bits - np.uint64(1)
-    return count
+@inlined
+def _nonzeros(matrix: np.ndarray, row: int, first: int) -> np.uint64:
+    """A bit for each column from `first` on, since a branch on each number would be mispredicted."""
+    bits, width = np.uint64(0), matrix.shape[1]
+    for column in range(first, min(first + _WORD_BITS, width), LANES):
+        overlap = max(0, column + LANES - width)  # The last load ends where the row does.
+        found = nonzero_bits(load(matrix, row, column - overlap, zeros(LANES)))
+        bits |= found >> np.uint64(overlap) << np.uint64(column - first)
+    return bits
 
 
-@_inlined
+@inlined
 def _sparse_strip(
     left: np.ndarray,
     right: np.ndarray,
-    start: np.ndarray,
+    start: np.ndarray | None,
     sums: np.ndarray,
     row: int,
     column: int,
-    places: np.ndarray,
+    nonzeros: np.ndarray,
     like: Vector,
 ) -> None:
-    total = load(start, 0, column, like)
-    for place in places:
-        total = total + left[row, place] * load(right, place, column, like)
+    total = load(sums, row, column, like) if start is None else load(start, 0, column, like)
+    for word, bits in enumerate(nonzeros):
+        while bits:
+            place = np.uint64(word * _WORD_BITS) + np.uint64(trailing_zeros(bits))
+            total = total + left[np.uint64(row), place] * load(right, place, column, like)
+            bits &= bits - np.uint64(1)
     store(sums, row, column, total)
+
+
+@jit
+def room_for_nonzeros(height: int, width: int) -> np.ndarray:
+    """For `sparse_product`, with a `left` of up to this size."""
+    return np.empty((height, -(-width // _WORD_BITS)), np.uint64)
 
 
 @borrowing
 def sparse_product(
-    left: np.ndarray, right: np.ndarray, start: np.ndarray, sums: np.ndarray, places: np.ndarray
+    left: np.ndarray, right: np.ndarray, start: np.ndarray | None, sums: np.ndarray, nonzeros: np.ndarray
 ) -> None:
-    """As `product` with one row to start from, but it passes over the zeros in `left`. `places` is room to work in.
+    """`sums[:] = start + left @ right`, with one row to start from. Without that, it adds to `sums`.
 
-    So a NaN in `right` shows only once its factor is not zero.
+    It passes over the zeros in `left`, so a NaN in `right` shows only once its factor is not zero.
     """
     height, width = sums.shape
     for row in range(height):
-        found = places[: _find_nonzeros(left, row, places)]
-        for column in range(0, width - STRIP_LANES + 1, STRIP_LANES):
-            _sparse_strip(left, right, start, sums, row, column, found, zeros(STRIP_LANES))
-        for column in range(width - width % STRIP_LANES, width, LANES):
-            _sparse_strip(left, right, start, sums, row, column, found, zeros(LANES))
-
-
-@_inlined
-def _add_strip(
-    left: np.ndarray, right: np.ndarray, sums: np.ndarray, row: int, column: int, places: np.ndarray, like: Vector
-) -> None:
-    factors = load(right, row, column, like)
-    for place in places:
-        store(sums, place, column, load(sums, place, column, like) + left[row, place] * factors)
-
-
-@borrowing
-def add_sparse_outer_products(left: np.ndarray, right: np.ndarray, sums: np.ndarray, places: np.ndarray) -> None:
-    """`sums += left.T @ right`, likewise."""
-    height, width = right.shape
+        for word in range(nonzeros.shape[1]):
+            nonzeros[row, word] = _nonzeros(left, row, word * _WORD_BITS)
     for row in range(height):
-        found = places[: _find_nonzeros(left, row, places)]
+        if start is None and not nonzeros[row].any():
+            continue
         for column in range(0, width - STRIP_LANES + 1, STRIP_LANES):
-            _add_strip(left, right, sums, row, column, found, zeros(STRIP_LANES))
+            _sparse_strip(left, right, start, sums, row, column, nonzeros[row], zeros(STRIP_LANES))
         for column in range(width - width % STRIP_LANES, width, LANES):
-            _add_strip(left, right, sums, row, column, found, zeros(LANES))
+            _sparse_strip(left, right, start, sums, row, column, nonzeros[row], zeros(LANES))
 
 
 @borrowing

@@ -85,8 +85,9 @@ class Learner:
 
     def finish_games(self, results: Sequence[Result]) -> list[Episode]:
         """Where games are short, this takes far less time than a call for each."""
-        methods = (self.finish_game, self.rollout.end_game) if results else ()
-        if [getattr(each, "__func__", None) for each in methods] != _FOR_ONE_GAME:
+        if not results:
+            return []
+        if [getattr(each, "__func__", None) for each in (self.finish_game, self.rollout.end_game)] != _FOR_ONE_GAME:
             return [*map(self.finish_game, results)]
         return [*map(self._add_episode, map(self.arena.finish, results), results, self.rollout.end_games(results))]
 
