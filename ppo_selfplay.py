@@ -1,5 +1,6 @@
 """Train one PPO agent against bots, its latest self and its past selves."""
 
+from collections import defaultdict
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
@@ -228,13 +229,15 @@ def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
     league.publish_weights()
     while not rollout.full:
         run.stop_if_asked()
+        matched = defaultdict(list)  # Games with the same opponent and map start together, which is faster.
         for game in arena.idle_games():  # The last game here has finished, or has failed and been dropped.
             bot, on_map = choose_bot_and_map(args, league, learner) if args.hard_fraction else (None, None)
             if game < learner.num_bot_envs:
-                learner.start_game(game, bot or league.bot_env_opponent(learner, game), on_map=on_map)
+                matched[bot or league.bot_env_opponent(learner, game), on_map].append(game)
             else:
-                opponent = choose_opponent(args, league, learner)
-                learner.start_game(game, opponent, args.opening_moves if opponent == learner.name else 0, on_map)
+                matched[choose_opponent(args, league, learner), on_map].append(game)
+        for (opponent, on_map), games in matched.items():
+            learner.start_games(games, opponent, args.opening_moves if opponent == learner.name else 0, on_map)
 
         ready = arena.games.recv()  # The seats that must act now, whoever sits in them.
         actions, logprobs = arena.act(ready)

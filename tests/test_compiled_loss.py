@@ -157,6 +157,10 @@ def test_a_property_of_the_batch_sees_only_the_minibatch():
     assert not find(script, *network_and_batch(script)).is_compiled
 
 
+def test_a_large_mean_does_not_drown_the_spread():
+    assert plain_loss.mean_and_std(np.float32([-3, 3] * 500) + 1e6) == (1e6, 3)
+
+
 def test_a_kernel_that_disagrees_with_the_script_is_not_used(monkeypatch):
     terms = plain_loss.terms
     monkeypatch.setattr(plain_loss, "terms", lambda *given: (terms(*given)[0], 1.01 * terms(*given)[1]))

@@ -141,6 +141,45 @@ def test_a_wrapped_end_game_sees_every_game():
         assert {episode.returns[0] for episode in learner.episodes} == {7}
 
 
+@pytest.mark.parametrize("opponent", [MAIN, "random", "rival"])
+@pytest.mark.parametrize("earlier", [0, 1])
+def test_games_that_start_together_are_seated_as_they_would_be_one_by_one(opponent, earlier):
+    games, found = [1, 2, 4, 5, 7], []
+    for together in (True, False):
+        _, league, learner = one_learner(
+            "--env-id tictactoe --agent mlp --num-bot-envs 0 --num-selfplay-envs 16 --recurrent"
+        )
+        rival = league.add_learner("rival", "exploiter", ppo_selfplay.make_optimizer, 0, 1, 8)
+        league.let_learn_as_opponent(rival)
+        arena, learner.games_started[opponent] = learner.arena, earlier
+        arena.memory.states = np.ones((8, 2, learner.network.memory_size), np.float32)
+        for part in [games] if together else [[game] for game in games]:
+            learner.start_games(part, opponent)
+        players = {game: match.players for game, match in arena.matches.items()}
+        seeds = {match.seed for match in arena.matches.values()}
+        arrays = arena._numbers, arena.memory.states, learner.rollout._seats, rival.rollout._seats
+        assert arena.games.recv().game.tolist() == games and len(seeds) == len(games)
+        found.append((players, seeds, learner.games_started, [each.tolist() for each in arrays]))
+    assert found[0] == found[1]
+
+
+def test_games_that_start_together_each_draw_their_own_opening():
+    _, _, learner = one_learner("--env-id tictactoe --num-bot-envs 0 --num-selfplay-envs 128")
+    learner.start_games([*range(1, 64)], MAIN, opening_moves=3)
+    assert learner.arena.games.moves_left[0] == 0 and set(learner.arena.games.moves_left[1:]) == {0, 1, 2, 3}
+
+
+@pytest.mark.parametrize("method", ["start_game", "arena.start", "rollout.start_game"])
+def test_a_wrapped_start_sees_every_game(method):
+    _, _, learner = one_learner("--env-id duel --num-selfplay-envs 16")
+    owner, _, name = method.rpartition(".")
+    owner, seen = getattr(learner, owner, learner), []
+    plain = getattr(owner, name)
+    setattr(owner, name, lambda game, *rest: seen.append(game) or plain(game, *rest))
+    learner.start_games([*range(8)], MAIN)
+    assert seen == [*range(8)]
+
+
 def test_self_play_pays_the_winner_and_charges_the_loser():
     args, league, learner = one_learner("--env-id duel --latest-fraction 1 --num-selfplay-envs 2 --num-steps 400")
     with Run(league) as run:

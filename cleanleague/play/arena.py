@@ -28,7 +28,7 @@ class SeatMemory:
         self.states = np.zeros((num_games, num_seats, 0), np.float32)
         self.before = np.zeros((0, 0), np.float32)  # For each row that last acted, the state that it acted from.
 
-    def reset(self, game: int, width: int) -> None:
+    def reset(self, game: int | np.ndarray, width: int) -> None:
         if width > self.states.shape[2]:
             self.states = np.pad(self.states, ((0, 0), (0, 0), (0, width - self.states.shape[2])))
         self.states[game] = 0
@@ -71,6 +71,16 @@ class Arena:
         if self._roster.memory_size:
             self.memory.reset(game, self._roster.memory_size)
         self.games.start(game, seats, match.seed)
+
+    def start_alike(self, games: list[int], players: tuple[str, str], seeds: list[int]) -> None:
+        """`start` for each. The seeds must all pick the same split of the seats."""
+        places = np.array(games)
+        self._numbers[places], seats = self._roster.deal(Match(players, seeds[0]))
+        if self._roster.memory_size:
+            self.memory.reset(places, self._roster.memory_size)
+        for game, seed in zip(games, seeds, strict=True):
+            self.matches[game] = Match(players, seed)
+            self.games.start(game, seats, seed)
 
     def act(self, ready: Ready) -> tuple[np.ndarray, np.ndarray]:
         """Each ready seat's action, from the network that sits there, and its log-probability."""

@@ -17,6 +17,8 @@ from cleanleague.training.extras import extras_state, restore_extras
 from cleanleague.training.rollout import Rollout
 from cleanleague.util.errors import UserError, require
 
+_LEAST_TOGETHER = 4  # Fewer games start faster one by one.
+
 
 class Episode(NamedTuple):
     """A finished training game. Outcome and returns are the learner's."""
@@ -73,21 +75,39 @@ class Learner:
         if on_map is not None and (num_maps := len(self.arena.game.map_names)):
             seed = (seed >> 16) * num_maps + on_map
         self.arena.start(game, Match(players, seed))
-        if opening_moves:
+        self._seat(game, players, seed, opponent, opening_moves)
+
+    def start_games(self, games: list[int], opponent: str, opening_moves: int = 0, on_map: int | None = None) -> None:
+        """`start_game` for each. Where games are short, this takes less time than a call for each."""
+        are_alike = len(games) >= _LEAST_TOGETHER and on_map is None and len(self.arena.game.seating.splits) == 1
+        if not are_alike or _are_wrapped(self.start_game, self.arena.start, self.rollout.start_game):
+            for game in games:
+                self.start_game(game, opponent, opening_moves, on_map)
+            return
+        pairs = dict.fromkeys([(self.name, opponent), (opponent, self.name)])  # Against itself, the two are one.
+        for side, players in enumerate(pairs):
+            own = games[(side - self.games_started[opponent]) % len(pairs) :: len(pairs)]
+            seeds = (self.rng.bit_generator.random_raw(len(own)) >> 1).tolist()
+            self.arena.start_alike(own, players, seeds)
+            self._seat(np.array(own), players, seeds[0], opponent, opening_moves)
+        self.games_started[opponent] += len(games)
+
+    def _seat(self, games: int | np.ndarray, players: tuple[str, str], seed: int, opponent: str, moves: int) -> None:
+        """For games that the arena has just started, all with the same seating."""
+        if moves:
             if not isinstance(self.arena.games, RandomOpenings):
                 self.arena.games = RandomOpenings(self.arena.games, self.arena.game, self.arena.num_games, self.rng)
-            self.arena.games.moves_left[game] = self.rng.integers(opening_moves + 1)
-        learning = seating.deal((players[0] == self.name, players[1] == self.name), seed)
-        self.rollout.start_game(game, learning, self.shares_with.get(opponent))
+            size = len(games) if isinstance(games, np.ndarray) else None
+            self.arena.games.moves_left[games] = self.rng.integers(moves + 1, size=size)
+        learning = self.arena.game.seating.deal((players[0] == self.name, players[1] == self.name), seed)
+        self.rollout.start_game(games, learning, self.shares_with.get(opponent))
 
     def finish_game(self, result: Result) -> Episode:
         return self._add_episode(self.arena.finish(result), result, self.rollout.end_game(result))
 
     def finish_games(self, results: Sequence[Result]) -> list[Episode]:
         """Where games are short, this takes far less time than a call for each."""
-        if not results:
-            return []
-        if [getattr(each, "__func__", None) for each in (self.finish_game, self.rollout.end_game)] != _FOR_ONE_GAME:
+        if not results or _are_wrapped(self.finish_game, self.rollout.end_game):
             return [*map(self.finish_game, results)]
         return [*map(self._add_episode, map(self.arena.finish, results), results, self.rollout.end_games(results))]
 
@@ -140,4 +160,9 @@ class Learner:
         return self.extras | ({} if is_kept else {"learner.model": self.model})
 
 
-_FOR_ONE_GAME = [Learner.finish_game, Rollout.end_game]  # A program may wrap either, and must then see every game.
+_FOR_ONE_GAME = {Learner.start_game, Arena.start, Rollout.start_game, Learner.finish_game, Rollout.end_game}
+
+
+def _are_wrapped(*methods: object) -> bool:
+    """A program may wrap a method for one game, and must then see every game."""
+    return not _FOR_ONE_GAME.issuperset([getattr(each, "__func__", None) for each in methods])

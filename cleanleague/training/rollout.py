@@ -203,8 +203,11 @@ class Rollout:
     def full(self) -> bool:
         return self._num_known >= self.batch_size
 
-    def start_game(self, game: int, learning: Sequence[bool], opponent: "Rollout | None" = None) -> None:
-        """`learning` is by seat. `opponent` is the rollout of the learner in the other seats, if there is one."""
+    def start_game(self, game: int | np.ndarray, learning: Sequence[bool], opponent: "Rollout | None" = None) -> None:
+        """`learning` is by seat. `opponent` is the rollout of the learner in the other seats, if there is one.
+
+        An array of games all start alike.
+        """
         self._seats[game] = _new_seats(*learning)
         for other, offset in self._opponents.items():
             other.start_game(offset + game, [other is opponent and not is_own for is_own in learning])
