@@ -399,7 +399,7 @@ def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
     league.publish_weights()
     while not rollout.full:
         run.stop_if_asked()
-        matched = defaultdict(list)  # Games with the same opponent and map start together, which is faster.
+        matched = defaultdict(list)  # All opponents are chosen first, since like games start faster together.
         for game in arena.idle_games():  # The last game here has finished, or has failed and been dropped.
             bot, on_map = choose_bot_and_map(args, league, learner) if args.hard_fraction else (None, None)
             if game < learner.num_bot_envs:

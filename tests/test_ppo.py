@@ -169,15 +169,17 @@ def test_games_that_start_together_each_draw_their_own_opening():
     assert learner.arena.games.moves_left[0] == 0 and set(learner.arena.games.moves_left[1:]) == {0, 1, 2, 3}
 
 
-@pytest.mark.parametrize("method", ["start_game", "arena.start", "rollout.start_game"])
-def test_a_wrapped_start_sees_every_game(method):
-    _, _, learner = one_learner("--env-id duel --num-selfplay-envs 16")
-    owner, _, name = method.rpartition(".")
-    owner, seen = getattr(learner, owner, learner), []
-    plain = getattr(owner, name)
-    setattr(owner, name, lambda game, *rest: seen.append(game) or plain(game, *rest))
-    learner.start_games([*range(8)], MAIN)
-    assert seen == [*range(8)]
+@pytest.mark.parametrize("whose", ["learner", "arena", "rollout", "opponent's rollout"])
+def test_a_wrapped_start_sees_every_game(whose):
+    _, league, learner = one_learner("--env-id duel --num-bot-envs 0 --num-selfplay-envs 16")
+    rival, seen = league.add_learner("rival", "exploiter", ppo_selfplay.make_optimizer, 0, 1, 8), []
+    league.let_learn_as_opponent(rival)
+    owner = {"learner": learner, "arena": learner.arena, "rollout": learner.rollout}.get(whose, rival.rollout)
+    plain = getattr(owner, "start" if whose == "arena" else "start_game")
+    setattr(owner, plain.__name__, lambda game, *rest: seen.append(game) or plain(game, *rest))
+    learner.start_games([*range(8)], "rival")
+    first = rival.arena.num_games if owner is rival.rollout else 0
+    assert seen == [*range(first, first + 8)]
 
 
 def test_self_play_pays_the_winner_and_charges_the_loser():

@@ -80,12 +80,13 @@ class Learner:
     def start_games(self, games: list[int], opponent: str, opening_moves: int = 0, on_map: int | None = None) -> None:
         """`start_game` for each. Where games are short, this takes less time than a call for each."""
         are_alike = len(games) >= _LEAST_TOGETHER and on_map is None and len(self.arena.game.seating.splits) == 1
-        if not are_alike or _are_wrapped(self.start_game, self.arena.start, self.rollout.start_game):
+        of_rollouts = (each.start_game for each in (self.rollout, *self.shares_with.values()))
+        if not are_alike or _are_wrapped(self.start_game, self.arena.start, *of_rollouts):
             for game in games:
                 self.start_game(game, opponent, opening_moves, on_map)
             return
         pairs = dict.fromkeys([(self.name, opponent), (opponent, self.name)])  # Against itself, the two are one.
-        for side, players in enumerate(pairs):
+        for side, players in enumerate(pairs):  # The sides go on alternating from the last game.
             own = games[(side - self.games_started[opponent]) % len(pairs) :: len(pairs)]
             seeds = (self.rng.bit_generator.random_raw(len(own)) >> 1).tolist()
             self.arena.start_alike(own, players, seeds)
