@@ -40,7 +40,7 @@ def count_games(ledger: Path) -> int:
 
 def checkpoints(folder: Path, report: Path | None) -> None:
     flags = f"--env-id connect4 --agent mlp --hidden-sizes 32 --num-steps 4 --num-selfplay-envs 64 {QUIET}"
-    flags += " --total-timesteps 2e6"
+    flags += " --total-timesteps 2e6 --opening-moves 0"  # With openings, one update could pass two models' steps.
     run("ppo_selfplay.py", f"{flags} --num-bot-envs 0 --num-models 3000 --run-dir", folder / "run")
     models = sorted((folder / "run/models").iterdir(), key=lambda path: int(path.stem.partition("_")[2]))
     if len(models) != 3000:

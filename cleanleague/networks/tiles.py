@@ -156,9 +156,9 @@ def room_for_nonzeros(height: int, width: int) -> np.ndarray:
 def sparse_product(
     left: np.ndarray, right: np.ndarray, start: np.ndarray | None, sums: np.ndarray, nonzeros: np.ndarray
 ) -> None:
-    """`sums[:] = start + left @ right`, with one row to start from. Without that, it adds to `sums`.
+    """`sums[:] = start + left @ right`, with one row to start from. If `start` is None, it adds to `sums`.
 
-    It passes over the zeros in `left`, so a NaN in `right` shows only once its factor is not zero.
+    `left` is at least `LANES` wide. Its zeros are skipped, so a NaN in `right` shows only once its factor is not zero.
     """
     height, width = sums.shape
     for row in range(height):
