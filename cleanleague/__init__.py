@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from cleanleague.util import interrupts, released, version
+from cleanleague.util import interrupts, version
 
 if TYPE_CHECKING:
     from cleanleague.policy import Policy
@@ -14,7 +14,6 @@ __version__ = version.VERSION
 __all__ = ["load_policy"]
 
 interrupts.cover_imports()
-released.install()
 
 
 def load_policy(path: str | os.PathLike[str], agent: str | None = None) -> Policy:

@@ -17,7 +17,6 @@ from cleanleague.networks.custom import CustomNetwork
 from cleanleague.networks.inputs import AdapterSettings, MappedInputs
 from cleanleague.networks.transfer import upload
 from cleanleague.util.errors import require
-from cleanleague.util.released import moved_names
 from cleanleague.util.user_code import is_user_code
 
 
@@ -119,6 +118,3 @@ class RecurrentNetwork(MappedInputs):
             return torch.flatten(self.encoder.features(obs), 1)
         features: Tensor = self.encoder(self.channels_first(obs) if self.agent == CNN.agent else obs)
         return features
-
-
-__getattr__ = moved_names(__name__)

@@ -18,7 +18,6 @@ from cleanleague.rating.symptoms import Symptoms
 from cleanleague.storage.checkpoints import Checkpoint
 from cleanleague.storage.ledger import LedgerRow
 from cleanleague.util.errors import UserError, require
-from cleanleague.util.released import moved_names
 
 LEAST_CPU_SHARE = 0.8
 TRIES = 3
@@ -133,6 +132,3 @@ def play_matches(
             for result in ready.finished:
                 records[playing[result.game]] = LedgerRow.of(arena.finish(result), result)
     return [records[index] for index in sorted(records)]
-
-
-__getattr__ = moved_names(__name__)

@@ -12,7 +12,6 @@ from cleanleague.training import ranks
 from cleanleague.training.league import League
 from cleanleague.training.learner import Episode, Learner
 from cleanleague.util.errors import UserError
-from cleanleague.util.released import moved_names
 from cleanleague.util.user_code import is_user_code
 
 
@@ -95,6 +94,3 @@ class Agreement:
         scores = [[league.payoff.record(each.name, name) for name in league.pool()] for each in league.learners]
         records = repr((league.global_step, league.pool(), counts, scores))
         return {"weights": weights.hexdigest(), "league's records": hashlib.sha256(records.encode()).hexdigest()}
-
-
-__getattr__ = moved_names(__name__)

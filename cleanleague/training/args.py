@@ -16,7 +16,6 @@ from cleanleague.util import limits
 from cleanleague.util.command_line import check_range, check_types
 from cleanleague.util.errors import require, warn
 from cleanleague.util.processes import DEFAULT_TIMEOUT
-from cleanleague.util.released import moved_names
 from cleanleague.util.user_code import importable_name, remember_named
 
 # The saved weights and league only make sense under the values that they were made with.
@@ -221,6 +220,3 @@ class CloningArgs(RunArgs):
 
 
 RunArgsT = TypeVar("RunArgsT", bound=RunArgs)
-
-
-__getattr__ = moved_names(__name__)

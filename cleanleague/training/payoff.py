@@ -7,7 +7,6 @@ from typing import NamedTuple
 import numpy as np
 
 from cleanleague.games.interface import Match
-from cleanleague.util.released import moved_names
 
 DECAY = 0.99  # Learners change, so a result fades over about a hundred later games of the same pair.
 SCORE_DECAY = 0.999  # Payoffs that come in sizes are noisier, and need ten times the games.
@@ -106,6 +105,3 @@ class Payoff:
             self.rows[learner] = {name: record for name, record in row.items() if name in opponents}
         for pair in [pair for pair in self._unpaired if pair[1] not in opponents]:
             del self._unpaired[pair]
-
-
-__getattr__ = moved_names(__name__)

@@ -11,7 +11,6 @@ import numpy as np
 
 from cleanleague.games.rng import uniform
 from cleanleague.util.jit import jit
-from cleanleague.util.released import moved_names
 
 Struct = Any  # One element of a structured array. In compiled code its fields are attributes.
 
@@ -156,6 +155,3 @@ def tick(ball: Struct, right: Struct, left: Struct) -> int:
     reveal(right)
     reveal(left)
     return 0
-
-
-__getattr__ = moved_names(__name__)
