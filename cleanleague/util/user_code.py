@@ -1,12 +1,15 @@
 """Imports what `--env-id` or `--agent` names as `module:name`. Nothing that a checkpoint says may lead here alone."""
 
+import ast
 import contextlib
 import hashlib
-import importlib
+import importlib.util
 import inspect
 import os
+import pkgutil
 import re
 import sys
+import sysconfig
 import traceback
 from collections.abc import Iterator
 from importlib.machinery import PathFinder
@@ -18,6 +21,7 @@ from cleanleague.util.errors import UserError, did_you_mean, require
 from cleanleague.util.files import write_atomically
 
 _CALLED_EXIT = "Your own code called sys.exit(). Remove that call, and end a game by its terminations."
+_IMPORTS = ("import_module", "__import__")
 
 
 def is_user_code(name: str) -> bool:
@@ -102,6 +106,11 @@ def report_of(error: BaseException) -> str:
     return "".join(traceback.format_exception(error)) + f"{_CALLED_EXIT}\n" * isinstance(error, SystemExit)
 
 
+def _search_working_folder() -> None:
+    if str(Path.cwd()) not in sys.path:
+        sys.path.append(str(Path.cwd()))
+
+
 def import_named(name: str) -> Any:
     """The module may lie in the working folder. An error inside it keeps its traceback."""
     module_name, _, attribute = name.partition(":")
@@ -109,8 +118,7 @@ def import_named(name: str) -> Any:
         re.fullmatch(r"[\w -]+(\.[\w -]+)*:\w+", name) and not module_name.endswith(".py"),
         f"{name!r} is not of the form module:name. For env() in games/mine.py, write games.mine:env.",
     )
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    _search_working_folder()
     try:
         with keeping_tracebacks():
             module = importlib.import_module(module_name)
@@ -142,3 +150,72 @@ def check_call(function: Any, kwargs: dict[str, Any], *leading: Any) -> None:
         unknown = sorted(kwargs.keys() - signature.parameters.keys())
         hint = did_you_mean(unknown[0], signature.parameters) if unknown else ""
         raise UserError(f"its arguments do not fit ({error}).{hint} Give them as in --env-kwargs size=7") from None
+
+
+def source_digest(*names: str) -> str:
+    """A digest of the named modules and of every file of the user's that they import, directly or not.
+
+    A name is `module` or `module:name`. Imports are read from the text, since those inside a function may have run in
+    one process and not in another. A lone file's digest is that of its bytes, as stored ledgers have it.
+    """
+    _search_working_folder()
+    named = {name.partition(":")[0] for name in names}
+    waiting, seen, files = set(named), set(), {}
+    while waiting:
+        seen.add(module := waiting.pop())
+        file, folders = _locate(module)
+        if file and (module in named or _is_users(module, file)):
+            files[file.resolve()] = source = file.read_bytes()
+            if file.suffix == ".py" and _is_users(module, file):
+                waiting |= _imports(source, module if folders else module.rpartition(".")[0], file.parent)
+        waiting = (waiting | {module.rpartition(".")[0]}) - seen - {""}
+    sources = sorted((file.name, source) for file, source in files.items() if source or file.name != "__init__.py")
+    return hashlib.sha256(sources[0][1] if len(sources) == 1 else repr(sources).encode()).hexdigest()[:16]
+
+
+def _is_users(module: str, file: Path) -> bool:
+    is_ours = module.partition(".")[0] == "cleanleague"
+    is_installed = {"site-packages", "dist-packages"} & {*file.parts}
+    return not (is_installed or file.is_relative_to(sysconfig.get_path("stdlib")) or is_ours)
+
+
+def _locate(module: str) -> tuple[Path | None, list[str]]:
+    """A module's file, and its folders if it is a package. Nothing is imported."""
+    package, _, last = module.rpartition(".")
+    if loaded := sys.modules.get(module):
+        known = getattr(loaded, "__dict__", {})
+        file, folders = known.get("__file__"), known.get("__path__")
+    elif spec := PathFinder.find_spec(last, _locate(package)[1]) if package else importlib.util.find_spec(last):
+        file, folders = spec.has_location and spec.origin, spec.submodule_search_locations
+    else:
+        return None, []
+    return Path(file) if file and Path(file).is_file() else None, list(folders or ())
+
+
+def _imports(source: bytes, package: str, folder: Path) -> set[str]:
+    """The modules that a file may import. Where a name is computed, that is every module that it could stand for."""
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError):  # A file that cannot be imported imports nothing.
+        return set()
+    written = []
+    for node in nodes:
+        match node:
+            case ast.Import(names=aliases):
+                written += [alias.name for alias in aliases]
+            case ast.ImportFrom(module=module, names=aliases, level=level):
+                written += ["." * level + f"{module}." * bool(module) + alias.name for alias in aliases]
+            case ast.Call(func=ast.Name(id=called) | ast.Attribute(attr=called), args=[name, *_]) if called in _IMPORTS:
+                start = re.match(r"f?'([\w.]*)", ast.unparse(name))
+                written.append((start[1] if start else "") + "*" * (not isinstance(name, ast.Constant)))
+    found = set()
+    for text in written:
+        with contextlib.suppress(ImportError):  # A relative import outside any package.
+            parent, dot, last = importlib.util.resolve_name(text, package).rpartition(".")
+            if last.endswith("*"):
+                inside = pkgutil.iter_modules(_locate(parent)[1] if parent else [str(folder)])
+                parent, dot = (parent, dot) if parent else (package, "." * bool(package))
+                found |= {parent, *(parent + dot + each.name for each in inside if each.name.startswith(last[:-1]))}
+            else:
+                found.add(parent + dot + last)
+    return found
