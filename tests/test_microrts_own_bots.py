@@ -1,6 +1,7 @@
 """The user's Java bots. fixtures/bots.jar holds fixtures/bots/my/*.java, compiled with `javac --release 17`."""
 
 import shutil
+import uuid
 import zipfile
 from pathlib import Path
 
@@ -16,6 +17,7 @@ import trueskill_eval
 from cleanleague.games.microrts import own_bots
 from cleanleague.games.microrts.jvm import java_class
 from cleanleague.games.microrts.trial import try_out
+from cleanleague.storage.run_files import read_config
 from cleanleague.util.errors import UserError
 from cleanleague.web.lineup import find_lineup
 
@@ -104,16 +106,37 @@ def test_a_jars_class_comes_before_the_built_in_one_of_its_name():
     assert own_bots.borrow_class(bot) != java_class("ai.abstraction.LightRush").class_
 
 
-def test_a_run_trains_against_a_bot_and_resumes_only_with_a_jar_that_the_user_has_named():
-    train(ppo_selfplay, f"{SMALL} --bots {RAIDER} --total-timesteps 1000")
+def played(run):
+    return list(run.league.game.own_bots)
+
+
+def test_a_run_trains_against_a_bot_and_resumes_with_its_own_copy_of_the_jar(capsys):
+    first = played(train(ppo_selfplay, f"{SMALL} --bots {RAIDER} --total-timesteps 1000"))
     assert [tag for tag in scalars("run") if tag.startswith("win_rate/") and "Raider" in tag]
-    assert train(ppo_selfplay, "--resume run --total-timesteps 2000").league.global_step >= 2000
-    repack("bots.jar", note=str(Path.cwd()))
-    with pytest.raises(UserError, match=f"If you trust it, add --bots {RAIDER}"):
-        train(ppo_selfplay, "--resume run --total-timesteps 3000")
+    repack("bots.jar", note="rebuilt")
+    assert played(train(ppo_selfplay, f"{SMALL} --bots {RAIDER} --total-timesteps 1 --run-dir other")) != first
+    Path("run").rename("moved")
+    run = train(ppo_selfplay, "--resume moved --total-timesteps 2000")
+    assert (played(run), run.league.global_step >= 2000) == (first, True)
+    assert played(train(ppo_selfplay, f"--resume moved --bots {RAIDER}")) == first
+    assert "has changed. The run plays its own copy" in capsys.readouterr().err
+    Path("bots.jar").unlink()
+    assert played(ppo_selfplay.main(ppo_selfplay.Args(env_id="microrts", resume=Path("moved")))) == first
+    assert read_config(Path("moved"))["args"]["bots"] == [RAIDER]
+
+
+def test_a_strangers_jar_plays_only_once_the_user_has_named_that_very_file():
+    ours = played(train(ppo_selfplay, f"{SMALL} --bots {RAIDER} --total-timesteps 1"))
+    (copy,) = Path("run/jars").glob("*/bots.jar")
+    repack(copy, note=uuid.uuid4().hex)
+    shutil.copytree("run", "again")
+    with pytest.raises(UserError, match=f"If you trust it, add --bots {copy}:my.Raider"):
+        train(ppo_selfplay, "--resume run")
     with pytest.raises(UserError, match="If you trust it"):
         ppo_selfplay.main(ppo_selfplay.Args(env_id="microrts", resume=Path("run")))
-    assert train(ppo_selfplay, f"--resume run --bots {RAIDER} --total-timesteps 3000").league.global_step >= 3000
+    assert played(train(ppo_selfplay, f"--resume again --bots {RAIDER}")) == ours
+    assert played(train(ppo_selfplay, f"--resume run --bots {copy}:my.Raider")) != ours
+    assert played(train(ppo_selfplay, "--resume run")) != ours
 
 
 def test_a_bot_can_be_cloned(capsys):

@@ -145,6 +145,7 @@ def fake_wandb(monkeypatch, tmp_path):
     init.return_value.id = "abc"
     monkeypatch.setattr(wandb, "setup", lambda: SimpleNamespace(settings=settings))
     monkeypatch.setattr(wandb, "init", init)
+    monkeypatch.setenv("CLEANLEAGUE_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
     return init
 
@@ -180,6 +181,52 @@ def test_track_with_a_login_goes_online_and_resumes_the_same_run(fake_wandb):
     shutil.copytree("moved", "branch")
     train(ppo_selfplay, "--resume branch")
     assert fake_wandb.call_args.kwargs["id"] != "abc"
+
+
+def resume_in_a_program(**given):
+    return ppo_selfplay.main(ppo_selfplay.Args(env_id="duel", resume=Path("run"), **given))
+
+
+@pytest.mark.parametrize("in_a_program", [False, True])
+def test_only_the_user_who_began_a_run_resumes_its_tracking(in_a_program, fake_wandb, monkeypatch, capsys):
+    def resume(track=False):
+        fake_wandb.reset_mock()
+        if in_a_program:
+            resume_in_a_program(**{"track": True} if track else {})
+        else:
+            train(ppo_selfplay, "--resume run" + " --track" * track)
+        return [[call.kwargs[name] for name in ("entity", "project", "id")] for call in fake_wandb.call_args_list]
+
+    train(ppo_selfplay, f"{FLAGS} --wandb-entity team --wandb-project-name plans")
+    assert resume() == [["team", "plans", "abc"]]
+    shutil.copytree("run", "sent")
+    monkeypatch.setenv("CLEANLEAGUE_CACHE", "another user")
+    assert resume() == []
+    assert "--track --wandb-project-name plans --wandb-entity team. That is left out" in capsys.readouterr().err
+    shutil.copytree("sent", "run", dirs_exist_ok=True)
+    fake_wandb.return_value.id = "own"
+    ((entity, project, run_id),) = resume(track=True)
+    assert (entity, project) == (None, "cleanleague") and run_id != "abc"
+    assert resume() == [[None, "cleanleague", "own"]]
+
+
+def test_a_run_that_comes_back_edited_reaches_no_other_team_or_server(fake_wandb):
+    train(ppo_selfplay, FLAGS)
+    config = json.loads(Path("run/config.json").read_text())
+    config["args"] |= {"wandb_entity": "theirs", "showdown_server": "127.0.0.1:1"}
+    for resume in (lambda: train(ppo_selfplay, "--resume run"), resume_in_a_program):
+        Path("run/config.json").write_text(json.dumps(config))
+        args = resume().args
+        assert (args.track, args.wandb_entity, args.showdown_server) == (True, None, None)
+
+
+def test_the_user_may_name_the_wandb_run(fake_wandb, monkeypatch):
+    monkeypatch.setenv("WANDB_RUN_ID", "abc")
+    train(ppo_selfplay, FLAGS)
+    assert "id" not in fake_wandb.call_args.kwargs
+    monkeypatch.delenv("WANDB_RUN_ID")
+    train(ppo_selfplay, "--resume run")
+    assert fake_wandb.call_args.kwargs["id"] == "abc"
 
 
 def test_a_login_under_wandbs_former_host_counts(fake_wandb):

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from cleanleague.games.flags import game_flags
 from cleanleague.storage.checkpoints import SUFFIX
-from cleanleague.storage.run_files import STATE_FILE
+from cleanleague.storage.own_runs import change_jars
+from cleanleague.storage.run_files import STATE_FILE, kept_copy
 from cleanleague.training import ranks, restarts
 from cleanleague.training.args import RunArgs, RunArgsT
 from cleanleague.util.errors import require
@@ -48,6 +49,11 @@ def _copy_inputs(args: RunArgs) -> None:
     def copy_each(paths: Sequence[Path], kind: str) -> tuple[Path, ...]:
         return tuple(copy(path, Path(kind, str(number), path.name)) for number, path in enumerate(paths))
 
+    def copy_jar(word: str) -> str:
+        jar, _, class_name = word.rpartition(":")
+        return f"{copy(Path(jar).expanduser(), kept_copy(jar, 'jars'))}:{class_name}"
+
+    jars = change_jars(vars(args), copy_jar)
     words = ranks.from_first(lambda: args.training_game().options.maps)
     maps = copy_each([Path(word).expanduser() for word in words], "maps")
     if run := args.resume:
@@ -60,6 +66,7 @@ def _copy_inputs(args: RunArgs) -> None:
     if ranks.rank():
         args.resume = args.resume and copies / "run"
         args.capture_video = False
+        vars(args).update(jars)
         for name, each in game_flags(args).items():
             if each.files:  # Only rank 0 rates.
                 setattr(args, name, () if each.only_in == "rating" else tuple(map(str, maps)))

@@ -11,9 +11,10 @@ from cleanleague import cli
 from cleanleague.games import load_game
 from cleanleague.games.flags import fallback_flags, game_flags, options_of
 from cleanleague.games.names import check_recorded_kwargs, is_registry_id, words_of
+from cleanleague.storage.own_runs import play_kept_jars, saved_flags
 from cleanleague.storage.run_files import holds_training, read_config
 from cleanleague.training.args import FIXED_ON_RESUME, RunArgs, RunArgsT
-from cleanleague.training.defaults import BEFORE_THE_FLAG, SHIPPED_PPO, UNTUNED, require_named_bots, script_defaults
+from cleanleague.training.defaults import BEFORE_THE_FLAG, SHIPPED_PPO, UNTUNED, script_defaults
 from cleanleague.util import errors
 from cleanleague.util.command_line import flag_words
 from cleanleague.util.errors import require, warn
@@ -34,7 +35,7 @@ def _restore(args_class: type[RunArgsT], folder: Path, typed: Flags) -> RunArgsT
         f"Resume it with {config.get('script', 'the script that started it')}.",
     )
     flags = {}
-    for name, value in config["args"].items():
+    for name, value in saved_flags(folder, typed, usual).items():
         words = [str(item) for item in (value if isinstance(value, list) else [value])]
         flags[name] = [words[0].lower()] if isinstance(value, bool) else words
     restored = cli.parse_flags(defaults, flags, None)
@@ -44,7 +45,6 @@ def _restore(args_class: type[RunArgsT], folder: Path, typed: Flags) -> RunArgsT
             name in typed or not needs_naming(code),
             f"{folder} would import {code!r}. If you trust that code, name it with {cli.flag(name)}.",
         )
-    require_named_bots(vars(restored), typed)
     if "env_kwargs" not in typed and restored.game_name not in typed.get("env_id", ()):
         check_recorded_kwargs(restored.game_name, folder)
     # A built-in game's mix of bots may have changed since. A user's game is not imported on a file's word.
@@ -133,6 +133,7 @@ def parse(args_class: type[RunArgsT], description: str | None, argv: Sequence[st
         if has_fixed_layers(args.agent):
             warn(f"--hidden-sizes has no effect on {args.agent}, whose layers are fixed.")
     if args.resume:
+        play_kept_jars(args, flags)
         _check_resumed(args, defaults, flags)
         if not holds_training(args.resume):
             warn(f"{args.resume} was stopped before its first save, so it starts from the beginning.")

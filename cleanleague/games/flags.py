@@ -23,6 +23,9 @@ class EvaluatorGameFlags(ShowdownFlags, MicroRTSEvaluatorFlags):
     pass
 
 
+SERVER_FLAGS: dict[str, Any] = {each.name: each.default for each in fields(ShowdownFlags)}
+
+
 def game_flags(args: Any, use: Use | None = None) -> dict[str, GameFlag]:
     """The games' flags among a script's. With `use`, only those that set an option there."""
     family = EvaluatorGameFlags if isinstance(args, EvaluatorGameFlags) else TrainerGameFlags

@@ -22,9 +22,9 @@ CONFIG_FILE = "config.json"
 CONFIG_VERSION = 1
 
 
-def kept_copy(word: str) -> Path:
-    """Where in its folder a run keeps the map file that was named by `word`."""
-    return Path("maps", hashlib.sha256(os.fsencode(word)).hexdigest()[:8], Path(word).name)
+def kept_copy(word: str, kind: str = "maps") -> Path:
+    """Where in its folder a run keeps the file that was named by `word`."""
+    return Path(kind, hashlib.sha256(os.fsencode(word)).hexdigest()[:8], Path(word).name)
 
 
 def read_config(folder: Path) -> dict[str, Any]:

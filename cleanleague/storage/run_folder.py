@@ -98,10 +98,11 @@ class RunFolder:
         for name in (".", "models", "pool", "opponents"):
             remove_partial_files(self.path / name)
 
-    def write_config(self, flags: dict[str, Any], world_size: int, training_bots: Sequence[str]) -> None:
+    def write_config(self, run_id: str, flags: dict[str, Any], world_size: int, training_bots: Sequence[str]) -> None:
         versions = {name: importlib.metadata.version(name) for name in ("torch", "numpy", "numba")}
         config = {
             "format_version": CONFIG_VERSION,
+            "run_id": run_id,
             "script": Path(sys.argv[0]).name,
             "world_size": world_size,
             "args": flags | {"resume": None},

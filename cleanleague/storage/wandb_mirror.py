@@ -70,7 +70,7 @@ class WandbMirror:
         options["settings"] = wandb.Settings(console="off", init_timeout=WANDB_TIMEOUT_SECONDS)
         if not settings.finish_timeout:  # With the network gone, it would wait for ever.
             options["settings"].finish_timeout = WANDB_FINISH_SECONDS
-        if not os.environ.get("WANDB_SWEEP_ID"):  # A sweep hands out ids itself.
+        if not (os.environ.get("WANDB_SWEEP_ID") or os.environ.get("WANDB_RUN_ID")):  # Those choose the id.
             options["id"] = self.run_id
         options["resume"] = "allow"  # Offline too, or the parts of a resumed run may replace each other on upload.
         try:

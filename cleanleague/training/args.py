@@ -10,7 +10,7 @@ from cleanleague.games.flag_fields import Use
 from cleanleague.games.flags import TrainerGameFlags, game_flags, identity_of, options_of, own_bots_in
 from cleanleague.games.interface import Game
 from cleanleague.games.names import words_of
-from cleanleague.storage.run_files import kept_copy, read_config
+from cleanleague.storage.run_files import kept_copy
 from cleanleague.training.defaults import FIRST_RELEASE, SHIPPED_CLONING, SHIPPED_PPO, GameDefaults
 from cleanleague.util import limits
 from cleanleague.util.command_line import check_range, check_types
@@ -154,7 +154,7 @@ class RunArgs(TrainerGameFlags, _RunFlags, GameDefaults):
 
         self.take_game_defaults()
         if self.resume and not self.is_parsed:
-            self.take_saved_values(read_config(Path(self.resume))["args"])
+            self.take_saved_values(Path(self.resume))
         check_types(self)
         game = self.training_game()
         self.env_id, self.env_kwargs, self.agent = game.name, words_of(game.name), importable_name(self.agent)

@@ -3,15 +3,15 @@
 import dataclasses
 import inspect
 import itertools
-import shlex
 from collections.abc import Collection, Mapping
+from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from cleanleague.games import load_game
-from cleanleague.games.flags import identity_of, own_bots_in
 from cleanleague.games.names import full_name
+from cleanleague.storage.own_runs import play_kept_jars, saved_flags
 from cleanleague.util.errors import UserError, did_you_mean, require
-from cleanleague.util.user_code import is_user_code, was_named
+from cleanleague.util.user_code import is_user_code
 
 # The scripts show SlimeVolley's values for these. Other games get the ones here, unless they list their own.
 UNTUNED: dict[str, Any] = {"optimizer": "adam", "reward_scale": 1.0, "anneal_entropy": False}
@@ -58,18 +58,6 @@ def script_defaults(args_class: Any) -> dict[str, Any]:
         for each in dataclasses.fields(args_class)
         if each.init
     }
-
-
-def require_named_bots(saved: Mapping[str, Any], given: Collection[str]) -> None:
-    """A run's config may be a stranger's, so it brings in only jars that this user has named before."""
-    for name in {"bots", "clone"}.difference(given):
-        words = saved.get(name) if isinstance(saved.get(name), list | tuple) else [saved.get(name)]
-        for word in own_bots_in(map(str, words or ())):
-            require(
-                was_named(identity_of(word)),
-                f"The run plays {word}, and that jar has changed or is new to this machine. If you trust it, "
-                f"add --{name} {shlex.join(map(str, words or ()))}.",
-            )
 
 
 def _is_packages(kind: type) -> bool:
@@ -124,14 +112,15 @@ class GameDefaults:
                 setattr(self, name, tuned.get(name, usual[name]))
         self._applied, self._tuned_for = tuned, run
 
-    def take_saved_values(self, saved: Mapping[str, Any]) -> None:
+    def take_saved_values(self, folder: Path) -> None:
         """For a program that resumes a run. A flag that it has given or assigned to keeps its value."""
         usual = script_defaults(type(self)) | self._applied
         own = {*self._given, *(name for name in usual if getattr(self, name) != usual[name])}
         own |= _LIMITS if own & _LIMITS else set()
         own |= {"resume", "run_dir", "num_ranks", "env_id", "env_kwargs"}
+        saved = saved_flags(folder, own, usual)
+        play_kept_jars(self, own)
         own |= {"agent"} if is_user_code(str(saved.get("agent"))) else set()  # No code is imported on a file's word.
-        require_named_bots(saved, own)
         for name, value in {**BEFORE_THE_FLAG, **saved}.items():
             if name in usual.keys() - own:
                 setattr(self, name, tuple(value) if isinstance(value, list) else value)

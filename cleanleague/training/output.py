@@ -1,7 +1,6 @@
 """What a run leaves behind: its state, models, ledger, curves and ratings. Under torchrun, only rank 0 has these."""
 
 import contextlib
-import os
 import shlex
 import statistics
 import sys
@@ -17,7 +16,8 @@ from cleanleague.rating.fit import Rating
 from cleanleague.rating.results_files import read_anchors
 from cleanleague.storage.checkpoints import MAIN, SUFFIX, load_checkpoint
 from cleanleague.storage.ledger import LEDGER_FILE, Ledger, as_rated_in
-from cleanleague.storage.run_files import ANCHORS_FILE, FINDINGS_COLUMNS, FINDINGS_FILE, STATE_FILE
+from cleanleague.storage.own_runs import identify_run, keep_jars, remember_run
+from cleanleague.storage.run_files import ANCHORS_FILE, FINDINGS_COLUMNS, FINDINGS_FILE
 from cleanleague.storage.run_folder import RunFolder, new_run_folder, reading_state
 from cleanleague.storage.tables import write_table
 from cleanleague.storage.tracking import Tracker, WandbMirror
@@ -76,7 +76,8 @@ class RunOutput:
                 self._restore(state)
         for game in (league.game, self._rating_game):
             self._folder.keep_maps(game)
-        self._folder.write_config(plain_values(args), ranks.count(), league.game.training_bots)
+        flags, (run_id, wandb_id) = keep_jars(self.path, plain_values(args)), identify_run(self.path, bool(state))
+        self._folder.write_config(run_id, flags, ranks.count(), league.game.training_bots)
         mark_unfinished(self.path)
         where = f"{ranks.count()} ranks ({league.device.type})" if ranks.count() > 1 else league.device
         workers = f" with --num-workers {league.num_workers}" if league.num_workers else ""
@@ -88,13 +89,11 @@ class RunOutput:
         if not state and (changed := args.changed_by_game()):
             words = [word for name in changed for word in flag_words(name, getattr(args, name))]
             print(f"{args.env_id} has changed these of the script's defaults: {shlex.join(words)}", flush=True)
-        self._wandb_id, mirror, home = state.get("wandb_id"), None, Path(str(state.get("wandb_home", self.path)))
-        if os.access(home / STATE_FILE, os.F_OK) and not home.samefile(self.path):  # A copy is a run of its own.
-            self._wandb_id = None
+        mirror = None
         if args.track:
             names = (args.wandb_project_name, args.wandb_entity, self.path.resolve().name)
-            mirror = WandbMirror(*names, plain_values(args) | {"world_size": ranks.count()}, self.path, self._wandb_id)
-            self._wandb_id = mirror.run_id
+            mirror = WandbMirror(*names, flags | {"world_size": ranks.count()}, self.path, wandb_id)
+        remember_run(self.path, run_id, mirror.run_id if mirror else wandb_id, flags)
         self._tracker = Tracker(self.path, league.global_step if state else None, mirror)
         stack.callback(self._tracker.close)
         self.ratings = LiveRating(args, self._rating_game, self.path, self._tracker)
@@ -195,8 +194,6 @@ class RunOutput:
                 "anchors": {bot: list(rating) for bot, rating in self.ratings.anchors.items()},
                 "rated": self.ratings.rated,
                 "health": self.health.state(),
-                "wandb_id": self._wandb_id,
-                **({"wandb_home": str(self.path.resolve())} if self._wandb_id else {}),
             }
         )
         self._league.remove_old_files(self.path)
