@@ -15,7 +15,7 @@ import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from cleanleague.games.flags import TrainerGameFlags, game_flags
-from cleanleague.util.command_line import flag
+from cleanleague.util.command_line import flag, flag_words
 from cleanleague.util.errors import UserError, require
 
 ArgsT = TypeVar("ArgsT")
@@ -61,7 +61,7 @@ def _listed(words: list[str]) -> list[str]:
 def split_flags(args_class: type, argv: Sequence[str]) -> dict[str, list[str]]:
     """The words given for each field, with every spelling of a switch reduced to `true` or `false`."""
     kinds = typing.get_type_hints(args_class)
-    switches = {name for name, kind in kinds.items() if kind is bool}
+    switches = {name for name, kind in kinds.items() if kind in (bool, bool | None)}
     given: dict[str, list[str]] = {}
     name = ""
     for word in argv:
@@ -95,9 +95,11 @@ def split_flags(args_class: type, argv: Sequence[str]) -> dict[str, list[str]]:
 
 
 def parse_flags(defaults: ArgsT, flags: Mapping[str, list[str]], description: str | None) -> ArgsT:
-    argv = []
+    argv, kinds = [], typing.get_type_hints(type(defaults))
     for name, words in flags.items():
-        if isinstance(getattr(defaults, name, None), bool):
+        if kinds.get(name) == bool | None:  # For tyro, a switch that may be unset takes a value.
+            argv += [flag(name), words[0].title()]
+        elif isinstance(getattr(defaults, name, None), bool):
             argv.append(flag(name if words == ["true"] else f"no_{name}"))
         elif len(words) == 1 and words[0].startswith("--"):  # Flags for another script.
             argv.append(f"{flag(name)}={words[0]}")
@@ -115,5 +117,9 @@ def parse_flags(defaults: ArgsT, flags: Mapping[str, list[str]], description: st
 def parse_args(args_class: type[ArgsT], description: str | None, argv: Sequence[str] | None = None) -> ArgsT:
     argv = sys.argv[1:] if argv is None else argv
     if any(each.default is each.empty for each in signature(args_class).parameters.values()):
-        return tyro.cli(args_class, args=argv, description=description, registry=_registry)  # It takes a MODEL.
+        # It takes a MODEL, which belongs to no flag.
+        optional = [name for name, kind in typing.get_type_hints(args_class).items() if kind == bool | None]
+        spelled = {flag_words(name, on)[0]: f"{flag(name)}={on}" for name in optional for on in (True, False)}
+        argv = [spelled.get(word.replace("_", "-"), word) for word in argv]
+        return tyro.cli(args_class, args=argv, description=description, registry=_registry)
     return parse_flags(args_class(), split_flags(args_class, argv), description)

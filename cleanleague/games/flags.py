@@ -43,7 +43,8 @@ def fallback_flags(args: Any) -> dict[str, str]:
 def options_of(args: Any, use: Use) -> GameOptions:
     values = {name: getattr(args, name) for name in game_flags(args)}
     values |= {name: values[name] or values[other] for name, other in fallback_flags(args).items()}
-    return GameOptions(**{str(each.option): values[name] for name, each in game_flags(args, use).items()})
+    options = {str(each.option): values[name] for name, each in game_flags(args, use).items()}
+    return GameOptions(**{option: value for option, value in options.items() if value is not None})
 
 
 def words_for(options: GameOptions, use: Use) -> list[str]:

@@ -24,8 +24,8 @@ class MicroRTSTrainerFlags:
 @dataclass
 class MicroRTSEvaluatorFlags:
     eval_maps: tuple[str, ...] = game_flag((), "maps", "rating", files=True)
-    """microRTS: map files, built-in maps or the set `competition`, which take turns (empty: basesWorkers16x16A)"""
-    partial_obs: bool = game_flag(False, "partial_obs")
-    """microRTS: each side sees only what is near its own units"""
+    """microRTS: map files, built-in maps or `competition`, which take turns (empty: as in the checkpoints' training)"""
+    partial_obs: bool | None = game_flag(None, "partial_obs")
+    """microRTS: each side sees only what is near its own units (None: as in the checkpoints' training)"""
     max_ticks: int | None = game_flag(None, "max_ticks", kw_only=True)
     """microRTS: a game is a draw at this tick (None: each map's own cap)"""
