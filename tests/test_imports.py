@@ -2,17 +2,17 @@ from pathlib import Path
 
 import pytest
 
-from cleanleague.rating.results_files import read_anchors, read_results
+from cleanleague.rating.results_files import read_all_results, read_anchors
 from cleanleague.rating.tally import Tally
 from cleanleague.util.errors import UserError
 
 CLEAN = "player,opponent,wins,draws,losses\nané,b,2,1,1\n"
 
 
-def results(content):
+def results(content, known=()):
     Path("results.csv").write_bytes(content if isinstance(content, bytes) else content.encode())
     tally = Tally()
-    for result in read_results(Path("results.csv")):
+    for result in read_all_results([Path("results.csv")], known):
         tally.add(*result)
     return list(tally.pairs())
 
@@ -21,6 +21,7 @@ def results(content):
     "content",
     [
         CLEAN,
+        CLEAN + "b,b,1,0,0",
         *(CLEAN.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")),
         *((CLEAN + "\x1a").encode(encoding) for encoding in ("utf-8", "utf-16-be", "cp1252")),
         "# coding: cp1252\n" + CLEAN,
@@ -54,9 +55,8 @@ def test_every_form_gives_the_same_record(content):
         (CLEAN + "a,b,-1,0,0", "line 3: wins is '-1'"),
         (CLEAN + "a,b,1.000,0,0", "thousands or a fraction"),
         (CLEAN + "a,b,1,000,0,0", "more cells"),
-        (CLEAN + "a,b,1", "line 3: draws is ''"),
+        (CLEAN + "a,b,1", "line 3: losses is ''"),
         (CLEAN + ",b,1,0,0", "player is empty"),
-        (CLEAN + "b,b,1,0,0", "plays itself"),
         ("player,opponent,result\na,b,1\na,b,0\n", "line 3: .* a loss or a draw"),
         ("player,opponent,winner\na,b,c\n", "winner is 'c'"),
         ("winner,loser,result\na,b,0\n", "result is '0'"),
@@ -89,16 +89,16 @@ def test_one_name_at_the_very_end_keeps_its_letters(name, encoding, title):
     assert results(f"{title}winner,loser\nA,{name}".encode(encoding)) == [("A", name, 1, 0, 0)]
 
 
-def test_a_full_matrix_is_counted_as_given_with_a_warning(capsys):
-    assert results(CLEAN.replace("ané", "a\xa0z") + "b,a z,1,1,2\n") == [("a z", "b", 4, 2, 2)]
-    assert "mirror image" in capsys.readouterr().err
+def test_kinds_of_space_make_no_second_player():
+    assert results(CLEAN.replace("ané", "a\xa0z") + "a z,b,1,0,0\n") == [("a z", "b", 3, 1, 1)]
 
 
-def test_a_name_in_another_letter_case_is_pointed_out_with_its_line(capsys):
-    assert len(results(CLEAN + "ANÉ,b,1,0,0\n")) == 2
-    assert "line 3: 'ANÉ' and 'ané' count as two players" in capsys.readouterr().err
-    list(read_results(Path("results.csv"), known=["B"]))
-    assert "line 2: 'b' and 'B'" in capsys.readouterr().err
+def test_a_name_in_another_letter_case_is_the_same_player_unless_the_two_meet(capsys):
+    assert results(CLEAN + "ANÉ,b,1,0,0\n") == [("ané", "b", 3, 1, 1)]
+    assert "'ANÉ' is read as 'ané'" in capsys.readouterr().err
+    assert results(CLEAN, known=["B"]) == [("B", "ané", 1, 1, 2)]
+    assert results(CLEAN, known=["B", "b"]) == [("ané", "b", 2, 1, 1)]
+    assert results(CLEAN + "B,b,1,0,0\n") == [("B", "b", 1, 0, 0), ("ané", "b", 2, 1, 1)]
 
 
 def test_anchors():

@@ -19,7 +19,7 @@ import ppo_selfplay
 from cleanleague.games.microrts.maps import read_map
 from cleanleague.rating.fit import MU, SIGMA, Rating, fit_ratings
 from cleanleague.rating.nash import max_entropy_nash
-from cleanleague.rating.results_files import read_anchors, read_results
+from cleanleague.rating.results_files import read_all_results, read_anchors
 from cleanleague.rating.tally import Tally
 from cleanleague.storage.tables import usual_spelling, write_table
 from cleanleague.training.payoff import Payoff
@@ -155,7 +155,8 @@ def test_results_read_back_however_they_were_saved(rows, separator, encoding, en
     table = [map(spell, ("player", "opponent", "result")), *((*pair, spell(words[outcome])) for pair, outcome in rows)]
     csv.writer(text, delimiter=separator, lineterminator=ending).writerows(table)
     Path("results.csv").write_bytes((title + text.getvalue()).encode(encoding))
-    read = {((player, opponent), sign): count for player, opponent, sign, count in read_results(Path("results.csv"))}
+    results = read_all_results([Path("results.csv")], columns=["mirrored=separate"])
+    read = {(games[:2], games.outcome): games.times for games in results}
     assert read == Counter(((usual_spelling(a), usual_spelling(b)), outcome) for (a, b), outcome in rows)
 
 
@@ -176,7 +177,7 @@ def test_a_damaged_file_is_read_or_refused_and_never_crashes(kind, edits):
         path.write_text("player,opponent,wins,draws,losses\na,b,1,2,3\n")
     else:
         write_map(path, "$B..", "..b$") if kind == "map.xml" else save_player(path)
-    read = {"results.csv": lambda path: list(read_results(path)), "map.xml": read_map}.get(
+    read = {"results.csv": lambda path: read_all_results([path]), "map.xml": read_map}.get(
         kind, cleanleague.load_policy
     )
     assert read(path)

@@ -1,5 +1,6 @@
 """Results as other programs keep them. In every file that can be read, keen has two wins and a draw."""
 
+import json
 import sqlite3
 import sys
 from contextlib import closing
@@ -9,6 +10,7 @@ import pytest
 from helpers import evaluate, read_csv
 
 import trueskill_eval
+from cleanleague.rating import plots
 from cleanleague.rating.results_files import read_all_results, read_anchors
 from cleanleague.rating.tally import Tally
 from cleanleague.util.errors import UserError
@@ -33,6 +35,15 @@ def pgn(white, black, result, moves="1. e4 e5"):
 
 
 PGN = pgn("keen", "slow", "1-0") + pgn("slow", "keen", "0-1") + pgn("slow", "keen", "1/2-1/2")
+VOTES = [
+    {"model_a": "keen", "model_b": "slow", "winner": "model_a", "talk": [{"role": "user"}]},
+    {"winner": "model_b", "model_a": "slow", "model_b": "keen", "judge": None},
+    {"model_a": "slow", "model_b": "keen", "winner": "tie"},
+]
+
+
+def jsonl(records, **options):
+    return "".join(json.dumps(record, **options) + "\n" for record in records)
 
 
 def tally_of(content, columns=""):
@@ -66,6 +77,26 @@ def tally_of(content, columns=""):
         *(TOTALS + row for row in ("keen,Total,2,1,0", "Total,slow,2,1,0", "Average,,1,0.5,0", "Sum,-,2,1,0")),
         TOTALS + "Average,-,1,1,0",
         "day,winner,loser,draw\n1,keen,slow,0\n2,keen,slow,0\n3,keen,slow,1\nTotal,,,1\n",
+        "a,b,a_wins,b_wins,draws\nkeen,slow,2,0,1\n",
+        "b,a,a_wins,b_wins,draws\nkeen,slow,0,2,1\n",
+        "white,black,white_wins,draws,black_wins\nkeen,slow,1,1,0\nslow,keen,0,0,1\n",
+        "model_a,model_b,wins_b,ties,wins_a,games\nslow,keen,2,1,0,3\n",
+        "Home Team,Away Team,Home Wins,Draws,Away Wins\nslow,keen,0,1,2\nTotal,,0,1,2\n",
+        "player1,player2,p1_wins,p2_wins,draws\nkeen,slow,2,0,1\n",
+        "player,opponent,player_wins,opponent_wins,draws\nkeen,slow,2,0,1\n",
+        "agent,opponent,W,L,D\nkeen,slow,2,0,1\n",
+        "team1,team2,winner\nkeen,slow,1\nslow,keen,2\nslow,keen,draw\n",
+        *(TOTALS + row for row in ("slow,Overall,0,1,2", "All opponents,slow,2,1,0", "keen,Combined,2,1,0")),
+        *(jsonl(VOTES), jsonl(VOTES, indent=2), json.dumps(VOTES), json.dumps({"version": 2, "votes": VOTES})),
+        jsonl(VOTES).replace("\n", "\r\n\r\n").encode("utf-16"),
+        jsonl([{"a": "keen", "b": "slow", "a_wins": 2, "b_wins": 0, "draws": 1.0}]),
+        jsonl({"players": ["slow", "keen"], "ranks": ranks} for ranks in ([1, 0], [2, 1], [1, 1])),
+        jsonl({"players": [{"name": "keen"}, {"name": "slow"}], "scores": [n, 0]} for n in (1.234, 3, 0)),
+        jsonl({"winner": "keen", "loser": "slow"} | more for more in ({}, {"draw": False}, {"draw": True})),
+        pgn("?", "?", "?", "").replace(" ?\n", "") + PGN,
+        '[White "keen"]\n[Black "slow"]\n[Result "1-0"]\n' * 2 + pgn("slow", "keen", "1/2-1/2"),
+        PGN.replace("e5 0-1", "{e5 0-1"),
+        PGN.replace("]\n[Black", "] [Black"),
         TOURNAMENT,
         FIXED_OPPONENTS,
         TOURNAMENT.partition("Wins:")[0],
@@ -107,15 +138,24 @@ def test_every_format_gives_the_same_record(content):
         (TOURNAMENT.replace("90\t1", "90\t2"), "line 9: winner is '2'"),
         (TOURNAMENT.partition("3000\t-1")[0], "line 11: winner is ''"),
         (PGN.replace("e5 1-0", "e5 0-1"), "game 1: its Result tag says 1-0, but its moves end in 0-1"),
-        (PGN.replace("e5 0-1", "{e5 0-1"), "3 White tags, but only 2 games"),
+        (PGN.replace("\n", " "), "no header"),
+        (TOTALS + "keen,t,3,2,0\nkeen,Average,2,1,0", "'Average' could be a player or a sum"),
         (PGN.replace('[Black "slow"]', "[Black slow]"), "game 1: it needs one"),
         (pgn("keen", "slow", "*"), "no results"),
-        (
-            "Week 1\nplayer;rival;result\na;b;win\n",
-            "are player, rival, result.*player,opponent,result.*opponent=COLUMN",
-        ),
-        ("player,opponent,won,draws,loses\na,b,1,2,3\n", "player,opponent,wins,draws,losses.*losses=loses"),
+        ("Week 1\nplayer;rival;result\na;b;win\n", "Its columns are player, rival, result. Say which"),
+        ("x,y,x_won,y_won\nk,s,1,2\n", "are x, y, x_won, y_won.*wins=COLUMN draws=COLUMN losses=COLUMN"),
         ("p1\tp2\tres\na\tb\twin\n", "columns are p1, p2, res.*--results-columns"),
+        (TOTALS + "slow,Overall,5,0,7", "line 4: 'Overall' could be a player or a sum"),
+        ("white,black,result,white_wins,black_wins\nk,s,1-0,30,41\n", "could be one game, by its result, or many"),
+        ("player1,player2,player3,winner\nk,s,t,k\n", "a result must have two"),
+        (
+            jsonl([{"players": ["k", "s", "t"], "ranks": [0, 1, 2]}]),
+            "record 1 has 3 players, but a result must have two",
+        ),
+        (jsonl([{"one": "k", "two": "s"}]), "Its columns are one, two"),
+        (jsonl([*VOTES, {"model_a": "k", "model_b": "s"}]), "record 4: winner is ''"),
+        (jsonl(VOTES)[:-5], "not valid JSON .*line 3"),
+        (jsonl([*VOTES, 7]), "record 4 is no object"),
     ],
 )
 def test_what_could_be_read_two_ways_is_refused(content, message):
@@ -147,16 +187,18 @@ def test_the_flag_maps_columns(content, columns):
     assert list(tally_of(content, columns).pairs()) == RECORD
 
 
-def test_a_table_without_draws_is_read_only_when_told_that_there_are_none():
-    content = "player,opponent,wins,losses\nkeen,slow,2,1\n"
-    with pytest.raises(UserError, match="lacks draws"):
+def test_a_table_without_draws_is_read_if_no_column_could_hold_them():
+    assert tally_of("a,b,a_wins,b_wins\nkeen,slow,2,1\n").record("keen", "slow") == (2, 0, 1)
+    content = "player,opponent,wins,losses,even\nkeen,slow,2,1,4\n"
+    assert tally_of(content, "draws=even").record("keen", "slow") == (2, 4, 1)
+    with pytest.raises(UserError, match=r"no column of draws. Its other columns are even"):
         tally_of(content)
     assert tally_of(content, "draws=").record("keen", "slow") == (2, 0, 1)
 
 
 @pytest.mark.parametrize(
     ("columns", "message"),
-    [("left", "such as player="), ("bot=player", "Did you mean player=bot"), ("payoff=chips", "a column 'chips'")],
+    [("left", "such as player="), ("bot=player", "Yours goes after the ="), ("payoff=chips", "a column 'chips'")],
 )
 def test_a_slip_in_the_flag_is_refused(columns, message):
     with pytest.raises(UserError, match=message):
@@ -182,7 +224,7 @@ def test_microrts_pys_database():
             database.executescript(script)
 
     run("CREATE TABLE ai (id INTEGER PRIMARY KEY, name); INSERT INTO ai VALUES (4, 'slow'), (9, 'keen')")
-    with pytest.raises(UserError, match="without MicroRTS-Py's tables"):
+    with pytest.raises(UserError, match=r"cannot be read as MicroRTS-Py's league .no such table"):
         tally_of(None)
     run(
         "CREATE TABLE matchhistory (id INTEGER PRIMARY KEY, challenger_id, defender_id, win, draw, loss);"
@@ -214,7 +256,7 @@ def test_a_summary_row_is_no_anchor(row, capsys):
 def test_players_whose_names_only_sound_like_sums_stay():
     Path("anchors.csv").write_text("name,mu,sigma\nkeen,30,1\nTotal War,20,2\naverage,31,1\n")
     assert list(read_anchors("anchors.csv")) == ["keen", "Total War", "average"]
-    assert tally_of(TOTALS + "average,all,1,0,0\nTotal War,keen,3,0,0").totals().keys() >= {"average", "Total War"}
+    assert tally_of(TOTALS + "average,slow,4,0,0\nTotal War,keen,3,0,0").totals().keys() >= {"average", "Total War"}
 
 
 @pytest.mark.parametrize(
@@ -225,7 +267,7 @@ def test_players_whose_names_only_sound_like_sums_stay():
         ("player,opponent,payoff\nkeen,slow,1\nslow,keen,0\nslow,keen,0.5\n", "line 3: .*could be a draw"),
         ("model_a,model_b,winner_model_a,winner_model_b,winner_tie\nk,s,1,1,0\n", "exactly one"),
         ("model_a,model_b,winner_model_a,winner_model_b,winner_tie\nk,s,0,0,0\n", "exactly one"),
-        ("team1,team2,winner\nk,s,k\n", "player=COLUMN opponent=COLUMN"),
+        ("us,them,winner\nk,s,k\n", "player=COLUMN opponent=COLUMN"),
     ],
 )
 def test_more_that_could_be_read_two_ways(content, message):
@@ -236,7 +278,6 @@ def test_more_that_could_be_read_two_ways(content, message):
 @pytest.mark.parametrize(
     ("content", "message", "pairs"),
     [
-        ("player,opponent,result\nk,s,win\ns,k,loss\nk,s,draw\ns,k,draw\n", "mirror image", [("k", "s", 2, 2, 0)]),
         ("player,opponent,result,player_score,opponent_score\nk,s,win,68,72\n", "left out", [("k", "s", 1, 0, 0)]),
         ("player,opponent,winner,player_score,opponent_score\nk,s,k,3,ret.\n", "left out", [("k", "s", 1, 0, 0)]),
         (
@@ -249,3 +290,46 @@ def test_more_that_could_be_read_two_ways(content, message):
 def test_what_is_read_with_a_warning(content, message, pairs, capsys):
     assert list(tally_of(content).pairs()) == pairs
     assert message in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "player,opponent,result\nk,s,win\ns,k,loss\nk,s,draw\ns,k,draw\n",
+        "player,opponent,payoff\nk,s,3\ns,k,-3\nk,s,0\ns,k,0\n",
+        "player,opponent,wins,draws,losses\nk,s,1,1,0\ns,k,0,1,1\nk,k,0,0,0\n",
+        "a,b,a_wins,b_wins,draws\nk,s,1,0,1\ns,k,0,1,1\n",
+    ],
+)
+def test_a_few_mirrored_rows_need_the_users_word(content):
+    with pytest.raises(UserError, match=r"mirrored=same.*mirrored=separate"):
+        tally_of(content)
+    assert tally_of(content, "mirrored=same").record("k", "s") == (1, 1, 0)
+    assert tally_of(content, "mirrored=separate").record("k", "s") == (2, 2, 0)
+
+
+@pytest.mark.parametrize(
+    ("content", "record"),
+    [
+        ("player,opponent,wins,draws,losses\nk,s,50,20,30\ns,k,30,20,50\nk,t,1,0,0\n", (50, 20, 30)),
+        ("player,opponent,wins,draws,losses\nk,s,50,20,30\ns,k,31,19,50\n", (100, 39, 61)),
+        ("game_id,player,opponent,result\n1,k,s,win\n2,k,s,draw\n2,s,k,draw\n1,s,k,loss\n", (1, 1, 0)),
+        ("game_id,player,opponent,result\n1,k,s,win\n2,s,k,loss\n", (2, 0, 0)),
+        ("white,black,white_wins,draws,black_wins\nk,s,50,20,30\ns,k,30,20,50\n", (100, 40, 60)),
+        ("left,right,winner\nk,s,left\ns,k,right\n", (2, 0, 0)),
+    ],
+)
+def test_a_game_that_is_listed_from_both_sides_counts_once(content, record):
+    assert tally_of(content).record("k", "s") == record
+
+
+def test_a_players_overall_record_spans_both_columns():
+    content = "player,opponent,wins,draws,losses\na,b,6,0,2\nb,c,3,0,1\nb,Overall,5,0,7\n"
+    assert tally_of(content).totals() == {"a": [6, 0, 2], "b": [5, 0, 7], "c": [1, 0, 3]}
+
+
+@pytest.mark.filterwarnings("error")
+def test_names_that_the_font_lacks_stay_apart_in_the_figures(monkeypatch):
+    monkeypatch.setattr(plots, "_FONTS", ["DejaVu Sans"])
+    svg = plots.leaderboard_bars(dict.fromkeys(["田中", "山田", "Жук"], (25, 20, 30)), [], False, Path("board"))
+    assert all(label in svg for label in ("[7530][4E2D]", "[5C71][7530]", "Жук"))

@@ -1,12 +1,14 @@
 """The report's plots. Each is given as SVG text, and written to `save_as` as PDF and PNG."""
 
 import io
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
+from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
@@ -28,7 +30,13 @@ LINE_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9"
 MAX_LEGEND_ENTRIES, MAX_NAMED_PLAYERS = 24, 40
 FILE_KINDS = {"pdf": {"CreationDate": None}, "png": {}}  # Each with its metadata.
 PRINT_DPI = 300
+# matplotlib's own font has no East Asian or Indian scripts, so the machine's fonts for them stand behind it.
+_MORE_SCRIPTS = re.compile(
+    r"Noto Sans (CJK SC|Devanagari|Thai)|PingFang SC|Microsoft YaHei|Malgun Gothic|Arial Unicode MS"
+)
+_FONTS = ["DejaVu Sans", *filter(_MORE_SCRIPTS.fullmatch, sorted(font_manager.get_font_names()))]
 _STYLE: Any = {
+    "font.family": [*_FONTS, "sans-serif"],
     "svg.fonttype": "none",
     "pdf.fonttype": 42,  # Many journals refuse the default, Type 3.
     "svg.hashsalt": "cleanleague",
@@ -51,7 +59,10 @@ def _svg(figure: Figure, save_as: Path | None) -> str:
 
 
 def _label(name: str) -> str:
-    return " " + printable(name)[-60:]  # A legend would hide a name that starts with _.
+    """A character that no font has is written as its code point, since empty boxes all look alike."""
+    fonts = [font_manager.get_font(font_manager.findfont(family)) for family in _FONTS]
+    text = " " + printable(name)[-60:]  # A legend would hide a name that starts with _.
+    return "".join(c if any(font.get_char_index(ord(c)) for font in fonts) else f"[{ord(c):X}]" for c in text)
 
 
 def _level_name(by_score: bool) -> str:
@@ -82,7 +93,7 @@ def label_levels(axes: Axes, levels: Mapping[str, float]) -> None:
         # Crowded names are pushed off their levels, so a stroke joins each to its own.
         margin = axes.get_yaxis_transform()
         axes.plot([1, 1.025], [levels[name], height], transform=margin, color="#8a919a", linewidth=0.7, clip_on=False)
-        axes.text(1.03, height, name, transform=margin, va="center", color="#5b6470")
+        axes.text(1.025, height, _label(name), transform=margin, va="center", color="#5b6470")
     axes.set_ylim(low, high)
 
 
@@ -198,7 +209,7 @@ def payoff_image(
         axes.set_xlabel("opponent")
     else:
         for height, (_, bot) in zip(_spread([rank for rank, _ in ranks], len(players) / 36), ranks, strict=True):
-            axes.text(1.01, height, bot, transform=axes.get_yaxis_transform(), va="center", color="#5b6470")
+            axes.text(1, height, _label(bot), transform=axes.get_yaxis_transform(), va="center", color="#5b6470")
         axes.set(xlabel="opponent's rank", ylabel="player's rank")
     style, label = (None, "the player's mean score") if by_score else (PercentFormatter(1), "the player's score")
     figure.colorbar(image, format=style, shrink=0.6, pad=0.04 if is_small else 0.16, label=label)

@@ -2,13 +2,12 @@
 
 import contextlib
 import csv
-import difflib
+import functools
 import io
 import itertools
 import re
-import shlex
 import unicodedata
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -23,6 +22,7 @@ MAX_LISTED_COLUMNS = 30
 SEPARATORS = ",;\t|"
 THOUSANDS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")  # Or a fraction, by another country's habit.
 OpenText = Callable[[], io.TextIOWrapper]
+Lines = Iterator[tuple[int, list[str]]]  # The cells of each, with its number.
 _END = "\ud800"  # No text decodes to this, so it shows whether a quote has swallowed the end of the file.
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")  # A spreadsheet would run a cell that starts like this.
 _NUMBER = re.compile(r"[+-]?(\d+[.,]?\d*|[.,]\d+)(e[+-]?\d{1,2})?", re.IGNORECASE | re.ASCII)
@@ -51,7 +51,7 @@ class Row:
         if "\n" in self.cells[column]:
             raise self.error(f"{column} runs over several lines. Look for a quote that is not closed.")
         text = usual_spelling(self.cells[column])
-        if any(unicodedata.category(character) == "Cc" for character in text):
+        if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
             raise self.error(f"{column} is {text!r}, which holds a control character. Remove it.")
         if not text:
             raise self.error(f"{column} is empty. Name a player there, or delete the row.")
@@ -74,9 +74,9 @@ class Row:
 
 
 class Table(NamedTuple):
-    form: Sequence[str]
+    path: Path
     header: list[str]
-    rows: Iterator[Row]
+    rows: Callable[[], Iterator[Row]]
 
 
 def text_opener(path: Path) -> OpenText:
@@ -94,7 +94,7 @@ def text_opener(path: Path) -> OpenText:
     raise UserError(f"{path} is not text in one known encoding. Save it as UTF-8 CSV.")
 
 
-def records(path: Path, text: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
+def records(path: Path, text: Iterable[str], separator: str) -> Lines:
     """Each with the line that it starts on."""
     reader, line = csv.reader(itertools.chain(text, ["\n", _END]), delimiter=separator, skipinitialspace=True), 1
     try:
@@ -109,97 +109,60 @@ def records(path: Path, text: Iterable[str], separator: str) -> Iterator[tuple[i
         raise UserError(f"{path}, line {line}: {error}. Look for a quote that is not closed.") from None
 
 
-def _bare(column: str) -> str:
+def bare(column: str) -> str:
     """Home Team, HomeTeam and home_team are one column."""
     return re.sub(r"[\s_.-]", "", column.lower())
 
 
-def _likeness(form: Sequence[str], header: Sequence[str]) -> tuple[float, dict[str, str]]:
-    """How well a header fits a form, and the header's look-alike of each column that it lacks, if it has one."""
-    spare = {_bare(name): name for name in header if name and name not in form}
-    missing = {}
-    for column in (column for column in form if column not in header):
-        close = difflib.get_close_matches(_bare(column), spare, n=1, cutoff=0.7)
-        missing[column] = spare.pop(close[0]) if close else ""
-    fit = len(form) - len(missing) + 0.75 * sum(map(bool, missing.values()))
-    return fit - 0.4 * sum(not name for name in missing.values()) - 0.01 * abs(len(form) - len(header)), missing
-
-
-def _unknown_header(
-    path: Path, headers: Sequence[tuple[list[str], list[str]]], forms: Sequence[Sequence[str]], flag: str
-) -> UserError:
-    """`headers` are the lines that could be one, as they were written and as they were read."""
-    known = {column for form in forms for column in form}
-    # A line of data is about as wide as the header, which comes before it.
-    cells, header = max(
-        headers, key=lambda each: (len(known.intersection(each[1])) > 1, len(each[0])), default=([], [])
-    )
-    if not any(cells):
-        return UserError(f"{path} has no header. Start it with columns such as {','.join(forms[0])}.")
-    header = [name[:40] for name in header[:MAX_LISTED_COLUMNS]]
-    if "loser" not in header and len(header) > 2 and not difflib.get_close_matches("loser", header, cutoff=0.7):
-        forms = [form for form in forms if "loser" not in form]  # Beside a winner, two other columns name the players.
-    form = max(forms, key=lambda form: _likeness(form, header)[0])
-    missing = _likeness(form, header)[1]
-    found = ", ".join(cell[:40] for cell in cells[:MAX_LISTED_COLUMNS] if cell)
-    words = shlex.join(f"{ours}={theirs or 'COLUMN'}" for ours, theirs in missing.items())
-    fix = f"Rename the columns, or say which is which, as in: {flag} {words}" if flag else "Rename or add columns."
-    message = (
-        f"{path} has no header that can be read. Its columns are {found}. "
-        f"The nearest form is {','.join(form)}, of which it lacks {', '.join(missing)}. {fix}"
-    )
-    return UserError(printable(" ".join(message.split("\n"))))
+def csv_readings(path: Path, open_text: OpenText) -> list[Callable[[], Lines]]:
+    return [functools.partial(lambda each: records(path, open_text(), each), separator) for separator in SEPARATORS]
 
 
 def find_table(
     path: Path,
-    open_text: OpenText,
-    forms: Sequence[Sequence[str]],
-    other_columns: Iterable[str] = (),
-    renames: Mapping[str, str] | None = None,
-    flag: str = "",
+    readings: Iterable[Callable[[], Lines]],
+    rename: Callable[[list[str]], list[str]],
+    columns_in: Callable[[list[str]], Sequence[str]],
+    fix: str,
+    unit: str = "line",
 ) -> Table:
-    """`renames` has the file's name for some columns, or "" to ignore one. `flag` is how the user gives them."""
-    spellings = {_bare(column): column for column in itertools.chain(other_columns, *forms)}
-    ours_for = {_bare(theirs): ours for ours, theirs in (renames or {}).items() if theirs}
-    ignored = {_bare(ours) for ours, theirs in (renames or {}).items() if not theirs}
-    headers = []
-    for separator in SEPARATORS:
-        lines = records(path, open_text(), separator)
-        for line, cells in lines:
-            bare = list(map(_bare, cells))
-            replaced = ignored | {_bare(ours_for[name]) for name in bare if name in ours_for}
-            header = [
-                ours_for.get(name) or ("(ignored)" if name in replaced else spellings.get(name, cell.lower()))
-                for name, cell in zip(bare, cells, strict=True)
-            ]
-            present = set(header)
-            if form := next((form for form in forms if present.issuperset(form)), None):
-                for column in form:
-                    require(header.count(column) == 1, f"{path}, line {line}: two columns are {column}. Keep one.")
-                return Table(form, header, _rows(path, header, [cell.lower() for cell in cells], lines))
-            filled = [(cell, name) for cell, name in zip(cells, header, strict=True) if cell]
-            headers.append(([cell for cell, _ in filled], [name for _, name in filled]))
-            if line >= MAX_TITLE_LINES:
-                break
-    raise _unknown_header(path, headers, forms, flag)
+    """The table under the first line that, once renamed, has the columns that are needed. `columns_in` names those."""
+    widest: list[str] = []
+    for read in readings:
+        for start, (line, cells) in enumerate(itertools.islice(read(), MAX_TITLE_LINES), start=1):
+            if needed := columns_in(header := rename(cells)):
+                for column in needed:
+                    require(header.count(column) == 1, f"{path}, {unit} {line}: two columns are {column}. Keep one.")
+                return Table(path, header, functools.partial(_rows, path, header, read, start, unit))
+            widest = max(widest, [cell[:40] for cell in cells if cell], key=len)
+    found = f"Its columns are {', '.join(widest[:MAX_LISTED_COLUMNS])}. " if widest else ""
+    raise UserError(printable(f"{path} has no header that can be read. {found}{fix}".replace("\n", " ")))
 
 
 def read_table(path: Path, forms: Sequence[Sequence[str]]) -> tuple[Sequence[str], Iterator[Row]]:
     """The first of `forms` whose columns the header has, in any order, and the rows under that header."""
-    table = find_table(path, text_opener(path), forms)
-    return table.form, table.rows
+    spellings = {bare(column): column for form in forms for column in form}
+
+    def form_in(header: list[str]) -> Sequence[str]:
+        return next((form for form in forms if set(form) <= set(header)), ())
+
+    def rename(cells: list[str]) -> list[str]:
+        return [spellings.get(bare(cell), cell) for cell in cells]
+
+    table = find_table(path, csv_readings(path, text_opener(path)), rename, form_in, f"It needs {','.join(forms[0])}.")
+    return form_in(table.header), table.rows()
 
 
-def _rows(path: Path, header: list[str], written: list[str], lines: Iterator[tuple[int, list[str]]]) -> Iterator[Row]:
-    """`written` is the header as the file has it, since files that were joined repeat that."""
+def _rows(path: Path, header: list[str], read: Callable[[], Lines], start: int, unit: str) -> Iterator[Row]:
+    lines = itertools.islice(read(), start - 1, None)
+    written = [cell.lower() for cell in next(lines)[1]]  # Files that were joined repeat their header.
     width = max(index for index, name in enumerate(header) if name) + 1
     padding = [""] * len(header)
     for line, cells in lines:
         is_comment = bool(cells) and cells[0].startswith("#") and not any(cells[1:])
         if not any(cells) or is_comment or (cells[0].lower() == written[0] and [c.lower() for c in cells] == written):
             continue
-        row = Row(path, line, dict(zip(header, cells + padding, strict=False)))
+        row = Row(path, line, dict(zip(header, cells + padding, strict=False)), unit)
         if any(cells[width:]):
             raise row.error("there are more cells than the header has. Put quotes round any that holds a separator.")
         yield row

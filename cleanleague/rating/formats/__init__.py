@@ -11,4 +11,3 @@ class Games(NamedTuple):
     outcome: int
     times: int = 1
     score: float | None = None
-    source: str = ""  # The file and the place in it, for messages.

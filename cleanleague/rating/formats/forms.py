@@ -1,70 +1,98 @@
-"""The headers of the tables of results that can be read."""
+"""What the header of a table of results says about its rows."""
 
-from collections.abc import Mapping, Sequence
+import itertools
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from cleanleague.util.errors import did_you_mean, require
+from cleanleague.storage.tables import bare
+from cleanleague.util.errors import require
+
+Pair = tuple[str, str]
+RESULTS, WINNERS = ("result", "outcome"), ("winner_name", "winner_seat", "winner")
+COLOURS, REPEATS = ("color", "colour", "side"), ("count", "games", "num_games", "weight")
+GAME_IDS = ("game_id", "match_id")
+_WINS, _SCORES = ("wins", "win", "won", "winner"), ("score", "goals", "points")
+_DRAWS = ("draws", "draw", "drawn", "ties", "tie", "tied", "winner_tie", "d")
+_OWN_TOTALS = (("wins", "losses"), ("win", "loss"), ("won", "lost"), ("w", "l"))
+_OTHER_SCORES = (("fthg", "ftag"),)  # football-data.co.uk's full-time goals.
+_SPELLINGS = ("model_{}", "{}", "player_{}", "agent_{}", "bot_{}", "{}_name", "{}_player", "team_{}", "{}_team")
 
 
-class Pair(NamedTuple):
-    """Two columns that name the players."""
+def _spellings(first: str, second: str) -> list[Pair]:
+    return [(each.format(first), each.format(second)) for each in _SPELLINGS]
 
-    columns: tuple[str, str]
-    sides: tuple[tuple[str, str], ...] = ()  # Shorter words for the same two.
-    more_scores: tuple[tuple[str, str], ...] = ()
-    has_subject: bool = False  # Whether "win" plainly speaks of the first.
+
+def _named_after(sides: Iterable[Pair], units: Iterable[str]) -> list[Pair]:
+    patterns = [each for unit in units for each in (f"{{}}_{unit}", f"{unit}_{{}}")]
+    return [(each.format(first), each.format(second)) for first, second in sides for each in patterns]
+
+
+# Each entry holds the ways to write the same two sides. Of a header that has several, the first counts.
+_SIDES = {
+    "subject": [*_spellings("player", "opponent"), ("challenger", "defender"), ("agent", "opponent")],
+    "winner": [("winner", "loser")],
+    "letters": _spellings("a", "b"),
+    "numbers": [*_spellings("1", "2"), ("p1", "p2")],
+    "screen": _spellings("left", "right"),
+    "venue": [("home_team", "away_team"), *_spellings("home", "away"), ("h", "a")],
+    "colours": _spellings("white", "black"),
+}
+_PAIRS = [pair for sides in _SIDES.values() for pair in (*sides, *_named_after(sides, _WINS + _SCORES))]
+_COLUMNS = itertools.chain(*_PAIRS, *_OWN_TOTALS, *_OTHER_SCORES, RESULTS, WINNERS, _DRAWS, REPEATS, GAME_IDS)
+COLUMNS = {bare(column): column for column in (*_COLUMNS, "payoff", "mirrored")}
+
+
+class Form(NamedTuple):
+    """Which columns hold what. A row is a pair's totals, or else one game with a verdict, scores or both."""
+
+    kind: str  # A key of _SIDES. "win" plainly speaks of the first player only if this is "subject".
+    players: Sequence[str]
+    totals: Sequence[str] = ()  # The first player's wins, its losses, and the draws if there is such a column.
+    verdict: str = ""
+    scores: Sequence[str] = ()
+
+    @property
+    def columns(self) -> list[str]:
+        return [*self.players, *(self.totals or ([self.verdict] if self.verdict else self.scores))]
 
     @property
     def side_words(self) -> dict[str, int]:
-        return {word: sign for words in (self.columns, *self.sides) for word, sign in zip(words, (1, -1), strict=True)}
-
-    @property
-    def score_columns(self) -> list[tuple[str, str]]:
-        patterns = [each for unit in ("score", "goals", "points") for each in (f"{{}}_{unit}", f"{unit}_{{}}")]
-        named = [(each.format(a), each.format(b)) for a, b in (*self.sides[:1], self.columns) for each in patterns]
-        return [*named, *self.more_scores]
+        return {bare(word): sign for pair in _SIDES[self.kind] for word, sign in zip(pair, (1, -1), strict=True)}
 
 
-_HOME_SIDES, _FULL_TIME_GOALS = (("home", "away"), ("h", "a")), (("fthg", "ftag"),)
-PAIRS = (
-    Pair(("player", "opponent"), has_subject=True),
-    Pair(("challenger", "defender"), has_subject=True),
-    Pair(("model_a", "model_b"), (("a", "b"),)),
-    Pair(("left", "right")),
-    Pair(("home_team", "away_team"), _HOME_SIDES, _FULL_TIME_GOALS),
-    Pair(("home", "away"), _HOME_SIDES, _FULL_TIME_GOALS),
-    Pair(("white", "black")),
-)
-WINNER_AND_LOSER = Pair(("winner", "loser"))
-TOTALS, GAME_COUNTS = ("wins", "draws", "losses"), ("win", "draw", "loss")
-VOTES = ("winner_model_a", "winner_tie", "winner_model_b")
-RESULT_COLUMNS, WINNER_COLUMNS = ("result", "outcome"), ("winner_name", "winner_seat", "winner")
-COLOUR_COLUMNS = ("color", "colour", "side")
-REPEAT_COLUMNS = ("count", "games", "num_games", "weight")
+def _forms(header: Collection[str]) -> Iterator[Form]:
+    def present(choices: Iterable[Sequence[str]]) -> list[Sequence[str]]:
+        return [columns for columns in choices if all(column in header for column in columns)]
+
+    draws = [column for column in _DRAWS if column in header][:1]
+    for kind, sides in _SIDES.items():
+        own = {"subject": [("payoff",)], "venue": _OTHER_SCORES}.get(kind, ())
+        for players in present(sides):
+            scores = present([*own, *_named_after(sides, _SCORES)])
+            if kind == "winner":
+                yield Form(kind, players, (), "loser", *scores[:1])
+                continue
+            for totals in present([*(_OWN_TOTALS if kind == "subject" else ()), *_named_after(sides, _WINS)]):
+                yield Form(kind, players, (*totals, *draws))
+            verdicts = RESULTS + WINNERS if kind == "subject" else WINNERS + RESULTS
+            yield from (Form(kind, players, (), verdict, *scores[:1]) for verdict in verdicts if verdict in header)
+            yield from (Form(kind, players, scores=columns) for columns in scores)
 
 
-def _forms(pairs: Sequence[Pair], endings: Sequence[Sequence[str]]) -> list[tuple[str, ...]]:
-    return [(*pair.columns, *ending) for ending in endings for pair in pairs]
+def form_of(header: Collection[str], renames: Mapping[str, str]) -> Form | None:
+    """Of the forms that fit, the first with the most columns that the user named."""
+    return max(_forms(set(header)), key=lambda form: sum(map(bool, map(renames.get, form.columns))), default=None)
 
 
-# A header that fits several forms takes the first.
-FORMS = [
-    *_forms(PAIRS[:2], [TOTALS, *([column] for column in (*RESULT_COLUMNS, *WINNER_COLUMNS))]),
-    WINNER_AND_LOSER.columns,
-    *_forms(PAIRS[:2], [GAME_COUNTS]),
-    ("model_a", "model_b", *VOTES),
-    *_forms(PAIRS[2:], [[column] for column in (*WINNER_COLUMNS, *RESULT_COLUMNS)]),
-    *((*pair.columns, *scores) for pair in PAIRS for scores in pair.score_columns),
-    *_forms(PAIRS[:2], [["payoff"]]),
-]
-_SCORES_BESIDE_WINNERS = [column for scores in WINNER_AND_LOSER.score_columns for column in scores]
-COLUMNS = list(dict.fromkeys([*(name for form in FORMS for name in form), *_SCORES_BESIDE_WINNERS, *REPEAT_COLUMNS]))
-
-
-def forms_for(renames: Mapping[str, str]) -> list[tuple[str, ...]]:
-    """The forms that hold most of the user's own columns come first. `draws=` says that there are no draws."""
-    forms = [*FORMS, *(_forms(PAIRS[:2], [["wins", "losses"]]) if renames.get("draws") == "" else ())]
-    return sorted(forms, key=lambda form: -sum(bool(renames.get(column)) for column in form))
+def our_names(cells: Sequence[str], renames: Mapping[str, str]) -> list[str]:
+    """A header in our spelling. A column whose name the user gave to another, or to nothing, is ignored."""
+    ours_for = {bare(theirs): ours for ours, theirs in renames.items() if theirs}
+    names = [ours_for.get(bare(cell)) for cell in cells]
+    taken = {bare(ours) for ours, theirs in renames.items() if not theirs or ours in names}
+    return [
+        name or ("(ignored)" if bare(cell) in taken else COLUMNS.get(bare(cell), cell.lower()))
+        for name, cell in zip(names, cells, strict=True)
+    ]
 
 
 def parse_renames(words: Sequence[str]) -> dict[str, str]:
@@ -72,14 +100,12 @@ def parse_renames(words: Sequence[str]) -> dict[str, str]:
     renames: dict[str, str] = {}
     for word in words:
         ours, equals, theirs = (part.strip() for part in word.partition("="))
-        ours = ours.lower()
         require(equals, f"--results-columns takes words such as player=my_column, not {word!r}.")
-        is_reversed = theirs.lower() in COLUMNS
-        hint = f" Did you mean {theirs.lower()}={ours}?" if is_reversed else did_you_mean(ours, COLUMNS)
         require(
-            ours in COLUMNS or not theirs,
-            f"In --results-columns, {ours!r} is no column of a known form. Yours goes after the = sign.{hint}",
+            bare(ours) in COLUMNS or not theirs,
+            f"In --results-columns, {ours!r} is no column of a known form. Yours goes after the = sign.",
         )
+        ours = COLUMNS.get(bare(ours), ours.lower())
         require(ours not in renames, f"--results-columns gives {ours} twice. Keep one.")
         require(not theirs or theirs not in renames.values(), f"--results-columns uses {theirs} twice. Keep one.")
         renames[ours] = theirs

@@ -8,9 +8,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from cleanleague.rating.formats import Games
-from cleanleague.rating.formats.forms import GAME_COUNTS
-from cleanleague.rating.formats.rows import games_in
-from cleanleague.rating.formats.totals import is_total
+from cleanleague.rating.formats.double_counts import SUM
 from cleanleague.storage.tables import MAX_TITLE_LINES, SEPARATORS, OpenText, Row, records
 from cleanleague.util.errors import UserError, require, warn
 
@@ -24,10 +22,8 @@ LEFT JOIN ai AS challenger ON challenger.id = challenger_id LEFT JOIN ai AS defe
 
 
 def is_tournament(open_text: OpenText) -> bool:
-    return any(
-        line.strip(f' "\n\ufeff{SEPARATORS}').lower() == "ais"
-        for line in itertools.islice(open_text(), MAX_TITLE_LINES)
-    )
+    start = itertools.islice(open_text(), MAX_TITLE_LINES)
+    return any(line.strip(f' "\n\ufeff{SEPARATORS}').lower() == "ais" for line in start)
 
 
 def _names(rows: list[tuple[bool, Row]]) -> list[str]:
@@ -50,7 +46,7 @@ def _game(row: Row, names: dict[str, list[str]]) -> Games:
     outcome = {0.0: 1, 1.0: -1, -1.0: 0}.get(row.number("winner"))
     if outcome is None:
         raise row.error(f"winner is {row.cells['winner']!r}. Write 0 for ai1, 1 for ai2 or -1 for a draw.")
-    return Games(players[0], players[1], outcome, source=row.place)
+    return Games(players[0], players[1], outcome)
 
 
 def _tournament_games(path: Path, lines: Iterable[tuple[int, list[str]]]) -> Iterator[Games]:
@@ -72,7 +68,7 @@ def _tournament_games(path: Path, lines: Iterable[tuple[int, list[str]]]) -> Ite
             if not names:
                 first = _names(lists.get("ai1", []))
                 names = {"ai1": first, "ai2": _names(lists["ai2"]) if "ai2" in lists else first}
-        elif section == "games" and is_total(label):
+        elif section == "games" and SUM.fullmatch(label):
             continue
         elif label.lower() == "maps" or (section == "games" and label.endswith((":", "Tournament"))):
             section = ""  # Settings, or tables that sum up the games.
@@ -87,9 +83,7 @@ def _tournament_games(path: Path, lines: Iterable[tuple[int, list[str]]]) -> Ite
 
 def read_tournament(path: Path, open_text: OpenText) -> Iterator[Games]:
     header = next((line for line in map(str.lower, open_text()) if all(name in line for name in _GAME_COLUMNS)), "")
-    require(
-        header, f"{path} lists AIs as microRTS does, but has no header with ai1, ai2 and winner. Restore that line."
-    )
+    require(header, f"{path} lists AIs as microRTS does, but has no header with ai1, ai2 and winner. Restore it.")
     separator = max(SEPARATORS, key=header.count)
     lines = records(path, open_text(), separator)
     is_one_cell = header.startswith('"') and header.count('"') == 2 and f'"{separator}' not in header[1:]
@@ -101,24 +95,18 @@ def read_tournament(path: Path, open_text: OpenText) -> Iterator[Games]:
 
 
 def read_league_database(path: Path) -> Iterator[Games]:
-    form = ("challenger", "defender", *GAME_COUNTS)
-
-    def as_row(number: int, *values: object) -> Row:
-        row = Row(path, number, {name: str(value) for name, value in zip(form, values, strict=True)}, "match")
-        if None in values[:2]:
-            raise row.error("one of its players is not in the table ai. Delete the match, or restore the player.")
-        return row
-
+    columns = ("challenger", "defender", "win", "draw", "loss")
     try:
         with contextlib.closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=ro", uri=True)) as database:
-            tables = {
-                name.lower() for (name,) in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
-            }
-            require(
-                tables >= {"ai", "matchhistory"},
-                f"{path} is a database without MicroRTS-Py's tables, ai and matchhistory. Export its games as CSV. "
-                "For one of our ledgers, give the payoff.csv beside it.",
-            )
-            yield from games_in(itertools.starmap(as_row, database.execute(_MATCHES)), form)
+            matches = database.execute(_MATCHES).fetchall()
     except sqlite3.Error as error:
-        raise UserError(f"{path} cannot be read as MicroRTS-Py's league ({error}). Export its games as CSV.") from None
+        raise UserError(
+            f"{path} cannot be read as MicroRTS-Py's league ({error}). Export its games as CSV. "
+            "For one of our ledgers, give the payoff.csv beside it."
+        ) from None
+    for number, *values in matches:
+        row = Row(path, number, dict(zip(columns, map(str, values), strict=True)), "match")
+        if None in values[:2]:
+            raise row.error("one of its players is not in the table ai. Delete the match, or restore the player.")
+        for column, outcome in zip(columns[2:], (1, 0, -1), strict=True):
+            yield Games(row.name("challenger"), row.name("defender"), outcome, row.count(column))

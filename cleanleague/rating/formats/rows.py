@@ -3,34 +3,26 @@
 import operator
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cleanleague.rating.formats import Games, forms, outcomes
-from cleanleague.rating.formats.forms import Pair
-from cleanleague.rating.formats.totals import results_without_totals
-from cleanleague.storage.tables import THOUSANDS, Row
-from cleanleague.util.errors import UserError, warn
+from cleanleague.rating.formats.double_counts import without_mirror_images, without_sums
+from cleanleague.rating.formats.forms import Form
+from cleanleague.storage.tables import THOUSANDS, Row, Table, bare
+from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.limits import MAX_PLAYERS
 
-_SIGNS = {
-    name: 1 - place for names in (forms.TOTALS, forms.GAME_COUNTS, forms.VOTES) for place, name in enumerate(names)
-}
-_MIRRORED = "In {} each row has a mirror image. If those are the same games, they count twice: keep one of each."
 _NO_SCORE = ("", "na", "n/a", "nan", "null", "none", "-")
 
 
-def _distinct(rows: Iterable[Row], form: Sequence[str]) -> list[tuple[Row, int]]:
+def _distinct(table: Table, form: Form) -> list[tuple[Row, int]]:
     """The first of each set of rows that say the same, and the set's size. A log may have millions of rows."""
+    known = {*form.scores, *forms.RESULTS, *forms.WINNERS, *forms.REPEATS, *forms.COLOURS, "score"}
+    telling = [column for column in table.header if column in known or outcomes.may_mark_a_draw(column)]
+    meaning_of = operator.itemgetter(*form.columns, *telling)
     firsts: dict[tuple[str, ...], Row] = {}
     repeats, names = Counter[tuple[str, ...]](), set[str]()
-    for row in rows:
-        if not firsts:
-            telling = (
-                each
-                for each in row.cells
-                if outcomes.may_mark_a_draw(each) or each in (*forms.COLUMNS, *forms.COLOUR_COLUMNS, "score")
-            )
-            meaning_of = operator.itemgetter(*form, *telling)
+    for row in table.rows():
         repeats[meaning := meaning_of(row.cells)] += 1
         if firsts.setdefault(meaning, row) is row:
             names.update(meaning[:2])
@@ -39,121 +31,82 @@ def _distinct(rows: Iterable[Row], form: Sequence[str]) -> list[tuple[Row, int]]
     return list(zip(firsts.values(), repeats.values(), strict=True))
 
 
-def _warn_if_mirrored(rows: Sequence[Row], form: Sequence[str]) -> None:
-    records = {(row.name(form[0]), row.name(form[1]), *map(row.count, form[2:])) for row in rows}
-    if all((b, a, *counts[::-1]) in records for a, b, *counts in records):
-        warn(_MIRRORED.format(rows[0].path))
-
-
-def _margins(rows: Sequence[Row], columns: Sequence[str]) -> list[float | None]:
+def _margins(rows: Sequence[Row], form: Form, stated: Sequence[int | None]) -> Iterator[float | None]:
     """The first player's payoff, or its score less the other's. None where a row has no scores."""
-    texts = {row.cells[column]: (row, column) for row in rows for column in columns}
+    texts = {row.cells[column]: (row, column) for row in rows for column in form.scores}
     grouped = {text: place for text, place in texts.items() if THOUSANDS.fullmatch(text.lstrip("+-"))}
     marks = {mark for text in texts.keys() - grouped.keys() for mark in ".," if mark in text}  # Surely decimal marks.
     for text, (row, column) in grouped.items():
         if text[-4] not in marks:
             raise row.error(f"{column} is {text!r}, which could be thousands or a fraction. Write 1234, or 1.2340.")
-    margins: list[float | None] = []
-    for row in rows:
-        if all(row.cells[column].lower() in _NO_SCORE for column in columns):
-            margins.append(None)
-        else:
-            first, *second = map(row.number, columns)
-            margins.append(first - sum(second))
-    return margins
+    for row, outcome in zip(rows, stated, strict=True):
+        if all(row.cells[column].lower() in _NO_SCORE for column in form.scores):
+            yield None
+            continue
+        first, *second = map(row.number, form.scores)
+        yield (margin := first - sum(second))
+        # Level scores beside a named winner are a shoot-out, unless the table has no way to name a draw.
+        if second and outcome not in (None, (margin > 0) - (margin < 0)) and (margin or form.kind == "winner"):
+            fix = f"Mend the row, or ignore the scores with --results-columns {form.scores[0]}="
+            raise row.error(f"{form.verdict} and the scores disagree. {fix}")
 
 
-def _margins_beside(rows: Sequence[Row], columns: Sequence[str], stated: Sequence[int | None]) -> list[float | None]:
-    """A table of players and opponents says who won, so scores that do not fit are left out and not refused."""
+def _single_games(counted: Sequence[tuple[Row, int]], form: Form) -> Iterator[Games]:
+    rows, unplayed = [row for row, _ in counted], []
+    stated = outcomes.read_outcomes(rows, form) if form.verdict else [None] * len(rows)
     try:
-        margins = _margins(rows, columns)
-        for row, margin, outcome in zip(rows, margins, stated, strict=True):
-            if len(columns) == 2 and margin and (1 if margin > 0 else -1) != outcome:
-                raise row.error("the result and the scores disagree.")
+        margins = list(_margins(rows, form, stated))
     except UserError as error:
-        if len(columns) != 2:
+        if not (form.kind == "subject" and form.verdict and len(form.scores) == 2):
             raise
-        warn(f"{error} The scores in this file are left out.")
-        return [None] * len(rows)
-    return margins
-
-
-def _warn_if_games_are_mirrored(
-    counted: Sequence[tuple[Row, int]], form: Sequence[str], stated: Sequence[int | None]
-) -> None:
-    games = Counter[tuple[str, str, int]]()
-    for (row, times), outcome in zip(counted, stated, strict=True):
-        games[row.name(form[0]), row.name(form[1]), outcome or 0] += times
-    if games.total() >= 4 and all(games[b, a, -outcome] == times for (a, b, outcome), times in games.items()):
-        warn(_MIRRORED.format(counted[0][0].path))
-
-
-def _stated_outcomes(rows: Sequence[Row], column: str, pair: Pair) -> list[int]:
-    if pair is forms.WINNER_AND_LOSER:
-        return [int(not outcomes.is_marked_drawn(row)) for row in rows]
-    read = outcomes.read_result_column if column in forms.RESULT_COLUMNS else outcomes.read_winner_column
-    found = read(rows, column, pair)
-    others = [each for each in (*forms.RESULT_COLUMNS, "winner") if each != column and each in rows[0].cells]
-    for row, outcome in zip(rows, found, strict=True):
-        for other in others:
-            if outcomes.stated_outcome(row, other, pair) not in (None, outcome):
-                raise row.error(f"{column} and {other} disagree. Give the {column} for {row.name(pair.columns[0])!r}.")
-        if outcome and outcomes.is_flagged_drawn(row):
-            raise row.error(f"the game is marked as a draw, but {column} is {row.cells[column]!r}. Mend one of them.")
-    return found
-
-
-def _single_games(counted: Sequence[tuple[Row, int]], form: Sequence[str]) -> Iterator[Games]:
-    rows = [row for row, _ in counted]
-    pair = next(each for each in (*forms.PAIRS, forms.WINNER_AND_LOSER) if each.columns == tuple(form[:2]))
-    choices = (("payoff",), *pair.score_columns)
-    scores = next((columns for columns in choices if set(columns) <= rows[0].cells.keys()), ())
-    is_stated = form[-1] in (*forms.RESULT_COLUMNS, *forms.WINNER_COLUMNS, "loser")
-    stated = _stated_outcomes(rows, form[-1], pair) if is_stated else [None] * len(rows)
-    margins = _margins_beside(rows, scores, stated) if is_stated and pair.has_subject else _margins(rows, scores)
-    if not is_stated and scores == ("payoff",) and 0 in margins and set(margins) - {None} <= {0, 0.5, 1}:
-        raise rows[margins.index(0)].error(
-            "payoff is 0, which could be a draw or, among 1, 0.5 and 0, a loss. "
-            "Add a result column with win, draw or loss."
-        )
-    if is_stated and pair.has_subject:
-        _warn_if_games_are_mirrored(counted, form, stated)
-    unplayed = []
+        warn(f"The scores are left out, and only who won is read. {error}")
+        margins = [None] * len(rows)
+    if form.columns[2:] == ["payoff"] and 0 in margins and set(margins) <= {None, 0, 0.5, 1}:
+        problem = "payoff is 0, which could be a draw or, among 1, 0.5 and 0, a loss."
+        raise rows[margins.index(0)].error(f"{problem} Add a result column with win, draw or loss.")
     for (row, times), outcome, margin in zip(counted, stated, margins, strict=True):
-        for column in forms.REPEAT_COLUMNS:
+        for column in forms.REPEATS:
             if not re.fullmatch(r"(1([.,]0*)?)?", row.cells.get(column, "")):
-                raise row.error(
-                    f"{column} is {row.cells[column]!r}, but a row is one game. Use wins,draws,losses, "
-                    f"or ignore the column with --results-columns {column}="
-                )
-        by_scores = None if margin is None else (margin > 0) - (margin < 0)
-        if outcome is None:
-            outcome = by_scores
-        elif len(scores) == 2 and by_scores not in (None, outcome) and (by_scores or form[-1] == "loser"):
-            # Level scores beside a named winner are a shoot-out, unless the table has no way to name a draw.
-            raise row.error(
-                f"{form[-1]} and the scores disagree. Mend the row, "
-                f"or ignore the scores with --results-columns {scores[0]}="
-            )
+                fix = f"Use wins,draws,losses, or ignore the column with --results-columns {column}="
+                raise row.error(f"{column} is {row.cells[column]!r}, but a row is one game. {fix}")
+        if outcome is None and margin is not None:
+            outcome = (margin > 0) - (margin < 0)
         if outcome is None:
             unplayed += [row] * times
         else:
-            yield Games(row.name(form[0]), row.name(form[1]), outcome, times, margin, row.place)
+            yield Games(row.name(form.players[0]), row.name(form.players[1]), outcome, times, margin)
     if unplayed:
         warn(f"Left out {len(unplayed):,} games that have no score yet. The first is in {unplayed[0].place}.")
 
 
-def games_in(lazy_rows: Iterable[Row], form: Sequence[str]) -> Iterator[Games]:
-    """`form` is one of `forms.FORMS`. Every row counts, however alike two are."""
-    counts = form[2:] if form[-1] in _SIGNS else ()
-    counted = results_without_totals(_distinct(lazy_rows, form), form[:2], counts)
-    if not counts:
-        yield from _single_games(counted, form) if counted else ()
-        return
-    if counted and form[-1] == "losses":
-        _warn_if_mirrored([row for row, _ in counted], form)
+def _totals(counted: Iterable[tuple[Row, int]], form: Form) -> Iterator[Games]:
     for row, times in counted:
-        players = row.name(form[0]), row.name(form[1])
-        if form[-1] in forms.VOTES and sum(map(row.count, counts)) != 1:
-            raise row.error(f"a vote needs a 1 in exactly one of {', '.join(counts)}. Mend the row, or delete it.")
-        yield from (Games(*players, _SIGNS[column], times * row.count(column), None, row.place) for column in counts)
+        counts = list(map(row.count, form.totals))
+        if "winner_tie" in form.totals and sum(counts) != 1:
+            raise row.error(f"a vote needs a 1 in exactly one of {', '.join(form.totals)}. Mend the row, or delete it.")
+        for outcome, count in zip((1, -1, 0), counts, strict=False):
+            yield Games(row.name(form.players[0]), row.name(form.players[1]), outcome, times * count)
+
+
+def games_in(table: Table, renames: Mapping[str, str]) -> list[Games]:
+    """Every row counts, however alike two are, unless it sums up or mirrors others."""
+    form = forms.form_of(table.header, renames)
+    assert form
+    others = [column for column in table.header if column and column not in form.columns]
+    ends = {"letters": "c", "numbers": "03"}.get(form.kind, "")
+    for third in {bare(form.players[1])[:-1] + end for end in ends} & set(map(bare, others)):
+        raise UserError(f"{table.path} has a third player, {third}, but a result must have two. Write a row a pair.")
+    if form.totals and form.totals[0] not in ("wins", "winner_model_a", *renames):
+        for verdict in set(others).intersection(forms.RESULTS + forms.WINNERS):
+            raise UserError(
+                f"A row of {table.path} could be one game, by its {verdict}, or many, by its {form.totals[0]}. "
+                f"Ignore one of them with --results-columns {verdict}= or --results-columns {form.totals[0]}="
+            )
+    require(
+        len(form.totals) != 2 or not others or renames.get("draws") == "",
+        f"{table.path} has no column of draws. Its other columns are {', '.join(others[:30])}. If one counts the "
+        "draws, add --results-columns draws=COLUMN. If there were no draws, add --results-columns draws=",
+    )
+    counted = without_sums(_distinct(table, form), form)
+    results = list((_totals if form.totals else _single_games)(counted, form))
+    return without_mirror_images(results, table, form, renames.get("mirrored"))
