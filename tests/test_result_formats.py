@@ -333,3 +333,12 @@ def test_names_that_the_font_lacks_stay_apart_in_the_figures(monkeypatch):
     monkeypatch.setattr(plots, "_FONTS", ["DejaVu Sans"])
     svg = plots.leaderboard_bars(dict.fromkeys(["田中", "山田", "Жук"], (25, 20, 30)), [], False, Path("board"))
     assert all(label in svg for label in ("[7530][4E2D]", "[5C71][7530]", "Жук"))
+
+
+def test_one_slip_does_not_hide_that_games_are_listed_from_both_sides():
+    table = "player,opponent,wins,draws,losses\n" + "".join(f"k,{n},5,2,3\n{n},k,3,2,5\n" for n in "stuv")
+    assert tally_of(table + "k,w,5,2,3\nw,K,3,2,5\n").totals()["k"] == [25, 10, 15]
+    cut_short = "game_id,player,opponent,result\n1,k,w,win\n1,w,k,loss\n2,k,w,win\n"
+    for content in (table + "k,w,5,2,3\nw,k,3,2,6\n", cut_short):
+        with pytest.raises(UserError, match="from both sides, but w and k disagree"):
+            tally_of(content)

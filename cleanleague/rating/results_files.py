@@ -1,6 +1,5 @@
 """Results and ratings that were made elsewhere."""
 
-import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -10,7 +9,7 @@ from cleanleague.rating.formats import Games, forms, microrts, pgn
 from cleanleague.rating.formats.double_counts import ratings_without_sums
 from cleanleague.rating.formats.json_records import is_json, json_lines
 from cleanleague.rating.formats.rows import games_in
-from cleanleague.storage.tables import csv_readings, find_table, read_table, text_opener
+from cleanleague.storage.tables import csv_readings, find_table, name_key, read_table, text_opener
 from cleanleague.util.errors import UserError, did_you_mean, require, warn
 from cleanleague.util.limits import MAX_PLAYERS
 
@@ -21,12 +20,11 @@ _FIX = (
 
 
 def _spelt_alike(results: list[Games], known: Iterable[str]) -> list[Games]:
-    """Names that differ only in case, width or a full stop are one player's, unless two such players meet."""
+    """Names that look alike are one player's, unless two such players meet."""
     names = [*(known := list(known)), *dict.fromkeys(name for games in results for name in games[:2])]
-    look = {name: unicodedata.normalize("NFKC", name).casefold().rstrip(".") for name in names}
-    rivals = {look[a] for a, b, *_ in results if a != b and look[a] == look[b]}
-    first = {look[name]: name for name in reversed(names)}
-    usual = {name: first[look[name]] for name in look.keys() - known if look[name] not in rivals}
+    rivals = {name_key(a) for a, b, *_ in results if name_key(a) == name_key(b)}
+    first = {name_key(name): name for name in reversed(names)}
+    usual = {name: first[name_key(name)] for name in set(names).difference(known) if name_key(name) not in rivals}
     for name in sorted(name for name in usual if usual[name] != name):
         warn(f"{name!r} is read as {usual[name]!r}.")
     return [Games(usual.get(a, a), usual.get(b, b), *rest) for a, b, *rest in results]
@@ -48,10 +46,11 @@ def _read_file(path: Path, renames: Mapping[str, str]) -> tuple[Iterable[Games],
     else:
         readings, unit = csv_readings(path, open_text), "line"
 
-    def columns_in(header: list[str]) -> Sequence[str]:
-        return form.columns if (form := forms.form_of(header, renames)) else ()
+    def read_header(cells: list[str]) -> tuple[list[str], Sequence[str]]:
+        form = forms.form_of(header := forms.our_names(cells, renames), renames)
+        return header, form.columns if form else ()
 
-    table = find_table(path, readings, lambda cells: forms.our_names(cells, renames), columns_in, _FIX, unit)
+    table = find_table(path, readings, read_header, _FIX, unit)
     return games_in(table, renames), table.header
 
 

@@ -33,6 +33,12 @@ def usual_spelling(name: str) -> str:
     return " ".join(unicodedata.normalize("NFC", name).split())
 
 
+@functools.cache
+def name_key(name: str) -> str:
+    """The same for names that differ only in case, width or a final full stop."""
+    return unicodedata.normalize("NFKC", name).casefold().rstrip(".")
+
+
 @dataclass(frozen=True)
 class Row:
     path: Path
@@ -121,18 +127,18 @@ def csv_readings(path: Path, open_text: OpenText) -> list[Callable[[], Lines]]:
 def find_table(
     path: Path,
     readings: Iterable[Callable[[], Lines]],
-    rename: Callable[[list[str]], list[str]],
-    columns_in: Callable[[list[str]], Sequence[str]],
+    read_header: Callable[[list[str]], tuple[list[str], Sequence[str]]],
     fix: str,
     unit: str = "line",
 ) -> Table:
-    """The table under the first line that, once renamed, has the columns that are needed. `columns_in` names those."""
+    """`read_header` gives our names for a line's cells and, if that line is the header, the columns that are used."""
     widest: list[str] = []
     for read in readings:
         for start, (line, cells) in enumerate(itertools.islice(read(), MAX_TITLE_LINES), start=1):
-            if needed := columns_in(header := rename(cells)):
-                for column in needed:
-                    require(header.count(column) == 1, f"{path}, {unit} {line}: two columns are {column}. Keep one.")
+            header, used = read_header(cells)
+            for column in used:
+                require(header.count(column) == 1, f"{path}, {unit} {line}: two columns are {column}. Keep one.")
+            if used:
                 return Table(path, header, functools.partial(_rows, path, header, read, start, unit))
             widest = max(widest, [cell[:40] for cell in cells if cell], key=len)
     found = f"Its columns are {', '.join(widest[:MAX_LISTED_COLUMNS])}. " if widest else ""
@@ -143,14 +149,12 @@ def read_table(path: Path, forms: Sequence[Sequence[str]]) -> tuple[Sequence[str
     """The first of `forms` whose columns the header has, in any order, and the rows under that header."""
     spellings = {bare(column): column for form in forms for column in form}
 
-    def form_in(header: list[str]) -> Sequence[str]:
-        return next((form for form in forms if set(form) <= set(header)), ())
+    def read_header(cells: list[str]) -> tuple[list[str], Sequence[str]]:
+        header = [spellings.get(bare(cell), cell) for cell in cells]
+        return header, next((form for form in forms if set(form) <= set(header)), ())
 
-    def rename(cells: list[str]) -> list[str]:
-        return [spellings.get(bare(cell), cell) for cell in cells]
-
-    table = find_table(path, csv_readings(path, text_opener(path)), rename, form_in, f"It needs {','.join(forms[0])}.")
-    return form_in(table.header), table.rows()
+    table = find_table(path, csv_readings(path, text_opener(path)), read_header, f"It needs {','.join(forms[0])}.")
+    return read_header(table.header)[1], table.rows()
 
 
 def _rows(path: Path, header: list[str], read: Callable[[], Lines], start: int, unit: str) -> Iterator[Row]:

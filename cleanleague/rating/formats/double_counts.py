@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 from cleanleague.rating.formats import Games
 from cleanleague.rating.formats.forms import GAME_IDS, Form
-from cleanleague.storage.tables import Row, Table
-from cleanleague.util.errors import require, warn
+from cleanleague.storage.tables import Row, Table, name_key
+from cleanleague.util.errors import UserError, require, warn
 
 _SUMS = r"(grand|sub)?[ -]?total[se]?|sum|summary|overall|all|everyone|gesamt|summe|итого|[合总總][计計]"
 SUM = re.compile(rf"\W*(vs\W+)?({_SUMS})( opponents| games)?\W*(\(.*\))?", re.IGNORECASE)
@@ -82,28 +82,34 @@ def without_mirror_images(results: list[Games], table: Table, form: Form, told: 
     """Keeps one side of the games that are listed from both. `told` is what the user says of such rows."""
     require(told in (None, "same", "separate"), "In --results-columns, write mirrored=same or mirrored=separate.")
     seen = defaultdict[tuple[str, str], Counter[tuple[int, float | None]]](Counter)
-    for player, opponent, outcome, times, score in results:
-        if times and player != opponent:
-            sign = 1 if player < opponent else -1
-            seen[player, opponent][sign * outcome, score and sign * score] += times
+    for games in results:
+        a, b = map(name_key, games[:2])
+        if games.times and a != b:
+            sign = 1 if a < b else -1
+            seen[a, b][sign * games.outcome, games.score and sign * games.score] += games.times
     twice = {(a, b) for a, b in seen if a > b and (b, a) in seen}
-    if not twice or any(seen[a, b] != seen[b, a] for a, b in twice) or form.kind in ("winner", "venue", "colours"):
+    if not twice or told == "separate" or (not told and form.kind in ("winner", "venue", "colours")):
         return results
-    column = next((column for column in GAME_IDS if column in table.header), None)
-    if column and not told:
-        ids = Counter((row.cells[column], *sorted(row.cells[each] for each in form.players)) for row in table.rows())
-        told = {1: "separate", 2: "same"}.get(max(ids.values()))
+    unlike = {(a, b) for a, b in twice if seen[a, b] != seen[b, a]}
     # A row with a verdict for two named sides is a whole game, where any other may be one player's view.
-    may_be_a_view = form.kind == "subject" or (form.totals and "winner_tie" not in form.totals)
-    if not told and may_be_a_view and form.verdict != "winner_seat":
-        if sum(_log_chance(seen[pair].values()) for pair in twice) < math.log(_COINCIDENCE):
-            told = "same"
+    is_view = form.verdict != "winner_seat" and (form.kind == "subject" or (form.totals and not form.is_vote))
+    # Clean sweeps mirror each other by themselves. Among the other pairs, a slip should not hide the pattern.
+    chances = [_log_chance(seen[pair].values()) for pair in twice - unlike if len(seen[pair]) > 1]
+    is_same = told or (is_view and len(chances) >= 4 * len(unlike) and sum(chances) < math.log(_COINCIDENCE))
+    if not is_same and (column := next(filter(table.header.__contains__, GAME_IDS), None)) and (is_view or not unlike):
+        ids = Counter((row.cells[column], *sorted(row.cells[each] for each in form.players)) for row in table.rows())
+        if max(ids.values()) == 1:
+            return results
+        is_same = max(ids.values()) == 2
+    fix = "If swapped rows are separate games, add --results-columns mirrored=separate."
+    if not is_same:
         require(
-            told or 2 * len(twice) < len(seen),
-            f"In {table.path} each row has a mirror image, with the players swapped. If those are the same games seen "
-            "from both sides, add --results-columns mirrored=same. If they are other games, add mirrored=separate.",
+            unlike or not is_view or 2 * len(twice) < len(seen),
+            f"In {table.path} each row has a mirror image, with the players swapped. "
+            f"If those are the same games seen from both sides, add --results-columns mirrored=same. {fix}",
         )
-    if told != "same":
         return results
+    for a, b in sorted(unlike):
+        raise UserError(f"{table.path} lists games from both sides, but {a} and {b} disagree. Mend their rows. {fix}")
     warn(f"{table.path} lists games from both sides. Each counts once.")
-    return [games for games in results if games[:2] not in twice]
+    return [games for games in results if tuple(map(name_key, games[:2])) not in twice]

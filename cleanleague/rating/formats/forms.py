@@ -56,6 +56,10 @@ class Form(NamedTuple):
         return [*self.players, *(self.totals or ([self.verdict] if self.verdict else self.scores))]
 
     @property
+    def is_vote(self) -> bool:
+        return "winner_tie" in self.totals
+
+    @property
     def side_words(self) -> dict[str, int]:
         return {bare(word): sign for pair in _SIDES[self.kind] for word, sign in zip(pair, (1, -1), strict=True)}
 

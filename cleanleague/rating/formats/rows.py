@@ -82,7 +82,7 @@ def _single_games(counted: Sequence[tuple[Row, int]], form: Form) -> Iterator[Ga
 def _totals(counted: Iterable[tuple[Row, int]], form: Form) -> Iterator[Games]:
     for row, times in counted:
         counts = list(map(row.count, form.totals))
-        if "winner_tie" in form.totals and sum(counts) != 1:
+        if form.is_vote and sum(counts) != 1:
             raise row.error(f"a vote needs a 1 in exactly one of {', '.join(form.totals)}. Mend the row, or delete it.")
         for outcome, count in zip((1, -1, 0), counts, strict=False):
             yield Games(row.name(form.players[0]), row.name(form.players[1]), outcome, times * count)
@@ -96,7 +96,7 @@ def games_in(table: Table, renames: Mapping[str, str]) -> list[Games]:
     ends = {"letters": "c", "numbers": "03"}.get(form.kind, "")
     for third in {bare(form.players[1])[:-1] + end for end in ends} & set(map(bare, others)):
         raise UserError(f"{table.path} has a third player, {third}, but a result must have two. Write a row a pair.")
-    if form.totals and form.totals[0] not in ("wins", "winner_model_a", *renames):
+    if form.totals and not form.is_vote and form.totals[0] not in ("wins", *renames):
         for verdict in set(others).intersection(forms.RESULTS + forms.WINNERS):
             raise UserError(
                 f"A row of {table.path} could be one game, by its {verdict}, or many, by its {form.totals[0]}. "
