@@ -9,6 +9,7 @@ import sqlite3
 from pathlib import Path
 from typing import Any
 
+from cleanleague.games.interface import Game
 from cleanleague.util import limits
 from cleanleague.util.errors import UserError, require
 from cleanleague.util.files import require_format, require_size
@@ -20,6 +21,7 @@ FINDINGS_FILE = "exploiters.csv"
 FINDINGS_COLUMNS = ("snapshot", "score", "main_score", "verdict", "closed_at")
 CONFIG_FILE = "config.json"
 CONFIG_VERSION = 1
+RATED_IN = "rated in"  # The note in a run's ledger that says to which game its anchors and live ratings belong.
 
 
 def kept_copy(word: str, kind: str = "maps") -> Path:
@@ -42,12 +44,26 @@ def read_config(folder: Path) -> dict[str, Any]:
     return config
 
 
-def _has_games(ledger: Path) -> bool:
-    if not ledger.exists():
-        return False
+def _ledger_rows(folder: Path, query: str) -> list[Any]:
+    """No rows if the run has no ledger yet."""
+    if not (ledger := folder / "ledger.sqlite").exists():
+        return []
     with contextlib.closing(sqlite3.connect(ledger)) as database:
-        has_table = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'games'").fetchone()
-        return bool(has_table and database.execute("SELECT 1 FROM games").fetchone())
+        has_tables = database.execute("SELECT 1 FROM sqlite_master WHERE name = 'games'").fetchone()
+        return database.execute(query).fetchall() if has_tables else []
+
+
+def rules_of(game: Game) -> Any:
+    """The game's name and settings, in the form that a ledger has them."""
+    return json.loads(json.dumps({"game": game.name, **game.settings}))
+
+
+def was_rated_in(folder: Path, game: Game) -> bool:
+    """Whether a run's anchors and live ratings are those of this game, with its rules and bots as they are now."""
+    noted = _ledger_rows(folder, f"SELECT json FROM notes WHERE name = '{RATED_IN}'")
+    # An older run has no note. Its anchors can be trusted if it was only ever rated in this game.
+    played = "SELECT json FROM settings WHERE id IN (SELECT settings FROM games WHERE training_step IS NULL)"
+    return [json.loads(text) for (text,) in noted or _ledger_rows(folder, played)] == [rules_of(game)]
 
 
 def holds_training(folder: Path) -> bool:
@@ -55,4 +71,4 @@ def holds_training(folder: Path) -> bool:
     players = [path.relative_to(folder) for name in ("models", "pool") for path in (folder / name).glob("[!.]*")]
     only_starts = all(re.fullmatch(r"pool/main\d*_0\.safetensors", path.as_posix()) for path in players)
     is_unused = not players or (only_starts and (folder / CONFIG_FILE).exists())
-    return (folder / STATE_FILE).exists() or not is_unused or _has_games(folder / "ledger.sqlite")
+    return (folder / STATE_FILE).exists() or not is_unused or bool(_ledger_rows(folder, "SELECT 1 FROM games LIMIT 1"))

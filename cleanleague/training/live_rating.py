@@ -99,15 +99,17 @@ class LiveRating:
         elif self._args.max_eval_workers:
             self._submit(self._take_anchors, rate_bots, self._game)
 
-    def add(self, name: str, checkpoint: Checkpoint, progress: tuple[float, float] | None = None) -> None:
-        """Queue a model of the run. `progress` is the part of the run since the model before it."""
+    def add(
+        self, name: str, checkpoint: Checkpoint, minutes: float | None, progress: tuple[float, float] | None = None
+    ) -> None:
+        """Queue a model that was saved at `minutes`. `progress` is the part of the run since the model before it."""
         args, path, step = self._args, self._folder / "models" / (name + SUFFIX), checkpoint.global_step
         if name in self.rated:
             self.latest[checkpoint.player] = Rating(*self.rated[name][:2]).trueskill
         elif args.max_eval_workers:
             player = checkpoint.player
             job = (play_bots, self._game, path, args.agent, self.bots, args.seed)
-            self._submit(lambda games: self._take_rating(name, player, step, games), *job)
+            self._submit(lambda games: self._take_rating(name, player, step, minutes, games), *job)
         video_due = progress and int(progress[0] * MAX_VIDEOS) < int(progress[1] * MAX_VIDEOS)
         if args.capture_video and checkpoint.player == MAIN and video_due:
             video = self._folder / "videos" / f"{name}.mp4"
@@ -143,7 +145,7 @@ class LiveRating:
         self.latest.update({bot: rating.trueskill for bot, rating in anchors.items()})
         write_table(self._folder / ANCHORS_FILE, ("name", "mu", "sigma"), [(b, *r) for b, r in anchors.items()])
 
-    def _take_rating(self, name: str, player: str, step: int, games: list[LedgerRow]) -> None:
+    def _take_rating(self, name: str, player: str, step: int, minutes: float | None, games: list[LedgerRow]) -> None:
         if not self.anchors or not games:
             return
         tally, scores = Tally(), mean_scores(games, self.bots)
@@ -156,7 +158,8 @@ class LiveRating:
         for bot, score in scores.items():
             values[f"eval/{bot}/win_rate"] = tally.record(name, bot)[0] / sum(tally.record(name, bot))
             values[f"eval/{bot}/score"] = score
-        self._tracker.log({prefix(player) + key: value for key, value in values.items()}, step)
+        clock = {} if minutes is None else {"charts/minutes": minutes}  # W&B plots only what shares a row.
+        self._tracker.log({prefix(player) + key: value for key, value in values.items()} | clock, step)
         self.games += games
         self.rated[name] = [*rating, *tally.totals()[name]]
         self.latest[player] = rating.trueskill

@@ -17,7 +17,14 @@ from cleanleague.rating.results_files import read_anchors
 from cleanleague.storage.checkpoints import MAIN, SUFFIX, load_checkpoint
 from cleanleague.storage.ledger import LEDGER_FILE, Ledger, as_rated_in
 from cleanleague.storage.own_runs import identify_run, keep_jars, remember_run
-from cleanleague.storage.run_files import ANCHORS_FILE, FINDINGS_COLUMNS, FINDINGS_FILE
+from cleanleague.storage.run_files import (
+    ANCHORS_FILE,
+    FINDINGS_COLUMNS,
+    FINDINGS_FILE,
+    RATED_IN,
+    rules_of,
+    was_rated_in,
+)
 from cleanleague.storage.run_folder import RunFolder, new_run_folder, reading_state
 from cleanleague.storage.tables import write_table
 from cleanleague.storage.tracking import Tracker, WandbMirror
@@ -52,6 +59,8 @@ class RunOutput:
         self.path = args.resume or args.run_dir or new_run_folder(args.env_id, args.exp_name, args.seed)
         self._folder = stack.enter_context(contextlib.closing(RunFolder(self.path, bool(args.resume))))
         self._models: list[str] = []
+        self._minutes: dict[str, float] = {}  # When each model was saved. Older runs did not keep this.
+        self._rated: dict[str, list[float]] = {}
         self._games: list[tuple[Any, ...]] = []  # Not yet in the ledger. A `LedgerRow` takes far longer to make.
         self._metrics = Metrics(league)
         self._exact_seconds = 0.0
@@ -98,12 +107,12 @@ class RunOutput:
         stack.callback(self._tracker.close)
         self.ratings = LiveRating(args, self._rating_game, self.path, self._tracker)
         stack.callback(self.ratings.close)
-        self.ratings.rated = state.get("rated", {})
+        self.ratings.rated = self._rated
         self.ratings.start(self._anchors)
         for name in self._models:
             if (path := self._model_path(name)).exists():  # The user may have cleared some out.
                 try:
-                    self.ratings.add(name, load_checkpoint(path, args.agent))
+                    self.ratings.add(name, load_checkpoint(path, args.agent), self._minutes.get(name))
                 except UserError as error:  # Training needs none of them.
                     warn(f"Skipped: {error}")
         self._display = stack.enter_context(contextlib.closing(Display(league, self.ratings.latest)))
@@ -111,6 +120,10 @@ class RunOutput:
     def _restore(self, state: dict[str, Any]) -> None:
         self._anchors = {bot: Rating(*rating) for bot, rating in state["anchors"].items()}
         self._models = [plain_name(name) for name in state["models"]]
+        self._minutes = {name: float(minutes) for name, minutes in state.get("minutes", {}).items()}
+        self._rated = state.get("rated", {})
+        if not was_rated_in(self.path, self._rating_game):
+            self._forget_ratings()
         if self._ledger.last_id() < state["last_game"]:
             warn(f"{self.path / LEDGER_FILE} has lost games since it was saved. Training does not need them.")
         self._ledger.drop_after(state["last_game"])  # Later games belong to training that was lost.
@@ -118,6 +131,14 @@ class RunOutput:
             name = f"{learner.name}_{self._league.global_step}"
             if name in self._models and not self._model_path(name).exists():
                 self._league.checkpoint(learner).save(self._model_path(name))
+
+    def _forget_ratings(self) -> None:
+        if self._rated:
+            print("The game or its bots have changed since the last rating, so the models will be rated again.")
+        self._rated = {}
+        if not (self._args.anchors or self._rating_game.training_anchors):  # The run has measured them itself.
+            self._anchors = {}
+            (self.path / ANCHORS_FILE).unlink(missing_ok=True)
 
     def add_update(self, learner: Learner, losses: Mapping[str, float]) -> None:
         self._metrics.add(learner, {**losses, "charts/learning_rate": learner.optimizer.param_groups[0]["lr"]})
@@ -163,11 +184,12 @@ class RunOutput:
         names = {f"{learner.name}_{self._league.global_step}": learner for learner in learners}
         new = [name for name in names if name not in self._models]
         self._models += new
+        self._minutes |= dict.fromkeys(new, seconds / 60)
         self.save(seconds)  # First, so that no model is ever ahead of the state. A resume writes any that is missing.
         for name in new:
             checkpoint = self._league.checkpoint(names[name])
             checkpoint.save(self._model_path(name))
-            self.ratings.add(name, checkpoint, since)
+            self.ratings.add(name, checkpoint, self._minutes[name], since)
 
     def _model_path(self, name: str) -> Path:
         return self.path / "models" / (name + SUFFIX)
@@ -190,12 +212,15 @@ class RunOutput:
                 "league": self._league.state(),
                 "seconds": seconds,
                 "models": self._models,
+                "minutes": self._minutes,
                 "last_game": self._ledger.last_id(),
                 "anchors": {bot: list(rating) for bot, rating in self.ratings.anchors.items()},
                 "rated": self.ratings.rated,
                 "health": self.health.state(),
             }
         )
+        if self._ledger.read_note(RATED_IN) != (rules := rules_of(self._rating_game)):
+            self._ledger.write_note(RATED_IN, rules)
         self._league.remove_old_files(self.path)
 
     def wait_for_background(self, give_up: Callable[[], bool], patience: float) -> None:
