@@ -96,6 +96,7 @@ def tally_of(content, columns=""):
         pgn("?", "?", "?", "").replace(" ?\n", "") + PGN,
         '[White "keen"]\n[Black "slow"]\n[Result "1-0"]\n' * 2 + pgn("slow", "keen", "1/2-1/2"),
         PGN.replace("e5 0-1", "{e5 0-1"),
+        PGN.replace("[Result", "% checked\n[Result"),
         PGN.replace("]\n[Black", "] [Black"),
         TOURNAMENT,
         FIXED_OPPONENTS,

@@ -182,16 +182,13 @@ def payoff_image(
     size = min(len(players), 150)
     cell = {name: rank * size // len(players) for rank, name in enumerate(players)}
     points, games = np.zeros((size, size)), np.zeros((size, size))
-    if by_score:
-        sums = [(a, b, count, total, -total) for (a, b), (count, total, _) in tally.score_sums.items()]
-    else:
-        sums = [
-            (a, b, won + drawn + lost, won + drawn / 2, lost + drawn / 2) for a, b, won, drawn, lost in tally.pairs()
-        ]
-    for player, opponent, count, own, others in (each for each in sums if each[0] in cell and each[1] in cell):
-        for row, column, total in ((cell[player], cell[opponent], own), (cell[opponent], cell[player], others)):
-            points[row, column] += total
-            games[row, column] += count
+    scored = ((a, b, count, total, -total) for (a, b), (count, total, _) in tally.score_sums.items())
+    played = ((a, b, won + drawn + lost, won + drawn / 2, lost + drawn / 2) for a, b, won, drawn, lost in tally.pairs())
+    for player, opponent, count, own, others in scored if by_score else played:
+        if player in cell and opponent in cell:
+            for row, column, total in ((cell[player], cell[opponent], own), (cell[opponent], cell[player], others)):
+                points[row, column] += total
+                games[row, column] += count
     figure = Figure(figsize=(8, 6.6))
     axes = figure.subplots()
     edge = len(players) + 0.5

@@ -27,7 +27,7 @@ def _spelt_alike(results: list[Games], known: Iterable[str]) -> list[Games]:
     usual = {name: first[name_key(name)] for name in set(names).difference(known) if name_key(name) not in rivals}
     for name in sorted(name for name in usual if usual[name] != name):
         warn(f"{name!r} is read as {usual[name]!r}.")
-    return [Games(usual.get(a, a), usual.get(b, b), *rest) for a, b, *rest in results]
+    return [Games(usual.get(a, a), usual.get(b, b), outcome, times, score) for a, b, outcome, times, score in results]
 
 
 def _read_file(path: Path, renames: Mapping[str, str]) -> tuple[Iterable[Games], Sequence[str]]:
@@ -62,7 +62,7 @@ def read_all_results(paths: Sequence[Path], known: Iterable[str] = (), columns: 
         lazy_games, header = _read_file(path, renames)
         found = list(lazy_games)
         if alone := sum(games.times for games in found if games.player == games.opponent):
-            warn(f"Left out {alone:,} games of {path} in which a player meets itself.")
+            warn(f"Games of a player against itself are left out. {path} has {alone:,}.")
         found = [games for games in found if games.player != games.opponent]
         require(found, f"{path} has no results. Add a row for each pair, or for each finished game.")
         results, unused = results + found, unused.difference(header)

@@ -4,12 +4,12 @@ import contextlib
 import itertools
 import sqlite3
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from cleanleague.rating.formats import Games
 from cleanleague.rating.formats.double_counts import SUM
-from cleanleague.storage.tables import MAX_TITLE_LINES, SEPARATORS, OpenText, Row, records
+from cleanleague.storage.tables import MAX_TITLE_LINES, SEPARATORS, Lines, OpenText, Row, records
 from cleanleague.util.errors import UserError, require, warn
 
 SQLITE_START = b"SQLite format 3\0"
@@ -49,7 +49,7 @@ def _game(row: Row, names: dict[str, list[str]]) -> Games:
     return Games(players[0], players[1], outcome)
 
 
-def _tournament_games(path: Path, lines: Iterable[tuple[int, list[str]]]) -> Iterator[Games]:
+def _tournament_games(path: Path, lines: Lines) -> Iterator[Games]:
     lists: dict[str, list[tuple[bool, Row]]] = {}
     names: dict[str, list[str]] = {}
     header: list[str] = []

@@ -27,7 +27,7 @@ def is_pgn(path: Path, open_text: OpenText) -> bool:
 def _games(lines: Iterable[str]) -> Iterator[list[str]]:
     """Each game's lines. python-chess would end a game at any empty line, and join one with no moves to the next."""
     game, tags = list[str](), set[str]()  # The tags are those since the last move.
-    for line in filter(None, (line.strip(_PADDING) for line in lines)):
+    for line in filter(None, (line.strip(_PADDING) for line in lines if not line.startswith(("%", ";")))):
         tag = match[1].lower() if (match := _TAG.match(line)) else ""
         if tag and (not tags or tag in tags & _ONCE_A_GAME):
             yield game
@@ -59,4 +59,4 @@ def read_pgn(path: Path, open_text: OpenText) -> Iterator[Games]:
         else:
             left_out.append(row.place)
     if left_out:
-        warn(f"Left out {len(left_out):,} games that lack a result or a player's name. The first is {left_out[0]}.")
+        warn(f"Games that lack a result or a player's name are left out: {len(left_out):,}, from {left_out[0]}.")

@@ -76,7 +76,7 @@ def _single_games(counted: Sequence[tuple[Row, int]], form: Form) -> Iterator[Ga
         else:
             yield Games(row.name(form.players[0]), row.name(form.players[1]), outcome, times, margin)
     if unplayed:
-        warn(f"Left out {len(unplayed):,} games that have no score yet. The first is in {unplayed[0].place}.")
+        warn(f"Games that have no score yet are left out: {len(unplayed):,}, from {unplayed[0].place}.")
 
 
 def _totals(counted: Iterable[tuple[Row, int]], form: Form) -> Iterator[Games]:
