@@ -8,11 +8,9 @@ from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
-from cleanleague.cli import check_range, parse_args, run_script  # First, so that Ctrl-C can end the slow imports.
-
-# isort: split
 import numpy as np
 
+from cleanleague.cli import check_range, parse_args, run_script
 from cleanleague.games.flags import words_for
 from cleanleague.games.interface import Game
 from cleanleague.rating.args import EvalArgs

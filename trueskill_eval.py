@@ -5,12 +5,10 @@ import random
 from collections import Counter
 from dataclasses import dataclass
 
-from cleanleague.cli import check_range, parse_args, run_script  # First, so that Ctrl-C can end the slow imports.
-
-# isort: split
 import numpy as np
 import trueskill
 
+from cleanleague.cli import check_range, parse_args, run_script
 from cleanleague.games.interface import Match
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.fit import Rating, match_quality
@@ -113,11 +111,12 @@ def informative_matches(
 def play_until_sure(args: Args, tournament: Tournament) -> None:
     rng = np.random.default_rng(args.seed)
     tournament.play_pairs(opening_pairs(tournament), games_a_pair(args, tournament), args.max_games)
-    while tournament.new_games < args.max_games:
-        matches = informative_matches(args, tournament, tournament.ratings(), rng)
-        if not matches:
+    while True:
+        room = args.max_games - tournament.new_games
+        if matches := informative_matches(args, tournament, tournament.ratings(), rng)[:room]:
+            tournament.play(matches)
+        elif not tournament.recount():  # Some sigmas may rest on games that turn out to be repeats.
             break
-        tournament.play(matches[: args.max_games - tournament.new_games])
 
 
 def score_pairs(tournament: Tournament, rng: np.random.Generator) -> list[tuple[str, str]]:
@@ -160,6 +159,7 @@ def play_until_ordered(args: Args, tournament: Tournament) -> None:
             break
         total = min(2 * total, *(most[name] for name in wanting))
         chosen = pairs if len(rivals) <= SMALL_SCORE_FIELD else [pair for pair in pairs if wanting.intersection(pair)]
+        chosen = [pair for pair in chosen if not tournament.is_exhausted(*pair)]
         tournament.play_pairs(chosen, total, args.max_games - tournament.new_games)
 
 
@@ -221,7 +221,8 @@ def score_verdict(args: Args, tournament: Tournament) -> str:
     if is_cut_short:
         return f"{played} The order may not be settled. Reached --max-games {args.max_games}. Run it again to go on."
     listed = ", ".join(unsettled[:3]) + (f" and {len(unsettled) - 3} more" if len(unsettled) > 3 else "")
-    can_play = any(name in tournament.entrants for name in unsettled)
+    pairs = itertools.product(tournament.entrants.keys() & unsettled, tournament.entrants)
+    can_play = any(a != b and not tournament.is_exhausted(a, b) for a, b in pairs)
     advice = f" Raise --max-games-per-player from {games_a_player(args, tournament)} to play more." * can_play
     return f"{played} The places of {listed} are not settled.{advice}"
 

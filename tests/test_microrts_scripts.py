@@ -22,7 +22,7 @@ import trueskill_eval
 from cleanleague import cli
 from cleanleague.games.interface import Match
 from cleanleague.games.microrts import MicroRTS
-from cleanleague.rating import matches, setup
+from cleanleague.rating import dispatch, setup
 from cleanleague.storage.checkpoints import load_checkpoint
 from cleanleague.util.errors import UserError
 
@@ -176,14 +176,14 @@ def test_a_game_in_which_a_search_bot_was_starved_does_not_count(monkeypatch, sh
         clocks["wall"], clocks["cpu"] = clocks["wall"] + 1, clocks["cpu"] + shares.pop(0)
         return [len(shares)]
 
-    monkeypatch.setattr(matches, "play_matches", play)
+    monkeypatch.setattr(dispatch, "play_matches", play)
     monkeypatch.setattr(time, "perf_counter", lambda: clocks["wall"])
     monkeypatch.setattr(time, "process_time", lambda: clocks["cpu"])
     if counted:
-        assert matches.play_fairly(microrts(), {}, [Match(("droplet", "coacAI"), 0)]) == [0]
+        assert dispatch.play_job(microrts(), {}, [Match(("droplet", "coacAI"), 0)]).records == [0]
     else:
         with pytest.raises(UserError, match="only 50% of a core"):
-            matches.play_fairly(microrts(), {}, [Match(("droplet", "coacAI"), 0)])
+            dispatch.play_job(microrts(), {}, [Match(("droplet", "coacAI"), 0)])
 
 
 def test_the_published_procedure_replays_game_by_game_in_the_trueskill_package(capsys):

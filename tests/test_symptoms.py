@@ -1,6 +1,7 @@
 """The evaluators say when a game's results cannot mean much."""
 
 from collections import defaultdict
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,9 +9,10 @@ from helpers import evaluate, query, read_csv, save_player
 from toy_games import Duel, DuelBatch
 
 import league_eval
+import trueskill_eval
 from cleanleague.games import load_game
 from cleanleague.games.interface import LastStep, Match
-from cleanleague.rating import stalls, symptoms
+from cleanleague.rating import endless_games, symptoms
 from cleanleague.rating.matches import play_matches
 from cleanleague.training.live_rating import rate_bots
 from cleanleague.util.errors import UserError
@@ -69,8 +71,41 @@ def test_one_game_counted_many_times_is_told_from_games_that_only_end_alike(
         monkeypatch.setattr(DuelBatch, "observe", lambda _, table, seat: np.full(3, table.seed % 7, np.float32))
     save_player("a.safetensors", action=2)
     evaluate(league_eval, f"--env-id duel --evals {players}")
-    assert capsys.readouterr().err.count("is the same in each seat order") == (not sees_its_seed)
+    assert {row["games"] for row in read_csv("ratings/duel/crossplay.csv")} == {"40" if sees_its_seed else "2"}
+    assert capsys.readouterr().err == ""
     assert query("ratings/duel/ledger.sqlite", "SELECT COUNT(*) FROM games") in ([(40,)], [(120,)])
+
+
+def sure_sampler(path, action):
+    save_player(path, "fixed", action=action, greedy=False)
+
+
+@pytest.mark.parametrize("script", [league_eval, trueskill_eval])
+@pytest.mark.parametrize("rank_by", ["wins", "score"])
+def test_every_pair_of_sure_samplers_counts_its_two_games_once(script, rank_by):
+    for action in range(3):
+        sure_sampler(f"runs/{action}.safetensors", action)
+    Path("more.csv").write_text("player,opponent,payoff\n" + "2,0,1\n" * 3)
+    for _ in range(2):
+        evaluate(script, f"--models-dir runs --bots --num-games 200 --rank-by {rank_by} --results more.csv")
+        records = [list(row.values()) for row in read_csv("runs/ratings/fixed/payoff.csv")]
+        assert records == [["0", "1", "0", "0", "2"], ["0", "2", "0", "0", "5"], ["1", "2", "0", "0", "2"]]
+        assert {row["games"] for row in read_csv("runs/ratings/fixed/seats.csv")} == {"2"}
+        assert query("runs/ratings/fixed/ledger.sqlite", "SELECT COUNT(*) FROM games") == [(600,)]
+    if script is league_eval and rank_by == "wins":
+        lows = {(row["player"], row["opponent"]): row["low"] for row in read_csv("runs/ratings/fixed/crossplay.csv")}
+        assert float(lows["1", "0"]) == pytest.approx(0.342, abs=1e-3)
+
+
+def test_a_pair_counts_in_full_again_once_rare_chance_changes_a_result(monkeypatch):
+    monkeypatch.setattr(Duel, "length", lambda game, seed: 4)
+    sure_sampler("a.safetensors", 2)
+    evaluate(league_eval, "--evals a.safetensors low --num-games 10")
+    assert read_csv("ratings/fixed/crossplay.csv")[0]["games"] == "2"
+    usual = Duel.outcome
+    monkeypatch.setattr(Duel, "outcome", lambda game, table: usual(game, table) * (table.seed % 50 > 0))
+    evaluate(league_eval, "--evals a.safetensors low --num-games 400")
+    assert read_csv("ratings/fixed/crossplay.csv")[0]["games"] == "400"
 
 
 def test_a_pair_that_has_played_every_possible_game_has_no_interval(capsys):
@@ -83,9 +118,9 @@ def test_a_pair_that_has_played_every_possible_game_has_no_interval(capsys):
 
 @pytest.fixture
 def short_patience(monkeypatch):
-    monkeypatch.setattr(stalls, "_histories", defaultdict(stalls._History))
+    monkeypatch.setattr(endless_games, "_histories", defaultdict(endless_games._History))
     for name, steps in (("WARN_STEPS", 150), ("MAX_STEPS", 300), ("MAX_STEPS_ONCE_ONE_ENDED", 900)):
-        monkeypatch.setattr(stalls, name, steps)
+        monkeypatch.setattr(endless_games, name, steps)
 
 
 def test_a_game_that_never_ends_gets_a_warning_and_then_stops_every_rating(short_patience, monkeypatch, capsys):

@@ -1,6 +1,7 @@
 """Hands a tournament's matches to workers, and plays again whatever a lost worker held."""
 
 import itertools
+import time
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
@@ -9,11 +10,14 @@ from typing import NamedTuple
 from cleanleague.games.interface import Game, Match
 from cleanleague.play.failures import Failures, GamesFailing
 from cleanleague.play.jobs import JobRunner
-from cleanleague.rating.matches import is_timed, play_fairly, substitute
+from cleanleague.rating.matches import TRIES, is_timed, play_matches, substitute
 from cleanleague.rating.symptoms import Symptoms
 from cleanleague.storage.checkpoints import Checkpoint
 from cleanleague.storage.ledger import LedgerRow
+from cleanleague.util.errors import UserError
 from cleanleague.util.processes import WorkerLost
+
+LEAST_CPU_SHARE = 0.8
 
 
 class Outcome(NamedTuple):
@@ -34,12 +38,21 @@ class Job(NamedTuple):
 def play_job(
     game: Game, checkpoints: Mapping[str, Checkpoint], matches: Sequence[Match], quiet: bool = False
 ) -> Outcome:
-    failures, symptoms, records, gave_up = Failures(quiet=True), Symptoms(), [], None
-    try:
-        records = play_fairly(game, checkpoints, matches, failures, symptoms, quiet)
-    except GamesFailing as error:
-        gave_up = error
-    return Outcome(records, failures.dropped, failures.first_report, gave_up, symptoms)
+    """A bot that thinks by the wall clock is weaker on a busy machine, so its games count only if they had a core."""
+    failures = Failures(quiet=True)
+    for _ in range(TRIES):
+        symptoms, wall, cpu = Symptoms(), time.perf_counter(), time.process_time()
+        try:
+            records = play_matches(game, checkpoints, matches, None, failures, symptoms.see, quiet)
+        except GamesFailing as error:
+            return Outcome([], failures.dropped, failures.first_report, error)
+        share = (time.process_time() - cpu) / (time.perf_counter() - wall)
+        if share >= LEAST_CPU_SHARE or not any(is_timed(game, match) for match in matches):
+            return Outcome(records, failures.dropped, failures.first_report, None, symptoms)
+    raise UserError(
+        f"The search bots got only {share:.0%} of a core, which weakens them, so that game was not counted. "
+        "Stop other work, lower --num-workers, or leave them out with --quick. Finished games are saved."
+    )
 
 
 def split_into_jobs(game: Game, matches: Iterable[Match], singly: bool) -> Iterator[list[Match]]:

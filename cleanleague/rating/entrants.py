@@ -39,12 +39,12 @@ class Entrant:
     folder: Path | None = None  # Its run's.
     in_pool: bool = False  # A snapshot, whose weights may differ from those of the model of the same step.
     copies: tuple["Entrant", ...] = ()  # Files with the same contents, such as the start of each run with one seed.
-    bot_key: str = ""  # For a bot whose key is not its name.
+    own_key: str = ""  # For a bot whose key is not its name, or a network whose code has changed.
 
     @property
     def key(self) -> str:
         """Who it is in the ledger, whatever its file is called."""
-        return self.checkpoint.key if self.checkpoint else self.bot_key or self.name
+        return self.own_key or (self.checkpoint.key if self.checkpoint else self.name)
 
     @property
     def age(self) -> tuple[int, bool]:
@@ -272,6 +272,6 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
             for entrant in checkpoints:
                 if entrant.checkpoint and warn_of_other_conditions(entrant.checkpoint, entrant.name, game):
                     break  # One example says enough.
-            entrants = [*checkpoints, *(Entrant(game.bot_name(bot), bot_key=bot) for bot in bots)]
+            entrants = [*checkpoints, *(Entrant(game.bot_name(bot), own_key=bot) for bot in bots)]
             fields.append((game, sorted(entrants, key=lambda entrant: typed.get(entrant.key, len(args.evals)))))
     return fields

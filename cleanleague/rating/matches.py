@@ -3,23 +3,20 @@
 import contextlib
 import hashlib
 import itertools
-import time
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
 
-from cleanleague.games.interface import Game, Match
+from cleanleague.games.interface import Game, Match, Ready
 from cleanleague.play.arena import Arena
 from cleanleague.play.failures import Failures
 from cleanleague.play.roster import Roster
-from cleanleague.rating.stalls import StallWatch
-from cleanleague.rating.symptoms import Symptoms
+from cleanleague.rating.endless_games import StallWatch
 from cleanleague.storage.checkpoints import Checkpoint
 from cleanleague.storage.ledger import LedgerRow
-from cleanleague.util.errors import UserError, require
+from cleanleague.util.errors import require
 
-LEAST_CPU_SHARE = 0.8
 TRIES = 3
 
 
@@ -52,39 +49,13 @@ def has_chance(game: Game, checkpoints: Mapping[str, Checkpoint], players: Seque
     return game.random or any(not checkpoints[p].greedy if p in checkpoints else game.bots[p].random for p in players)
 
 
-def play_fairly(
-    game: Game,
-    checkpoints: Mapping[str, Checkpoint],
-    matches: Sequence[Match],
-    failures: Failures | None = None,
-    symptoms: Symptoms | None = None,
-    quiet: bool = False,
-) -> list[LedgerRow]:
-    """A bot that thinks by the wall clock is weaker on a busy machine, so its games count only if they had a core."""
-    if not any(is_timed(game, match) for match in matches):
-        return play_matches(game, checkpoints, matches, None, failures, symptoms, quiet)
-    for _ in range(TRIES):
-        wall, cpu = time.perf_counter(), time.process_time()
-        seen = Symptoms()
-        records = play_matches(game, checkpoints, matches, None, failures, seen, quiet)
-        share = (time.process_time() - cpu) / (time.perf_counter() - wall)
-        if share >= LEAST_CPU_SHARE:
-            if symptoms:
-                symptoms.add(seen)
-            return records
-    raise UserError(
-        f"The search bots got only {share:.0%} of a core, which weakens them, so that game was not counted. "
-        "Stop other work, lower --num-workers, or leave them out with --quick. Finished games are saved."
-    )
-
-
 def play_matches(
     game: Game,
     checkpoints: Mapping[str, Checkpoint],
     matches: Sequence[Match],
     on_frame: Callable[[np.ndarray], object] | None = None,
     failures: Failures | None = None,
-    symptoms: Symptoms | None = None,
+    on_step: Callable[[Ready, np.ndarray], object] | None = None,
     quiet: bool = False,
 ) -> list[LedgerRow]:
     """Every match is played out: keeping only the first to finish would favour short games.
@@ -123,12 +94,13 @@ def play_matches(
                 arena.start(index, tries[playing[index]])
             ready = arena.games.recv()
             watch.step(len(arena.matches), bool(ready.finished))
-            if symptoms:
-                symptoms.see(ready)
             if on_frame and (next(ticks) % game.ticks_per_frame == 0 or ready.finished):
                 arena.idle_games()  # A game that has failed cannot be drawn.
                 on_frame(arena.games.render(0))
-            arena.games.send(arena.act(ready)[0])
+            actions = arena.act(ready)[0]
+            if on_step:
+                on_step(ready, actions)
+            arena.games.send(actions)
             for result in ready.finished:
                 records[playing[result.game]] = LedgerRow.of(arena.finish(result), result)
     return [records[index] for index in sorted(records)]

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from cleanleague.rating.args import EvalArgs
-from cleanleague.rating.by_map import MAP_COLUMNS
+from cleanleague.rating.breakdowns import MAP_COLUMNS, SEAT_COLUMNS, BySeat
 from cleanleague.rating.careers import levels_of
 from cleanleague.rating.crossplay import CrossPlay, NashRow
 from cleanleague.rating.experiments import ExperimentPair, ExperimentRow, Experiments
@@ -14,7 +14,6 @@ from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS, LeaderboardRow, 
 from cleanleague.rating.plots import FILE_KINDS
 from cleanleague.rating.report import FIGURES, render_report
 from cleanleague.rating.scores import FieldScore, find_disagreement, fit_scores
-from cleanleague.rating.seats import SEAT_COLUMNS, BySeat
 from cleanleague.rating.terminal import print_experiments, print_leaderboard, print_maps, print_seats
 from cleanleague.rating.tournament import Tournament
 from cleanleague.storage.tables import write_table
@@ -126,6 +125,8 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
     write_atomically(folder / "report.html", report)
     print_leaderboard(tournament.title, leaderboard, tournament.bots, order)
     print(f"TrueSkill is on {printable(tournament.scale)}.")
+    if count := len(tournament.repeating):
+        print(f"{count:,} of the pairs repeat one game in each seating, and that game counts once.")
     if seats:
         is_telling = seats.is_uneven or bool(tournament.game and tournament.game.has_unlike_seats)
         print_seats(seats, ranked if is_telling else [], tournament.bots)

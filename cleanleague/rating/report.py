@@ -12,13 +12,12 @@ from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
 
 from cleanleague.rating import plots
-from cleanleague.rating.by_map import ByMap
+from cleanleague.rating.breakdowns import ByMap, BySeat
 from cleanleague.rating.crossplay import CrossPlay
 from cleanleague.rating.experiments import Experiments
 from cleanleague.rating.exploits import COMPUTED
 from cleanleague.rating.leaderboard import LeaderboardRow
 from cleanleague.rating.scores import FieldScore, signed
-from cleanleague.rating.seats import BySeat
 from cleanleague.rating.tournament import Tournament
 from cleanleague.storage.run_files import FINDINGS_COLUMNS, FINDINGS_FILE
 from cleanleague.storage.tables import read_table

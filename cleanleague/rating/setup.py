@@ -59,7 +59,9 @@ def _anchors_by_content(args: EvalArgs, anchors: dict[str, Rating], entrants: li
     keys = keys_by_name(Path(args.anchors).expanduser().with_name(LEDGER_FILE)) if args.anchors else {}
     names, taken = {entrant.key: entrant.name for entrant in entrants}, {entrant.name for entrant in entrants}
     return {
-        names.get(keys[name], f"{name} (another file)" if name in taken else name) if name in keys else name: rating
+        names.get(keys[name].partition("+")[0], f"{name} (another file)" if name in taken else name)
+        if name in keys
+        else name: rating
         for name, rating in anchors.items()
     }
 

@@ -20,7 +20,7 @@ class Symptoms:
     has_warned: bool = False
     ends_by_clock: bool = False  # Whether that is as it should be, since the score is the result.
 
-    def see(self, ready: Ready) -> None:
+    def see(self, ready: Ready, actions: object) -> None:
         self.paid = self.paid or bool(ready.reward.any())
         for result in ready.finished:
             self.games += 1

@@ -10,11 +10,10 @@ from rich.progress import Progress
 from rich.table import Table
 from rich.text import Text
 
-from cleanleague.rating.by_map import ByMap
+from cleanleague.rating.breakdowns import ByMap, BySeat
 from cleanleague.rating.experiments import LEAST_SEEDS, Experiments
 from cleanleague.rating.leaderboard import LeaderboardRow
 from cleanleague.rating.scores import FieldScore, signed
-from cleanleague.rating.seats import BySeat
 from cleanleague.util.errors import printable
 
 MAX_LEADERBOARD_ROWS, MAX_SEAT_ROWS, MAX_MAP_COLUMNS = 30, 10, 5
@@ -73,6 +72,7 @@ def print_leaderboard(
             figures = (order.get(row.name, "-"), score, trueskill) if order else (trueskill, mu, sigma, score)
             rows.append((rank, name, *figures, row.games, f"{row.wins}-{row.draws}-{row.losses}"))
     columns = ("field score", "score", "trueskill") if order else ("trueskill", "mu", "sigma", "score")
+    title += ", ranked by score and not by wins" if order else ""
     print_table(f"Leaderboard: {title}", ("#", "name", *columns, "games", "W-D-L"), rows, names=2)
     if len(rows) < len(leaderboard):
         print(f"The other {len(leaderboard) - len(rows)} players are in leaderboard.csv.")

@@ -1,11 +1,13 @@
 """One game's players and the games among them, kept in step with the ledger."""
 
 import contextlib
+import functools
 import itertools
 import json
 import math
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+from dataclasses import replace
 from pathlib import Path
 
 import filelock
@@ -15,26 +17,26 @@ from cleanleague.games.interface import Game, Match
 from cleanleague.play.failures import Failures
 from cleanleague.play.jobs import JobRunner
 from cleanleague.rating.args import EvalArgs
-from cleanleague.rating.by_map import ByMap
+from cleanleague.rating.breakdowns import ByMap, BySeat
 from cleanleague.rating.dispatch import play_jobs, split_into_jobs
 from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.exploits import Exploit
 from cleanleague.rating.fit import Rating, fit_ratings
 from cleanleague.rating.formats import Games
 from cleanleague.rating.matches import has_chance, nth_match
-from cleanleague.rating.repeats import Repeats, is_one_game
+from cleanleague.rating.repeated_games import Pair, once_each, pair_of, repeats_one_game, suspects
 from cleanleague.rating.scales import FREE_SCALE
-from cleanleague.rating.seats import BySeat
 from cleanleague.rating.symptoms import Symptoms
 from cleanleague.rating.tally import Tally
 from cleanleague.rating.terminal import progress_bar
 from cleanleague.rating.video import record_video
 from cleanleague.storage.checkpoints import Checkpoint
-from cleanleague.storage.ledger import LEDGER_FILE, Ledger, LedgerRow
+from cleanleague.storage.ledger import LEDGER_FILE, GameKind, Ledger, LedgerRow, SeatTotal
 from cleanleague.util import interrupts
 from cleanleague.util.errors import require, warn
 from cleanleague.util.files import remove_partial_files
 from cleanleague.util.processes import WorkerLost
+from cleanleague.util.user_code import is_user_code, source_digest
 
 
 class Tournament:
@@ -74,10 +76,14 @@ class Tournament:
         self._seatings: Counter[tuple[str, str]] = Counter()  # Games in the ledger, by who sat first and second.
         self._failing_pairs: set[frozenset[str]] = set()
         self._ledger: Ledger | None = None
-        self._repeats = Repeats()
+        self._imported: Sequence[Games] = ()
+        self._counted = Counter[GameKind]()  # The ledger's games that count, as of the last `recount`.
+        self._counted_at: int | None = None  # `new_games` at that time.
+        self.repeating: set[Pair] = set()  # By keys, the pairs whose games are proven to be one in each seating.
 
     def add_results(self, results: Sequence[Games]) -> None:
         """Games that were played elsewhere. They are kept out of the ledger."""
+        self._imported = results
         for games in results:
             self.tally.add(*games[:5])
         if self.by_score and (unscored := sum(games.times for games in results if games.score is None)):
@@ -102,14 +108,10 @@ class Tournament:
             remove_partial_files(self.folder)
             if self.game:
                 self._ledger = Ledger(self.folder / LEDGER_FILE, self.game, self.purpose)
+                self._follow_code(self._ledger)
                 self._ledger.name_players(self._names)
                 self._known = self._ledger.games() if self.purpose else {}
-                for first, second, outcome, count, score, square in (
-                    () if self.purpose else self._ledger.scored_totals()
-                ):
-                    if first in self._names and second in self._names:
-                        self._count(first, second, outcome, count, score, square)
-                self._mark_exact(list(self._seatings))
+                self.recount()
             yield
         finally:
             if self._ledger:
@@ -127,25 +129,56 @@ class Tournament:
     def ratings(self) -> dict[str, Rating]:
         return self.given_ratings or fit_ratings(self.tally, self.entrants, self.anchors)
 
+    def recount(self) -> bool:
+        """Count the ledger's games again, with proven repeats once. Returns False if there was nothing new to count."""
+        if not (self.game and self._ledger) or self.purpose or self._counted_at == self.new_games:
+            return False
+        totals = self._ledger.totals(self.game.num_starts)
+        totals = {kind: count for kind, count in totals.items() if {*kind[:2]} <= self._names.keys()}
+        self.repeating = self._prove_repeats(suspects(totals))
+        self._counted, self._counted_at = once_each(totals, self.repeating), self.new_games
+        self.tally, self._seatings = Tally(), Counter()
+        for games in self._imported:
+            self.tally.add(*games[:5])
+        for kind, count in totals.items():
+            players = self._names[kind.first], self._names[kind.second]
+            self.tally.add(*players, kind.outcome, self._counted[kind], kind.score)
+            self._seatings[players] += count
+        for a, b in () if self.game.random else self._seatings:
+            # A pair that has played every possible game, and has no imported ones, leaves nothing to luck.
+            if 0 < self._different_games(a, b) == self.games_between(a, b) == sum(self.tally.record(a, b)):
+                self.tally.exact.add(pair_of((a, b)))
+        return True
+
     def by_seat(self) -> BySeat | None:
         """Imported results have no seats, and a tournament with a purpose counts only some of its ledger."""
-        if not (self.game and self._ledger) or self.purpose:
+        if not (self.game and self._ledger and self._counted):
             return None
-        table = BySeat(self.game.seating, self._ledger.seat_totals(), self._names)
-        return table if table.players else None
+        totals = []
+        if self.game.seating.count == 2:
+            for (first, second, outcome, score, _, _), count in self._counted.items():
+                totals.append(SeatTotal(first, second, 0, outcome, count, score * count))
+                totals.append(SeatTotal(second, first, 1, -outcome, count, -score * count))
+        else:
+            for each in self._ledger.seat_totals():
+                if pair_of(each) in self.repeating:
+                    totals.append(each._replace(games=1, points=each.points / each.games))
+                elif {each.player, each.opponent} <= self._names.keys():
+                    totals.append(each)
+        return BySeat(self.game.seating, totals, self._names)
 
     def by_map(self) -> ByMap | None:
         """Likewise, and only with several maps."""
-        if not (self.game and self._ledger) or self.purpose or len(set(maps := self.game.map_names)) < 2:
-            return None
-        table = ByMap(maps, self._ledger.map_totals(len(maps)), self._names)
-        return table if table.players else None
+        maps = self.game.map_names if self.game and self._counted else ()
+        return ByMap(maps, self._counted, self._names) if len(set(maps)) > 1 else None
 
     def games_between(self, player: str, opponent: str) -> int:
         return self._seatings[player, opponent] + self._seatings[opponent, player]
 
     def is_exhausted(self, player: str, opponent: str) -> bool:
-        return self.games_between(player, opponent) >= self._different_games(player, opponent)
+        """Whether another game of this pair would add no evidence."""
+        repeats = pair_of([self.entrants[name].key for name in (player, opponent)]) in self.repeating
+        return repeats or self.games_between(player, opponent) >= self._different_games(player, opponent)
 
     def count_missing(self, player: str, opponent: str, total: int) -> int:
         wanted = int(min(total, self._different_games(player, opponent)))
@@ -172,6 +205,7 @@ class Tournament:
 
         count = sum(counts.values()) if limit is None else min(limit, sum(counts.values()))
         self.play(itertools.islice(in_turn(), count), count)
+        self.recount()
 
     def match(self, first: str, second: str, number: int) -> Match:
         assert self.game
@@ -181,7 +215,7 @@ class Tournament:
         """For the first player of each match: from the ledger if it has been played, or else by playing it now."""
         for match in matches:
             if match in self._known:
-                self._count(*match.players, self._known[match].outcome, 1, self._known[match].score)
+                self._count(self._known[match])
         self.play([match for match in matches if match not in self._known])
         return [self._known[match].outcome for match in matches]
 
@@ -197,7 +231,6 @@ class Tournament:
             for asked, records in played:
                 self._book(asked, records)
                 self.symptoms.warn_early()
-                self._warn_of_repeats(records)
                 advance(len(records))
                 interrupts.raise_if_received()
 
@@ -222,17 +255,21 @@ class Tournament:
 
     def exploits(self) -> dict[str, Exploit]:
         """The latest measurement of each player who is here and has one, the hardest to exploit first."""
-        notes = {name: self._ledger.read_note(self._exploit_note(name)) for name in self.checkpoints if self._ledger}
-        found = {name: Exploit(**note) for name, note in notes.items() if note}
+        found = {name: exploit for name in self.checkpoints if (exploit := self.exploit_of(name))}
         return dict(sorted(found.items(), key=lambda item: item[1].score.value))
+
+    def exploit_of(self, name: str) -> Exploit | None:
+        note = self._ledger and self._ledger.read_note(self._note(f"exploitability {self.entrants[name].key}"))
+        return Exploit(**note) if note else None
 
     def remember_exploit(self, name: str, exploit: Exploit) -> None:
         assert self._ledger
-        self._ledger.write_note(self._exploit_note(name), exploit._asdict())
+        self._ledger.write_note(self._note(f"exploitability {self.entrants[name].key}"), exploit._asdict())
 
-    def _exploit_note(self, name: str) -> str:
+    def _note(self, subject: str) -> str:
+        """The name of a note that holds only under the game's present settings."""
         assert self.game
-        return f"exploitability {self.entrants[name].key} {json.dumps(dict(self.game.settings), sort_keys=True)}"
+        return f"{subject} {json.dumps(dict(self.game.settings), sort_keys=True)}"
 
     def _next_matches(self, player: str, opponent: str) -> Iterator[Match]:
         counts = {seating: self._seatings[seating] for seating in ((player, opponent), (opponent, player))}
@@ -258,8 +295,7 @@ class Tournament:
         assert self._ledger
         self._ledger.add(records)
         for record in records:
-            self._count(record.first, record.second, record.outcome, 1, record.score)
-        self._mark_exact({(self._names[record.first], self._names[record.second]) for record in records})
+            self._count(record)
         if self.purpose:
             self._known |= dict(zip(matches, records, strict=True))
         if len(records) < len(matches):
@@ -268,23 +304,31 @@ class Tournament:
                 warn(f"{self._names[first]} against {self._names[second]} always fails, so that game is left out.")
         self.new_games += len(records)
 
-    def _count(
-        self, first: str, second: str, outcome: int, count: int, score: float, square: float | None = None
-    ) -> None:
-        self.tally.add(self._names[first], self._names[second], outcome, count, score, square)
-        self._seatings[self._names[first], self._names[second]] += count
+    def _count(self, record: LedgerRow) -> None:
+        players = self._names[record.first], self._names[record.second]
+        self.tally.add(*players, record.outcome, 1, record.score)
+        self._seatings[players] += 1
 
-    def _mark_exact(self, pairs: Iterable[tuple[str, str]]) -> None:
-        """A pair that has played every possible game, and has no imported ones, leaves nothing to luck."""
-        for a, b in () if self.game and self.game.random else pairs:
-            if 0 < self._different_games(a, b) == self.games_between(a, b) == sum(self.tally.record(a, b)):
-                self.tally.exact.add((min(a, b), max(a, b)))
+    def _prove_repeats(self, pairs: set[Pair]) -> set[Pair]:
+        """The ledger remembers each verdict, so that a pair is replayed only once."""
+        assert self.game and self._ledger
+        verdicts = self._ledger.read_note(self._note("repeats")) or {}
+        for pair in sorted(pairs):
+            if " ".join(pair) not in verdicts:
+                job = self._workers.submit(repeats_one_game, self.game, self._checkpoints_in([Match(pair, 0)]), pair)
+                with contextlib.suppress(WorkerLost):  # Then nothing is proven.
+                    verdicts[" ".join(pair)] = job.result()
+        self._ledger.write_note(self._note("repeats"), verdicts)
+        return {pair for pair in pairs if verdicts.get(" ".join(pair))}
 
-    def _warn_of_repeats(self, records: Sequence[LedgerRow]) -> None:
-        assert self.game
-        for keys in self._repeats.new_suspects(self.game, records):
-            checkpoints = self._checkpoints_in([Match(keys, 0)])
-            with contextlib.suppress(WorkerLost):  # The ratings do not depend on these games.
-                if self._workers.submit(is_one_game, self.game, checkpoints, keys).result():
-                    self._repeats.warn(*(self._names[key] for key in keys))
-                    return
+    def _follow_code(self, ledger: Ledger) -> None:
+        """A user's network is another player once a file of its code differs from when this ledger first met it."""
+        digest_of = functools.cache(source_digest)
+        for name, checkpoint in self.checkpoints.items():
+            if is_user_code(checkpoint.agent):
+                digest, first = digest_of(checkpoint.agent), ledger.read_note(f"code {checkpoint.key}")
+                if first is None:
+                    ledger.write_note(f"code {checkpoint.key}", digest)
+                elif first != digest:
+                    self.entrants[name] = replace(self.entrants[name], own_key=f"{checkpoint.key}+{digest}")
+        self._names = {entrant.key: name for name, entrant in self.entrants.items()}

@@ -72,6 +72,17 @@ class SeatedRow(LedgerRow):
     seats: list[tuple[int, float]]  # Their outcomes and returns.
 
 
+class GameKind(NamedTuple):
+    """What a ledger's rating games are counted by."""
+
+    first: str
+    second: str
+    outcome: int
+    score: float
+    ticks: int
+    start: int  # The map, or the split of the seats.
+
+
 class SeatTotal(NamedTuple):
     """The games with one outcome in which a player held this seat against this opponent."""
 
@@ -162,30 +173,20 @@ class Ledger:
         with self._db:
             self._db.executemany("INSERT OR REPLACE INTO players VALUES (?, ?)", names.items())
 
-    def totals(self) -> list[tuple[str, str, int, int]]:
-        """First player, second player, outcome and count, leaving out training games."""
-        return [row[:4] for row in self.scored_totals()]
-
-    def scored_totals(self) -> list[tuple[str, str, int, int, float, float]]:
-        """As `totals`, with the mean of those games' scores and of their squares."""
-        return self._db.execute(
-            "SELECT first, second, outcome, COUNT(*), AVG(score), AVG(score * score) FROM games "
-            "WHERE settings = ? AND training_step IS NULL GROUP BY first, second, outcome",
-            (self._settings,),
-        ).fetchall()
+    def totals(self, num_starts: int) -> dict[GameKind, int]:
+        """How many rating games there are of each kind."""
+        rows = self._db.execute(
+            "SELECT first, second, outcome, score, ticks, seed % ?, COUNT(*) FROM games "
+            "WHERE settings = ? AND training_step IS NULL GROUP BY 1, 2, 3, 4, 5, 6",
+            (num_starts, self._settings),
+        )
+        return {GameKind._make(row[:6]): row[6] for row in rows}
 
     def seat_totals(self) -> Iterator[SeatTotal]:
-        """Of rating games. The points are the match's score with two seats, and otherwise the seat's own return."""
-        chosen = "WHERE settings = ? AND training_step IS NULL GROUP BY first, second"
-        if self._seating.count == 2:
-            query = f"SELECT first, second, outcome, COUNT(*), SUM(score) FROM games {chosen}, outcome"
-            for first, second, outcome, count, points in self._db.execute(query, (self._settings,)):
-                yield SeatTotal(first, second, 0, outcome, count, points)
-                yield SeatTotal(second, first, 1, -outcome, count, -points)
-            return
+        """Of the rating games of more than two seats. The points are the seat's own returns."""
         query = (
             "SELECT first, second, seed % ? AS split, seat, seats.outcome, COUNT(*), SUM(total) "
-            f"FROM games JOIN seats ON game = id {chosen}, split, seat, seats.outcome"
+            "FROM games JOIN seats ON game = id WHERE settings = ? AND training_step IS NULL GROUP BY 1, 2, 3, 4, 5"
         )
         for *players, split, seat, outcome, count, points in self._db.execute(
             query, (len(self._seating.splits), self._settings)
@@ -193,21 +194,10 @@ class Ledger:
             side = self._seating.splits[split][seat]
             yield SeatTotal(players[side], players[1 - side], seat, outcome, count, points)
 
-    def map_totals(self, num_maps: int) -> list[tuple[str, str, int, int, int]]:
-        """As `totals`, with the map's number before the outcome."""
-        return self._db.execute(
-            "SELECT first, second, seed % ? AS map, outcome, COUNT(*) FROM games "
-            "WHERE settings = ? AND training_step IS NULL GROUP BY first, second, map, outcome",
-            (num_maps, self._settings),
-        ).fetchall()
-
     def games(self) -> dict[Match, LedgerRow]:
         columns = ", ".join(LedgerRow._fields)
         rows = self._db.execute(f"SELECT {columns} FROM games WHERE settings = ?", (self._settings,))
         return {Match((row.first, row.second), row.seed): row for row in map(LedgerRow._make, rows)}
-
-    def outcomes(self) -> dict[Match, int]:
-        return {match: row.outcome for match, row in self.games().items()}
 
     def last_id(self) -> int:
         return int(self._db.execute("SELECT COALESCE(MAX(id), 0) FROM games").fetchone()[0])

@@ -1,20 +1,21 @@
-"""Each player's record in each seat or team, which an overall record hides when one side always wins."""
+"""Each player's record by seat and by map, which an overall record hides when one of them always goes badly."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from cleanleague.games.seating import Seating
 from cleanleague.rating.scores import signed
-from cleanleague.storage.ledger import SeatTotal
+from cleanleague.storage.ledger import GameKind, SeatTotal
 
 SEAT_COLUMNS = ("name", "seat", "games", "wins", "draws", "losses", "score")
+MAP_COLUMNS = ("player", "opponent", "map", "games", "wins", "draws", "losses", "score")
 LEAST_GAMES = 20
 UNEVEN_SHARE, LOPSIDED_SHARE = 0.6, 0.9
 
 
 @dataclass
-class SeatRecord:
+class Record:
     wins: int = 0
     draws: int = 0
     losses: int = 0
@@ -46,17 +47,15 @@ class BySeat:
     """A team wins a game by coming first alone, and draws it by sharing that place."""
 
     def __init__(self, seating: Seating, totals: Iterable[SeatTotal], names: Mapping[str, str]) -> None:
-        """`names` has the players who are here, by their keys."""
         self.seats = [f"seat {name}" if name.isdigit() else name for name in seating.team_names]
         self.measure = "score" if seating.count == 2 else "return"
-        self.overall = [SeatRecord() for _ in self.seats]
-        self.players = defaultdict[str, list[SeatRecord]](lambda: [SeatRecord() for _ in self.seats])
+        self.overall = [Record() for _ in self.seats]
+        self.players = defaultdict[str, list[Record]](lambda: [Record() for _ in self.seats])
         team_of = {seat: number for number, team in enumerate(seating.teams) for seat in team}
         for each in totals:
-            if each.player in names and each.opponent in names:
-                team = seating.teams[number := team_of[each.seat]]
-                for records in (self.overall, self.players[names[each.player]]):
-                    records[number].add(each.outcome, each.games * (each.seat == team[0]), each.points / len(team))
+            team = seating.teams[number := team_of[each.seat]]
+            for records in (self.overall, self.players[names[each.player]]):
+                records[number].add(each.outcome, each.games * (each.seat == team[0]), each.points / len(team))
 
     @property
     def is_uneven(self) -> bool:
@@ -82,3 +81,28 @@ class BySeat:
             f"This game is lopsided: whoever plays {seat} wins {best.wins / decided:.0%} of the games that are not "
             f"drawn, so wins and TrueSkill hardly tell the players apart. {advice}"
         )
+
+
+class ByMap:
+    """A score counts a draw as half a win."""
+
+    def __init__(self, map_names: Sequence[str], totals: Mapping[GameKind, int], names: Mapping[str, str]) -> None:
+        self.maps = list(dict.fromkeys(map_names))
+        self.players = defaultdict[str, dict[str, Record]](self._no_games)
+        self._pairs = defaultdict[tuple[str, str], dict[str, Record]](self._no_games)
+        for (first, second, outcome, _, _, start), count in totals.items():
+            for player, opponent, own in ((first, second, outcome), (second, first, -outcome)):
+                for records in (self.players[names[player]], self._pairs[names[player], names[opponent]]):
+                    records[map_names[start]].add(own, count, own * count)
+
+    def _no_games(self) -> dict[str, Record]:
+        return {name: Record() for name in self.maps}
+
+    def rows(self, ranked: Sequence[str]) -> list[tuple[object, ...]]:
+        rank = {name: number for number, name in enumerate(ranked)}
+        return [
+            (*pair, name, each.games, each.wins, each.draws, each.losses, round(each.share, 4))
+            for pair in sorted(self._pairs, key=lambda pair: (rank[pair[0]], rank[pair[1]]))
+            for name, each in self._pairs[pair].items()
+            if each.games
+        ]
