@@ -13,10 +13,12 @@ import numpy as np
 from cleanleague.cli import check_range, parse_args, run_script
 from cleanleague.games.flags import words_for
 from cleanleague.games.interface import Game
+from cleanleague.rating import exploits
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.crossplay import Comparison, CrossPlay
+from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.exact import can_be_exact, exact_exploitability
-from cleanleague.rating.exploits import COMPUTED, Exploit, play_response, train_response
+from cleanleague.rating.exploits import COMPUTED, Exploit
 from cleanleague.rating.publish import publish
 from cleanleague.rating.setup import open_tournaments
 from cleanleague.rating.terminal import print_table
@@ -126,37 +128,33 @@ def response_flags(args: Args, game: Game, target: Checkpoint) -> list[str]:
     )
 
 
-def learn_response(args: Args, tournament: Tournament, game: Game, target: Checkpoint) -> Exploit:
-    """The better of two tries: from random weights, and from the target's own. It is only a lower bound."""
+def train_responses(args: Args, game: Game, target: Checkpoint, folder: Path) -> list[Entrant]:
+    """Two tries: from random weights, and from the target's own."""
     trainer = importlib.util.find_spec("ppo_selfplay")  # The one beside this script, or else the installed one.
     assert trainer and trainer.origin
-    num_games = args.exploit_games or (100 if game.slow else 10_000 if tournament.by_score else 1000)
-    has_own_network = re.search(r"--(agent|recurrent|no.recurrent|hidden.sizes|pretrain)", args.exploit_flags)
-    flags, folder, tries = response_flags(args, game, target), tournament.folder, []
-    for warm in (False,) if has_own_network else (False, True):
-        gentle = ["--learning-rate", str(WARM_LEARNING_RATE), "--ent-coef", str(WARM_ENT_COEF)] * warm
-        response = train_response(Path(trainer.origin), game, target, [*gentle, *flags], folder, warm)
-        tries.append(play_response(game, response, target, num_games, args.seed, folder, tournament.by_score))
-        print(f"  From {'the target' if warm else 'random weights'}: {tries[-1].score}", flush=True)
-    return max(tries, key=lambda each: each.score.value)
+    flags = response_flags(args, game, target)
+    tries = [exploits.train_response(Path(trainer.origin), game, target, flags, folder)]
+    if not re.search(r"--(agent|recurrent|no.recurrent|hidden.sizes|pretrain)", args.exploit_flags):
+        gentle = ["--learning-rate", str(WARM_LEARNING_RATE), "--ent-coef", str(WARM_ENT_COEF)]
+        tries.append(exploits.train_response(Path(trainer.origin), game, target, gentle + flags, folder, warm=True))
+    return tries
 
 
-def measure_exploitability(args: Args, tournament: Tournament) -> None:
-    game, targets, earlier = tournament.game, choose_targets(args, tournament), tournament.exploits()
-    require(game and targets, "--exploitability needs checkpoints of main agents, or any that you name with --evals.")
+def measure_exploitability(args: Args, tournament: Tournament, targets: list[str]) -> None:
+    game = tournament.game
     assert game
     for name, checkpoint in tournament.checkpoints.items() if args.exact and game.tree else ():
         if can_be_exact(game, network := checkpoint.build(game)):
-            tournament.remember_exploit(name, Exploit.computed(exact_exploitability(game, network, checkpoint.greedy)))
+            figure = exact_exploitability(game, network, checkpoint.greedy)
+            exploits.store_exploit(tournament, name, Exploit.computed(figure))
             targets = [each for each in targets if each != name]
     if not targets and (args.exploit_steps or args.exploit_games or args.exploit_flags):
         warn("The exploitability is exact, so no response was trained. To train one, add --no-exact.")
     for number, name in enumerate(targets, start=1):
         print(f"Best response {number} of {len(targets)}, to {name}.", flush=True)
-        exploit = learn_response(args, tournament, game, tournament.checkpoints[name])
-        if (old := earlier.get(name)) and old.by_score == exploit.by_score and old.score.low > exploit.score.high:
-            warn(f"This replaces a better response, which scored {old.score} after {old.steps:,} steps: {old.response}")
-        tournament.remember_exploit(name, exploit)
+        tries = train_responses(args, game, tournament.checkpoints[name], tournament.folder)
+        candidates = [*tries, *exploits.best_rivals(tournament, name)]
+        exploits.choose_response(tournament, name, candidates, args.exploit_games, args.seed)
 
 
 def show_table(table: CrossPlay) -> None:
@@ -164,7 +162,7 @@ def show_table(table: CrossPlay) -> None:
         print("The table with its confidence intervals is in crossplay.csv and in the report.")
     else:
         winners_first = [row for row in table.comparisons if (row.score.value, row.opponent) > (table.even, row.player)]
-        show_comparisons("Cross-play", ("player", "opponent"), winners_first)
+        show_comparisons("Cross-play" + ", by score" * table.by_score, ("player", "opponent"), winners_first)
 
 
 def show_comparisons(title: str, columns: tuple[str, str], comparisons: list[Comparison]) -> None:
@@ -187,18 +185,18 @@ def show_findings(tournament: Tournament, table: CrossPlay) -> None:
         print("\nForgetting: no checkpoint of a main agent clearly loses to an earlier self.")
     if table.populations:
         show_comparisons("Run against run", ("this run's best mix", "against that of"), table.populations)
-    if exploits := tournament.exploits():
-        show_exploits(exploits)
+    show_exploits(exploits.stored_exploits(tournament))
 
 
-def show_exploits(exploits: dict[str, Exploit]) -> None:
-    if exact := [(name, each.score) for name, each in exploits.items() if each.response == COMPUTED]:
+def show_exploits(found: dict[str, Exploit]) -> None:
+    if exact := [(name, each.score) for name, each in found.items() if each.response == COMPUTED]:
         print_table("Exploitability", ("name", "a best response's points a game"), exact[-MAX_PRINTED_ROWS:])
         if len(exact) > MAX_PRINTED_ROWS:
             print(f"The other {len(exact) - MAX_PRINTED_ROWS:,} are in the report.")
-    if learnt := {name: each for name, each in exploits.items() if each.response != COMPUTED}:
-        rows = [(name, each.score, f"{each.points:+.2f}", f"{each.steps:,}") for name, each in learnt.items()]
-        print_table("Exploitability", ("name", "a best response's score", "its points a game", "its steps"), rows)
+    if learnt := {name: each for name, each in found.items() if each.response != COMPUTED}:
+        rows = [(name, each.response, each.score, f"{each.points:+.2f}") for name, each in learnt.items()]
+        columns = ("name", "the best response found", "its score", "its points a game")
+        print_table("Exploitability, at the least", columns, rows, names=2)
     if not all(each.has_caught_up for each in learnt.values()):
         print("A response that loses to its target has only failed to catch up. Raise --exploit-steps.")
     if sum(not each.by_score and each.score.value > 0.99 for each in learnt.values()) > 1:
@@ -220,8 +218,11 @@ def check_args(args: Args) -> None:
 def main(args: Args) -> None:
     check_args(args)
     for tournament in open_tournaments(args, lone_player_meets_bots=args.exploitability):
-        if args.exploitability:
-            measure_exploitability(args, tournament)
+        targets = choose_targets(args, tournament) if args.exploitability else []
+        require(
+            targets or not args.exploitability,
+            "--exploitability needs checkpoints of main agents, or any that you name with --evals.",
+        )
         players = [*choose_checkpoints(args, tournament), *tournament.bots]
         imported = [name for name in tournament.tally.totals() if name not in tournament.entrants]
         require(
@@ -231,6 +232,9 @@ def main(args: Args) -> None:
         if len(players) >= 2:
             play_round_robin(args, tournament, players)
         players += imported
+        if targets:
+            measure_exploitability(args, tournament, targets)
+        exploits.update_exploits(tournament, args.seed)
 
         table = CrossPlay(tournament.tally, players, tournament.entrants, tournament.by_score)
         if table.unplayed_pairs:

@@ -11,6 +11,7 @@ import trueskill
 from cleanleague.cli import check_range, parse_args, run_script
 from cleanleague.games.interface import Match
 from cleanleague.rating.args import EvalArgs
+from cleanleague.rating.exploits import update_exploits
 from cleanleague.rating.fit import Rating, match_quality
 from cleanleague.rating.publish import publish
 from cleanleague.rating.scores import FieldScore, fit_scores
@@ -236,6 +237,7 @@ def main(args: Args) -> None:
             play = play_until_ordered if tournament.by_score else play_until_sure
             (play_published_procedure if tournament.purpose else play)(args, tournament)
         print((score_verdict if tournament.by_score else verdict)(args, tournament), flush=True)
+        update_exploits(tournament, args.seed)
         publish(args, tournament)
 
 

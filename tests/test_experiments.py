@@ -13,8 +13,8 @@ import league_eval
 import ppo_selfplay
 import trueskill_eval
 from cleanleague.rating import experiments
-from cleanleague.rating.careers import Level
 from cleanleague.rating.experiments import Experiments
+from cleanleague.rating.leaderboard import Level
 
 
 @pytest.fixture
@@ -22,15 +22,15 @@ def compare(monkeypatch):
     """Each run is its name, seed, final level and any other flags. It rose there from 0 at step 0."""
 
     def experiments_of(*runs, error=0.01):
-        flags, careers = {}, {}
+        flags, curves = {}, {}
         for number, (name, seed, level, *others) in enumerate(runs):
             folder = Path(str(number))
             flags[folder] = {"exp_name": name, "seed": seed, **dict(others)}
-            points = ((0, 0), (100, level))
-            careers[folder.name, "main"] = [
+            points = ((0, 0), (flags[folder].pop("steps", 100), level))
+            curves[folder.name, "main"] = [
                 (SimpleNamespace(folder=folder, age=(s,)), Level(v, error)) for s, v in points
             ]
-        monkeypatch.setattr(experiments, "careers_of", lambda *_: careers)
+        monkeypatch.setattr(experiments, "learning_curves", lambda *_: curves)
         monkeypatch.setattr(experiments, "_flags_of", flags.get)
         return Experiments({}, {})
 
@@ -68,10 +68,37 @@ def test_a_verdict_needs_seeds_and_games(compare, first, error, verdict):
     assert compare(*seeds("a", *first), *seeds("b", 20, 21, 22), error=error).pairs[0].verdict == verdict
 
 
-def test_repeated_seeds_count_once_and_mixed_settings_are_named(compare):
-    found = compare(("a", 1, 10, ("gamma", 0.9)), ("a", 1, 20, ("gamma", 0.9)), ("a", 2, 30, ("gamma", 0.5)))
+def test_repeated_seeds_count_once(compare):
+    found = compare(("a", 1, 10), ("a", 1, 20), ("a", 2, 30))
     assert found.rows[0][:3] == ("a", 2, 22.5)
-    assert "differ in --gamma" in found.cautions[0] and "share a --seed" in found.cautions[1]
+    assert "share a --seed" in found.cautions[0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "expected"),
+    [
+        (
+            [{"gamma": 0.9}, {"gamma": 0.9}, {"gamma": 0.5}, {"gamma": 0.5}],
+            {"a --gamma 0.9": 15, "a --gamma 0.5": 35},
+        ),
+        (
+            [{"sizes": [8, 8], "greedy": True}] * 3 + [{"sizes": [8], "greedy": False}],
+            {"a --greedy --sizes 8 8": 20, "a --no-greedy --sizes 8": 40},
+        ),
+        ([{"track": True, "run_dir": "x"}, {"track": False, "run_dir": "y"}, {"gone": 1}, {"new": 2}], {"a": 25}),
+        ([{"lr": 1}, {"lr": 1.0}, {"lr": 2}, {}], {"a --lr 1": 15, "a --lr 2": 30, "a": 40}),
+        ([{"pretrain": name} for name in "wxyz"], {"a": 25}),
+        ([{"pretrain": name} for name in "xxyy"], {"a --pretrain x": 15, "a --pretrain y": 35}),
+        (
+            [{"pretrain": name} for name in ("x", "y", None, None)],
+            {"a --pretrain (one for each seed)": 15, "a --pretrain None": 35},
+        ),
+        ([{}, {}, {}, {"steps": 30}], {"a": 20, "a (stopped at step 30)": 40}),
+    ],
+)
+def test_runs_with_one_name_are_split_by_the_flags_that_matter(compare, flags, expected):
+    found = compare(*(("a", seed, 10 * seed, *own.items()) for seed, own in enumerate(flags, start=1)))
+    assert {row.experiment: row.mean for row in found.rows} == expected
 
 
 def test_the_evaluator_writes_the_tables_and_figures_and_keeps_identical_starts(capsys):
@@ -114,14 +141,3 @@ def test_the_evaluator_rates_on_the_scale_of_training_and_both_name_it(capsys):
     assert mus[f"main_{run.league.global_step}"] == pytest.approx(logged["charts/trueskill_mu"][-1][1], abs=2)
     assert np.mean(list(rated("--no-training-scale").values())) == pytest.approx(25, abs=0.3)
     assert "a free scale" in capsys.readouterr().out
-
-
-def test_seeds_may_start_from_different_files_but_not_some_from_none():
-    def flags(pretrain):
-        train(ppo_selfplay, f"--env-id duel {TINY} --total-timesteps 1 --run-dir run{pretrain} --pretrain {pretrain}")
-        return experiments._flags_of(Path(f"run{pretrain}"))["pretrain"]
-
-    for name in "ab":
-        save_player(f"{name}.safetensors")
-    assert flags("a.safetensors") == flags("b.safetensors") != flags(None)
-    assert "pretrain" not in experiments._NO_SETTINGS

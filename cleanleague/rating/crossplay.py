@@ -93,12 +93,12 @@ class CrossPlay:
                     self._errors[cells], self.games[cells] = each.error, each.games
         self.unplayed_pairs = int(np.triu(self.games == 0, 1).sum())
         self._runs: defaultdict[str, list[int]] = defaultdict(list)
-        self._careers: defaultdict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
+        self._main_agents: defaultdict[tuple[str, str], list[tuple[int, int]]] = defaultdict(list)
         for index, name in enumerate(players):
             if (entrant := entrants.get(name)) and (checkpoint := entrant.checkpoint):
                 self._runs[entrant.run].append(index)
                 if entrant.in_series and checkpoint.is_main:  # Exploiters forget on purpose.
-                    self._careers[entrant.run, checkpoint.player].append((checkpoint.global_step, index))
+                    self._main_agents[entrant.run, checkpoint.player].append((checkpoint.global_step, index))
 
     def score(self, player: int, opponent: int) -> Score:
         if self.by_score:
@@ -209,11 +209,11 @@ class CrossPlay:
     def forgetting(self) -> list[Comparison]:
         """Each main checkpoint that clearly loses to an earlier self, with the one that it does worst against."""
         found = []
-        for career in self._careers.values():
-            for step, later in career:
+        for snapshots in self._main_agents.values():
+            for step, later in snapshots:
                 scores = [
                     (self.score(later, index), index)
-                    for earlier, index in career
+                    for earlier, index in snapshots
                     if earlier < step and self.games[later, index]
                 ]
                 if scores and (worst := min(scores, key=lambda item: item[0].high))[0].high < self.even:

@@ -1,31 +1,32 @@
-"""Which setting is better? Runs with one --exp-name are the seeds of one experiment."""
+"""Which setting is better? Runs with the same --exp-name and flags are the seeds of one experiment."""
 
 import contextlib
 import itertools
 import re
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import stats
 
-from cleanleague.rating.careers import Level, careers_of
 from cleanleague.rating.entrants import Entrant
+from cleanleague.rating.leaderboard import Level, learning_curves
 from cleanleague.storage.checkpoints import MAIN
 from cleanleague.storage.run_files import read_config
-from cleanleague.util.command_line import flag
+from cleanleague.util.command_line import flag_words
 from cleanleague.util.errors import UserError, printable
 
 LEAST_SEEDS = 3  # For a verdict.
 CURVE_POINTS = 50
 UNEVEN_STEPS = 1.2  # The ratio of two lengths of training beyond which they are not alike.
-# Flags in which the seeds of one experiment may differ.
-_NO_SETTINGS = {"seed", "run_dir", "resume", "cuda", "num_threads", "num_workers"}
+# Flags in which the seeds of one experiment may differ, since they do not change what is learnt.
+_NO_SETTINGS = {"seed", "run_dir", "resume", "cuda", "compile", "num_threads", "num_workers", "lock_step"}
 _NO_SETTINGS |= {"track", "wandb_project_name", "wandb_entity", "capture_video", "max_eval_workers", "num_models"}
-_NO_SETTINGS |= {"anchors", "eval_maps", "worker_timeout", "rank_timeout", "total_timesteps", "max_minutes"}
-_FILES = ("pretrain", "opponents", "teacher")  # Each seed may have its own, so only their presence counts.
+_NO_SETTINGS |= {"anchors", "eval_maps", "worker_timeout", "rank_timeout", "inference_batch_size", "showdown_server"}
+_NO_SETTINGS |= {"output"}
+_FILES = ("pretrain", "opponents", "teacher")  # Each seed may have its own.
 
 
 class ExperimentRow(NamedTuple):
@@ -62,31 +63,52 @@ class _Run(NamedTuple):
 def _flags_of(folder: Path) -> Mapping[str, Any]:
     """A run whose models were copied without its config.json may still have the usual name."""
     with contextlib.suppress(UserError, OSError):
-        return {name: bool(value) if name in _FILES else value for name, value in read_config(folder)["args"].items()}
+        return dict(read_config(folder)["args"])
     named = re.fullmatch(r".+?__(.+)__(\d+)__\d{10,}", folder.name)
     return {"exp_name": named[1], "seed": int(named[2])} if named else {}
+
+
+def _differing_flags(runs: Sequence[_Run]) -> list[list[str]]:
+    """For each run, its words for the flags on which these runs disagree.
+
+    A config that is older or newer than a flag lacks it, which is no disagreement.
+    """
+    words: list[list[str]] = [[] for _ in runs]
+    for name in sorted({name for run in runs for name in run.flags} - _NO_SETTINGS):
+        values = {number: run.flags[name] for number, run in enumerate(runs) if name in run.flags}
+        owners = {(str(value), str(runs[number].flags.get("seed"))) for number, value in values.items() if value}
+        if name in _FILES and all(len({*column}) == len(owners) > 1 for column in zip(*owners, strict=True)):
+            values = {number: "(one for each seed)" if value else None for number, value in values.items()}
+        if any(value != values[min(values)] for value in values.values()):
+            for number, value in values.items():
+                value = next(each for each in values.values() if each == value)  # 1 and 1.0 are spelt alike.
+                words[number] += flag_words(name, tuple(value) if isinstance(value, list) else value)
+    return words
+
+
+def _split(exp_name: str, runs: Sequence[_Run]) -> Iterator[tuple[str, _Run]]:
+    """Each run with its experiment's name. One that stopped well short of its fellows is no seed of theirs."""
+    names = [" ".join([exp_name, *words]) for words in _differing_flags(runs)]
+    for name, run in zip(names, runs, strict=True):
+        longest = max(other.points[-1, 0] for own, other in zip(names, runs, strict=True) if own == name)
+        is_short = UNEVEN_STEPS * run.points[-1, 0] < longest and not run.flags.get("max_minutes")
+        yield printable(name + f" (stopped at step {run.points[-1, 0]:,.0f})" * bool(is_short)), run
 
 
 def _interval(samples: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Of one mean, or of the first less the second. Each sample is [seed, ..., (level, error)].
 
-    With a handful of seeds the bootstrap alone is far too narrow, so it is widened to Welch's t interval. The seeds'
-    spread includes the luck of their games, but is never taken for less than that.
+    It is Student's t interval, or Welch's. The seeds' spread includes the luck of their games, but is never taken for
+    less than that.
     """
-
-    def statistic(*values: np.ndarray, axis: int = 0) -> np.ndarray:
-        return np.asarray(values[0].mean(axis) - sum(each.mean(axis) for each in values[1:]))
-
-    values = [each[..., 0] for each in samples]
-    mean = statistic(*values)
-    if min(map(len, values)) < 2:
+    mean = samples[0][..., 0].mean(0) - sum(each[..., 0].mean(0) for each in samples[1:])
+    if min(map(len, samples)) < 2:
         return mean * np.nan, mean * np.nan
-    resampled = stats.bootstrap(values, statistic, n_resamples=2000, method="percentile", random_state=0)
     spreads = [np.maximum(each[..., 0].var(0, ddof=1), (each[..., 1] ** 2).mean(0)) + 1e-18 for each in samples]
     variances = [spread / len(each) for spread, each in zip(spreads, samples, strict=True)]
     degrees = sum(variances) ** 2 / sum(v**2 / (len(each) - 1) for v, each in zip(variances, samples, strict=True))
-    reach, (low, high) = stats.t.ppf(0.975, degrees) * np.sqrt(sum(variances)), resampled.confidence_interval
-    return np.minimum(low, mean - reach), np.maximum(high, mean + reach)
+    reach = stats.t.ppf(0.975, degrees) * np.sqrt(sum(variances))
+    return mean - reach, mean + reach
 
 
 def _bounds(*samples: np.ndarray) -> tuple[float | None, float | None]:
@@ -100,23 +122,26 @@ class Experiments:
     def __init__(self, entrants: Mapping[str, Entrant], levels: Mapping[str, Level]) -> None:
         self.cautions: list[str] = []
         self._seeds: defaultdict[str, dict[str, list[_Run]]] = defaultdict(dict)
-        for (run, player), career in sorted(careers_of(entrants, levels).items()):
-            final, final_level = career[-1]
+        by_name = defaultdict[str, list[_Run]](list)
+        for (run, player), curve in sorted(learning_curves(entrants, levels).items()):
+            final, final_level = curve[-1]
             flags = _flags_of(final.folder) if final.folder and player == MAIN else {}
             if "exp_name" in flags and not final_level:
                 self.cautions.append(f"The last model of {run} has no games, so its experiment goes without it.")
             elif "exp_name" in flags:
-                points = {entrant.age[0]: (entrant.age[0], *level) for entrant, level in career if level}
-                own = self._seeds[printable(str(flags["exp_name"]))].setdefault(str(flags.get("seed")), [])
-                own.append(_Run(flags, np.array(list(points.values()))))
+                points = {entrant.age[0]: (entrant.age[0], *level) for entrant, level in curve if level}
+                by_name[str(flags["exp_name"])].append(_Run(flags, np.array(list(points.values()))))
+        for name, each in itertools.chain.from_iterable(itertools.starmap(_split, by_name.items())):
+            self._seeds[name].setdefault(str(each.flags.get("seed")), []).append(each)
         self._finals = {
             name: np.array([np.mean([run.points[-1] for run in runs], 0) for runs in seeds.values()])
             for name, seeds in self._seeds.items()
         }
         self.rows = sorted(map(self._row, self._finals), key=lambda row: -row.mean)
         self.pairs = [self._pair(*rows) for rows in itertools.combinations(self.rows, 2)]
-        for name in self._seeds:
-            self._check(name)
+        for name, seeds in self._seeds.items():
+            if any(len(runs) > 1 for runs in seeds.values()):
+                self.cautions.append(f"Some runs of {name} share a --seed, and count as one. Give each its own.")
         if self.pairs and max(steps := [row.steps for row in self.rows]) > UNEVEN_STEPS * min(steps):
             self.cautions.append(
                 f"The experiments trained for unequal lengths, {min(steps):,} to {max(steps):,} steps."
@@ -154,16 +179,3 @@ class Experiments:
         if min(better.seeds, other.seeds) < LEAST_SEEDS:
             verdict = "too few seeds to tell"
         return ExperimentPair(*names, probability, better.mean - other.mean, low, high, verdict)
-
-    def _check(self, name: str) -> None:
-        runs = [run for runs in self._seeds[name].values() for run in runs]
-        shared = set.intersection(*(set(run.flags) for run in runs)) - _NO_SETTINGS
-        if mixed := sorted(key for key in shared if any(run.flags[key] != runs[0].flags[key] for run in runs)):
-            self.cautions.append(
-                f"The runs of {name} differ in {', '.join(map(flag, mixed[:5]))}{' and more' * (len(mixed) > 5)}, "
-                "so its mean mixes settings. Give each setting its own --exp-name."
-            )
-        elif max(steps := [int(run.points[-1, 0]) for run in runs]) > UNEVEN_STEPS * min(steps):
-            self.cautions.append(f"The runs of {name} have unequal lengths, {min(steps):,} to {max(steps):,} steps.")
-        if len(runs) > len(self._seeds[name]):
-            self.cautions.append(f"Some runs of {name} share a --seed, and count as one. Give each its own.")

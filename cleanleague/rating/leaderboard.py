@@ -1,6 +1,7 @@
-"""Ratings as the rows of a leaderboard."""
+"""Ratings as the rows of a leaderboard, and as each learner's curve over its training."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -45,3 +46,28 @@ def leaderboard_rows(
         )
     scores = {name: round(score.mean, 9) for name, score in (order or {}).items()}
     return sorted(rows, key=lambda row: (-scores.get(row.name, -math.inf), -round(row.trueskill, 6), row.name))
+
+
+class Level(NamedTuple):
+    """A player's mu and sigma, or by score its field score and standard error."""
+
+    value: float
+    error: float
+
+
+def levels_of(leaderboard: Sequence[LeaderboardRow], order: Mapping[str, FieldScore] | None) -> dict[str, Level]:
+    if order:
+        return {row.name: Level(*order[row.name][:2]) for row in leaderboard if row.name in order}
+    return {row.name: Level(row.mu, row.sigma) for row in leaderboard}
+
+
+def learning_curves(
+    entrants: Mapping[str, Entrant], levels: Mapping[str, Level]
+) -> dict[tuple[str, str], list[tuple[Entrant, Level | None]]]:
+    """By run and learner, oldest first. A copy has the level of the file that was rated in its place."""
+    curves = defaultdict(list)
+    for name, rated in entrants.items():
+        for entrant in (rated, *rated.copies):
+            if entrant.checkpoint:
+                curves[entrant.run, entrant.checkpoint.player].append((entrant, levels.get(name)))
+    return {key: sorted(points, key=lambda point: point[0].age) for key, points in curves.items()}

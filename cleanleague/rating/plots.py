@@ -15,10 +15,9 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 from numpy.typing import ArrayLike
 
-from cleanleague.rating.careers import careers_of, levels_of
 from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.experiments import Experiments
-from cleanleague.rating.leaderboard import LeaderboardRow
+from cleanleague.rating.leaderboard import LeaderboardRow, learning_curves, levels_of
 from cleanleague.rating.scores import FieldScore
 from cleanleague.rating.tally import Tally
 from cleanleague.util.errors import printable
@@ -107,7 +106,7 @@ def rating_curves(
     """Each learner's rating, or its score in `order`, against training steps, with the bots as level lines."""
     levels, careers, is_main = levels_of(leaderboard, order), {}, {}
     bots = {name: level.value for name, level in levels.items() if name in entrants and not entrants[name].checkpoint}
-    for key, career in careers_of(entrants, levels).items():
+    for key, career in learning_curves(entrants, levels).items():
         if points := [(entrant.age[0], *level) for entrant, level in career if level]:
             careers[key], is_main[key] = points, any(each.checkpoint and each.checkpoint.is_main for each, _ in career)
     if not careers:

@@ -7,10 +7,10 @@ from typing import Any
 
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.breakdowns import MAP_COLUMNS, SEAT_COLUMNS, BySeat
-from cleanleague.rating.careers import levels_of
 from cleanleague.rating.crossplay import CrossPlay, NashRow
 from cleanleague.rating.experiments import ExperimentPair, ExperimentRow, Experiments
-from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS, LeaderboardRow, leaderboard_rows
+from cleanleague.rating.exploits import stored_exploits
+from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS, LeaderboardRow, leaderboard_rows, levels_of
 from cleanleague.rating.plots import FILE_KINDS
 from cleanleague.rating.report import FIGURES, render_report
 from cleanleague.rating.scores import FieldScore, find_disagreement, fit_scores
@@ -56,7 +56,9 @@ def _tables(
     games = cross_play.games[cross_play.games > 0].tolist() if cross_play else []
     met = zip(cross_play.comparisons if cross_play else (), games, strict=True)
     runs = [(run, other, *score) for run, other, score in (cross_play.populations if cross_play else ())]
-    exploits = [(name, *e.score, *e[:3], e.points, e.steps, e.response) for name, e in tournament.exploits().items()]
+    exploits = [
+        (name, *e.score, *e[:3], e.points, e.steps, e.response) for name, e in stored_exploits(tournament).items()
+    ]
     return {
         "leaderboard": (LEADERBOARD_COLUMNS, leaderboard),
         "payoff": (("player", "opponent", "wins", "draws", "losses"), list(tournament.tally.pairs())),

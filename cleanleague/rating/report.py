@@ -15,7 +15,7 @@ from cleanleague.rating import plots
 from cleanleague.rating.breakdowns import ByMap, BySeat
 from cleanleague.rating.crossplay import CrossPlay
 from cleanleague.rating.experiments import Experiments
-from cleanleague.rating.exploits import COMPUTED
+from cleanleague.rating.exploits import COMPUTED, stored_exploits
 from cleanleague.rating.leaderboard import LeaderboardRow
 from cleanleague.rating.scores import FieldScore, signed
 from cleanleague.rating.tournament import Tournament
@@ -131,7 +131,7 @@ def render_report(
         cells=_heat_cells(tournament, in_table),
         payoff_image=payoff_image,
         cross_play=cross_play,
-        exploits=tournament.exploits(),
+        exploits=stored_exploits(tournament),
         computed=COMPUTED,
         findings=_findings(tournament),
     )

@@ -105,7 +105,7 @@ def print_experiments(experiments: Experiments, by_score: bool) -> None:
         (*row[:2], with_interval(row.mean, row.low, row.high), f"{row.steps:,}") for row in experiments.rows
     ]
     level = "field score" if by_score else "mu"
-    print_table("Experiments", ("--exp-name", "seeds", f"final {level} (95% interval)", "steps"), rows)
+    print_table("Experiments", ("experiment", "seeds", f"final {level} (95% interval)", "steps"), rows)
     if pairs := experiments.pairs[:MAX_LEADERBOARD_ROWS]:
         rows = [
             (*pair[:2], pair.verdict, f"{pair.probability:.0%}", with_interval(pair.difference, pair.low, pair.high))
@@ -114,6 +114,4 @@ def print_experiments(experiments: Experiments, by_score: bool) -> None:
         columns = ("experiment", "against", "verdict", "P(higher)", "lead (95% interval)")
         print_table("Which setting is better?", columns, rows, names=3)
     if min(row.seeds for row in experiments.rows) < LEAST_SEEDS:
-        print(
-            f"Fewer than {LEAST_SEEDS} seeds are too few to tell. Train more, with the same --exp-name and new seeds."
-        )
+        print(f"Fewer than {LEAST_SEEDS} seeds are too few to tell. Train more, with the same flags and new seeds.")

@@ -9,6 +9,7 @@ from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import filelock
 
@@ -20,7 +21,6 @@ from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.breakdowns import ByMap, BySeat
 from cleanleague.rating.dispatch import play_jobs, split_into_jobs
 from cleanleague.rating.entrants import Entrant
-from cleanleague.rating.exploits import Exploit
 from cleanleague.rating.fit import Rating, fit_ratings
 from cleanleague.rating.formats import Games
 from cleanleague.rating.matches import has_chance, nth_match
@@ -253,21 +253,15 @@ class Tournament:
                 "cross_play", [self.entrants[name].key for name in players if name in self.entrants]
             )
 
-    def exploits(self) -> dict[str, Exploit]:
-        """The latest measurement of each player who is here and has one, the hardest to exploit first."""
-        found = {name: exploit for name in self.checkpoints if (exploit := self.exploit_of(name))}
-        return dict(sorted(found.items(), key=lambda item: item[1].score.value))
+    def read_note(self, subject: str) -> Any:
+        """What the ledger holds on this subject under the game's present settings, or None."""
+        return self._ledger.read_note(self._note_name(subject)) if self._ledger else None
 
-    def exploit_of(self, name: str) -> Exploit | None:
-        note = self._ledger and self._ledger.read_note(self._note(f"exploitability {self.entrants[name].key}"))
-        return Exploit(**note) if note else None
-
-    def remember_exploit(self, name: str, exploit: Exploit) -> None:
+    def write_note(self, subject: str, value: Any) -> None:
         assert self._ledger
-        self._ledger.write_note(self._note(f"exploitability {self.entrants[name].key}"), exploit._asdict())
+        self._ledger.write_note(self._note_name(subject), value)
 
-    def _note(self, subject: str) -> str:
-        """The name of a note that holds only under the game's present settings."""
+    def _note_name(self, subject: str) -> str:
         assert self.game
         return f"{subject} {json.dumps(dict(self.game.settings), sort_keys=True)}"
 
@@ -311,14 +305,14 @@ class Tournament:
 
     def _prove_repeats(self, pairs: set[Pair]) -> set[Pair]:
         """The ledger remembers each verdict, so that a pair is replayed only once."""
-        assert self.game and self._ledger
-        verdicts = self._ledger.read_note(self._note("repeats")) or {}
+        assert self.game
+        verdicts = self.read_note("repeats") or {}
         for pair in sorted(pairs):
             if " ".join(pair) not in verdicts:
                 job = self._workers.submit(repeats_one_game, self.game, self._checkpoints_in([Match(pair, 0)]), pair)
                 with contextlib.suppress(WorkerLost):  # Then nothing is proven.
                     verdicts[" ".join(pair)] = job.result()
-        self._ledger.write_note(self._note("repeats"), verdicts)
+        self.write_note("repeats", verdicts)
         return {pair for pair in pairs if verdicts.get(" ".join(pair))}
 
     def _follow_code(self, ledger: Ledger) -> None:
