@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import toy_games
-from helpers import evaluate, query, read_csv, save_player
+from helpers import evaluate, import_file, query, read_csv, save_player
 
 import league_eval
 import trueskill_eval
@@ -220,3 +220,27 @@ def test_a_checkpoints_key_never_changes_since_ledgers_hold_it():
     checkpoint = Checkpoint(weights, "duel", "mlp", {"hidden_sizes": [8]}, 2, True, "main", 0)
     assert checkpoint.key == "f77f64dd2ea16b36b1b47b45b58860cd"
     assert dataclasses.replace(checkpoint, classic=True).key != checkpoint.key
+
+
+def test_a_networks_games_count_only_while_every_file_of_its_code_is_the_same():
+    Path("my_layers.py").write_text("WIDTH = 8")
+    import_file("my_net.py", "from cleanleague.networks import MLP\nclass Net(MLP):\n    def f(): import my_layers")
+    dataclasses.replace(save_player("a.safetensors"), agent="my_net:Net").save(Path("a.safetensors"))
+    for source, stored in (("WIDTH = 8", 4), ("WIDTH = 8", 4), ("WIDTH = 9", 8), ("WIDTH = 8", 8)):
+        Path("my_layers.py").write_text(source)
+        evaluate(league_eval, "--evals a.safetensors low --agent my_net:Net --num-games 4")
+        assert board("ratings/duel")["a"]["games"] == "4"
+        assert query("ratings/duel/ledger.sqlite", "SELECT COUNT(*) FROM games") == [(stored,)]
+
+
+@pytest.mark.parametrize("rank_by", ["wins", "score"])
+def test_a_table_by_score_says_so(rank_by, capsys):
+    evaluate(league_eval, f"--env-id duel --evals high low --num-games 4 --rank-by {rank_by}")
+    assert ("Leaderboard: duel, ranked by score" in capsys.readouterr().out) == (rank_by == "score")
+
+
+def test_a_checkpoint_whose_game_has_changed_is_refused(monkeypatch):
+    save_player("a.safetensors")
+    monkeypatch.setattr(toy_games.Duel, "differences", lambda *_: ["when the game had other spaces"])
+    with pytest.raises(UserError, match="was trained when the game had other spaces"):
+        evaluate(league_eval, "--evals a.safetensors low")

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import time
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 import imageio_ffmpeg
@@ -20,9 +21,10 @@ import ppo_league
 import ppo_selfplay
 import trueskill_eval
 from cleanleague import cli
-from cleanleague.games.interface import Match
+from cleanleague.games.interface import GameOptions, Match
 from cleanleague.games.microrts import MicroRTS
 from cleanleague.rating import dispatch, setup
+from cleanleague.rating.entrants import find_entrants
 from cleanleague.storage.checkpoints import load_checkpoint
 from cleanleague.util.errors import UserError
 
@@ -143,6 +145,43 @@ def test_both_evaluators_rate_our_agents_and_pt_files_beside_the_bots(capsys):
     for (first, second, _), count in games.items():
         assert count == (1 if first.endswith("AI") and second.endswith("AI") else 2)
     assert "Played on a, b." in Path("ratings/microrts/report.html").read_text()
+
+
+def trained_on(path, *maps, fog=False, seed=0):
+    save_agent(path, seed=seed)
+    conditions = MicroRTS(GameOptions(maps=maps, partial_obs=fog)).conditions
+    replace(load_checkpoint(Path(path)), conditions=conditions).save(Path(path))
+
+
+def conditions_of(flags):
+    args = cli.parse_args(trueskill_eval.Args, None, f"--models-dir runs --num-workers 0 {flags}".split())
+    ((game, _),) = find_entrants(args, (), None)
+    return game.map_names, game.options.partial_obs
+
+
+def test_agents_are_rated_as_they_trained_unless_flags_say_otherwise(capsys):
+    Path("runs/a/maps/0123").mkdir(parents=True)
+    write_map("runs/a/maps/0123/own.xml", *DUEL)
+    trained_on("runs/a/models/main_1.safetensors", "basesWorkers8x8A", "runs/a/maps/0123/own.xml", fog=True)
+    assert conditions_of("") == (["basesWorkers8x8A", "own"], True)
+    assert capsys.readouterr().err == ""
+    assert conditions_of("--no-partial-obs") == (["basesWorkers8x8A", "own"], False)
+    assert conditions_of("--eval-maps NoWhereToRun9x8") == (["NoWhereToRun9x8"], True)
+    assert conditions_of("--anchors microrts-py-2021") == (["basesWorkers16x16A"], False)
+    write_map("runs/a/maps/0123/own.xml", "L..l")
+    with pytest.raises(UserError, match="Give their files with --eval-maps"):
+        conditions_of("")
+
+
+def test_agents_that_trained_differently_need_the_flags():
+    trained_on("runs/a.safetensors", "basesWorkers8x8A", fog=True)
+    trained_on("runs/b.safetensors", "NoWhereToRun9x8", seed=1)
+    with pytest.raises(UserError, match=r"a was trained on basesWorkers8x8A, and b was .* --eval-maps"):
+        conditions_of("")
+    with pytest.raises(UserError, match="--partial-obs or --no-partial-obs"):
+        conditions_of("--eval-maps basesWorkers8x8A")
+    assert conditions_of("--eval-maps basesWorkers8x8A --partial-obs") == (["basesWorkers8x8A"], True)
+    assert conditions_of("--evals b randomAI") == (["NoWhereToRun9x8"], False)
 
 
 def test_repeats_of_mayaris_games_count_once():

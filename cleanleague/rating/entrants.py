@@ -11,6 +11,7 @@ from cleanleague.games import GAMES, load_game
 from cleanleague.games.interface import Game
 from cleanleague.games.names import base_name, check_recorded_kwargs
 from cleanleague.rating.args import EvalArgs
+from cleanleague.rating.conditions import as_trained
 from cleanleague.storage.checkpoints import (
     PUBLISHED_SUFFIX,
     SUFFIX,
@@ -66,6 +67,8 @@ def _load(path: Path, args: EvalArgs) -> Checkpoint:
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     check_playable(checkpoint, path, game)
+    if not game.map_names and (differences := checkpoint.differences(game)):  # No flag could bring that game back.
+        raise UserError(f"{path} was trained {' and '.join(differences)}. Restore that game's code, or train anew.")
     return checkpoint
 
 
@@ -264,8 +267,11 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
 
     fields = []
     for game in games:
-        bots = _choose_bots(args, game, anchors)
         checkpoints = _without_copies(named[path] for path in chosen if path in by_game[game.name])
+        if checkpoints and game.map_names and args.anchors not in game.published_anchors:  # Those fix the conditions.
+            players = [(each.name, each.checkpoint, each.folder) for each in checkpoints if each.checkpoint]
+            game = as_trained(game, players, is_fog_typed=args.partial_obs is not None)
+        bots = _choose_bots(args, game, anchors)
         if checkpoints or len(games) == 1:
             game.prepare(args.capture_video)
             game.check_bots(bots)

@@ -63,7 +63,8 @@ class _Run(NamedTuple):
 def _flags_of(folder: Path) -> Mapping[str, Any]:
     """A run whose models were copied without its config.json may still have the usual name."""
     with contextlib.suppress(UserError, OSError):
-        return dict(read_config(folder)["args"])
+        config = read_config(folder)
+        return {"script": Path(str(config.get("script"))).stem.replace("-", "_"), **config["args"]}
     named = re.fullmatch(r".+?__(.+)__(\d+)__\d{10,}", folder.name)
     return {"exp_name": named[1], "seed": int(named[2])} if named else {}
 
