@@ -9,7 +9,7 @@ class Sound(ParallelEnv):
     rounds, cuts_off = 2, False
 
     def observation_space(self, agent):
-        return spaces.Discrete(2)
+        return spaces.Discrete(4)
 
     def action_space(self, agent):
         return spaces.Discrete(4)
@@ -27,7 +27,7 @@ class Sound(ParallelEnv):
         self.agents = [] if over else list(both)
         rewards = dict(zip(both, self.pay(int(actions["a"]) - int(actions["b"])), strict=True))
         ended, cut_off = (dict.fromkeys(both, over and self.cuts_off == kind) for kind in (False, True))
-        return {"a": 0, "b": 1}, rewards, ended, cut_off, {"a": {}, "b": {}}
+        return {"a": 2, "b": 3}, rewards, ended, cut_off, {"a": {}, "b": {}}
 
 
 class Unpaid(Sound):
@@ -84,4 +84,5 @@ class Quits(Sound):
         return lead, -lead
 
 
+RANK_BY = "wins"
 BOTS = {"zero": lambda obs, mask, rng: 0}

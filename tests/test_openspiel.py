@@ -223,6 +223,13 @@ def test_returns_that_come_in_sizes_are_ranked_by_score():
     assert [spiel(text).rank_by for text in texts] == ["score"] * 4 + ["wins"] * 2
 
 
+def test_a_game_is_normalised_unless_its_inputs_are_small_and_its_returns_known():
+    for text, scale in {"leduc_poker": 0.077, "kuhn_poker": 0.5, "othello": 1}.items():
+        assert (spiel(text).normalised, spiel(text).defaults["reward_scale"]) == (False, scale)
+    for text in ("dou_dizhu", "universal_poker"):
+        assert (spiel(text).normalised, spiel(text).defaults["reward_scale"]) == (True, 1)
+
+
 def test_a_cooperative_game_is_warned_of(capsys):
     spiel("tiny_hanabi").prepare()
     assert "every game is a draw" in capsys.readouterr().err
@@ -244,6 +251,8 @@ def test_a_cooperative_game_is_warned_of(capsys):
         ("go(komi=1,komi=2)", "twice"),
         ("othello(size=4)", "has no parameters"),
         ("os:getcwd", "colon"),
+        ("quoridor(board_size=5)", "shows no walls"),
+        ("misere(game=quoridor())", "shows no walls"),
         ("catch", "has 1 player,"),
         ("crazy_eights(players=11)", "Set players=2"),
         ("coordinated_mp", "no information-state tensor"),

@@ -178,8 +178,8 @@ def test_a_games_bad_choice_is_refused(monkeypatch):
 @pytest.mark.slow
 def test_a_pettingzoo_module_chooses_with_rank_by(monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
-    for name, line in (("by_default", ""), ("by_chips", "RANK_BY = 'score'"), ("by_slip", "RANK_BY = 'chips'")):
+    for name, line in (("by_default", ""), ("by_wins", "RANK_BY = 'wins'"), ("by_slip", "RANK_BY = 'chips'")):
         Path(f"{name}.py").write_text(f"from pettingzoo.classic.rps.rps import parallel_env\n{line}\n")
-    assert [load_game(f"{name}:parallel_env").rank_by for name in ("by_default", "by_chips")] == ["wins", "score"]
+    assert [load_game(f"{name}:parallel_env").rank_by for name in ("by_default", "by_wins")] == ["score", "wins"]
     with pytest.raises(UserError, match="its RANK_BY is 'chips'"):
         load_game("by_slip:parallel_env")

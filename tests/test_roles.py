@@ -57,7 +57,7 @@ def test_a_continuous_action_is_always_inside_its_bounds_and_can_be_read_back(bo
 
 
 def test_unit_values_map_linearly_and_each_whole_number_gets_an_equal_share():
-    assert codec_for(spaces.Box(-4, 6, (2,))).action(np.float32([0.25, 0.5])).tolist() == [-1.5, 1]
+    assert codec_for(spaces.Box(-4, 6, (2,))).actions.original(np.float32([0.25, 0.5])).tolist() == [-1.5, 1]
     whole = Bounds(describe_box(spaces.Box(1, 3, (300,), np.int64))).from_units((np.arange(300) + 0.5) / 300)
     assert np.bincount(whole).tolist() == [0, 100, 100, 100]
 
@@ -98,16 +98,16 @@ def test_nested_actions_and_masks():
     codec = codec_for(team_games.Orchestra.drum)
     flat = [1, 1, 0, 0, 1, 1, 1]
     for given in (flat, np.array(flat), {"stick": ([1, 2], None), "beat": [1, 1, 0]}):
-        assert (mask := codec.mask(0, given)).tolist() == [*flat, 1, 1]
-    assert codec.mask(0, {"beat": [0, 1, 0]}).tolist() == [0, 1, 0, 1, 1, 1, 1, 1, 1]
+        assert (mask := codec.actions.mask(given)).tolist() == [*flat, 1, 1]
+    assert codec.actions.mask({"beat": [0, 1, 0]}).tolist() == [0, 1, 0, 1, 1, 1, 1, 1, 1]
     action = {"beat": 2, "stick": ([1, 0], [1.0])}
-    assert codec.ours(action, mask).tolist() == [1, 1, 0, 0.5]
-    assert codec.action(codec.ours(action, mask))["beat"] == 2
+    assert codec.actions.ours(action, mask).tolist() == [1, 1, 0, 0.5]
+    assert codec.actions.original(codec.actions.ours(action, mask))["beat"] == 2
     for wrong in ({"beat": 3}, {"stick": ([0, 0], [1.0])}, {"stick": ([1, 0], [7.0])}, {"stick": ([1, 0], [math.nan])}):
-        assert codec.ours(action | wrong, mask) is None
-    assert codec.ours(2, mask) is None
+        assert codec.actions.ours(action | wrong, mask) is None
+    assert codec.actions.ours(2, mask) is None
     with pytest.raises(UserError, match="parts of the action"):
-        codec.mask(0, {"bead": [1, 1, 0]})
+        codec.actions.mask({"bead": [1, 1, 0]})
 
 
 @pytest.mark.parametrize("recurrent", [False, True])
@@ -116,7 +116,8 @@ def test_each_row_goes_to_its_own_roles_network(recurrent):
     network, rng = new_network(game, "cnn", (8,), recurrent), np.random.default_rng(0)
     views = [rng.random((3, 3) if seat == 1 else 1) for seat in seats]
     obs = torch.tensor(np.stack([game.cast.row(seat, view) for seat, view in zip(seats, views, strict=True)]))
-    mask = torch.tensor(np.stack([game.cast.mask(seat, 0, None) for seat in seats]))
+    widths = np.array([game.cast.codecs[seat].layout.num_logits for seat in seats])
+    mask = torch.tensor(np.arange(game.mask_space.n) < widths[:, None], dtype=torch.int8)
     memory = torch.randn(5, network.memory_size)
     inputs, after = network.recall(obs, memory)
     actions, logprobs = network.act(inputs, mask, greedy=False)

@@ -36,7 +36,7 @@ ENOUGH = "--total-timesteps 24000 --learning-rate 0.006 --ent-coef 0.1 --greedy"
 
 @pytest.fixture(autouse=True)
 def trials_in_this_process(monkeypatch):
-    monkeypatch.setattr("cleanleague.games.zoo.find_out", lambda game, bots: trials.Trials(game).run(bots))
+    monkeypatch.setattr("cleanleague.games.zoo.find_out", lambda game: trials.Trials(game).run())
     yield
     load_zoo_game.cache_clear()
 

@@ -11,8 +11,8 @@ import ppo_selfplay
 import trueskill_eval
 from cleanleague.games import Ending, Seat, Seating, load_game
 from cleanleague.games.interface import Match, RankedStep
+from cleanleague.games.sample import Sample
 from cleanleague.games.zoo import load_zoo_game
-from cleanleague.games.zoo.payouts import Payouts
 from cleanleague.rating.matches import both_seats
 from cleanleague.training.payoff import Payoff
 from cleanleague.util.errors import UserError
@@ -228,13 +228,13 @@ def test_a_game_with_no_opponent_trains_with_a_warning(source, name, capsys):
     assert "ratings mean nothing" in next(Path("run/ratings").glob("*/report.html")).read_text()
 
 
-def test_rivals_that_are_always_paid_alike_are_pointed_out(capsys):
-    own_game(
-        "class Game(Wages):\n    def step(self, actions):\n        obs, _, *rest = super().step(actions)\n"
-        "        return obs, dict(a=-actions['b'], b=actions['b'], c=actions['b']), *rest",
-        f"Game{LONERS}",
-    )
-    assert "paid 'b' and 'c' alike" in capsys.readouterr().err
+def test_rivals_that_are_always_paid_alike_are_refused():
+    with pytest.raises(UserError, match=r"'b' and 'c' won and lost together.*TEAMS"):
+        own_game(
+            "class Game(Wages):\n    def step(self, actions):\n        obs, _, *rest = super().step(actions)\n"
+            "        return obs, dict(a=-actions['b'], b=actions['b'], c=actions['b']), *rest",
+            f"Game{LONERS}",
+        )
 
 
 def test_a_crowd_that_shares_its_reward_needs_no_teams():
@@ -246,8 +246,11 @@ def test_a_crowd_that_shares_its_reward_needs_no_teams():
 
 
 def test_a_wage_for_staying_alive_is_not_taken_for_a_shared_reward():
-    def games(prizes):
-        return [[[t, t] for t in range(n)] + [[n + prize, n]] for n, prize in zip((5, 50, 90), prizes, strict=True)]
+    def shares_reward(prizes):
+        sample = Sample(Seating(2))
+        for length, prize, _ in zip((5, 50, 90), prizes, sample.seeds(), strict=False):
+            for tick in range(length + 1):
+                sample.add_tick([tick + prize * (tick == length), tick])
+        return sample.shares_reward()
 
-    assert Payouts(Seating(2), games([0, 0, 0])).are_shared
-    assert not Payouts(Seating(2), games([0, 1, -1])).are_shared
+    assert shares_reward([0, 0, 0]) and not shares_reward([0, 1, -1])

@@ -20,7 +20,7 @@ from cleanleague.util.errors import UserError
 
 @pytest.fixture(autouse=True)
 def trials_in_this_process(monkeypatch):
-    monkeypatch.setattr("cleanleague.games.zoo.find_out", lambda game, bots: trials.Trials(game).run(bots))
+    monkeypatch.setattr("cleanleague.games.zoo.find_out", lambda game: trials.Trials(game).run())
 
 
 @pytest.fixture
@@ -209,9 +209,9 @@ class Blurred(Signal):
 
 @pytest.mark.parametrize(
     ("kind", "warning"),
-    [(Signal, ""), (Stray, "showed -1 in its observation, outside the bounds 0 to 2"), (Blurred, "float32 cannot")],
+    [(Signal, ""), (Stray, ""), (Blurred, "float32 cannot")],
 )
-def test_values_that_do_not_suit_their_space_are_warned_of_once(kind, warning, game_of, capsys):
+def test_only_values_that_a_network_cannot_read_are_warned_of(kind, warning, game_of, capsys):
     game_of(kind)
     lines = capsys.readouterr().err.splitlines()
     assert [warning in line for line in lines] == [True] * bool(warning)

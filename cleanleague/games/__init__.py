@@ -3,21 +3,11 @@
 import os
 import pkgutil
 
-from cleanleague.games.interface import (
-    NO_OPTIONS,
-    Bot,
-    Ending,
-    Game,
-    GameBatch,
-    GameOptions,
-    LastStep,
-    Ready,
-    Result,
-    Seat,
-)
+from cleanleague.games.interface import Ending, Game, GameBatch, LastStep, Ready, Result, Seat
 from cleanleague.games.names import base_name, folder_name, full_name, is_registry_id
 from cleanleague.games.openspiel import PREFIX, load_spiel_game
 from cleanleague.games.seating import Seating
+from cleanleague.games.traits import NO_OPTIONS, Bot, GameOptions
 from cleanleague.util.errors import require, unknown_name
 from cleanleague.util.user_code import import_named, is_user_code
 

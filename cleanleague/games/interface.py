@@ -14,16 +14,10 @@ from numpy.typing import ArrayLike
 
 from cleanleague.games.actions import ActionLayout
 from cleanleague.games.seating import TWO_SEATS, Seating
-from cleanleague.games.traits import NO_OPTIONS as NO_OPTIONS
 from cleanleague.games.traits import Bot as Bot
-from cleanleague.games.traits import (
-    Bots,
-    Options,
-    Scheduling,
-    Showing,
-    TrainingAdvice,
-)
+from cleanleague.games.traits import Bots, Options, Scheduling, Showing, TrainingAdvice
 from cleanleague.games.traits import GameOptions as GameOptions
+from cleanleague.games.views import board_sentence
 from cleanleague.util.errors import UserError, warn
 
 if TYPE_CHECKING:
@@ -228,7 +222,7 @@ class Game(Options, Bots, TrainingAdvice, Scheduling, Showing, ABC):
     def action_layout(self) -> ActionLayout:
         return ActionLayout.of(self.action_space)
 
-    @property
+    @functools.cached_property
     def mask_space(self) -> spaces.Space[Any]:
         """A flag for each value of each part of an action."""
         return spaces.MultiBinary(self.action_layout.num_logits)
@@ -247,7 +241,19 @@ class Game(Options, Bots, TrainingAdvice, Scheduling, Showing, ABC):
     def has_unlike_seats(self) -> bool:
         return bool(self.roles) or self.seating.count > 2
 
+    @property
+    def board_sentences(self) -> list[str]:
+        """How a new network reads each board of a user's game, whose axes could be meant in two ways."""
+        boards = [game for game in self.by_role if game.guesses_planes and len(game.original_shape) == 3]
+        return [board_sentence(game.original_shape, game.planes_first) for game in boards]
+
     def check_rank_by(self, rank_by: str) -> None:
+        if rank_by == "score" and self.has_guessed_score and not self.is_cooperative:
+            print(
+                f"The returns of {self.name} vary in size, so its players are ranked by their mean score. If they are "
+                "shaped, have the game name its winner: with winner(), or in a Game with an Ending's places. If the "
+                'higher return wins, give --rank-by wins, or set RANK_BY = "wins" in its module.'
+            )
         if rank_by == "score" and self.hides_returns:
             warn(
                 f"The scores of {self.name} are only 1, 0 and -1, since winner() or places() decides its games. "
@@ -306,9 +312,9 @@ class Game(Options, Bots, TrainingAdvice, Scheduling, Showing, ABC):
         """`read_original`, for a game whose rows also depend on the seat."""
         return self.read_original(obs, mask)
 
-    def original_action(self, action: np.ndarray, obs: Any) -> Any:
+    def original_action(self, action: np.ndarray, obs: Any = None) -> Any:
         """One of our actions in the form that the original environment takes, having shown `obs`."""
-        return action if action.ndim else int(action)
+        return action if np.ndim(action) else int(action)
 
 
 def empty_rows(game: Game, count: int) -> list[np.ndarray]:

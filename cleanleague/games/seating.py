@@ -62,6 +62,7 @@ class Seating:
         self.count = len(self.names)
         require(self.count <= MAX_SEATS, f"it has {self.count:,} seats. Give it at most {MAX_SEATS:,}")
         named = {} if teams is None else self._read_teams(teams)
+        self.may_hide_teams = teams is None and self.count > 2
         self.is_cooperative = len(named) == 1  # With no other team, its own seats are shared out.
         if self.is_cooperative and self.count > MAX_TEAMS:
             named = self._read_teams(halves_of(self.names))

@@ -136,8 +136,11 @@ class TrainingAdvice:
     # Whether new networks normalise observations and rewards by what they see. Only then does the rest apply.
     normalised: bool = False
     hides_seat: bool = False  # Whether a seat cannot tell from its view which one it is, so that it has to be told.
+    guesses_planes: bool = False  # Whether `planes_first` is ours to guess, so that the trainers say what it is.
     planes_first: bool = False  # Whether a board's planes are its first axis, and not its last.
     observation_unit: np.ndarray | float = 1.0  # What the rows have been divided by.
+    blind_seats: Sequence[str] = ()  # Those whose view never changed in the trial games.
+    has_guessed_score: bool = False  # Whether it goes by score only because its returns come in sizes.
     knows_win_reward: bool = True  # If not, `win_reward` is in the unit of the normalised rewards.
 
     def defaults_for(self, agent: str) -> Mapping[str, Any]:

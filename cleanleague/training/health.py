@@ -49,6 +49,11 @@ class Health:
             self._symptoms -= {"drawn", "undecided", "offset", "shared", "truncated"}
         if league.args.rank_by == "score":  # The score is then the result, however the game ends.
             self._symptoms -= {"truncated", "undecided"}
+        if not league.global_step and league.game.blind_seats:
+            warn(
+                f"The observation of {' and '.join(league.game.blind_seats)} never changed in the trial games of "
+                f"{league.game.name}, so the agent plays blind. Check that it shows the state of the game."
+            )
         is_cloning = league.roster.seat(league.learners[0].name).adviser
         if is_cloning or (self.is_built_in and league.args.pretrain):  # Strong players may draw from the start.
             self._symptoms &= {"endless"}

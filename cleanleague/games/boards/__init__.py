@@ -11,7 +11,8 @@ from gymnasium import spaces
 from cleanleague.games.boards.batch import COLOURS, BoardBatch
 from cleanleague.games.boards.rules import BLOCK_WIN, RANDOM, Rules
 from cleanleague.games.boards.tree import board_tree
-from cleanleague.games.interface import Bot, Game, GameBatch
+from cleanleague.games.interface import Game, GameBatch
+from cleanleague.games.traits import Bot
 from cleanleague.games.tree import Tree
 
 _DEFAULTS = {"action_repeat": 1, "num_selfplay_envs": 512, "num_steps": 16, "gamma": 0.99, "gae_lambda": 0.8}
@@ -39,10 +40,6 @@ class BoardGame(Game):
     def action_space(self) -> spaces.Space[Any]:
         return spaces.Discrete(self.rules.num_actions)
 
-    @functools.cached_property
-    def mask_space(self) -> spaces.Space[Any]:
-        return spaces.MultiBinary(self.rules.num_actions)
-
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
         return BoardBatch(self.rules, self.depths, num_games, watched)
 
@@ -52,9 +49,6 @@ class BoardGame(Game):
         board, given = super().read_original(obs, mask)
         free = board.sum(2) == 0
         return board, given * (free[0] if self.rules.gravity else free.ravel())
-
-    def original_action(self, action: np.ndarray, obs: Any = None) -> int:
-        return int(action)
 
 
 class TicTacToe(BoardGame):

@@ -1,12 +1,10 @@
 """The user's own batched `Game`, named as `module:Class`."""
 
 import functools
-import hashlib
 import inspect
 import math
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,19 +12,26 @@ from gymnasium import spaces
 
 from cleanleague.games.custom.batch import RANDOM_BOT, CheckedBatch
 from cleanleague.games.custom.outline import describe_arrays
-from cleanleague.games.interface import Bot, Game, GameBatch, GameOptions
+from cleanleague.games.interface import Game
 from cleanleague.games.names import base_name, kwargs_of
+from cleanleague.games.sample import Sample
 from cleanleague.games.seating import Seating
-from cleanleague.games.traits import own_game_defaults
-from cleanleague.games.views import has_planes_first, hides_seat
+from cleanleague.games.traits import Bot, GameOptions, own_game_defaults
+from cleanleague.games.views import has_planes_first
 from cleanleague.util.errors import UserError, require
-from cleanleague.util.user_code import check_call, import_named, keeping_tracebacks
+from cleanleague.util.user_code import check_call, import_named, keeping_tracebacks, source_digest
 
 
 @functools.cache
 def _completed(kind: Any, env_id: str) -> type[Game]:
     """The user's class with what every game must have added, so that their own needs only the rules."""
-    source = hashlib.sha256(Path(inspect.getfile(kind)).read_bytes()).hexdigest()[:16]
+    source = source_digest(kind.__module__, env_id)
+
+    @functools.cache
+    def trial(options: GameOptions) -> tuple[Sample, bool]:
+        """Some random games, and whether they named their winners. They wait until a script needs to know."""
+        batch = CustomGame(options).make_batch(1)
+        return batch.play_sample(), batch.has_result
 
     class CustomGame(kind):
         def __init__(self, options: GameOptions) -> None:
@@ -44,22 +49,43 @@ def _completed(kind: Any, env_id: str) -> type[Game]:
             self.plain_defaults = {**plain_defaults, **self.defaults}
             self.defaults: Mapping[str, Any] = {**defaults, **self.defaults}
             self.num_starts: int = math.lcm(self.num_starts, len(self.seating.splits))
-            if "may_be_lopsided" not in own:
-                self.may_be_lopsided = True
-            if "has_action_repeat" not in own:  # It is the batch that would have to hold an action.
-                self.has_action_repeat = False
-            if "agents" not in own and len(self.observation_space.shape) == 3:
+            shape = self.observation_space.shape
+            # It is the batch that would have to hold an action.
+            usual = {"may_be_lopsided": True, "has_action_repeat": False, "normalised": True}
+            usual |= {"planes_first": has_planes_first(shape)}
+            for name in usual.keys() - own:
+                setattr(self, name, usual[name])
+            if "agents" not in own and len(shape) == 3:
                 self.agents = ("mlp", "cnn")
-            if "normalised" not in own:
-                self.normalised = True
-            if "planes_first" not in own:
-                self.planes_first = has_planes_first(self.observation_space.shape)
-            self.knows_win_reward, self._says_if_seat_is_hidden = "win_reward" in own, "hides_seat" in own
+            self.knows_win_reward, self.guesses_planes, self._own = "win_reward" in own, "planes_first" not in own, own
+            self.own_rank_by = self.rank_by if "rank_by" in own else None
 
         @functools.cached_property
         def hides_seat(self) -> bool:
-            """Only a new network needs to know, so the trial games wait for that."""
-            return bool(super().hides_seat) if self._says_if_seat_is_hidden else hides_seat(self)
+            if "hides_seat" in self._own:
+                return bool(super().hides_seat)
+            return bool(self.has_unlike_seats or trial(self.options)[0].hides_seat())
+
+        @functools.cached_property
+        def has_guessed_score(self) -> bool:
+            return not ("rank_by" in self._own or trial(self.options)[1]) and trial(self.options)[0].pays_in_sizes()
+
+        @functools.cached_property
+        def rank_by(self) -> str:
+            return "score" if self.has_guessed_score else str(super().rank_by)
+
+        @functools.cached_property
+        def blind_seats(self) -> list[str]:
+            return trial(self.options)[0].blind_seats()
+
+        def prepare(self, video: bool = False) -> None:
+            super().prepare(video)
+            if self.seating.may_hide_teams and (partners := trial(self.options)[0].partners()):
+                raise UserError(
+                    f"{env_id} cannot be played: seats {' and '.join(partners)} won and lost together in its trial "
+                    "games, yet it lists no TEAMS. Give them as in Seating(4, teams=[[0, 2], [1, 3]]). If all play for "
+                    "themselves, give each a list of its own."
+                )
 
         def __reduce__(self) -> tuple[Any, ...]:
             return load_custom_game, (env_id, self.options)
@@ -73,7 +99,7 @@ def _completed(kind: Any, env_id: str) -> type[Game]:
         def conditions(self) -> dict[str, Any]:
             return {**super().conditions, "arrays": describe_arrays(self), "seats": list(self.seating.names)}
 
-        def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
+        def make_batch(self, num_games: int, watched: bool = False) -> CheckedBatch:
             return CheckedBatch(self, super().make_batch(num_games, watched), num_games, self.plays_random_bot)
 
     return CustomGame

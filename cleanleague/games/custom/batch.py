@@ -1,29 +1,21 @@
 """Stands between the scripts and a user's own batch: it checks what that hands out, and plays the random bot."""
 
+import contextlib
+from typing import Any
+
 import numpy as np
 from gymnasium import spaces
 
 from cleanleague.games.actions import Bounds, describe_box
-from cleanleague.games.interface import (
-    Ending,
-    Failure,
-    Game,
-    GameBatch,
-    LastStep,
-    Ready,
-    Result,
-    Seat,
-    SeatView,
-    empty_rows,
-    ready_of,
-)
+from cleanleague.games.interface import Ending, Failure, GameBatch, LastStep, Ready, Result, Seat, SeatView, empty_rows
+from cleanleague.games.sample import Sample
 from cleanleague.util.errors import UserError, require
 
 RANDOM_BOT = "random"
 
 
 class CheckedBatch(GameBatch):
-    def __init__(self, game: Game, batch: GameBatch, num_games: int, plays_random_bot: bool) -> None:
+    def __init__(self, game: Any, batch: GameBatch, num_games: int, plays_random_bot: bool) -> None:
         require(isinstance(batch, GameBatch), f"make_batch() of {game.name} must return a GameBatch.")
         self._game, self._batch, self._plays_random_bot = game, batch, plays_random_bot
         self._templates = empty_rows(game, 0)
@@ -33,6 +25,8 @@ class CheckedBatch(GameBatch):
         self._is_random = np.zeros((num_games, self._num_seats), np.bool_)
         self._is_own_bot = np.zeros((num_games, self._num_seats), np.bool_)
         self._seeds, self._paid = [0] * num_games, np.zeros((num_games, self._num_seats))
+        self.last_ending: Ending | None = None
+        self.has_result = False  # Whether the game has named a winner, by a `Result` or by places.
         self._rngs: dict[int, np.random.Generator] = {}
         self._actions = np.zeros(0)  # For every row of the user's batch.
         self._callers_rows = np.zeros(0, np.bool_)
@@ -51,13 +45,13 @@ class CheckedBatch(GameBatch):
         given = self._batch.recv()
         self._require(isinstance(given, Ready), "must return a Ready")
         finished = [self._checked_result(result) for result in given.finished]
-        ready = ready_of(self._checked_columns(given), finished)
+        ready = Ready._make([*self._checked_columns(given), finished])
         self._paid[ready.game, ready.seat] += ready.reward
         space, is_random = self._game.action_space, self._is_random[ready.game, ready.seat]
         self._actions, self._callers_rows = np.zeros((len(is_random), *(space.shape or ())), space.dtype), ~is_random
         for row in np.flatnonzero(is_random):
             self._actions[row] = self._layout.random(ready.mask[row] != 0, self._rngs[ready.game[row]])
-        return ready_of([column[self._callers_rows] for column in ready[:-1]], finished)
+        return Ready._make([*(column[self._callers_rows] for column in ready[:-1]), finished])
 
     def send(self, actions: np.ndarray) -> None:
         self._actions[self._callers_rows] = actions
@@ -81,6 +75,33 @@ class CheckedBatch(GameBatch):
     def close(self) -> None:
         self._batch.close()
 
+    def play_sample(self) -> Sample:
+        """Plays random games at the first place. A fault ends them, and real games will meet it and report it."""
+        sample, rng = Sample(self._game.seating), np.random.default_rng([0, 3])
+        with contextlib.closing(self):
+            try:
+                for seed in sample.seeds():
+                    self.start(0, (Seat(),) * self._num_seats, seed)
+                    while sample.wants_more and self._running[0]:
+                        self._add_tick(sample, rng)
+            except UserError:
+                raise
+            except (Exception, SystemExit):
+                pass
+        return sample
+
+    def _add_tick(self, sample: Sample, rng: np.random.Generator) -> None:
+        ready = self.recv()
+        for row, (seat, view, mask) in enumerate(zip(ready.seat.tolist(), ready.obs, ready.mask, strict=True)):
+            sample.add_view(seat, view)
+            self._actions[row] = self._layout.random(mask != 0, rng)
+        ending = self.last_ending if ready.finished else None
+        sample.add_tick(ending.returns if ending else self._paid[0].tolist())
+        if ready.finished:
+            sample.add_ending(*(ending.returns, ending.places) if ending else (self._paid[0].tolist(), None))
+        self.send(self._actions.copy())
+        self.take_failures()
+
     def _require(self, condition: object, rule: str) -> None:
         if not condition:
             raise UserError(f"The recv() of {self._game.name} {rule}.")
@@ -90,10 +111,11 @@ class CheckedBatch(GameBatch):
         game = int(result.game)
         self._require(game in range(len(self._running)) and self._running[game], "must report a result only once")
         self._running[game] = False
+        self.has_result |= not isinstance(result, Ending) or result.places is not None
         if isinstance(result, Ending):
-            return self._checked_ending(result).result(
-                self._game.seating, self._seeds[game], self._game.rank_by == "score"
-            )
+            ending = self.last_ending = self._checked_ending(result)
+            by_score = ending.places is None or self._game.own_rank_by == "score"
+            return ending.result(self._game.seating, self._seeds[game], by_score)
         self._require(self._num_seats == 2, "must report each game as an Ending, since it has more than two seats")
         self._require(result.outcome in (1, 0, -1), "must give seat 0's outcome as 1, 0 or -1")
         first, second = (LastStep(float(step.reward), int(step.ticks), step.cut_off_obs) for step in result.last_steps)

@@ -47,5 +47,5 @@ class BatchedOutline(Game):
     def coding(self) -> dict[str, Any]:
         return {"action": self._described_bounds} if self._bounds else {}
 
-    def original_action(self, action: np.ndarray, obs: Any) -> Any:
+    def original_action(self, action: np.ndarray, obs: Any = None) -> Any:
         return self._bounds.from_units(action) if self._bounds else super().original_action(action, obs)

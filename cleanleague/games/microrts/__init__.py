@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.games.interface import NO_OPTIONS, Bot, Game, GameBatch, GameOptions
+from cleanleague.games.interface import Game, GameBatch
 from cleanleague.games.microrts import layout, planes
 from cleanleague.games.microrts.bots import (
     BOTS,
@@ -25,6 +25,7 @@ from cleanleague.games.microrts.engine import engine_folder
 from cleanleague.games.microrts.maps import USUAL_TICKS, Map, load_map, short_name, without_sets
 from cleanleague.games.microrts.own_bots import OwnBot, read_own_bot
 from cleanleague.games.microrts.picture import OWNER_COLOURS
+from cleanleague.games.traits import NO_OPTIONS, Bot, GameOptions
 from cleanleague.util.command_line import check_range
 from cleanleague.util.errors import require, warn
 
@@ -234,7 +235,7 @@ class MicroRTS(Game):
         )
         return obs, mask
 
-    def original_action(self, action: np.ndarray, obs: Any) -> np.ndarray:
+    def original_action(self, action: np.ndarray, obs: Any = None) -> np.ndarray:
         if np.ndim(obs) == 1:
             return action
         by_cell = np.zeros((*np.shape(obs)[:2], len(layout.PART_SIZES)), np.int64)

@@ -1,6 +1,6 @@
 """The engine's bots by the names that MicroRTS-Py gives them, and the ratings that it published for them."""
 
-from cleanleague.games.interface import Bot
+from cleanleague.games.traits import Bot
 
 _FIXED, _RANDOM, _SEARCH = Bot(random=False), Bot(random=True), Bot(random=True, timed=True)
 

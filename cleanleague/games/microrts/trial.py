@@ -4,12 +4,13 @@ import contextlib
 import functools
 import itertools
 
-from cleanleague.games.interface import Bot, GameOptions, Result, Seat
+from cleanleague.games.interface import Result, Seat
 from cleanleague.games.microrts import MicroRTS
 from cleanleague.games.microrts.batch import MicroRTSBatch
 from cleanleague.games.microrts.bots import BOTS
 from cleanleague.games.microrts.maps import Map
 from cleanleague.games.microrts.own_bots import OwnBot, is_timed
+from cleanleague.games.traits import Bot, GameOptions
 
 TRIAL_TICKS = 1500
 

@@ -3,7 +3,8 @@
 import importlib.util
 from collections.abc import Mapping
 
-from cleanleague.games.interface import Game, GameOptions
+from cleanleague.games.interface import Game
+from cleanleague.games.traits import GameOptions
 from cleanleague.util.errors import require
 
 PREFIX = "openspiel/"

@@ -10,17 +10,17 @@ import numpy as np
 import pyspiel
 from gymnasium import spaces
 
-from cleanleague.games.interface import Bot, Game, GameBatch, GameOptions
+from cleanleague.games.interface import Game, GameBatch
 from cleanleague.games.openspiel import PREFIX
 from cleanleague.games.openspiel.batch import SpielBatch
 from cleanleague.games.openspiel.picture import draw
 from cleanleague.games.openspiel.strings import Parameters, parse, spell
 from cleanleague.games.openspiel.table import Rules
 from cleanleague.games.openspiel.trial import MAX_PLAYERS, TrialFailed, try_out
-from cleanleague.games.openspiel.unfold import hides_information, state_at, unfold
+from cleanleague.games.openspiel.unfold import has_small_inputs, hides_information, state_at, unfold
 from cleanleague.games.openspiel.view import View
 from cleanleague.games.seating import NO_OPPONENT, seat_flags
-from cleanleague.games.traits import SAFE_SELF_PLAY
+from cleanleague.games.traits import SAFE_SELF_PLAY, Bot, GameOptions
 from cleanleague.games.tree import Tree
 from cleanleague.games.tree_batch import TreeBatch
 from cleanleague.util.errors import UserError, printable, require, warn
@@ -85,9 +85,15 @@ class SpielGame(Game):
         return self._unfolded is not None
 
     @functools.cached_property
+    def normalised(self) -> bool:  # type: ignore[override]
+        """Statistics cost time, so a game goes without where its inputs are small and its returns are known."""
+        knows_returns = self.rank_by == "wins" or self.has_deals
+        return not (knows_returns and has_small_inputs(self.rules, self.view))
+
+    @functools.cached_property
     def defaults(self) -> dict[str, Any]:  # type: ignore[override]
-        largest = max(abs(self.rules.game.min_utility()), abs(self.rules.game.max_utility()))
-        scale = float(f"{1 / largest:.2g}") if 0 < largest < math.inf else 1.0  # It keeps values near -1 to 1.
+        tree = None if self.normalised or self.rank_by == "wins" else self._unfolded
+        scale = float(f"{1 / (np.abs(tree.returns).max() or 1):.2g}") if tree else 1.0  # It keeps values within ±1.
         is_simultaneous = self.rules.type.dynamics == pyspiel.GameType.Dynamics.SIMULTANEOUS
         family = _SMALL_MIXED if (hides_information(self.rules) or is_simultaneous) and self.has_deals else {}
         return {**_DEFAULTS, "agent": self.agents[0], "reward_scale": scale, **family}
@@ -108,10 +114,6 @@ class SpielGame(Game):
     @functools.cached_property
     def action_space(self) -> spaces.Space[Any]:
         return spaces.Discrete(self.view.num_actions)
-
-    @functools.cached_property
-    def mask_space(self) -> spaces.Space[Any]:
-        return spaces.MultiBinary(self.view.num_actions)
 
     @functools.cached_property
     def _unfolded(self) -> Tree | None:
@@ -146,9 +148,6 @@ class SpielGame(Game):
 
     def read_view(self, obs: Any, mask: Any, seat: Any, needs_mask: bool) -> tuple[np.ndarray, np.ndarray]:
         return super().read_original(*self.view.read(obs, mask, seat, needs_mask))
-
-    def original_action(self, action: np.ndarray, obs: Any = None) -> int:
-        return int(action)
 
 
 def _check_playable(name: str, game: Any) -> None:

@@ -26,6 +26,7 @@ BARRED_GAMES = {
     "gamut": "runs another program, which a name stored in a checkpoint must not do",
     "cached_tree": "keeps every state that it meets in memory",
     "restricted_nash_response": "is a solver's device, in which a fixed policy takes over one seat",
+    "quoridor": "shows no walls in its observation, and with 3 or 4 players pays seats 1 and 2 each other's wins",
     "add_noise": "draws its noise in the order that games are played, so that no two processes agree on it",
 }
 _KINDS = {bool: "True or False", int: "a whole number", float: "a number"}

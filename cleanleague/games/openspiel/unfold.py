@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyspiel
 
-from cleanleague.games.openspiel.table import Rules, choices, play
+from cleanleague.games.openspiel.table import Rules, Table, choices, play
 from cleanleague.games.openspiel.view import View
 from cleanleague.games.tree import CHANCE, NODE, TERMINAL, Tree
 from cleanleague.util import heartbeat
@@ -17,7 +17,7 @@ from cleanleague.util import heartbeat
 MAX_NODES = 600_000  # Room for tic-tac-toe's 549,946.
 MAX_TABLE_BYTES = 1 << 27
 MAX_DEPTH = 200
-NUM_PROBES = 200
+NUM_PROBES, INPUT_GAMES = 200, 4
 
 
 class _TooLarge(Exception):
@@ -40,6 +40,17 @@ def _looks_small(rules: Rules) -> bool:
             play(state, {mover: dice.choice(legal) for mover, legal in options.items()})
         else:
             return False
+    return True
+
+
+def has_small_inputs(rules: Rules, view: View) -> bool:
+    """Whether a few random games show only values between -1 and 1, such as flags."""
+    for seed in range(INPUT_GAMES):
+        table = Table(rules, seed)
+        while table.waiting and table.ticks < MAX_DEPTH:
+            if any(max(map(abs, view.tensor(table.state, seat))) > 1 for seat in table.waiting):
+                return False
+            table.step({})
     return True
 
 

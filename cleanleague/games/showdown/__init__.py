@@ -3,7 +3,6 @@
 This module is imported even when other games are played, so whatever needs poke-env is imported where it is used.
 """
 
-import functools
 import importlib.util
 from types import MappingProxyType
 from typing import Any
@@ -11,8 +10,9 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.games.interface import Bot, Game, GameBatch
+from cleanleague.games.interface import Game, GameBatch
 from cleanleague.games.showdown import layout
+from cleanleague.games.traits import Bot
 from cleanleague.util.errors import UserError, require
 
 
@@ -25,6 +25,8 @@ def _require_extra() -> None:
 
 class Showdown(Game):
     name = "showdown"
+    observation_space = spaces.Box(-layout.FEATURE_LIMIT, layout.FEATURE_LIMIT, (layout.OBSERVATION_SIZE,), np.float32)
+    action_space = spaces.Discrete(layout.NUM_ACTIONS)
     seat_colours, controls = layout.COLOURS, None
     bots = MappingProxyType(dict.fromkeys(("random", "max_power", "heuristic"), Bot(random=True)))
     training_bots = ("heuristic",)
@@ -48,18 +50,6 @@ class Showdown(Game):
     @property
     def settings(self) -> dict[str, Any]:
         return {"format": layout.FORMAT, "rules": 1}  # Raise it when the server, a bot or the observation changes.
-
-    @functools.cached_property
-    def observation_space(self) -> spaces.Box:
-        return spaces.Box(-layout.FEATURE_LIMIT, layout.FEATURE_LIMIT, (layout.OBSERVATION_SIZE,), np.float32)
-
-    @functools.cached_property
-    def action_space(self) -> spaces.Space[Any]:
-        return spaces.Discrete(layout.NUM_ACTIONS)
-
-    @functools.cached_property
-    def mask_space(self) -> spaces.Space[Any]:
-        return spaces.MultiBinary(layout.NUM_ACTIONS)
 
     def tournament_workers(self, cores: int) -> int:
         """The server takes a core, and two players' processes keep it busy."""
@@ -114,7 +104,7 @@ class Showdown(Game):
         view = view_of(obs)
         return view.obs, view.mask
 
-    def original_action(self, action: np.ndarray, obs: Any) -> Any:
+    def original_action(self, action: np.ndarray, obs: Any = None) -> Any:
         from cleanleague.games.showdown.view import view_of
 
         return view_of(obs).order(int(action))

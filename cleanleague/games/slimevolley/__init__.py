@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.games.interface import Game, GameBatch, GameOptions
+from cleanleague.games.interface import Game, GameBatch
 from cleanleague.games.slimevolley.batch import ACTION_OF_BUTTONS, BUTTONS, OBS_SIZE, ORIGINAL_PAY, SlimeVolleyBatch
 from cleanleague.games.slimevolley.bots import BOTS
 from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP
 from cleanleague.games.slimevolley.picture import SLIME_COLOURS
+from cleanleague.games.traits import GameOptions
 from cleanleague.util.errors import require
 
 
@@ -30,7 +31,6 @@ class SlimeVolley(Game):
     fine_tuning = MappingProxyType({"average_coef": 0.25, "average_window": 0.1, "play_average": True})
     observation_space = spaces.Box(-np.inf, np.inf, (OBS_SIZE,), np.float32)
     action_space = spaces.Discrete(len(BUTTONS))
-    mask_space = spaces.MultiBinary(len(BUTTONS))
     bots = BOTS
     training_bots = ("baseline",)
     random = True

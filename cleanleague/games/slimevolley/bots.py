@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from cleanleague.games.interface import Bot
 from cleanleague.games.slimevolley import physics
 from cleanleague.games.slimevolley.physics import BACKWARD, FORWARD, JUMP, Struct
+from cleanleague.games.traits import Bot
 from cleanleague.util.errors import UserError
 from cleanleague.util.jit import jit
 

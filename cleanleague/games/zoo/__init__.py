@@ -3,10 +3,8 @@
 import contextlib
 import copy
 import functools
-import hashlib
 import inspect
 import sys
-from pathlib import Path
 from typing import Any
 
 import pettingzoo
@@ -14,7 +12,8 @@ import pettingzoo
 from cleanleague.games.interface import GameBatch, Seat
 from cleanleague.games.names import base_name, is_registry_id, kwargs_of
 from cleanleague.games.registry import make_registered, version_of
-from cleanleague.games.traits import own_game_defaults
+from cleanleague.games.seating import NO_OPPONENT
+from cleanleague.games.traits import Bot, own_game_defaults
 from cleanleague.games.zoo.batch import ZooBatch
 from cleanleague.games.zoo.cast import Cast
 from cleanleague.games.zoo.old_names import allow_old_names
@@ -22,10 +21,10 @@ from cleanleague.games.zoo.outline import ZooOutline
 from cleanleague.games.zoo.rules import HouseRules
 from cleanleague.games.zoo.spaces import read_cast
 from cleanleague.games.zoo.table import Table
-from cleanleague.games.zoo.trials import Findings, find_out, unknown
+from cleanleague.games.zoo.trials import Findings, find_out
 from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.limits import MAX_TEAMS
-from cleanleague.util.user_code import check_call, import_named, keeping_tracebacks
+from cleanleague.util.user_code import check_call, import_named, keeping_tracebacks, source_digest
 
 LEAST_STEP_SECONDS = 2e-4  # A faster game gains little from workers, and keeps its repeatable runs.
 MAX_DEFAULT_WORKERS = 32
@@ -39,11 +38,10 @@ class ZooGame(ZooOutline):
     may_be_lopsided = True
 
     def __init__(self, name: str, findings: Findings | None = None) -> None:
-        allow_old_names()
         base, self._kwargs = base_name(name), kwargs_of(name)
         self._factory = functools.partial(make_registered, base) if is_registry_id(base) else import_named(base)
         module = None if is_registry_id(base) else sys.modules[base.partition(":")[0]]
-        self._source = Path(module.__file__).read_bytes() if module and module.__file__ else b""
+        self._source = source_digest(base) if module else source_digest()
         try:
             env = self.make_env(watched=False)
             cast, self.rules = read_cast(env), HouseRules(module, env)
@@ -54,19 +52,34 @@ class ZooGame(ZooOutline):
         self.num_starts = len(self.seating.splits)
         with contextlib.suppress(Exception, SystemExit):  # It may count on a reset, or end with sys.exit().
             env.close()
-        bots = list(dict.fromkeys(["random", *self.rules.bots]))
-        self._findings = unknown(bots)  # What the copy that plays the trial games is given.
-        self._findings = findings or find_out(self, bots)
-        require(
-            self._findings.is_cooperative or not self.rules.is_crowd or findings,
-            f"{name} cannot be played: its {self.seating.count} agents play for themselves, and at most {MAX_TEAMS} "
-            "may. List TEAMS in its module, as a single team if it is cooperative.",
-        )
-        for slip in () if findings else self._findings.slips:
-            warn(f"{name} {slip}")
+        self._findings = findings or Findings()  # What the copy that plays the trial games is given.
+        if not findings:
+            self._findings = find_out(self)
+            self._check_findings()
         if self._findings.spaces:
             self.use_cast(Cast.of_conditions(self._findings.spaces))
         self._take_findings(module)
+
+    def _check_findings(self) -> None:
+        name, findings = self.name, self._findings
+        require(
+            self._has_no_opponent or not self.rules.is_crowd,
+            f"{name} cannot be played: its {self.seating.count} agents play for themselves, and at most {MAX_TEAMS} "
+            "may. List TEAMS in its module, as a single team if it is cooperative.",
+        )
+        if findings.partners and not self._has_no_opponent:
+            one, other = findings.partners
+            raise UserError(
+                f"{name} cannot be played: {one!r} and {other!r} won and lost together in its trial games, yet it "
+                f"lists no teams. List them in its module, or in one that imports it, as in TEAMS = [[{one!r}, "
+                f"{other!r}], ...]. If all play for themselves, give each a list of its own."
+            )
+        for slip in (*findings.slips, *[NO_OPPONENT] * self._has_no_opponent):
+            warn(f"{name} {slip}")
+
+    @property
+    def _has_no_opponent(self) -> bool:
+        return self.seating.is_cooperative or (self._findings.shares_reward and not self.rules.has_judge)
 
     def _take_findings(self, module: Any) -> None:
         findings, agent = self._findings, {"agent": self.agents[0]}
@@ -74,20 +87,15 @@ class ZooGame(ZooOutline):
         for game in [self, *(role.game for role in self.roles)]:
             game.hides_seat = game.seating.count > 1 and bool(getattr(module, "HIDES_SEAT", findings.hides_seat))
             game.planes_first = bool(getattr(module, "PLANES_FIRST", game.planes_first))
-        self.random, self.bots = bool(getattr(module, "HAS_CHANCE", findings.random)), findings.bots
+        self.random, self.blind_seats = bool(getattr(module, "HAS_CHANCE", findings.random)), findings.blind_seats
+        self.bots = {bot: Bot(random=bot not in findings.steady_bots) for bot in ("random", *self.rules.bots)}
         self.training_bots = tuple(self.rules.bots) or ("random",)
         self.action_names = list(getattr(module, "ACTION_NAMES", ()))
         self.shows_everything = bool(getattr(module, "SHOWS_EVERYTHING", False))
-        self.is_cooperative = findings.is_cooperative
-        by_score = self.trials_choose_rank_by and findings.pays_in_sizes
-        self.rank_by = self.rules.rank_by or ("score" if by_score else "wins")
+        self.is_cooperative = self._has_no_opponent
+        self.has_guessed_score = findings.pays_in_sizes and not (self.rules.rank_by or self.rules.has_judge)
+        self.rank_by = self.rules.rank_by or ("score" if self.has_guessed_score else "wins")
         self.hides_returns = self.rules.has_judge and self.rank_by == "wins"
-
-    @property
-    def trials_choose_rank_by(self) -> bool:
-        """A module's game for two like seats has always gone by wins."""
-        is_open = not (self.rules.rank_by or self.rules.has_judge)
-        return is_open and (self.has_unlike_seats or is_registry_id(self.name))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _in_worker, (self.name, self._findings)
@@ -95,9 +103,9 @@ class ZooGame(ZooOutline):
     @property
     def settings(self) -> dict[str, Any]:
         """An edit to the rules or a bot must not mix with the games played before it."""
-        settings = {"source": hashlib.sha256(self._source).hexdigest()[:16], "pettingzoo": pettingzoo.__version__}
+        settings = {"source": self._source, "pettingzoo": pettingzoo.__version__}
         settings |= version_of(self.name) if is_registry_id(self.name) else {}
-        # The first release got such a game's results wrong, so those in its ledgers must not count.
+        # Earlier releases got such a game's results wrong, so those in its ledgers must not count.
         return settings | ({"mended": True} if self._findings.mended or self._findings.replays else {})
 
     @property
@@ -121,7 +129,7 @@ class ZooGame(ZooOutline):
                 batch.render(0)
 
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
-        return ZooBatch(self, num_games, watched)
+        return ZooBatch(self, watched)
 
     def make_table(self, watched: bool = False) -> Table:
         return Table(self.make_env(watched), reseeds=self._findings.replays)
@@ -146,7 +154,8 @@ class ZooGame(ZooOutline):
     def new_bot(self, name: str, seat: int = 0) -> Any:
         """A function of the observation, the mask and a generator."""
         if name not in self.rules.bots:
-            return lambda obs, mask, rng: self.cast.codecs[seat].random_action(mask, rng)
+            codec = self.cast.codecs[seat]
+            return lambda obs, mask, rng: codec.actions.original(codec.layout.random(mask, rng))
         listed = self.rules.bots[name]
         bot: Any = listed() if inspect.isclass(listed) else listed
         return functools.partial(bot, seat=self.rules.agents[seat]) if name in self.rules.bots_told_seat else bot
@@ -163,5 +172,6 @@ _unpickled: dict[str, ZooGame] = {}
 def _in_worker(name: str, findings: Findings) -> ZooGame:
     """The parent has played the trial games already."""
     if name not in _unpickled:
+        allow_old_names()
         _unpickled[name] = ZooGame(name, findings)
     return _unpickled[name]

@@ -22,9 +22,8 @@ class Cast:
         self.action_space = first.action_space
         if self.has_roles:
             size = max(math.prod(codec.observation_space.shape) for codec in self.codecs)
-            self._num_logits = max(codec.layout.num_logits for codec in self.codecs)
             self.observation_space = spaces.Box(-np.inf, np.inf, (size + 1,), np.float32)
-            self.mask_space = spaces.MultiBinary(self._num_logits)
+            self.mask_space = spaces.MultiBinary(max(codec.layout.num_logits for codec in self.codecs))
             self.action_space = spaces.Box(0, np.inf, (max(codec.layout.width for codec in self.codecs),), np.float32)
 
     @classmethod
@@ -63,14 +62,6 @@ class Cast:
         row[: own.size], row[-1] = own.ravel(), seat
         return row
 
-    def mask(self, seat: int, obs: Any, given: Any) -> np.ndarray:
-        own = self.codecs[seat].mask(obs, given)
-        if not self.has_roles:
-            return own
-        mask = np.zeros(self._num_logits, np.int8)
-        mask[: len(own)] = own
-        return mask
-
     def action(self, seat: int, action: np.ndarray) -> Any:
         codec = self.codecs[seat]
-        return codec.action(action[: codec.layout.width] if self.has_roles else action)
+        return codec.actions.original(action[: codec.layout.width] if self.has_roles and action.ndim else action)

@@ -8,9 +8,10 @@ from gymnasium import spaces
 
 from cleanleague.games.actions import describe_box
 from cleanleague.games.zoo.actions import Actions
+from cleanleague.games.zoo.masks import MASK_KEY, find_mask, kind_of
 from cleanleague.util.errors import UserError, require
 
-MASK_KEY, OBS_KEY = "action_mask", "observation"
+OBS_KEY = "observation"
 MAX_NUMBERS = 1_000_000  # In one observation or mask.
 LARGEST_BOUND = 1e6  # A larger one stands for "no bound".
 
@@ -94,8 +95,9 @@ class Codec:
         shape = shape if len(shape) == 3 else (*shape, 1) if len(shape) == 2 else (int(sizes[0]),)
         self.observation_space = spaces.Box(-np.inf, np.inf, shape, np.float32)
         self.divisors = _divisors(self._observation).astype(np.float32).reshape(shape)
-        self._actions = Actions(action)
-        self.layout = self._actions.layout
+        self.actions = Actions(action)
+        self.layout = self.actions.layout
+        self._values = range(action[2], action[2] + action[1]) if self.layout.is_one_pick else None
         self.mask_space, self.action_space = spaces.MultiBinary(self.layout.num_logits), self.layout.space
 
     def is_like(self, description: Mapping[str, Any]) -> bool:
@@ -103,6 +105,10 @@ class Codec:
         return all(without_bounds(description[kind]) == without_bounds(own) for kind, own in self.description.items())
 
     def observation(self, obs: Any) -> np.ndarray:
+        if isinstance(obs, Mapping) and not (self._keys and self._keys[0] in obs):
+            # The space may describe only what lies beside the mask.
+            inner = [key for key in obs if not kind_of(key)]
+            obs = obs[OBS_KEY] if OBS_KEY in obs else obs[inner[0]] if len(inner) == 1 else obs
         if self._keys == [OBS_KEY] and not (isinstance(obs, Mapping) and OBS_KEY in obs):
             obs = {OBS_KEY: obs}
         try:
@@ -113,18 +119,7 @@ class Codec:
         require(finite, "An observation holds NaN or infinity, so no action can be chosen.")
         return row
 
-    def mask(self, obs: Any, given: Any) -> np.ndarray:
-        """A flag for each value of each part. `given` is the mask from info, if there is one."""
-        if given is None and isinstance(obs, Mapping):
-            given = obs.get(MASK_KEY)
-        return self._actions.mask(given)
-
-    def action(self, action: np.ndarray) -> Any:
-        return self._actions.original(action)
-
-    def ours(self, original: Any, mask: np.ndarray) -> np.ndarray | None:
-        """An action in the game's own form as one of ours, or None if it is not legal."""
-        return self._actions.ours(original, mask)
-
-    def random_action(self, mask: np.ndarray, rng: np.random.Generator) -> Any:
-        return self.action(self.layout.random(mask, rng))
+    def mask_in(self, obs: Any, info: Mapping[Any, Any]) -> np.ndarray:
+        """A flag for each value of each part of an action."""
+        found = find_mask(obs, info, self.layout.num_flags, self._values) if self.layout.num_flags else None
+        return self.actions.mask(found)

@@ -13,11 +13,12 @@ from cleanleague.games.seating import TWO_SEATS, Seating
 from cleanleague.games.views import has_planes_first
 from cleanleague.games.zoo.cast import Cast
 from cleanleague.games.zoo.codec import Codec, without_bounds
+from cleanleague.games.zoo.masks import MASK_KEY
 from cleanleague.util.errors import UserError
 
 
 class ZooOutline(Game):
-    has_action_repeat, normalised, knows_win_reward = False, True, False
+    has_action_repeat, normalised, knows_win_reward, guesses_planes = False, True, False, True
 
     def __init__(self, name: str, codec: Codec | Cast, seating: Seating = TWO_SEATS) -> None:
         self.name, self.seating = name, seating
@@ -83,7 +84,7 @@ class ZooOutline(Game):
         }
 
     def read_original(self, obs: Any, mask: Any) -> tuple[np.ndarray, np.ndarray]:
-        return self.codec.observation(obs), self.codec.mask(obs, mask)
+        return self.codec.observation(obs), self.codec.mask_in(obs, {MASK_KEY: mask})
 
     def original_action(self, action: np.ndarray, obs: Any = None) -> Any:
-        return self.codec.action(action)
+        return self.codec.actions.original(action)

@@ -11,7 +11,7 @@ from typing import Any
 from cleanleague.games.registry import COOPERATIVE, JOINED_PREFIXES
 from cleanleague.games.seating import Seating, Teams, halves_of, teams_by_name
 from cleanleague.games.zoo.table import Table
-from cleanleague.util.errors import require, warn
+from cleanleague.util.errors import require
 from cleanleague.util.limits import MAX_TEAMS
 
 _LEARNER_NAMES = re.compile(r"all|(main|exploiter|league|fixed)\d*(_.*)?")
@@ -38,7 +38,7 @@ def _read_teams(module: ModuleType | None, env: Any, names: list[str]) -> Teams 
     title = str(getattr(env, "metadata", {}).get("name")).rpartition("_v")[0]
     if teams is None and title in COOPERATIVE:
         return [names]
-    # Two seats need no teams, and a game that is older than this name may use it for something else.
+    # Two seats need no teams, and their game may use this name for something else.
     if len(names) == 2 and teams not in ([list(env.possible_agents)], [tuple(env.possible_agents)]):
         return None
     if teams is None:
@@ -48,16 +48,16 @@ def _read_teams(module: ModuleType | None, env: Any, names: list[str]) -> Teams 
 
 
 def _read_places(module: ModuleType | None, num_seats: int) -> Any:
-    """A game for two that is older than this name may use it for something else, too."""
+    """A game for two may use this name for something else, too."""
     places = getattr(module, "places", None)
     if num_seats > 2 or not inspect.isfunction(places):
         return places if num_seats > 2 and callable(places) else None
     arguments = list(inspect.signature(places).parameters)
-    if arguments[1:] == ["returns"]:
-        return places
-    if len(arguments) == 2 and not hasattr(module, "winner"):
-        warn("places() does not decide the games unless its second argument is called `returns`.")
-    return None
+    require(
+        arguments[1:] == ["returns"] or len(arguments) != 2 or hasattr(module, "winner"),
+        "it is unclear whether its places() decides the games. Call its second argument `returns`, or rename it",
+    )
+    return places if arguments[1:] == ["returns"] else None
 
 
 def _is_number(value: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pettingzoo
 
-from cleanleague.games.zoo.codec import MASK_KEY
+from cleanleague.games.zoo.masks import MASK_KEY, mask_method
 from cleanleague.games.zoo.seeds import NUM_SEEDS, reseed, seeded_reset
 from cleanleague.games.zoo.turns import Turns
 from cleanleague.util.errors import UserError, require
@@ -25,6 +25,7 @@ class Table:
         self._reset, self._reseeds = seeded_reset(env), reseeds
         self._turns: Turns | None = None
         self._action_types: list[Any] = []
+        self._ask_mask = mask_method(env)
         self._empty_games = self.seed = 0
 
     @property
@@ -33,7 +34,7 @@ class Table:
         return bool(self._turns and self._turns.mended)
 
     def reset(self, seed: int) -> None:
-        self.waiting: dict[int, tuple[Any, Any]] = {}  # By seat: the observation, and the mask from info.
+        self.waiting: dict[int, tuple[Any, Any]] = {}  # By seat: the observation and the info.
         self.cut_off: dict[int, Any] = {}  # The last observation of each seat that a clock stopped.
         self.left_at: dict[int, int] = {}  # The tick at which each seat that is out of the game left it.
         self.ticks = 0
@@ -48,10 +49,10 @@ class Table:
         if self._parallel:
             is_pair = isinstance(answer, tuple | list) and len(answer) == 2
             require(is_pair, "A parallel game's reset() must return its observations and its infos.")
-            self._list_waiting(*answer)
+            self._wait_for(self._present(*answer))
         else:
             self._turns = Turns(self.env, self.agents, self.returns, self.cut_off)
-            self.waiting = self._turns.find_mover()
+            self._wait_for(self._turns.find_mover())
         self._empty_games = 0 if self.waiting else self._empty_games + 1
         require(
             self._empty_games < MAX_EMPTY_GAMES and len(self.agents) == len(self.env.possible_agents),
@@ -64,9 +65,10 @@ class Table:
         self.ticks += 1
         kinds = self._action_types
         actions = {seat: a.astype(kinds[seat]) if isinstance(a, np.ndarray) else a for seat, a in actions.items()}
+        self.last_actions = actions
         if self._turns:
             self._turns.step(*actions.values())
-            self.waiting = self._turns.find_mover()
+            self._wait_for(self._turns.find_mover())
             for seat in self._turns.retired:
                 self.left_at.setdefault(seat, self.ticks)
             return
@@ -79,11 +81,12 @@ class Table:
             self.returns[seat] += float(rewards.get(agent, 0))
             if cut_off.get(agent) and not ended.get(agent) and agent in observations:
                 self.cut_off[seat] = copy.deepcopy(observations[agent])  # The game may reuse its arrays.
-        self._list_waiting(observations, infos)
+        present = self._present(observations, infos)
         for seat, agent in enumerate(self.agents):  # Not every game takes its finished agents off the list.
             if ended.get(agent) or cut_off.get(agent):
-                self.waiting.pop(seat, None)
+                present.pop(seat, None)
                 self.left_at.setdefault(seat, self.ticks)
+        self._wait_for(present)
         for seat in self.waiting if self.left_at else ():  # Some games let an agent come back.
             self.left_at.pop(seat, None)
             self.cut_off.pop(seat, None)
@@ -100,9 +103,15 @@ class Table:
         if answer[1] and not any(agent in answer[1] for agent in self.agents):
             raise UserError(f"The game pays its rewards to {list(answer[1])}. Key them by its agents, {self.agents}.")
 
-    def _list_waiting(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> None:
-        self.waiting = {
-            seat: (observations[agent], infos.get(agent, {}).get(MASK_KEY))
+    def _present(self, observations: Mapping[Any, Any], infos: Mapping[Any, Any]) -> dict[int, tuple[Any, Any]]:
+        return {
+            seat: (observations[agent], infos.get(agent, {}))
             for seat, agent in enumerate(self.agents)
             if agent in self.env.agents and agent in observations
         }
+
+    def _wait_for(self, seats: dict[int, tuple[Any, Any]]) -> None:
+        self.waiting = seats
+        for seat, (obs, info) in seats.items() if self._ask_mask else ():
+            if self._ask_mask and MASK_KEY not in info and not (isinstance(obs, Mapping) and MASK_KEY in obs):
+                seats[seat] = obs, {**info, **self._ask_mask(self.agents[seat])}

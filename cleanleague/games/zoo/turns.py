@@ -6,7 +6,6 @@ from typing import Any
 
 import pettingzoo
 
-from cleanleague.games.zoo.codec import MASK_KEY
 from cleanleague.util.errors import UserError, require
 
 
@@ -48,7 +47,7 @@ class Turns:
         self._settle([agent for agent in present if agent not in env.agents], owed)
 
     def find_mover(self) -> dict[int, tuple[Any, Any]]:
-        """By seat, the observation and mask of the agent that must act, if any. Finished agents get their last step."""
+        """By seat, the observation and info of the agent that must act, if any. Finished agents get their last step."""
         env = self._env
         while env.agents:
             agent = env.agent_selection
@@ -67,7 +66,7 @@ class Turns:
             # Many games forget to clear this, and would pay the same reward again at every later turn.
             env._cumulative_rewards[agent] = 0
             if not (ended or cut_off):
-                return {seat: (obs, info.get(MASK_KEY))}
+                return {seat: (obs, info)}
             self.retired.add(seat)
             if not ended and obs is not None:
                 self._cut_off[seat] = copy.deepcopy(obs)  # The game may reuse its arrays.
