@@ -3,6 +3,7 @@ import functools
 import importlib
 import os
 import sys
+import threading
 from pathlib import Path
 
 import numba
@@ -95,6 +96,48 @@ def test_a_full_disk_costs_only_the_cache(start, monkeypatch):
         patch.setattr(IndexDataCacheFile, "_save_data", fill_up)
         assert start()() == 111
     assert [value_and_hits(start()) for _ in range(2)] == [(111, 0), (111, 1)]
+
+
+@pytest.fixture
+def double(start):
+    """A function with two signatures, as a new process would import it."""
+    write("networks/ball/net.py", HEAD + "@jit\ndef total(x): return 2 * x")
+    return start
+
+
+def test_two_writers_at_once_leave_each_signature_its_own_code(double, monkeypatch):
+    total = double()
+    assert (total(1), total(0.25)) == (2, 0.5)
+    first, second = total.overloads.items()
+    total._cache.flush()
+    other, load_index = (
+        threading.Thread(target=double()._cache.save_overload, args=second),
+        IndexDataCacheFile._load_index,
+    )
+
+    def let_the_other_overtake(files):
+        index = load_index(files)
+        if not other.ident:
+            other.start()
+            other.join(0.3)
+        return index
+
+    with monkeypatch.context() as patch:
+        patch.setattr(IndexDataCacheFile, "_load_index", let_the_other_overtake)
+        total._cache.save_overload(*first)
+        other.join()
+    total = double()
+    assert (total(1), total(0.25), total.stats.cache_hits.total()) == (2, 0.5, 2)
+
+
+def test_a_writer_that_dies_after_the_index_leaves_no_other_signatures_code_in_use(double, monkeypatch):
+    total = double()
+    assert total(1) == 2
+    total._cache.flush()  # As when the source file is touched. The data file stays, and its number is free again.
+    with monkeypatch.context() as patch:
+        patch.setattr(IndexDataCacheFile, "_save_data", lambda *_: None)
+        assert double()(0.25) == 0.5
+    assert double()(0.25) == 0.5
 
 
 def test_the_folders_unused_for_longest_are_cleared_out(start):

@@ -14,17 +14,44 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import filelock
 import numba
 from numba.core.caching import FunctionCache
 
 PACKAGE = Path(__file__).absolute().parents[1]
 MAX_FOLDERS = 40  # One version of the package fills about seven.
+LOCK_SECONDS = 10  # After that, a process compiles for itself.
 _SOURCE = "[!.]*.py"  # Editors keep their locks in hidden files.
 
 
+class _LockedFiles:
+    """numba numbers a function's files by its index, so two writers at once could swap two signatures' code for good.
+
+    Each file holds its own key too, since a writer may be killed after the index names a file that is left over.
+    """
+
+    def __init__(self, files: Any, folder: str) -> None:
+        self._files, self.flush = files, files.flush
+        self._lock = filelock.FileLock(Path(folder, ".lock"), timeout=LOCK_SECONDS)
+
+    def save(self, key: Any, data: Any) -> None:
+        with contextlib.suppress(OSError), self._lock:  # On a full disk, the next run compiles again.
+            self._files.save(key, (key, data))
+
+    def load(self, key: Any) -> Any:
+        found = None
+        with contextlib.suppress(OSError), self._lock:
+            found = self._files.load(key)
+        return found[1] if found and found[0] == key else None
+
+
 class _Cache(FunctionCache):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function)
+        self._cache_file: Any = _LockedFiles(self._cache_file, self.cache_path)
+
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(OSError):  # On a full disk, the next run compiles again.
+        with contextlib.suppress(OSError):  # Its folder may have gone, with no way to make it again.
             super().save_overload(signature, compiled)
 
 
@@ -54,7 +81,7 @@ def _folder_for(home: Path) -> Path | None:
     if any(file.stat().st_mtime_ns != modified for file, (modified, _) in files.items()):
         return None
     digest = hashlib.sha256(b"".join(digest for _, digest in files.values()))
-    return _writable_folder(digest.hexdigest()[:20])
+    return _writable_folder(f"{digest.hexdigest()[:20]}-keyed")  # Earlier releases cannot read these files.
 
 
 @functools.cache
