@@ -22,15 +22,16 @@ def locate(path: Path) -> Path:
 @functools.cache
 def _from_hub(parts: tuple[str, ...]) -> Path:
     address = f"hf://{'/'.join(parts)}"
-    require(len(parts) >= 3 and ".." not in parts, f"{address} names no file. Write hf://owner/repo/file.")
     require(
         importlib.util.find_spec("huggingface_hub"), f"{address} needs huggingface_hub. Run: pip install -e '.[hub]'"
     )
-    from huggingface_hub import hf_hub_download
+    from huggingface_hub import hf_hub_download, parse_hf_uri
 
-    repo, _, revision = parts[1].partition("@")
     try:
-        return Path(hf_hub_download(f"{parts[0]}/{repo}", "/".join(parts[2:]), revision=revision or None))
+        uri = parse_hf_uri(address)
+        if not (uri.is_repo and uri.path_in_repo) or ".." in parts:
+            raise ValueError("it names no file in a repository, as hf://owner/repo/file does")
+        return Path(hf_hub_download(uri.id, uri.path_in_repo, repo_type=uri.type, revision=uri.revision))
     except Exception as error:  # The library passes on those of its HTTP client, beside its own.
         reason = " ".join(str(error).split())[:300]
         raise UserError(
