@@ -5,19 +5,18 @@ import importlib.util
 import io
 import json
 import logging
+import os
 import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from cleanleague.cli import parse_args, run_script  # First, so that Ctrl-C can end the slow imports.
-
-# isort: split
 import numpy as np
 import torch
 from tyro.conf import Positional
 
+from cleanleague.cli import parse_args, run_script
 from cleanleague.games import GAMES
 from cleanleague.games.interface import Game, Seat
 from cleanleague.networks.flat import FlatNetwork
@@ -166,6 +165,7 @@ def check(model: bytes, inputs: Arrays, expected: Arrays) -> float:
 
 
 def main(args: Args) -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reads it as it is imported, which the exporter may do too.
     has_extra = all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime")))
     require(has_extra, "Exporting needs ONNX. Run: pip install -e '.[onnx]'")
     args.model, output = args.model.expanduser(), (args.output or Path(f"{args.model.stem}.onnx")).expanduser()

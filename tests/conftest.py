@@ -8,8 +8,8 @@ from benchmarks import cluster
 from cleanleague.games import GAMES
 from cleanleague.play.failures import Failures
 
-# Set for the tests' subprocesses too: nothing here may reach W&B.
-os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true")
+# Set for the tests' subprocesses too: nothing here may reach W&B, or send onnxruntime's telemetry.
+os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true", ORT_DISABLE_TELEMETRY="1")
 
 
 @pytest.fixture(autouse=True)

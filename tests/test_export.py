@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 import team_games
 import torch
-from helpers import ROOT, TINY, edited, evaluate, read_csv, save_player, train
+from helpers import ROOT, TINY, edited, evaluate, read_csv, run_command, save_player, train
 
 import cleanleague
 import export
@@ -123,6 +123,14 @@ def test_a_traced_network_computes_what_the_network_does(path):
         torch.testing.assert_close(torch.jit.trace(network, example)(other), network(other), atol=2e-3, rtol=1e-3)
 
 
+@pytest.mark.slow
+def test_onnxruntime_is_imported_only_with_its_telemetry_off(monkeypatch):
+    Path("onnxruntime.py").write_text("import os; print(os.getenv('ORT_DISABLE_TELEMETRY'), flush=True); os._exit(0)")
+    monkeypatch.setenv("PYTHONPATH", str(Path.cwd()))
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    assert run_command("export.py", str(SLIME)).stdout == "1\n"
+
+
 def test_a_path_on_the_hub_is_read_from_the_local_cache(monkeypatch):
     from huggingface_hub import constants
 
@@ -137,6 +145,12 @@ def test_a_path_on_the_hub_is_read_from_the_local_cache(monkeypatch):
 
     assert cleanleague.load_policy(address).predict([1, 0, 0]) == 3
     assert load_checkpoint(Path(f"hf://owner/repo@{commit}/in/agent.safetensors")).key == saved.key
+    data = Path("hub/datasets--owner--repo")
+    other = save_player(data / "snapshots" / commit / "agent@2.safetensors", action=1)
+    (data / "refs/refs/pr").mkdir(parents=True)
+    (data / "refs/refs/pr/3").write_text(commit)
+    for revision in ("refs/pr/3", "refs%2Fpr%2F3"):
+        assert load_checkpoint(Path(f"hf://datasets/owner/repo@{revision}/agent@2.safetensors")).key == other.key
     evaluate(league_eval, f"--evals {address} --bots all --num-games 2")
     assert "agent" in {row["name"] for row in read_csv("ratings/duel/leaderboard.csv")}
     flags = f"--pretrain {address} --opponents {address} --total-timesteps 1"
