@@ -3,12 +3,10 @@
 from collections.abc import Collection
 from dataclasses import dataclass, field
 
-from cleanleague.cli import check_range, parse_args, run_script  # First, so that Ctrl-C can end the slow imports.
-
-# isort: split
 import numpy as np
 from tyro.conf import Positional
 
+from cleanleague.cli import check_range, parse_args, run_script
 from cleanleague.games.flags import EvaluatorGameFlags
 from cleanleague.games.interface import Seat
 from cleanleague.play.roster import Roster

@@ -5,15 +5,13 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
-from cleanleague.util import interrupts, version
+from cleanleague.util import version
 
 if TYPE_CHECKING:
     from cleanleague.policy import Policy
 
 __version__ = version.VERSION
 __all__ = ["load_policy"]
-
-interrupts.cover_imports()
 
 
 def load_policy(path: str | os.PathLike[str], agent: str | None = None) -> Policy:

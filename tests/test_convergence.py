@@ -9,6 +9,7 @@ import pytest
 import torch
 import toy_games
 from helpers import TINY, comparable, evaluate, mark, read_csv, same_weights, save_player, scalars, train
+from run_helpers import open_run
 from test_ppo import one_learner
 
 import cleanleague
@@ -19,7 +20,6 @@ from cleanleague.games import load_game
 from cleanleague.games.interface import GameOptions, Seat
 from cleanleague.networks import MLP, mlp
 from cleanleague.storage.checkpoints import copy_weights, load_checkpoint
-from cleanleague.training.run import Run
 from cleanleague.util.errors import UserError
 
 BOTH = pytest.mark.parametrize("script", [ppo_selfplay, ppo_league])
@@ -98,7 +98,7 @@ def test_repeated_rows_are_computed_once_with_the_same_outputs_and_gradients():
 def test_random_openings_are_played_but_never_learnt_from():
     args, league, learner = one_learner("--env-id fixed --latest-fraction 1 --opening-moves 2 --num-steps 200")
     mark(learner.network, 3)
-    with Run(league) as run:
+    with open_run(league) as run:
         ppo_selfplay.collect_rollout(args, run, learner)
     assert set(learner.rollout.decisions().actions) == {3}
     # Each of 0, 1 and 2 random moves is as likely, and one random move in four is a 3 anyway.

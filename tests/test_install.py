@@ -18,6 +18,7 @@ import ppo_league
 import ppo_selfplay
 import pretrain
 import trueskill_eval
+from cleanleague.cli import commands
 from cleanleague.storage.checkpoints import load_checkpoint
 from cleanleague.util.errors import UserError
 
@@ -101,13 +102,9 @@ def test_a_trainer_that_was_copied_and_edited_runs(monkeypatch):
 
 
 @pytest.mark.parametrize("script", SCRIPTS)
-def test_an_installed_commands_help_is_whole_and_imports_no_slow_library(script, capsys, monkeypatch):
-    command = f"from cleanleague.cli.commands import {script.__name__} as command; command()"
-    result = run(sys.executable, "-X", "importtime", "-c", command, "--help", COLUMNS="100", PYTHONPATH=str(ROOT))
-    imported = {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
-    assert not imported & {"torch", "matplotlib", "wandb", "scipy.optimize"}
-    monkeypatch.setenv("COLUMNS", "100")
-    with pytest.raises(SystemExit):
-        script.parse_args(script.Args, script.__doc__, ["--help"])
-    quick, usual = (re.findall(r"\w+", text.split("\n\n", 1)[1]) for text in (result.stdout, capsys.readouterr().out))
-    assert sorted(quick) == sorted(usual)
+def test_an_installed_command_runs_its_script(script, capsys, monkeypatch):
+    monkeypatch.setattr(sys, "argv", [script.__name__, "--help"])
+    with pytest.raises(SystemExit) as ending:
+        getattr(commands, script.__name__)()
+    assert ending.value.code == 0
+    assert " ".join(script.__doc__.split()[:4]) in capsys.readouterr().out

@@ -6,12 +6,12 @@ import pytest
 import torch
 import toy_games
 from helpers import make_league, mark, query, same_weights, save_player, train
+from run_helpers import open_run
 
 import ppo_league
 import ppo_selfplay
 from cleanleague.storage.checkpoints import copy_weights, load_checkpoint
 from cleanleague.training.payoff import Payoff
-from cleanleague.training.run import Run
 
 
 def first_move_logprobs(league, name):
@@ -26,7 +26,7 @@ def first_move_logprobs(league, name):
 def test_a_snapshot_is_the_learner_at_that_moment_and_stays_so():
     args, league = make_league("--learning-rate 0.01")
     main = league.learners[0]
-    with Run(league) as run:
+    with open_run(league) as run:
         ppo_league.train_once(args, run, main)
         league.snapshot(main)
         name, weights = league.snapshots[-1].name, copy_weights(main.network)
@@ -46,7 +46,7 @@ def test_an_exploiter_is_frozen_first_and_reset_second():
     args, league = make_league("--pretrain start.safetensors --restart-from start")
     assert all(same_weights(copy_weights(learner.network), start.weights) for learner in league.learners)
     exploiter = league.learners[1]
-    with Run(league) as run:
+    with open_run(league) as run:
         for _ in range(5):
             ppo_league.train_once(args, run, exploiter)
         trained = copy_weights(exploiter.network)
@@ -91,7 +91,7 @@ def test_marked_opponents_keep_their_seat_get_their_results_and_are_never_traine
     )
     main = league.learners[0]
     mark(main.network, 1)
-    with Run(league) as run:
+    with open_run(league) as run:
         for _ in range(150):  # A rollout is far shorter than a game.
             ppo_league.collect_rollout(args, run, main)
             assert set(main.rollout.decisions().actions) == {1}
@@ -115,7 +115,7 @@ def test_a_game_won_with_a_negative_shaped_return_is_a_win():
     args, league = make_league("--env-id costly --prior-games 0 --num-bot-envs 8 --num-selfplay-envs 0")
     main = league.learners[0]
     mark(main.network, 3)
-    with Run(league) as run:
+    with open_run(league) as run:
         ppo_league.collect_rollout(args, run, main)
         assert max(episode.returns[0] for episode in main.episodes) < 0
     assert league.payoff.record("main", "low").score == 1
@@ -126,7 +126,7 @@ def test_unless_it_is_shared_only_the_learner_who_started_a_game_trains_on_it():
     main, exploiter, _ = league.learners
     mark(main.network, 0)
     mark(exploiter.network, 2)
-    with Run(league) as run:
+    with open_run(league) as run:
         ppo_league.collect_rollout(args, run, exploiter)
     assert set(exploiter.rollout.decisions().actions) == {2}
     assert {episode.opponent for episode in exploiter.episodes} == {"main"}
@@ -161,7 +161,7 @@ def test_bots_are_dealt_round_the_bot_envs(envs, expected):
 def test_500_snapshots_level_off_and_none_in_play_is_deleted():
     args, league = make_league("--max-pool-size 3 --num-steps 1 --pfsp-fraction 1 --verification-fraction 0")
     main, pruned_in_play = league.learners[0], 0
-    with Run(league) as run:
+    with open_run(league) as run:
         for _ in range(500):
             ppo_league.collect_rollout(args, run, main)
             run.finish_update(main, {})

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import torch
 from helpers import save_player, scalars, train, train_args
+from run_helpers import open_run
 from test_ppo import one_learner
 
 import cleanleague
@@ -61,7 +62,7 @@ def test_both_terms_join_the_loss_by_their_weights():
 
 def test_a_batch_has_upgo_for_its_own_rows():
     args, league, learner = one_learner("--env-id duel --latest-fraction 1")
-    with Run(league) as run:
+    with open_run(league) as run:
         ppo_selfplay.collect_rollout(args, run, learner)
     one_step = ppo_league.make_batch(ppo_league.Args(upgo_coef=1, gae_lambda=0), learner, 32)
     extra = (one_step.upgo_advantages - one_step.advantages).numpy()
@@ -112,7 +113,7 @@ def test_faded_reward_keeps_the_whole_win_for_either_seat(shaping):
     args, league, learner = one_learner(
         f"--env-id costly --latest-fraction 1 --num-steps 64 --shaping {shaping} --gamma 0"
     )
-    with Run(league) as run:
+    with open_run(league) as run:
         for _ in range(2):  # The second batch reuses the rows of the first.
             ppo_selfplay.collect_rollout(args, run, learner)
             batch, rewards = ppo_selfplay.make_batch(args, learner, 32), learner.rollout.decisions().rewards

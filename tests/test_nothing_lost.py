@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pytest
 from helpers import command, comparable, evaluate, make_league, query, read_csv, save_player, scalars, train, wait_until
+from run_helpers import open_run
 
 import league_eval
 import ppo_league
@@ -22,7 +23,6 @@ from cleanleague.games.boards.batch import BoardBatch
 from cleanleague.rating import entrants
 from cleanleague.storage.ledger import Ledger
 from cleanleague.storage.run_folder import RunFolder
-from cleanleague.training.run import Run
 from cleanleague.util.errors import UserError
 
 
@@ -139,7 +139,7 @@ def test_a_disk_that_fills_at_any_write_leaves_a_run_that_resumes(monkeypatch):
 
 def test_a_loss_that_is_not_finite_stops_the_run_though_the_weights_are():
     args, league = make_league()
-    with pytest.raises(UserError, match="losses of main are no longer finite"), Run(league) as run:
+    with pytest.raises(UserError, match="losses of main are no longer finite"), open_run(league) as run:
         before = {path: path.read_bytes() for path in Path("run").rglob("*.s*")}
         ppo_league.collect_rollout(args, run, league.learners[0])
         run.finish_update(league.learners[0], {"losses/value_loss": float("inf")})

@@ -8,6 +8,7 @@ import pytest
 import torch
 import toy_games
 from helpers import TINY, evaluate, mark, read_csv, run_command, same_weights, scalars, train, train_args
+from run_helpers import open_run
 
 import cleanleague
 import ppo_league
@@ -17,7 +18,6 @@ from cleanleague.games.interface import LastStep, Ready, Result
 from cleanleague.storage.checkpoints import copy_weights, load_checkpoint
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.rollout import ENDED, UNKNOWN, Rollout
-from cleanleague.training.run import Run
 
 DUEL = toy_games.Duel()
 
@@ -124,7 +124,7 @@ def one_learner(flags):
 def test_the_last_decision_gets_the_result_from_either_seat(bot, reward):
     args, league, learner = one_learner(f"--env-id duel --num-bot-envs 8 --num-selfplay-envs 0 --bots {bot}")
     mark(learner.network, 1)
-    with Run(league) as run:
+    with open_run(league) as run:
         ppo_selfplay.collect_rollout(args, run, learner)
     rows = learner.rollout.decisions()
     last = rows.next_row == ENDED
@@ -136,7 +136,7 @@ def test_the_last_decision_gets_the_result_from_either_seat(bot, reward):
 def test_a_wrapped_end_game_sees_every_game():
     args, league, learner = one_learner("--env-id duel --num-selfplay-envs 8")
     learner.rollout.end_game = lambda result: [7.0, *Rollout.end_game(learner.rollout, result)]
-    with Run(league) as run:
+    with open_run(league) as run:
         ppo_selfplay.collect_rollout(args, run, learner)
         assert {episode.returns[0] for episode in learner.episodes} == {7}
 
@@ -184,7 +184,7 @@ def test_a_wrapped_start_sees_every_game(whose):
 
 def test_self_play_pays_the_winner_and_charges_the_loser():
     args, league, learner = one_learner("--env-id duel --latest-fraction 1 --num-selfplay-envs 2 --num-steps 400")
-    with Run(league) as run:
+    with open_run(league) as run:
         ppo_selfplay.collect_rollout(args, run, learner)
     rows = learner.rollout.decisions()
     endings = rows.rewards[rows.next_row == ENDED].reshape(-1, 2).tolist()
@@ -196,7 +196,7 @@ def test_self_play_pays_the_winner_and_charges_the_loser():
 @pytest.mark.parametrize("sizes", ["64 64", "256 256"])
 def test_the_ratio_is_one_before_the_first_step_of_every_update(sizes):
     args, league, learner = one_learner(f"--env-id masked --latest-fraction 0.5 --hidden-sizes {sizes}")
-    with Run(league) as run:
+    with open_run(league) as run:
         for _ in range(3):
             carried = len(learner.rollout.decisions().obs)  # These were chosen by the policy before the update.
             ppo_selfplay.collect_rollout(args, run, learner)
@@ -225,7 +225,7 @@ def test_the_loss_by_hand():
 
 def test_rewards_are_scaled_and_penalties_weighted():
     args, league, learner = one_learner("--env-id duel --latest-fraction 1 --reward-scale 10 --penalty-weight 0.3")
-    with Run(league) as run:
+    with open_run(league) as run:
         ppo_selfplay.collect_rollout(args, run, learner)
     rows, used = learner.rollout.decisions(), learner.rollout.batch_rows()
     batch, last = ppo_selfplay.make_batch(args, learner, 32), rows.next_row[used] == ENDED

@@ -8,6 +8,7 @@ import pytest
 import torch
 import toy_games
 from helpers import mark, same_weights, save_player, scalars, train, train_args
+from run_helpers import open_run
 
 import cleanleague
 import ppo_league
@@ -16,7 +17,6 @@ from cleanleague.games import load_game
 from cleanleague.storage.checkpoints import load_checkpoint
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.rollout import ENDED, UNKNOWN
-from cleanleague.training.run import Run
 from cleanleague.util.errors import UserError
 
 
@@ -38,7 +38,7 @@ def test_the_bot_labels_every_state_whoever_moves_and_the_opponent_is_left_alone
     student = league.add_learner(MAIN, MAIN, ppo_league.make_optimizer, 4, 0, 200)
     league.roster.set_adviser(MAIN, "high")
     mark(student.network, 1)
-    with Run(league) as run:
+    with open_run(league) as run:
         pretrain.collect_labels(args, run, student)
     assert set(student.rollout.decisions().actions) == {3}
     assert {frozenset(moves) for table in toy_games.FINISHED for moves in table.moves} == {

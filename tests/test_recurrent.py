@@ -8,6 +8,7 @@ import pytest
 import torch
 import toy_games
 from helpers import evaluate, query, train
+from run_helpers import open_run
 from test_ppo import feed, one_learner
 
 import cleanleague
@@ -21,7 +22,6 @@ from cleanleague.networks import new_network
 from cleanleague.play.arena import Arena
 from cleanleague.play.roster import Roster
 from cleanleague.training.rollout import Rollout, shuffle_chunks
-from cleanleague.training.run import Run
 from cleanleague.util.errors import UserError
 
 
@@ -106,7 +106,7 @@ def test_replaying_chunks_gives_the_rollouts_probabilities_and_values(flags):
     network = learner.network
     with torch.no_grad():
         network.actor[-1].weight.normal_(std=0.3)  # So that the state matters.
-    with Run(league) as run:
+    with open_run(league) as run:
         ppo_selfplay.collect_rollout(args, run, learner)
     batch = ppo_selfplay.make_batch(args, learner, 32)
     assert batch.positions.max() == 4
@@ -125,7 +125,7 @@ def test_a_cut_off_is_valued_with_the_state_after_the_last_decision():
     args, league, learner = one_learner(
         "--env-id zoo_games:CutOff --recurrent --latest-fraction 1 --num-selfplay-envs 2"
     )
-    with Run(league) as run:
+    with open_run(league) as run:
         ppo_selfplay.collect_rollout(args, run, learner)
     rows = learner.rollout.decisions()
     linked = rows.next_row >= 0

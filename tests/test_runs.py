@@ -23,6 +23,7 @@ from helpers import (
     train,
     train_args,
 )
+from run_helpers import open_run
 
 import cleanleague
 import ppo_league
@@ -48,7 +49,7 @@ def test_resume_restores_everything_after_the_folder_has_moved():
     assert vars(args) == vars(first.args) | {"resume": Path("new place é")}
     league = League(args)
     ppo_league.add_learners(args, league)
-    with Run(league) as run:
+    with open_run(league) as run:
         assert comparable(league.state()) == comparable(first.league.state())
         assert league.payoff.record("main", "fixed1_rival").games > 0
         assert league.learners[1].resets > 0
@@ -62,7 +63,7 @@ def test_resume_restores_everything_after_the_folder_has_moved():
 
 def test_a_crash_resumes_with_ledger_models_and_curves_at_the_saved_step():
     args, league = make_league("--total-timesteps 1e6")
-    with pytest.raises(ZeroDivisionError), Run(league) as run:
+    with pytest.raises(ZeroDivisionError), open_run(league) as run:
         for _ in range(6):
             ppo_league.train_once(args, run, league.learners[0])
         run.save_models(league.learners[:1])
@@ -192,7 +193,7 @@ def test_a_stopped_run_resumes_and_leaves_no_process(stop):
 
 def test_nan_weights_stop_the_run_before_they_overwrite_anything():
     args, league = make_league()
-    with pytest.raises(UserError, match="no longer finite"), Run(league) as run:
+    with pytest.raises(UserError, match="no longer finite"), open_run(league) as run:
         state = Path("run/resume.state").read_bytes()
         league.learners[0].network.critic[0].bias.data[0] = float("nan")
         ppo_league.train_once(args, run, league.learners[0])
@@ -201,7 +202,7 @@ def test_nan_weights_stop_the_run_before_they_overwrite_anything():
 
 def test_a_folder_in_use_or_already_used_is_refused():
     _, league = make_league()
-    with Run(league), pytest.raises(UserError, match="Another trainer"):
+    with open_run(league), pytest.raises(UserError, match="Another trainer"):
         train(ppo_league, "--resume run")
     with pytest.raises(UserError, match="already holds a run"):
         train(ppo_league, SHORT)

@@ -14,7 +14,7 @@ from unittest.mock import MagicMock
 
 import pytest
 import torch
-from helpers import ROOT, command, train, wait_until
+from helpers import command, train, wait_until
 
 import ppo_selfplay
 from cleanleague import cli
@@ -71,40 +71,6 @@ def test_a_lack_of_memory_on_resume_is_not_blamed_on_the_state(where, error, mes
     monkeypatch.setattr(where, MagicMock(side_effect=error))
     with pytest.raises(SystemExit, match=message):
         cli.run_script(lambda: train(ppo_selfplay, "--resume run"))
-
-
-def run_with_ctrl_c_in_numpys_import(*words):
-    """Every slow library imports NumPy. This one swallows the exception, as some do."""
-    Path("numpy.py").write_text(
-        "import signal\ntry:\n    signal.raise_signal(signal.SIGINT)\nexcept BaseException:\n    print('swallowed')\n"
-    )
-    settings = os.environ | {"PYTHONPATH": f"{Path.cwd()}{os.pathsep}{ROOT}"}
-    words = [sys.executable, *words]
-    return subprocess.run(words, env=settings, capture_output=True, text=True, preexec_fn=heed_ctrl_c)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(
-    "words",
-    [
-        *(
-            [ROOT / f"{name}.py"]
-            for name in ("ppo_league", "ppo_selfplay", "pretrain", "league_eval", "trueskill_eval")
-        ),
-        [ROOT / "tests/release/ppo_league.py"],
-        ["-m", "ppo_league"],
-        ["-c", "from cleanleague.cli.commands import ppo_league; ppo_league()"],
-    ],
-)
-def test_ctrl_c_during_the_imports_gives_one_line(words):
-    result = run_with_ctrl_c_in_numpys_import(*words)
-    assert (result.returncode, result.stderr) == (130, "Interrupted while starting. Nothing was changed.\n")
-
-
-@pytest.mark.slow
-def test_a_program_that_only_uses_the_library_keeps_its_own_ctrl_c():
-    result = run_with_ctrl_c_in_numpys_import("-c", "import cleanleague, numpy")
-    assert (result.returncode, result.stdout) == (0, "swallowed\n")
 
 
 @pytest.mark.slow

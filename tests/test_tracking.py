@@ -1,7 +1,9 @@
 import errno
 import json
+import os
 import re
 import shutil
+import signal
 import threading
 import time
 from pathlib import Path
@@ -21,6 +23,7 @@ import league_eval
 import ppo_league
 import ppo_selfplay
 from cleanleague.storage.tracking import Tracker, WandbMirror
+from cleanleague.training.output import RunOutput
 
 
 @pytest.fixture(autouse=True)
@@ -63,6 +66,16 @@ def test_a_late_rating_keeps_its_step_in_both_sinks(tmp_path):
     assert rows == [(5000, None), (1000, 20), (6000, None)]
     axes = {record.metric.glob_name: record.metric.step_metric for record in offline_records(tmp_path)}
     assert axes["*"] == "global_step"
+
+
+def test_an_offline_table_waits_inside_the_runs_folder(tmp_path):
+    (folder := tmp_path / "run").mkdir()
+    mirror = WandbMirror("project", None, "run", {}, Path("run"))
+    mirror.log_table("board", ["name"], [["a"]], None)
+    mirror.close()
+    (staged,) = [Path(each.local_path) for row in offline_records(folder) for each in row.artifact.manifest.contents]
+    assert staged.is_relative_to(folder) and json.loads(staged.read_text())["data"] == [["a"]]
+    assert os.environ["WANDB_DATA_DIR"] == str(tmp_path / "wandb-home")
 
 
 def log_steps(resumed_step, steps):
@@ -242,6 +255,16 @@ def test_a_crash_does_not_show_as_finished(fake_wandb, monkeypatch):
     with pytest.raises(ZeroDivisionError):
         train(ppo_selfplay, f"{FLAGS} --run-dir crashed")
     assert [call.kwargs for call in fake_wandb.return_value.finish.call_args_list] == [{"exit_code": n} for n in (0, 1)]
+
+
+@pytest.mark.parametrize(("sweep", "stop", "status"), [("", "SIGTERM", 143), ("id", "SIGTERM", 0), ("id", "SIGINT", 0)])
+def test_a_sweeps_early_stop_is_no_failure(sweep, stop, status, fake_wandb, monkeypatch):
+    """The agent sends SIGTERM, and W&B's library raises SIGINT in a run that the server has stopped."""
+    monkeypatch.setenv("WANDB_SWEEP_ID", sweep)
+    monkeypatch.setattr(RunOutput, "add_update", lambda *_: signal.raise_signal(getattr(signal, stop)))
+    with pytest.raises(SystemExit) as ending:
+        train(ppo_selfplay, f"{FLAGS} --total-timesteps 1e6")
+    assert (ending.value.code, fake_wandb.return_value.finish.call_args.kwargs) == (status, {"exit_code": status})
 
 
 def test_a_table_that_waits_for_the_server_holds_up_no_numbers(fake_wandb):

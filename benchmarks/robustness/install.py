@@ -67,7 +67,7 @@ def main(args: Args) -> None:
     for source in args.sources:
         with tempfile.TemporaryDirectory() as folder:
             seconds.append(install_and_run(args, source, Path(folder)))
-    state("The slowest --help", max(seconds), " s", must=2, at_most=True)
+    state("The slowest --help", max(seconds), " s")
 
 
 if __name__ == "__main__":

@@ -1,43 +1,20 @@
 """The scripts as the commands that pip installs."""
 
 import importlib
-import importlib.util
+from functools import partial
 
-from cleanleague.cli.quick_help import answer_help
 from cleanleague.util.exits import run_script
 
 
 def _run(name: str) -> None:
-    spec = importlib.util.find_spec(name)
-    assert spec and spec.origin
-    answer_help(spec.origin)
     script = importlib.import_module(name)
     run_script(lambda: script.main(script.parse_args(script.Args, script.__doc__)))
 
 
-def pretrain() -> None:
-    _run("pretrain")
-
-
-def ppo_league() -> None:
-    _run("ppo_league")
-
-
-def ppo_selfplay() -> None:
-    _run("ppo_selfplay")
-
-
-def trueskill_eval() -> None:
-    _run("trueskill_eval")
-
-
-def league_eval() -> None:
-    _run("league_eval")
-
-
-def play() -> None:
-    _run("play")
-
-
-def export() -> None:
-    _run("export")
+pretrain = partial(_run, "pretrain")
+ppo_league = partial(_run, "ppo_league")
+ppo_selfplay = partial(_run, "ppo_selfplay")
+trueskill_eval = partial(_run, "trueskill_eval")
+league_eval = partial(_run, "league_eval")
+play = partial(_run, "play")
+export = partial(_run, "export")

@@ -15,6 +15,7 @@ from cleanleague.util.errors import warn
 from cleanleague.util.version import VERSION
 
 WANDB_TIMEOUT_SECONDS, WANDB_FINISH_SECONDS = 20, 300.0
+_STAGING = "WANDB_DATA_DIR"
 _FORMER_HOSTS = {"api.forge.coreweave.com": "api.wandb.ai"}  # W&B still takes a login that was made there.
 
 
@@ -50,6 +51,7 @@ class WandbMirror:
         self.run_id = run_id or uuid.uuid4().hex[:12]
         self._run: Any = None
         self._failed = False
+        self._usual_staging = os.environ.get(_STAGING)
         self._last_media: threading.Thread | None = None
         self.exit_code = 0  # Or a run that crashed would show as finished.
         config = {**config, "cleanleague_version": VERSION}
@@ -81,6 +83,8 @@ class WandbMirror:
             warn(f"W&B could not be reached ({error}), so it logs offline. Upload this run with `{sync}`.")
             self._run = wandb.init(**options, mode="offline")
         self.run_id = self._run.id
+        # Tables wait there for their upload. In the user's home, no other machine could sync them.
+        os.environ[_STAGING] = str(Path(options["dir"], "wandb").absolute())
         # W&B drops a row whose own step goes backward. Plotting against a metric lets a late rating keep its place.
         self._run.define_metric("global_step")
         self._run.define_metric("*", step_metric="global_step")
@@ -127,3 +131,6 @@ class WandbMirror:
             self._last_media.join(2 * WANDB_TIMEOUT_SECONDS)
         with contextlib.suppress(Exception):  # Even after a failure, what it has taken should go up.
             self._run.finish(exit_code=self.exit_code)
+        os.environ.pop(_STAGING, None)
+        if self._usual_staging:
+            os.environ[_STAGING] = self._usual_staging

@@ -24,6 +24,7 @@ from cleanleague.training.summary import Summary, summarise
 from cleanleague.util.command_line import hints
 from cleanleague.util.cpu import collecting_seldom
 from cleanleague.util.errors import UserError, warn
+from cleanleague.util.interrupts import exit_status
 from cleanleague.util.pipes import reconnect_output
 
 SAVE_SECONDS = 30.0
@@ -44,14 +45,9 @@ class _Stopped(Exception):
 class Run:
     """A context for the loop. Entering it starts or resumes the run, and leaving it saves the final state."""
 
-    def __init__(self, league: League, save_on_exit: Sequence[Learner] | None = None) -> None:
-        """The learners in `save_on_exit` get a last model when the run ends or is stopped.
-
-        Without it, as in the first release's scripts, the run also takes the first snapshots and saves models itself.
-        """
-        self.league, self.args = league, league.args
-        self._is_automatic = save_on_exit is None
-        self._save_on_exit = league.learners if save_on_exit is None else save_on_exit
+    def __init__(self, league: League, save_on_exit: Sequence[Learner]) -> None:
+        """The learners in `save_on_exit` get a last model when the run ends or is stopped."""
+        self.league, self.args, self._save_on_exit = league, league.args, save_on_exit
         self._signal: int | None = None
         self._ended_at: float | None = None
         self._look_up_at = 0.0
@@ -107,9 +103,6 @@ class Run:
             with reading_state(args.resume):
                 league.restore(state["league"], args.resume)
                 seconds = float(state["seconds"])
-        elif self._is_automatic:
-            for learner in self._main_agents():
-                league.snapshot(learner)
         league.part_the_ranks()
         if self._output:
             self._output.open(state)
@@ -201,7 +194,7 @@ class Run:
 
     def continues(self) -> bool:
         """Whether to go round the loop again. It logs and saves the resume state first, when those are due."""
-        progress, seconds, num_models = self.progress, self.seconds, self.args.num_models
+        progress, seconds = self.progress, self.seconds
         ranks.before_next_exchange(None)
         if progress == 1 or self._stopping:
             return False
@@ -210,9 +203,7 @@ class Run:
             self._agreement.check()
         if progress - self._logged_at >= 1 / LOGGED_POINTS or seconds - self._logged_seconds >= LOG_SECONDS:
             self._log()
-        if self._is_automatic and int(progress * num_models) > int(self.progress_at_last_model * num_models):
-            self.save_models(self._main_agents())
-        elif self.league.unwritten or seconds - self._saved_seconds >= SAVE_SECONDS:
+        if self.league.unwritten or seconds - self._saved_seconds >= SAVE_SECONDS:
             self._save()
         if self._output and not self._signal:  # Ctrl-C may have ended the program that reads the output.
             self._output.show(progress, seconds)
@@ -230,9 +221,6 @@ class Run:
         if self._output:
             self._output.write_models(learners, self._saved_seconds, (self.progress_at_last_model, progress))
         self.progress_at_last_model = progress
-
-    def _main_agents(self) -> list[Learner]:
-        return [learner for learner in self.league.learners if learner.role == MAIN]
 
     def _save(self) -> None:
         self._saved_seconds = self.seconds
@@ -253,7 +241,7 @@ class Run:
         is_untrained = was_cut_short and not self.league.global_step
         with self._stack:
             if self._output:
-                self._output.note_exit_code(128 + self._stopping if self._stopping else int(failure is not None))
+                self._output.note_exit_code(exit_status(self._stopping) if self._stopping else int(failure is not None))
             if not is_whole:
                 return False  # The last saved state stands, since this one may be half changed.
             self._ended_at = time.monotonic()
@@ -291,7 +279,7 @@ class Run:
             with contextlib.suppress(ranks.RankLost):
                 ranks.gather(None)  # torchrun would end rank 0 as soon as another has gone.
         if stopped_by:
-            raise SystemExit(128 + stopped_by)
+            raise SystemExit(exit_status(stopped_by))
         return was_cut_short
 
     def _warn_at_the_end(self, output: RunOutput, is_untrained: bool) -> None:

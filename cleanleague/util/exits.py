@@ -40,7 +40,7 @@ def run_script(script: Callable[[], object]) -> None:
     except KeyboardInterrupt as interrupt:
         reconnect_output()
         print(f"Interrupted. What was saved so far is intact. {hints.get('carry on', '')}".strip(), file=sys.stderr)
-        sys.exit(128 + (signal.SIGTERM if signal.SIGTERM in interrupt.args else signal.SIGINT))
+        sys.exit(interrupts.exit_status(signal.SIGTERM if signal.SIGTERM in interrupt.args else signal.SIGINT))
     except Exception as error:
         if (message := _message_for(error)) is None:
             raise

@@ -7,38 +7,16 @@ swallows it. So the signal is noted too, and the code that carries on after an e
 import contextlib
 import os
 import signal
-import sys
 import threading
 from collections.abc import Iterator
 from types import FrameType
 
 _received: list[int] = []
-_SIGNS_OF_A_SCRIPT = {"run_script", "cleanleague.cli.commands"}
 
 
-def _callers(frame: FrameType | None) -> Iterator[FrameType]:
-    while frame:
-        yield frame
-        frame = frame.f_back
-
-
-def _end_before_start(number: int, frame: FrameType | None) -> None:
-    with contextlib.suppress(OSError):
-        os.write(2, b"Interrupted while starting. Nothing was changed.\n")
-    if any(caller.f_globals.get("__name__") == "importlib._bootstrap" for caller in _callers(frame)):
-        os._exit(128 + number)  # A library that is half imported may swallow an exception, or crash on it.
-    sys.exit(128 + number)
-
-
-def cover_imports() -> None:
-    """Ctrl-C ends a script without a traceback from here until `run_script`. Other programs are left as they are."""
-    is_script = any(
-        caller.f_globals.get("__name__") == "__main__" and _SIGNS_OF_A_SCRIPT.intersection(caller.f_code.co_names)
-        for caller in _callers(sys._getframe())
-    )
-    is_main_thread = threading.current_thread() is threading.main_thread()
-    if is_script and is_main_thread and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
-        signal.signal(signal.SIGINT, _end_before_start)
+def exit_status(number: int) -> int:
+    """A W&B sweep stops a run early with a signal, and its agent gives up after a few statuses above 0."""
+    return 0 if os.environ.get("WANDB_SWEEP_ID") else 128 + number
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:
@@ -57,7 +35,7 @@ def noted() -> Iterator[None]:
     if threading.current_thread() is threading.main_thread():
         signal.signal(signal.SIGTERM, _interrupt)  # So that workers and servers are closed, as after Ctrl-C.
         # A background job goes on ignoring Ctrl-C.
-        if signal.getsignal(signal.SIGINT) in (signal.default_int_handler, _end_before_start):
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
             signal.signal(signal.SIGINT, _interrupt)
     try:
         yield
