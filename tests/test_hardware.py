@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import torch
 from helpers import TINY, command, edited, train, train_args, wait_until
@@ -84,6 +85,21 @@ def test_num_ranks_starts_stops_and_resumes_without_torchrun(network):
 
     refused = subprocess.run([*network, *command("ppo_league.py", f"{SMALL} --num-ranks 2 --gamma 2")], **pipes)
     assert (refused.returncode, refused.stdout.count("Error"), refused.stdout.count("--gamma is 2.0")) == (1, 1, 1)
+
+
+@pytest.mark.slow
+def test_the_ranks_of_one_machine_listen_on_loopback_alone(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "no-such-interface")
+    words = command("ppo_selfplay.py", f"{SMALL} --num-ranks 2 --max-minutes 5")
+    with subprocess.Popen(words) as process:
+        try:
+            wait_until(lambda: process.poll() is not None or Path("run/resume.state").exists())
+            family = [launcher := psutil.Process(process.pid), *launcher.children(recursive=True)]
+            sockets = [each for member in family for each in member.net_connections()]
+        finally:
+            process.terminate()
+    assert {each.laddr.ip for each in sockets if each.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
+    assert process.returncode == 143
 
 
 def shared(process_ids, timeout=60):

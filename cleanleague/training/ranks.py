@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
+import psutil
 import torch
 import torch.distributed as dist
 from torch import Tensor
@@ -30,6 +31,7 @@ from cleanleague.util.errors import UserError, is_out_of_memory, require, warn
 
 T = TypeVar("T")
 SPIN_SECONDS = shared_sums.SPIN_SECONDS if hasattr(os, "sched_yield") else 0.0
+STORE_SETTING = "CLEANLEAGUE_RANK_STORE"  # The file through which the ranks of --num-ranks meet.
 START_TIMEOUT = timedelta(minutes=15)  # A new machine may have an engine to fetch.
 
 
@@ -102,12 +104,25 @@ def _name_this_attempt(store: dist.Store) -> str:
     return name
 
 
+def _open_store() -> tuple[dist.Store, int, int]:
+    """With this rank and the number of ranks. If they are all on this machine, they listen on loopback alone."""
+    if os.environ.get("LOCAL_WORLD_SIZE") == os.environ["WORLD_SIZE"]:
+        interfaces = psutil.net_if_addrs().items()
+        loopback = next((name for name, own in interfaces if any(each.address == "127.0.0.1" for each in own)), "lo")
+        os.environ.update(GLOO_SOCKET_IFNAME=loopback, NCCL_SOCKET_IFNAME=loopback)
+    if path := os.environ.get(STORE_SETTING):
+        store = dist.FileStore(path)
+        store.set_timeout(START_TIMEOUT)
+        return store, int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
+    return next(dist.rendezvous("env://", timeout=START_TIMEOUT))
+
+
 def join() -> None:
     """Meet the other ranks, if torchrun started any."""
     if count() > 1 or not under_torchrun() or int(os.environ.get("WORLD_SIZE", 1)) == 1:
         return
     try:
-        store, _world.rank, _world.count = next(dist.rendezvous("env://", timeout=START_TIMEOUT))
+        store, _world.rank, _world.count = _open_store()
         own = dist.PrefixStore(_name_this_attempt(dist.PrefixStore("cleanleague", store)), store)
         dist.init_process_group("gloo", store=own, rank=rank(), world_size=count(), timeout=START_TIMEOUT)
     except RuntimeError as error:
