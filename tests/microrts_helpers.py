@@ -5,7 +5,7 @@ import torch
 
 from cleanleague.games import load_game
 from cleanleague.games.interface import GameOptions, Seat
-from cleanleague.games.microrts import layout
+from cleanleague.games.microrts import layout, planes
 from cleanleague.networks import AGENTS
 from cleanleague.storage.checkpoints import Checkpoint, copy_weights
 
@@ -16,6 +16,22 @@ UP, RIGHT, DOWN, LEFT = range(4)
 
 def microrts(*maps, **options):
     return load_game("microrts", GameOptions(tuple(map(str, maps)), **options))
+
+
+def to_planes(obs, terrain, visibility):
+    """[row, y, x, plane], for rows of one map size."""
+    empty, changes, places = planes.changes_from_empty(obs, terrain, visibility)
+    dense = np.tile(empty, (len(obs), *layout.cells_of(obs[0]).shape, 1))
+    np.add.at(dense, tuple(places), changes)
+    return dense
+
+
+def to_cells(obs, by_unit):
+    """Spread one row's flags or actions over the map, as [cell, value]. Empty cells get zeros."""
+    units, (height, width) = layout.units_of(obs).astype(np.int64), layout.cells_of(obs).shape
+    by_cell = np.zeros((height * width, by_unit.shape[1]), np.int64)
+    by_cell[units[:, layout.Y] * width + units[:, layout.X]] = by_unit[: len(units)]
+    return by_cell
 
 
 def begin(game, seats, seed=0):

@@ -43,7 +43,7 @@ def archive(monkeypatch):
     for name in [name for name in os.environ if name.startswith(("PIP_", "UV_")) or name.lower().endswith("_proxy")]:
         monkeypatch.delenv(name)
     monkeypatch.delenv(engine.ARCHIVE_SETTING, raising=False)
-    monkeypatch.setenv(engine.CACHE_SETTING, "cache é")
+    monkeypatch.setenv("CLEANLEAGUE_CACHE", "cache é")
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
     monkeypatch.setenv("PIP_NO_INDEX", "1")
     return content.getvalue()

@@ -24,11 +24,12 @@ from microrts_helpers import (
     play_out,
     random_actions,
     slot_at,
+    to_planes,
     write_map,
 )
 
 from cleanleague.games.interface import Seat
-from cleanleague.games.microrts import build, layout, planes
+from cleanleague.games.microrts import build, layout
 from cleanleague.games.microrts.batch import GAMES_BETWEEN_COLLECTIONS
 from cleanleague.games.microrts.bots import BOTS, TRAINING_MIX
 from cleanleague.games.microrts.jvm import DRIVER_JAR, java_class
@@ -150,7 +151,7 @@ def test_fog_hides_far_units_and_the_enemy_stock():
     ready = begin(microrts(write_map("m.xml", "W..$$..w"), partial_obs=True), (CALLER, "passiveAI")).recv()
     assert layout.units_of(ready.obs[0])[:, layout.X].tolist() == [0, 3]
     assert ready.obs[0, layout.ENEMY_STOCK] == 0
-    assert planes.to_planes(ready.obs, False, True)[0, 0, :, -1].tolist() == [1, 1, 1, 1, 0, 0, 0, 0]
+    assert to_planes(ready.obs, False, True)[0, 0, :, -1].tolist() == [1, 1, 1, 1, 0, 0, 0, 0]
 
 
 @pytest.mark.parametrize("opponent", [CALLER, "lightRushAI"])

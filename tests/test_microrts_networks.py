@@ -5,11 +5,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from microrts_helpers import CALLER, CLASSIC, begin, fresh_network, microrts, play_out, save_agent
+from microrts_helpers import CALLER, CLASSIC, begin, fresh_network, microrts, play_out, save_agent, to_cells, to_planes
 from torch.distributions import Categorical
 
 import cleanleague
-from cleanleague.games.microrts import layout, planes
+from cleanleague.games.microrts import layout
 from cleanleague.networks.microrts import facts
 from cleanleague.networks.microrts.compact import FactTable
 from cleanleague.networks.microrts.orders import Acting, find_acting
@@ -36,9 +36,9 @@ def positions(fog=False):
 def dense(network, obs, mask, action):
     """One row's log-probability, entropy and value, from logits at every cell and torch's own distributions."""
     height, width = layout.cells_of(obs).shape
-    code = network.encoder(torch.tensor(planes.to_planes(obs[None], **network.config)).permute(0, 3, 1, 2))
+    code = network.encoder(torch.tensor(to_planes(obs[None], **network.config)).permute(0, 3, 1, 2))
     logits = network.actor(code)[0, :, :height, :width].flatten(1).T
-    flags, action = (torch.tensor(planes.to_cells(obs, each)) for each in (layout.flags_of(mask), action))
+    flags, action = (torch.tensor(to_cells(obs, each)) for each in (layout.flags_of(mask), action))
     parts = [Categorical(logits=part) for part in logits.masked_fill(flags == 0, -1e9).split(layout.PART_SIZES, 1)]
     logprob, entropy = parts[0].log_prob(action[:, 0]), parts[0].entropy()
     for part, kind in enumerate((1, 2, 3, 4, 4, 5), start=1):
@@ -156,7 +156,7 @@ def test_predict_refuses_arrays_that_do_not_belong_together():
         with pytest.raises(UserError, match="one row of our own batch"):
             predict(*pair)
     with pytest.raises(UserError, match="units inside walls"):
-        predict(planes.to_planes(ready.obs, False, True)[0], planes.to_cells(obs, layout.flags_of(mask)))
+        predict(to_planes(ready.obs, False, True)[0], to_cells(obs, layout.flags_of(mask)))
 
 
 @pytest.mark.parametrize("hidden", ["stock", "clock", "wall", "direction", "time left"])
@@ -175,7 +175,7 @@ def test_the_default_agent_sees_what_the_stock_planes_hide(hidden):
         "time left": (base, layout.TICKS_LEFT, 9),
     }[hidden]
     array[index] = value
-    assert np.array_equal(*planes.to_planes(obs, False, False))
+    assert np.array_equal(*to_planes(obs, False, False))
     network = fresh_network(game, "gridnet-compact")
     first, second = (network.logits(obs[[row]], Acting(*find_acting(ready.mask))) for row in range(2))
     assert (first - second).abs().max() > 1e-4
@@ -190,18 +190,18 @@ def test_load_policy_plays_on_the_stock_arrays(fog):
         ::9
     ]:
         expected = network.act(torch.tensor(ready.obs), torch.tensor(ready.mask), greedy=True)[0][0].numpy()
-        flags = planes.to_cells(ready.obs[0], layout.flags_of(ready.mask[0]))
-        action = policy.predict(planes.to_planes(ready.obs, True, fog)[0], flags)
-        assert np.array_equal(action, planes.to_cells(ready.obs[0], expected).ravel())
+        flags = to_cells(ready.obs[0], layout.flags_of(ready.mask[0]))
+        action = policy.predict(to_planes(ready.obs, True, fog)[0], flags)
+        assert np.array_equal(action, to_cells(ready.obs[0], expected).ravel())
         assert np.array_equal(policy.predict(ready.obs[0], ready.mask[0]), expected)
 
 
 def test_load_policy_refuses_to_blindfold_the_default_agent():
     save_agent("agent.safetensors")
     ready = begin(microrts(), (CLASSIC, "passiveAI")).recv()
-    flags = planes.to_cells(ready.obs[0], layout.flags_of(ready.mask[0]))
+    flags = to_cells(ready.obs[0], layout.flags_of(ready.mask[0]))
     with pytest.raises(UserError, match="original environment hides"):
-        cleanleague.load_policy("agent.safetensors").predict(planes.to_planes(ready.obs, False, False)[0], flags)
+        cleanleague.load_policy("agent.safetensors").predict(to_planes(ready.obs, False, False)[0], flags)
 
 
 @pytest.mark.parametrize("agent", AGENTS[:2])

@@ -3,9 +3,9 @@
 import jpype
 import numpy as np
 import pytest
-from microrts_helpers import CLASSIC, begin, microrts, random_actions
+from microrts_helpers import CLASSIC, begin, microrts, random_actions, to_cells, to_planes
 
-from cleanleague.games.microrts import layout, planes
+from cleanleague.games.microrts import layout
 from cleanleague.games.microrts.bots import CLASS_NAMES
 from cleanleague.games.microrts.engine import engine_folder
 from cleanleague.games.microrts.jvm import java_class
@@ -84,10 +84,10 @@ def test_classic_mode_equals_the_stock_client(map_path, bot, seat, fog, rewards_
         met |= set(np.flatnonzero(paid))
         if ready.finished:
             break
-        assert np.array_equal(planes.to_planes(ready.obs, False, fog)[0], stock.planes())
-        assert np.array_equal(planes.to_cells(ready.obs[0], layout.flags_of(ready.mask[0])), stock.mask())
+        assert np.array_equal(to_planes(ready.obs, False, fog)[0], stock.planes())
+        assert np.array_equal(to_cells(ready.obs[0], layout.flags_of(ready.mask[0])), stock.mask())
         chosen = random_actions(ready.mask, rng)
-        actions = planes.to_cells(ready.obs[0], chosen[0])
+        actions = to_cells(ready.obs[0], chosen[0])
         batch.send(chosen)
         decisions += 1
     assert done == (ready.finished[0].ticks < 1500)

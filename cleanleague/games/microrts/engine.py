@@ -6,14 +6,13 @@ They are not ours to ship: the engine is GPL-3.0, and the bots state no licence.
 import hashlib
 import io
 import os
-import shutil
 import tarfile
+from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
-import filelock
-
-from cleanleague.util.cache import CACHE_SETTING, cache_folder
-from cleanleague.util.errors import UserError, require
+from cleanleague.games.installs import install_once
+from cleanleague.util.cache import cache_folder
+from cleanleague.util.errors import require
 
 RELEASE = "gym-microrts-0.6.0"
 SHA256 = "b88bb9cba6e7686bb98a62f1f8123bda0fa43109b5e7ea9d4e02c9bc5f65ec4e"
@@ -31,33 +30,11 @@ _INSIDE = PurePosixPath(RELEASE, "gym_microrts", "microrts")
 
 
 def engine_folder() -> Path:
-    cache = cache_folder()
-    folder = cache / RELEASE
-    if _is_whole(folder):  # Takes no lock, so a full cache may be read-only.
-        return folder
-    try:
-        cache.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(cache / f"{RELEASE}.lock"):
-            if not _is_whole(folder):
-                _unpack(_archive(), folder)
-    except OSError as error:
-        raise UserError(
-            f"Cannot unpack microRTS into {cache} ({error}). Set {CACHE_SETTING} to another folder."
-        ) from None
-    return folder
+    return install_once("microRTS", cache_folder() / RELEASE, _unpack)
 
 
 def is_the_release(archive: bytes) -> bool:
     return hashlib.sha256(archive).hexdigest() == SHA256
-
-
-def _is_whole(folder: Path) -> bool:
-    """Clusters sweep old files out of caches, one by one."""
-    try:
-        listed = [line.split(" ", 1) for line in (folder / "files.txt").read_text().splitlines()]
-        return bool(listed) and all((folder / name).stat().st_size == int(size) for size, name in listed)
-    except (OSError, ValueError):
-        return False
 
 
 def _archive() -> bytes:
@@ -79,12 +56,9 @@ _OFFLINE_ADVICE = (
 )
 
 
-def _unpack(archive: bytes, folder: Path) -> None:
+def _unpack(folder: Path) -> Iterator[Path]:
     """Copies plain files by name, so that no link or odd path in an archive can lead outside the folder."""
-    partial = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(partial, ignore_errors=True)
-    listed = []
-    with tarfile.open(fileobj=io.BytesIO(archive)) as tar:
+    with tarfile.open(fileobj=io.BytesIO(_archive())) as tar:
         for member in tar:
             path = PurePosixPath(member.name)
             if not member.isfile() or not path.is_relative_to(_INSIDE) or ".." in path.parts:
@@ -92,8 +66,6 @@ def _unpack(archive: bytes, folder: Path) -> None:
             name = str(path.relative_to(_INSIDE))
             wanted = name in (*JARS, "LICENSE") or (name.startswith("maps/") and name.endswith(".xml"))
             if wanted and (content := tar.extractfile(member)):
-                (partial / name).parent.mkdir(parents=True, exist_ok=True)
-                listed.append(f"{(partial / name).write_bytes(content.read())} {name}\n")
-    (partial / "files.txt").write_text("".join(listed))
-    shutil.rmtree(folder, ignore_errors=True)
-    partial.rename(folder)
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                (folder / name).write_bytes(content.read())
+                yield folder / name

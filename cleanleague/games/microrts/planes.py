@@ -57,22 +57,6 @@ def changes_from_empty(obs: np.ndarray, terrain: bool, visibility: bool) -> tupl
     return empty, changes, places
 
 
-def to_planes(obs: np.ndarray, terrain: bool, visibility: bool) -> np.ndarray:
-    """[row, y, x, plane], for rows of one map size."""
-    empty, changes, places = changes_from_empty(obs, terrain, visibility)
-    planes = np.tile(empty, (len(obs), *layout.cells_of(obs[0]).shape, 1))
-    np.add.at(planes, tuple(places), changes)
-    return planes
-
-
-def to_cells(obs: np.ndarray, by_unit: np.ndarray) -> np.ndarray:
-    """Spread one row's flags or actions over the map, as [cell, value]. Empty cells get zeros."""
-    units, (height, width) = layout.units_of(obs).astype(np.int64), layout.cells_of(obs).shape
-    by_cell = np.zeros((height * width, by_unit.shape[1]), np.int64)
-    by_cell[units[:, Y] * width + units[:, X]] = by_unit[: len(units)]
-    return by_cell
-
-
 def occupied(planes: np.ndarray) -> np.ndarray:
     """Which cells hold a unit. The stock client sometimes leaves an empty cell all zero."""
     return np.asarray(planes[..., GROUPS[3] + 1 : GROUPS[4]].any(2))

@@ -4,10 +4,9 @@ import shutil
 import subprocess
 from pathlib import Path
 
-import filelock
-
-from cleanleague.util.cache import CACHE_SETTING, cache_folder
-from cleanleague.util.errors import UserError, require
+from cleanleague.games.installs import install_once, is_installed
+from cleanleague.util.cache import cache_folder
+from cleanleague.util.errors import require
 
 VERSION = "0.11.11"
 # They pin the server and all that it needs. After a change to package.json, run this in their folder:
@@ -29,61 +28,31 @@ def find_program(name: str) -> str:
 
 def server_folder() -> Path:
     folder = _folder()
-    require(_is_whole(folder), f"Showdown's server is not installed in {folder.parent}. Run: {COMMAND}")
+    require(is_installed(folder), f"Showdown's server is not installed in {folder.parent}. Run: {COMMAND}")
     return folder / PACKAGE
 
 
 def install() -> Path:
-    folder = _folder()
-    if _is_whole(folder):  # Takes no lock, so a full cache may be read-only.
-        return folder
-    try:
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(folder.with_name(f"{folder.name}.lock")):
-            if not _is_whole(folder):
-                _fetch(folder)
-    except OSError as error:
-        raise UserError(
-            f"Cannot install Showdown into {folder.parent} ({error}). Set {CACHE_SETTING} to another folder."
-        ) from None
-    return folder
+    return install_once("Showdown", _folder(), _fetch)
 
 
 def _folder() -> Path:
     return cache_folder() / f"pokemon-showdown-{VERSION}"
 
 
-def _is_whole(folder: Path) -> bool:
-    """Clusters sweep old files out of caches, one by one."""
-    try:
-        names = (folder / "files.txt").read_text(encoding="utf-8").splitlines()
-    except (OSError, ValueError):
-        return False
-    return bool(names) and all((folder / name).is_file() for name in names)
-
-
-def _fetch(folder: Path) -> None:
-    partial = folder.with_name(f".{folder.name}.partial")
-    command = [find_program("npm"), "ci", f"--prefix={partial}", *_NPM_FLAGS.split()]
-    shutil.rmtree(partial, ignore_errors=True)
-    partial.mkdir()
-    try:
-        for name in _NPM_FILES:
-            shutil.copyfile(Path(__file__).with_name(name), partial / name)
-        npm = subprocess.run(command, cwd=partial, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-        require(
-            npm.returncode == 0,
-            f"npm could not install Showdown's server. Check the network and npm's registry.\n{npm.stderr.strip()}",
-        )
-        for name in ("logs", "config/chat-plugins"):
-            (partial / PACKAGE / name).mkdir(parents=True, exist_ok=True)
-        (partial / PACKAGE / "config" / "config.js").write_text(_CONFIG)
-        names = (f"{path.relative_to(partial)}\n" for path in partial.rglob("*.js*") if path.is_file())
-        (partial / "files.txt").write_text("".join(names), encoding="utf-8")
-        shutil.rmtree(folder, ignore_errors=True)
-        partial.rename(folder)
-    finally:
-        shutil.rmtree(partial, ignore_errors=True)
+def _fetch(folder: Path) -> list[Path]:
+    command = [find_program("npm"), "ci", f"--prefix={folder}", *_NPM_FLAGS.split()]
+    for name in _NPM_FILES:
+        shutil.copyfile(Path(__file__).with_name(name), folder / name)
+    npm = subprocess.run(command, cwd=folder, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+    require(
+        npm.returncode == 0,
+        f"npm could not install Showdown's server. Check the network and npm's registry.\n{npm.stderr.strip()}",
+    )
+    for name in ("logs", "config/chat-plugins"):
+        (folder / PACKAGE / name).mkdir(parents=True, exist_ok=True)
+    (folder / PACKAGE / "config" / "config.js").write_text(_CONFIG)
+    return [path for path in folder.rglob("*.js*") if path.is_file()]
 
 
 if __name__ == "__main__":
