@@ -336,7 +336,7 @@ def test_training_rating_and_a_film(game):
 
 def test_the_manuals_poke_env_player(game):
     save_player("agent.safetensors", "showdown", action=0)
-    (example,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs/showdown.md").read_text(encoding="utf-8"), re.S)
+    *_, example = re.findall(r"```python\n(.*?)```", (ROOT / "docs/games.md").read_text(encoding="utf-8"), re.S)
     scope = {}
     exec(re.sub(r'"runs/[^"]*"', '"agent.safetensors"', example), scope)
     for player in (scope["agent"], scope["opponent"]):
