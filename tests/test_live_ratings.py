@@ -7,7 +7,7 @@ from pathlib import Path
 from unittest.mock import MagicMock
 
 import pytest
-from helpers import TINY, read_csv, train
+from helpers import TINY, read_csv, save_player, train
 from toy_games import Duel
 
 import ppo_selfplay
@@ -84,6 +84,12 @@ def test_an_older_runs_anchors_count_only_if_it_was_rated_in_one_version_of_the_
     edit_the_game("new")
     resume(jobs)
     assert not is_trusted_without_the_note()
+
+
+def test_a_game_that_a_model_only_repeats_counts_once(monkeypatch):
+    monkeypatch.setattr(type(game := load_game("fixed")), "random", True)
+    checkpoint = save_player("model.safetensors", "fixed", action=3)
+    assert len(live_rating.meet_bots(game, checkpoint, ["low"], seed=1)) == 2
 
 
 def test_a_rating_shares_its_row_with_the_minutes_at_which_its_model_was_saved(jobs, monkeypatch):

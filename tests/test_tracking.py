@@ -22,7 +22,8 @@ from wandb.proto.wandb_internal_pb2 import Record
 import league_eval
 import ppo_league
 import ppo_selfplay
-from cleanleague.storage.tracking import Tracker, WandbMirror
+from cleanleague.storage.tracking import Tracker
+from cleanleague.storage.wandb_mirror import WandbMirror
 from cleanleague.training.output import RunOutput
 
 

@@ -17,6 +17,7 @@ from cleanleague.play.jobs import LocalRunner
 from cleanleague.rating.fit import Rating, fit_ratings
 from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS, leaderboard_rows
 from cleanleague.rating.matches import both_seats, play_matches
+from cleanleague.rating.repeated_games import without_repeats
 from cleanleague.rating.tally import Tally
 from cleanleague.rating.video import record_video
 from cleanleague.storage.checkpoints import SUFFIX, Checkpoint, load_checkpoint
@@ -51,7 +52,7 @@ def rate_bots(game: Game) -> dict[str, Rating]:
     for a, b in itertools.combinations(game.tournament_bots, 2):
         matches += both_seats(game, a, b, _games_a_seat(game, game.bots[a].random, game.bots[b].random), seed=0)
     tally = Tally()
-    for record in play_matches(game, {}, matches, failures=_failures) if matches else ():
+    for record in without_repeats(game, {}, play_matches(game, {}, matches, failures=_failures)) if matches else ():
         tally.add(record.first, record.second, record.outcome)
     return fit_ratings(tally, game.tournament_bots)
 
@@ -65,7 +66,8 @@ def meet_bots(game: Game, checkpoint: Checkpoint, bots: list[str], seed: int) ->
     for bot in bots:
         games_a_seat = _games_a_seat(game, game.bots[bot].random, not checkpoint.greedy)
         matches += both_seats(game, checkpoint.key, bot, games_a_seat, seed)
-    return play_matches(game, {checkpoint.key: checkpoint}, matches, failures=_failures)
+    players = {checkpoint.key: checkpoint}
+    return without_repeats(game, players, play_matches(game, players, matches, failures=_failures))
 
 
 def mean_scores(games: list[LedgerRow], bots: list[str]) -> dict[str, float]:

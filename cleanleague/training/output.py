@@ -27,7 +27,8 @@ from cleanleague.storage.run_files import (
 )
 from cleanleague.storage.run_folder import RunFolder, new_run_folder, reading_state
 from cleanleague.storage.tables import write_table
-from cleanleague.storage.tracking import Tracker, WandbMirror
+from cleanleague.storage.tracking import Tracker
+from cleanleague.storage.wandb_mirror import WandbMirror
 from cleanleague.training import ranks
 from cleanleague.training.display import Display
 from cleanleague.training.hardware import idle_hint
@@ -91,6 +92,8 @@ class RunOutput:
         where = f"{ranks.count()} ranks ({league.device.type})" if ranks.count() > 1 else league.device
         workers = f" with --num-workers {league.num_workers}" if league.num_workers else ""
         print(f"{'Resuming' if state else 'Training'} on {where}{workers} in {self.path}", flush=True)
+        for sentence in () if state or args.pretrain else league.game.board_sentences:
+            print(sentence, flush=True)
         if league.spares_gpu:
             print("This network is so small that a GPU is likely to be slower. --cuda uses the GPU anyway.", flush=True)
         if hint := idle_hint(args, league.game, league.device, league.num_workers):

@@ -11,6 +11,7 @@ from typing import Self
 
 from numba.core.event import TimingListener, install_listener
 
+from cleanleague.games.table_batch import between_games
 from cleanleague.play.failures import GamesFailing
 from cleanleague.storage.run_folder import read_state, reading_state
 from cleanleague.training import ranks
@@ -38,8 +39,8 @@ OVERTIME_SECONDS = 2.0  # How far past --max-minutes a rollout may go before it 
 HUGE_REWARD = 1e15  # Summed over a game and then squared in the value loss, it comes near the largest float32.
 
 
-class _Stopped(Exception):
-    """A signal or the clock asked for the run to stop, and the loop has come to a safe point."""
+class _Stopped(BaseException):
+    """A signal or the clock has asked the run to stop. It is no `Exception`, which would count as a game's failure."""
 
 
 class Run:
@@ -85,6 +86,7 @@ class Run:
         with contextlib.ExitStack() as stack:
             self._open(stack)
             self._stack = stack.pop_all()
+        self._games_hook = between_games.set(self.stop_if_asked)
         return self
 
     def _open(self, stack: contextlib.ExitStack) -> None:
@@ -231,6 +233,7 @@ class Run:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
     ) -> bool:
+        between_games.reset(self._games_hook)  # Games that are played from here on must not be stopped.
         ranks.before_next_exchange(None)
         # When a rank is lost, an exchange on a CPU fails before it changes anything. On a GPU it may not.
         is_whole = isinstance(error, _Stopped | GamesFailing | Drifted | None) or (
