@@ -4,7 +4,8 @@ import importlib.util
 import itertools
 import re
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from cleanleague.games.flags import words_for
 from cleanleague.games.interface import Game
 from cleanleague.rating import exploits
 from cleanleague.rating.args import EvalArgs
-from cleanleague.rating.crossplay import Comparison, CrossPlay
+from cleanleague.rating.crossplay import CrossPlay
 from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.exact import can_be_exact, exact_exploitability
 from cleanleague.rating.exploits import COMPUTED, Exploit
@@ -30,6 +31,7 @@ from cleanleague.util.limits import MAX_CROSS_PLAY_PLAYERS
 from cleanleague.util.user_code import is_user_code
 
 MAX_PRINTED_PLAYERS, MAX_PRINTED_ROWS = 8, 30
+SCORE = "score (95% interval)"
 WARM_LEARNING_RATE, WARM_ENT_COEF = 1e-3, 0.01  # A new run's own would undo a warm start.
 SCORE_GAMES_A_PLAYER = 20_000  # The luck of one hand of poker is ten to a hundred times a good player's edge.
 
@@ -52,15 +54,6 @@ class Args(EvalArgs):
     """more flags for its ppo_selfplay.py, as in --exploit-flags='--hidden-sizes 256 256'"""
 
 
-def share_out(places: int, sizes: list[int]) -> list[int]:
-    """Deal places round the groups, so that none gets more than it can use."""
-    shares = [0] * len(sizes)
-    turns = (group for turn in range(max(sizes, default=0)) for group, size in enumerate(sizes) if turn < size)
-    for group in itertools.islice(turns, places):
-        shares[group] += 1
-    return shares
-
-
 def evenly_spaced(names: list[str], count: int) -> list[str]:
     """Always includes the last."""
     return [names[index] for index in np.linspace(len(names) - 1, 0, count).round().astype(int)[::-1]]
@@ -75,8 +68,10 @@ def choose_checkpoints(args: Args, tournament: Tournament) -> list[str]:
     for name in sorted(checkpoints, key=lambda name: tournament.entrants[name].age):
         runs[tournament.entrants[name].run].append(name)
     chosen = []
-    places = share_out(max(args.max_checkpoints, len(runs)), [len(names) for names in runs.values()])
-    for names, count in zip(runs.values(), places, strict=True):
+    # The places are dealt round the runs, so that none gets more than it can use.
+    turns = (run for turn in range(len(checkpoints)) for run, names in runs.items() if turn < len(names))
+    for run, count in Counter(itertools.islice(turns, max(args.max_checkpoints, len(runs)))).items():
+        names = runs[run]
         mains = [name for name in names if checkpoints[name].is_main]
         others = [name for name in names if name not in mains]
         num_others = min(len(others), max(count // 3, count - len(mains)))
@@ -121,11 +116,8 @@ def response_flags(args: Args, game: Game, target: Checkpoint) -> list[str]:
         flags += ["--num-deals", "1"]
     if is_user_code(target.agent):  # Or the target could not be loaded.
         flags += ["--agent", target.agent]
-    return (
-        flags
-        + words_for(game.options if game.has_options else args.game_options, "training")
-        + shlex.split(args.exploit_flags)
-    )
+    flags += words_for(game.options if game.has_options else args.game_options, "training")
+    return flags + shlex.split(args.exploit_flags)
 
 
 def train_responses(args: Args, game: Game, target: Checkpoint, folder: Path) -> list[Entrant]:
@@ -157,46 +149,37 @@ def measure_exploitability(args: Args, tournament: Tournament, targets: list[str
         exploits.choose_response(tournament, name, candidates, args.exploit_games, args.seed)
 
 
-def show_table(table: CrossPlay) -> None:
+def show_rows(title: str, columns: Sequence[str], rows: Sequence[Sequence[object]], names: int = 2) -> None:
+    print_table(title, columns, rows[:MAX_PRINTED_ROWS], names)
+    if len(rows) > MAX_PRINTED_ROWS:
+        print(f"The other {len(rows) - MAX_PRINTED_ROWS:,} are in the report.")
+
+
+def show_findings(tournament: Tournament, table: CrossPlay) -> None:
     if len(table.players) > MAX_PRINTED_PLAYERS:
         print("The table with its confidence intervals is in crossplay.csv and in the report.")
     else:
         winners_first = [row for row in table.comparisons if (row.score.value, row.opponent) > (table.even, row.player)]
-        show_comparisons("Cross-play" + ", by score" * table.by_score, ("player", "opponent"), winners_first)
-
-
-def show_comparisons(title: str, columns: tuple[str, str], comparisons: list[Comparison]) -> None:
-    print_table(title, (*columns, "score (95% interval)"), comparisons[:MAX_PRINTED_ROWS], names=2)
-    if len(comparisons) > MAX_PRINTED_ROWS:
-        print(f"The other {len(comparisons) - MAX_PRINTED_ROWS:,} are in the report.")
-
-
-def show_findings(tournament: Tournament, table: CrossPlay) -> None:
+        show_rows("Cross-play" + ", by score" * table.by_score, ("player", "opponent", SCORE), winners_first)
     nash = [(row.name, f"{row.nash_weight:.3f}", f"{row.nash_score:.3f}") for row in table.nash]
     print_table("Nash averaging", ("name", "weight", "score"), nash[:10])
-    if table.cycles:
-        cycles = [(" > ".join(cycle.players), cycle.weakest) for cycle in table.cycles]
-        print_table("Strongest cycles", ("each beats the next, round the ring", "weakest link (95% interval)"), cycles)
-    else:
+    cycles = [(" > ".join(cycle.players), cycle.weakest) for cycle in table.cycles]
+    print_table("Strongest cycles", ("each beats the next, round the ring", "weakest link (95% interval)"), cycles)
+    if not cycles:
         print("\nCycles: no three players clearly beat each other in a ring.")
-    if table.forgetting:
-        show_comparisons("Forgetting", ("checkpoint", "loses to its earlier self"), table.forgetting)
-    elif tournament.checkpoints:
+    show_rows("Forgetting", ("checkpoint", "loses to its earlier self", SCORE), table.forgetting)
+    if tournament.checkpoints and not table.forgetting:
         print("\nForgetting: no checkpoint of a main agent clearly loses to an earlier self.")
-    if table.populations:
-        show_comparisons("Run against run", ("this run's best mix", "against that of"), table.populations)
+    show_rows("Run against run", ("this run's best mix", "against that of", SCORE), table.populations)
     show_exploits(exploits.stored_exploits(tournament))
 
 
 def show_exploits(found: dict[str, Exploit]) -> None:
-    if exact := [(name, each.score) for name, each in found.items() if each.response == COMPUTED]:
-        print_table("Exploitability", ("name", "a best response's points a game"), exact[-MAX_PRINTED_ROWS:])
-        if len(exact) > MAX_PRINTED_ROWS:
-            print(f"The other {len(exact) - MAX_PRINTED_ROWS:,} are in the report.")
-    if learnt := {name: each for name, each in found.items() if each.response != COMPUTED}:
-        rows = [(name, each.response, each.score, f"{each.points:+.2f}") for name, each in learnt.items()]
-        columns = ("name", "the best response found", "its score", "its points a game")
-        print_table("Exploitability, at the least", columns, rows, names=2)
+    exact = [(name, each.score) for name, each in found.items() if each.response == COMPUTED]
+    show_rows("Exploitability", ("name", "a best response's points a game"), exact, names=1)
+    learnt = {name: each for name, each in found.items() if each.response != COMPUTED}
+    rows = [(name, each.response, each.score, f"{each.points:+.2f}") for name, each in learnt.items()]
+    show_rows("Exploitability, at the least", ("name", "the best response found", SCORE, "points a game"), rows)
     if not all(each.has_caught_up for each in learnt.values()):
         print("A response that loses to its target has only failed to catch up. Raise --exploit-steps.")
     if sum(not each.by_score and each.score.value > 0.99 for each in learnt.values()) > 1:
@@ -242,7 +225,6 @@ def main(args: Args) -> None:
                 f"{table.unplayed_pairs:,} pairs have no results. Nash averaging predicts theirs from cautious ratings."
             )
         tournament.remember_cross_play(players)
-        show_table(table)
         show_findings(tournament, table)
         publish(args, tournament, table)
 

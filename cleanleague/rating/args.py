@@ -26,7 +26,7 @@ class _TournamentFlags:
     quick: bool = False
     """leave out the bots that search by the wall clock, even if --bots or --anchors names them"""
     results: tuple[Path, ...] = ()
-    """games that were played elsewhere: CSV, PGN, microRTS's tournament.csv or MicroRTS-Py's league.db"""
+    """games that were played elsewhere: CSV, JSON, PGN, microRTS's tournament.csv or MicroRTS-Py's league.db"""
     results_columns: tuple[str, ...] = field(default=(), kw_only=True)
     """which of your columns is which in --results, as in player=bot1 opponent=bot2 winner=victor"""
     rank_by: Literal["wins", "score"] | None = field(default=None, kw_only=True)

@@ -12,8 +12,7 @@ from scipy import special
 from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.fit import BETA, fit_ratings
 from cleanleague.rating.nash import game_value, max_entropy_nash
-from cleanleague.rating.scores import DOUBT_GAMES, fit_scores, pair_scores, signed
-from cleanleague.rating.scores import Z_95 as Z_95
+from cleanleague.rating.scores import DOUBT_GAMES, Z_95, fit_scores, pair_scores, signed
 from cleanleague.rating.tally import Tally
 
 MAX_LISTED = 5
@@ -121,10 +120,8 @@ class CrossPlay:
         games = self.games.astype(float)
         covariance = np.linalg.inv(np.diag(games.sum(1) + 0.01) - games)
         core = games.sum(1) / (games.sum() or 1)
-        distances: np.ndarray = np.sqrt(
-            (covariance.diagonal() - 2 * covariance @ core + core @ covariance @ core).clip(0)
-        )
-        return distances
+        variances: np.ndarray = covariance.diagonal() - 2 * covariance @ core + core @ covariance @ core
+        return variances.clip(0) ** 0.5
 
     def _cautious_strengths(self) -> np.ndarray:
         distances = dict(zip(self.players, self._distances(), strict=True))

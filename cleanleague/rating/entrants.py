@@ -27,6 +27,7 @@ from cleanleague.util.shipped import locate
 from cleanleague.util.user_code import is_same_code, is_user_code
 
 ALL_BOTS = "all"
+SUFFIXES = (SUFFIX, PUBLISHED_SUFFIX)
 MAX_NAMED = 20  # Of the files that are skipped for one reason.
 Found = dict[Path, Checkpoint]
 
@@ -87,11 +88,7 @@ def _paths_under(folder: Path) -> list[Path]:
             continue
         visited.add(here.resolve())
         subfolders[:] = sorted(name for name in subfolders if not name.startswith("."))
-        paths += [
-            here / name
-            for name in sorted(files)
-            if name.lower().endswith((SUFFIX, PUBLISHED_SUFFIX)) and not name.startswith(".")
-        ]
+        paths += [here / name for name in sorted(files) if name.lower().endswith(SUFFIXES) and not name.startswith(".")]
     return paths
 
 
@@ -106,12 +103,10 @@ def _search(folder: Path, args: EvalArgs) -> Found:
             if os.path.lexists(path):  # Otherwise a trainer has just pruned it.
                 failed[str(error).replace(str(path), "")].append((path, str(error)))
     messages = []
-    for (_, first), *rest in failed.values():
-        if len(rest) <= 2:
-            messages += [first, *(message for _, message in rest)]
-        else:
-            more = f", and {len(rest) - MAX_NAMED:,} more" * (len(rest) > MAX_NAMED)
-            messages.append(f"{first} The same goes for {', '.join(str(path) for path, _ in rest[:MAX_NAMED])}{more}.")
+    for (_, message), *rest in failed.values():
+        more = f", and {len(rest) - MAX_NAMED:,} more" * (len(rest) > MAX_NAMED)
+        others = ", ".join(str(path) for path, _ in rest[:MAX_NAMED])
+        messages.append(message + f" The same goes for {others}{more}." * bool(rest))
     if messages and not found and not args.evals:
         raise UserError(f"There are no checkpoints under {folder} that can be rated. {messages[0]}")
     for message in messages:
@@ -146,17 +141,11 @@ def _name_all(found: Found, bots: Collection[str]) -> dict[Path, Entrant]:
     for path, name in names.items():
         if holders[name] > 1 or name in bots:
             names[path] = f"{name}@{found[path].key[:6]}"
-    return {
-        path: Entrant(
-            names[path],
-            checkpoint,
-            printable(runs[_run_folder(path)]),
-            any(map(str.isdigit, path.stem)),
-            _run_folder(path),
-            path.parent.name == "pool",
-        )
-        for path, checkpoint in found.items()
-    }
+    entrants = {}
+    for path, checkpoint in found.items():
+        folder, in_series, in_pool = _run_folder(path), any(map(str.isdigit, path.stem)), path.parent.name == "pool"
+        entrants[path] = Entrant(names[path], checkpoint, printable(runs[folder]), in_series, folder, in_pool)
+    return entrants
 
 
 def _without_copies(entrants: Iterable[Entrant]) -> list[Entrant]:
@@ -225,7 +214,7 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
     found = _search(folder, args) if folder else {}
     own_bots = args.game_options.own_bots
     for word in args.evals:
-        if word not in own_bots and (word.lower().endswith((SUFFIX, PUBLISHED_SUFFIX)) or Path(word).name != word):
+        if word not in own_bots and (word.lower().endswith(SUFFIXES) or Path(word).name != word):
             path = Path(word).expanduser()
             if locate(path).exists() or not found:
                 found[path] = _load(path, args)
@@ -252,13 +241,9 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
         if (path := Path(word).expanduser()) in found and path not in named:
             raise UserError(f"{word} plays {found[path].game}, not {' or '.join(names)}. Leave it out.")
     selected = {word: _select(word, named, all_bots) for word in args.evals if word not in all_bots}
-    typed = {  # Players keep the order of --evals, which sets the seats in a video.
-        key: position
-        for position, word in enumerate(args.evals)
-        for key in (
-            [named[path].key for path in selected[word]] if word in selected else [g.bot_key(word) for g in games]
-        )
-    }
+    # Players keep the order of --evals, which sets the seats in a video.
+    typed = {game.bot_key(word): place for place, word in enumerate(args.evals) for game in games}
+    typed |= {named[path].key: args.evals.index(word) for word, paths in selected.items() for path in paths}
     if args.evals:
         chosen = [path for paths in selected.values() for path in paths]
         chosen += [path for path, entrant in named.items() if entrant.name in anchors]

@@ -1,19 +1,18 @@
 """Writes out a tournament: the CSV files, the report, the video and their mirror in W&B."""
 
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from cleanleague.rating.args import EvalArgs
-from cleanleague.rating.breakdowns import MAP_COLUMNS, SEAT_COLUMNS, BySeat
+from cleanleague.rating.breakdowns import MAP_COLUMNS, SEAT_COLUMNS
 from cleanleague.rating.crossplay import CrossPlay, NashRow
-from cleanleague.rating.experiments import ExperimentPair, ExperimentRow, Experiments
-from cleanleague.rating.exploits import stored_exploits
-from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS, LeaderboardRow, leaderboard_rows, levels_of
+from cleanleague.rating.experiments import ExperimentPair, ExperimentRow
+from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS
 from cleanleague.rating.plots import FILE_KINDS
 from cleanleague.rating.report import FIGURES, render_report
-from cleanleague.rating.scores import FieldScore, find_disagreement, fit_scores
+from cleanleague.rating.standings import Standings
 from cleanleague.rating.terminal import print_experiments, print_leaderboard, print_maps, print_seats
 from cleanleague.rating.tournament import Tournament
 from cleanleague.storage.tables import write_table
@@ -24,55 +23,29 @@ from cleanleague.util.files import write_atomically
 
 TRACKED_TABLES = ("leaderboard", "nash", "seats", "maps", "exploitability", "experiments")
 CROSS_PLAY_COLUMNS = ("player", "opponent", "games", "score", "low", "high")
+FIELD_SCORE_COLUMNS = ("name", "field_score", "low", "high")
 EXPLOIT_COLUMNS = ("name", "exploitability", "low", "high", "wins", "draws", "losses", "points", "steps", "response")
 
 
-def _disagreement(tournament: Tournament) -> str:
-    if not (players := find_disagreement(tournament.tally)):
-        return ""
-    used, other = ("score", "wins") if tournament.by_score else ("wins", "score")
-    return (
-        f"Wins and scores disagree on the order: {players[0]} wins more often than {players[1]}, but scores less. "
-        f"This leaderboard goes by {used}, and --rank-by {other} gives the other order."
-    )
-
-
-def _caution_of_seats(tournament: Tournament, seats: BySeat | None) -> str:
-    if tournament.game and tournament.game.is_cooperative:
-        return f"These ratings mean nothing, since the seats of {tournament.title} share one reward."
-    return seats.warning(tournament.by_score, tournament.game.hides_returns) if seats and tournament.game else ""
-
-
-def _tables(
-    tournament: Tournament,
-    leaderboard: Sequence[LeaderboardRow],
-    order: Mapping[str, FieldScore],
-    cross_play: CrossPlay | None,
-    seats: BySeat | None,
-    experiments: Experiments,
-) -> dict[str, tuple[Sequence[str], Sequence[Sequence[Any]]]]:
+def _tables(tournament: Tournament, standings: Standings) -> dict[str, tuple[Sequence[str], Sequence[Sequence[Any]]]]:
     """The columns and rows of each CSV file. One that does not apply has no rows."""
-    ranked = [row.name for row in leaderboard]
+    ranked, order, cross_play = standings.ranked, standings.order, standings.cross_play
     games = cross_play.games[cross_play.games > 0].tolist() if cross_play else []
     met = zip(cross_play.comparisons if cross_play else (), games, strict=True)
     runs = [(run, other, *score) for run, other, score in (cross_play.populations if cross_play else ())]
-    exploits = [
-        (name, *e.score, *e[:3], e.points, e.steps, e.response) for name, e in stored_exploits(tournament).items()
-    ]
+    exploits = [(name, *e.score, *e[:3], e.points, e.steps, e.response) for name, e in standings.exploits.items()]
     return {
-        "leaderboard": (LEADERBOARD_COLUMNS, leaderboard),
+        "leaderboard": (LEADERBOARD_COLUMNS, standings.leaderboard),
         "payoff": (("player", "opponent", "wins", "draws", "losses"), list(tournament.tally.pairs())),
-        "field_scores": (
-            ("name", "field_score", "low", "high"),
-            [(n, *order[n].interval) for n in ranked if n in order],
-        ),
+        "field_scores": (FIELD_SCORE_COLUMNS, [(name, *order[name].interval) for name in ranked if name in order]),
         "nash": (NashRow._fields, cross_play.nash if cross_play else ()),
         "crossplay": (CROSS_PLAY_COLUMNS, [(a, b, count, *score) for (a, b, score), count in met]),
         "runs": (("run", "opponent", "score", "low", "high"), runs),
-        "experiments": (ExperimentRow._fields, experiments.rows),
-        "experiment_pairs": (ExperimentPair._fields, experiments.pairs),
+        "experiments": (ExperimentRow._fields, standings.experiments.rows),
+        "experiment_pairs": (ExperimentPair._fields, standings.experiments.pairs),
         "exploitability": (EXPLOIT_COLUMNS, exploits),
-        "seats": (SEAT_COLUMNS, seats.rows(ranked) if seats else ()),
+        "seats": (SEAT_COLUMNS, standings.seats.rows(ranked) if standings.seats else ()),
+        "maps": (MAP_COLUMNS, standings.maps.rows(ranked) if standings.maps else ()),
     }
 
 
@@ -89,18 +62,10 @@ def _film(args: EvalArgs, tournament: Tournament, ranked: Sequence[str]) -> Path
 
 
 def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None = None) -> None:
-    """Without `cross_play`, the last table that league_eval.py made is rebuilt from the ledger."""
-    folder, tally, ratings = tournament.folder, tournament.tally, tournament.ratings()
-    if cross_play is None and len(players := tournament.cross_play_players()) >= 2:
-        cross_play = CrossPlay(tally, players, tournament.entrants, tournament.by_score)
-    totals = tally.totals()
-    rated = totals.keys() | (tournament.anchors.keys() & tournament.entrants.keys())
-    order = fit_scores(tally) if tournament.by_score else None
-    leaderboard = leaderboard_rows(
-        {name: ratings[name] for name in rated}, totals, tally.mean_scores(), tournament.entrants, order
-    )
+    folder, tally, standings = tournament.folder, tournament.tally, Standings(tournament, cross_play)
+    leaderboard, ranked, experiments = standings.leaderboard, standings.ranked, standings.experiments
     tournament.symptoms.warn_at_end(tally)
-    if unrated := tournament.entrants.keys() - rated:
+    if unrated := tournament.entrants.keys() - ranked:
         warn(f"{len(unrated)} players have no games yet, and are not on the leaderboard.")
     if dropped := tournament.failures.dropped:
         warn(f"{dropped:,} games were dropped unfinished. None counts as a result.")
@@ -108,11 +73,7 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
     if (groups := tally.count_groups(tournament.anchors)) > 1:
         warn(f"The players fall into {groups} groups that never met. Ratings compare only within a group.")
 
-    seats, ranked = tournament.by_seat(), [row.name for row in leaderboard]
-    experiments = Experiments(tournament.entrants, levels_of(leaderboard, order))
-    tables = _tables(tournament, leaderboard, order or {}, cross_play, seats, experiments)
-    maps = tournament.by_map()
-    tables["maps"] = (MAP_COLUMNS, maps.rows(ranked) if maps else ())
+    tables = _tables(tournament, standings)
     for name, (columns, rows) in tables.items():
         if rows or name == "payoff":
             write_table(folder / f"{name}.csv", columns, rows)
@@ -120,23 +81,20 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
             (folder / f"{name}.csv").unlink(missing_ok=True)
     for name, kind in itertools.product(FIGURES, FILE_KINDS):
         (folder / "figures" / f"{name}.{kind}").unlink(missing_ok=True)
-    cautions = [each for each in (_caution_of_seats(tournament, seats), _disagreement(tournament)) if each]
-    report = render_report(
-        tournament, leaderboard, cross_play, order, cautions, seats, experiments, folder / "figures", maps
-    )
+    report = render_report(tournament, standings)
     write_atomically(folder / "report.html", report)
-    print_leaderboard(tournament.title, leaderboard, tournament.bots, order)
+    print_leaderboard(tournament.title, leaderboard, tournament.bots, standings.order)
     print(f"TrueSkill is on {printable(tournament.scale)}.")
     if count := len(tournament.repeating):
         print(f"{count:,} of the pairs repeat one game in each seating, and that game counts once.")
-    if seats:
+    if seats := standings.seats:
         is_telling = seats.is_uneven or bool(tournament.game and tournament.game.has_unlike_seats)
         print_seats(seats, ranked if is_telling else [], tournament.bots)
-    if maps:
-        print_maps(maps, ranked)
+    if standings.maps:
+        print_maps(standings.maps, ranked)
     if experiments.compares_runs:
-        print_experiments(experiments, bool(order))
-    for caution in [*cautions, *experiments.cautions]:
+        print_experiments(experiments, bool(standings.order))
+    for caution in [*standings.cautions, *experiments.cautions]:
         warn(caution)
 
     video = _film(args, tournament, ranked) if args.capture_video else None

@@ -3,7 +3,7 @@
 import datetime
 import importlib.resources
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +12,10 @@ from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
 
 from cleanleague.rating import plots
-from cleanleague.rating.breakdowns import ByMap, BySeat
 from cleanleague.rating.crossplay import CrossPlay
-from cleanleague.rating.experiments import Experiments
-from cleanleague.rating.exploits import COMPUTED, stored_exploits
-from cleanleague.rating.leaderboard import LeaderboardRow
-from cleanleague.rating.scores import FieldScore, signed
+from cleanleague.rating.exploits import COMPUTED
+from cleanleague.rating.scores import signed
+from cleanleague.rating.standings import Standings
 from cleanleague.rating.tournament import Tournament
 from cleanleague.storage.run_files import FINDINGS_COLUMNS, FINDINGS_FILE
 from cleanleague.storage.tables import read_table
@@ -65,19 +63,14 @@ def _findings(tournament: Tournament) -> list[tuple[str, ...]]:
     return found
 
 
-def render_report(
-    tournament: Tournament,
-    leaderboard: Sequence[LeaderboardRow],
-    cross_play: CrossPlay | None,
-    order: Mapping[str, FieldScore] | None = None,
-    cautions: Sequence[str] = (),
-    seats: BySeat | None = None,
-    experiments: Experiments | None = None,
-    figures: Path | None = None,
-    maps: ByMap | None = None,
-) -> str:
-    """`order` is given if the leaderboard goes by score. The plots are also written to the folder `figures`."""
-    ranked = [row.name for row in leaderboard]
+def render_report(tournament: Tournament, standings: Standings) -> str:
+    """The plots are also written to the folder figures/."""
+    leaderboard, ranked, order, cross_play = (
+        standings.leaderboard,
+        standings.ranked,
+        standings.order,
+        standings.cross_play,
+    )
     chosen = set(cross_play.players if cross_play else ranked)
     in_table = [name for name in ranked if name in chosen] if len(chosen) <= MAX_TABLE_PLAYERS else []
     if order:
@@ -88,50 +81,35 @@ def render_report(
     padding = (high - low) / 25 or 1
     low, high = low - padding, high + padding
 
-    files = {name: figures and figures / name for name in FIGURES}
+    files = {name: tournament.folder / "figures" / name for name in FIGURES}
     bots, by_score, experiment_curves = tournament.bots, tournament.by_score, None
     shown = [name for rank, name in enumerate(ranked) if name in bars and (rank < MAX_TABLE_PLAYERS or name in bots)]
     plots.leaderboard_bars({name: bars[name] for name in shown}, bots, bool(order), files["leaderboard"])
     payoff_image = plots.payoff_image(in_table or ranked, tournament.tally, bots, by_score, files["payoff"])
-    if experiments and experiments.compares_runs:
+    if standings.experiments.compares_runs:
         levels = {bot: bars[bot][0] for bot in bots if bot in bars}
-        experiment_curves = plots.experiment_curves(experiments, levels, bool(order), files["experiments"])
+        experiment_curves = plots.experiment_curves(standings.experiments, levels, bool(order), files["experiments"])
 
     environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     template = importlib.resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
     return environment.from_string(template).render(
-        title=tournament.title,
+        vars(standings),
+        tournament=tournament,
         date=datetime.date.today().isoformat(),
         version=VERSION,
-        leaderboard=leaderboard,
-        order=order,
         bars=bars,
         signed=signed,
-        cautions=cautions,
-        seats=seats,
-        maps=maps,
         colour_of=lambda share: to_hex(plots.SCORE_COLOURS(float(share))),
-        by_score=tournament.by_score,
         rank={name: rank for rank, name in enumerate(ranked, start=1)},
         top_rows=TOP_ROWS if len(ranked) > 1.5 * TOP_ROWS else len(ranked),
-        num_games=sum(row.games for row in leaderboard) // 2,
         bots=set(tournament.bots),
-        caveat=tournament.caveat,
-        game_by_game=bool(tournament.given_ratings),
-        conditions=tournament.game.conditions if tournament.game and tournament.game.has_options else None,
-        settings=tournament.game.settings if tournament.game else {},
-        anchors=tournament.anchors,
         position=lambda value: round(100 * (value - low) / (high - low), 2),
         ticks=[round(tick, 12) + 0.0 for tick in MaxNLocator(6).tick_values(low, high) if low < tick < high],
-        scale=tournament.scale,
         curves=plots.rating_curves(leaderboard, tournament.entrants, order, files["ratings"]),
-        experiments=experiments,
         experiment_curves=experiment_curves,
         in_table=in_table,
         cells=_heat_cells(tournament, in_table),
         payoff_image=payoff_image,
-        cross_play=cross_play,
-        exploits=stored_exploits(tournament),
         computed=COMPUTED,
         findings=_findings(tournament),
     )

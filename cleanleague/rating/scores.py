@@ -94,10 +94,8 @@ def _fit(estimates: Mapping[tuple[str, str], Estimate]) -> dict[str, FieldScore]
     unmet = 1 - np.bincount(ends.ravel()) / (sizes - 1)
     variance = abs(signs).T @ (weights * errors) ** 2 + matchups * unmet * (abs(signs).T @ weights**2)
     doubt = (DOUBT_GAMES - 1) * (abs(signs).T @ (weights * doubts)) / total_weight / (abs(signs).T @ games) ** 2
-    found = map(
-        FieldScore, against_field.tolist(), np.sqrt(variance / total_weight**2 + doubt).tolist(), groups.tolist()
-    )
-    return dict(zip(names, found, strict=True))
+    field_errors = np.sqrt(variance / total_weight**2 + doubt).tolist()
+    return dict(zip(names, map(FieldScore, against_field.tolist(), field_errors, groups.tolist()), strict=True))
 
 
 def fit_scores(tally: Tally) -> dict[str, FieldScore]:

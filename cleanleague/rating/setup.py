@@ -24,6 +24,7 @@ from cleanleague.util.cpu import tune_process, usable_cores
 from cleanleague.util.errors import did_you_mean, require, warn
 
 MAX_DEFAULT_WORKERS = 8  # Each holds torch and an engine, about 0.6 GB.
+OFF_THE_PUBLISHED_SCALE = "With --quick, fog, other maps or tick caps, ratings do not compare with published ones."
 
 
 def _count_workers(args: EvalArgs, fields: list[tuple[Game | None, list[Entrant]]]) -> int:
@@ -90,13 +91,10 @@ def open_tournaments(
     anchors = read_anchors(args.anchors, games) if args.anchors else {}
     anchored_game = next((game.name for game in games if args.anchors in game.published_anchors), None)
     purpose = "published procedure" if published_procedure and anchored_game else None
-    require(not (purpose and args.results), f"--anchors {args.anchors} plays its own games. Leave out --results.")
-    require(
-        not purpose or args.num_games in (None, 2), f"--anchors {args.anchors} plays in twos. Leave out --num-games."
-    )
-    require(
-        not purpose or args.rank_by != "score", f"--anchors {args.anchors} rates by wins. Leave out --rank-by score."
-    )
+    if purpose:
+        require(not args.results, f"--anchors {args.anchors} plays its own games. Leave out --results.")
+        require(args.num_games in (None, 2), f"--anchors {args.anchors} plays in twos. Leave out --num-games.")
+        require(args.rank_by != "score", f"--anchors {args.anchors} rates by wins. Leave out --rank-by score.")
     if args.quick:
         timed = {name for game in games for name, bot in game.bots.items() if bot.timed}
         anchors = {name: rating for name, rating in anchors.items() if name not in timed or name in args.evals}
@@ -123,18 +121,15 @@ def open_tournaments(
         )
     anchors = _anchors_by_content(args, anchors, [entrant for _, entrants in fields for entrant in entrants])
     imported = {name for result in results for name in result[:2] if result.times}
-    for _, entrants in fields:
-        require(
-            len(entrants) >= 2 or imported,
-            "A tournament needs two different players, or results with games. Add more with --evals or --bots.",
-        )
-    if strangers := anchors.keys() - imported - {entrant.name for _, entrants in fields for entrant in entrants}:
-        listed = ", ".join(sorted(strangers)[:5])
-        hint = did_you_mean(min(strangers), imported | {entrant.name for _, each in fields for entrant in each})
-        require(
-            len(strangers) < len(anchors),
-            f"No player is named in {args.anchors} ({listed}).{hint or ' Check the names.'}",
-        )
+    require(
+        imported or all(len(entrants) >= 2 for _, entrants in fields),
+        "A tournament needs two different players, or results with games. Add more with --evals or --bots.",
+    )
+    players = imported | {entrant.name for _, entrants in fields for entrant in entrants}
+    if strangers := anchors.keys() - players:
+        listed, hint = ", ".join(sorted(strangers)[:5]), did_you_mean(min(strangers), players)
+        advice = hint or " Check the names."
+        require(len(strangers) < len(anchors), f"No player is named in {args.anchors} ({listed}).{advice}")
         warn(f"{len(strangers)} of the anchors are not among the players: {listed}.{hint}")
 
     hints["carry on"] = f"To carry on: {command_for()} {shlex.join(sys.argv[1:])}"
@@ -145,10 +140,7 @@ def open_tournaments(
             if tournament.anchors:
                 tournament.scale = TRAINING_SCALE if inherited else f"the scale of {args.anchors}"
             if anchored_game and game and (args.quick or game.settings != load_game(game.name).settings):
-                tournament.caveat = (
-                    "With --quick, fog, other maps or another tick cap, "
-                    "these ratings do not compare with published ones."
-                )
+                tournament.caveat = OFF_THE_PUBLISHED_SCALE
                 warn(tournament.caveat)
             tournament.add_results(results)
             with tournament.opened():

@@ -2,7 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Literal
 
 from rich import box
 from rich.console import Console
@@ -37,16 +38,14 @@ def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
         yield advance
 
 
-def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[object]], names: int = 1) -> None:
-    """The first `names` columns hold names, and the others numbers."""
+def print_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[object]], names: int = 1) -> None:
+    """The first `names` columns hold names, and the others numbers. A table without rows is left out."""
+    if not rows:
+        return
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for index, column in enumerate(columns):
-        table.add_column(
-            Text(printable(column)),
-            justify="left" if index < names else "right",
-            overflow="fold",
-            no_wrap=index >= names,
-        )
+        side: Literal["left", "right"] = "left" if index < names else "right"
+        table.add_column(Text(printable(column)), justify=side, overflow="fold", no_wrap=index >= names)
     for row in rows:
         table.add_row(*(Text(printable(str(cell)).replace("\n", "?")) for cell in row))
     console = Console()
@@ -57,10 +56,7 @@ def print_table(title: str, columns: Sequence[str], rows: Iterable[Sequence[obje
 
 
 def print_leaderboard(
-    title: str,
-    leaderboard: Sequence[LeaderboardRow],
-    bots: Collection[str],
-    order: Mapping[str, FieldScore] | None = None,
+    title: str, leaderboard: Sequence[LeaderboardRow], bots: Collection[str], order: Mapping[str, FieldScore]
 ) -> None:
     """With an `order`, that stands in place of mu and sigma."""
     rows: list[Sequence[object]] = []
@@ -106,12 +102,9 @@ def print_experiments(experiments: Experiments, by_score: bool) -> None:
     ]
     level = "field score" if by_score else "mu"
     print_table("Experiments", ("experiment", "seeds", f"final {level} (95% interval)", "steps"), rows)
-    if pairs := experiments.pairs[:MAX_LEADERBOARD_ROWS]:
-        rows = [
-            (*pair[:2], pair.verdict, f"{pair.probability:.0%}", with_interval(pair.difference, pair.low, pair.high))
-            for pair in pairs
-        ]
-        columns = ("experiment", "against", "verdict", "P(higher)", "lead (95% interval)")
-        print_table("Which setting is better?", columns, rows, names=3)
+    pairs = experiments.pairs[:MAX_LEADERBOARD_ROWS]
+    rows = [(*p[:2], p.verdict, f"{p.probability:.0%}", with_interval(p.difference, p.low, p.high)) for p in pairs]
+    columns = ("experiment", "against", "verdict", "P(higher)", "lead (95% interval)")
+    print_table("Which setting is better?", columns, rows, names=3)
     if min(row.seeds for row in experiments.rows) < LEAST_SEEDS:
         print(f"Fewer than {LEAST_SEEDS} seeds are too few to tell. Train more, with the same flags and new seeds.")

@@ -99,24 +99,21 @@ class Tournament:
         """Two evaluators at once would play the same seeds and count them twice, so one waits for the other."""
         self.folder.mkdir(parents=True, exist_ok=True)
         lock = filelock.FileLock(self.folder / ".lock")
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            print(f"Waiting for the other evaluator that is using {self.folder}.", flush=True)
-            lock.acquire()
-        try:
+        with contextlib.ExitStack() as stack:
+            try:
+                stack.enter_context(lock.acquire(blocking=False))
+            except filelock.Timeout:
+                print(f"Waiting for the other evaluator that is using {self.folder}.", flush=True)
+                stack.enter_context(lock)
             remove_partial_files(self.folder)
             if self.game:
                 self._ledger = Ledger(self.folder / LEDGER_FILE, self.game, self.purpose)
+                stack.callback(self._ledger.close)
                 self._follow_code(self._ledger)
                 self._ledger.name_players(self._names)
                 self._known = self._ledger.games() if self.purpose else {}
                 self.recount()
             yield
-        finally:
-            if self._ledger:
-                self._ledger.close()
-            lock.release()
 
     @property
     def bots(self) -> list[str]:
@@ -249,9 +246,8 @@ class Tournament:
 
     def remember_cross_play(self, players: Iterable[str]) -> None:
         if self._ledger and not self._args.evals:  # A look at a few players should not replace the full table.
-            self._ledger.write_note(
-                "cross_play", [self.entrants[name].key for name in players if name in self.entrants]
-            )
+            keys = [self.entrants[name].key for name in players if name in self.entrants]
+            self._ledger.write_note("cross_play", keys)
 
     def read_note(self, subject: str) -> Any:
         """What the ledger holds on this subject under the game's present settings, or None."""
