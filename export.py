@@ -55,7 +55,7 @@ def graphs_to_write(args: Args, checkpoint: Checkpoint, game: Game, output: Path
                 f"{checkpoint.agent} cannot be exported: it lists the units and their facts in compiled code outside "
                 "torch, and its actions are not flat. Run it with cleanleague.load_policy."
             )
-        seats, scale = role.seating.names, checkpoint.reward_scale or 1.0
+        seats, scale = role.seating.names, checkpoint.reward_scale
         if args.seat in seats:
             graphs[output] = Graph(role, network, scale, seats.index(args.seat))
         elif args.seat is None:
@@ -177,7 +177,7 @@ def main(args: Args) -> None:
         expected, model = expected_outputs(graph, inputs, checkpoint), to_onnx(graph, inputs, checkpoint)
         done.append((path, graph, model, check(model, inputs, expected)))
     if not checkpoint.reward_scale:
-        warn("This checkpoint does not record its --reward-scale, so its values are still multiplied by that.")
+        warn("This checkpoint does not record its --reward-scale, so the file has no output `value`.")
     for path, graph, model, difference in done:
         write_atomically(path, model)
         print(f"{printable(str(path))}: {', '.join(graph.input_names)} -> {', '.join(graph.output_names)}")

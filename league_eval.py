@@ -25,7 +25,6 @@ from cleanleague.rating.setup import open_tournaments
 from cleanleague.rating.terminal import print_table
 from cleanleague.rating.tournament import Tournament
 from cleanleague.storage.checkpoints import Checkpoint
-from cleanleague.training.args import RunArgs
 from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.limits import MAX_CROSS_PLAY_PLAYERS
 from cleanleague.util.user_code import is_user_code
@@ -103,14 +102,13 @@ def choose_targets(args: Args, tournament: Tournament) -> list[str]:
 
 def response_flags(args: Args, game: Game, target: Checkpoint) -> list[str]:
     """PPO at the game's defaults, with the target as its only opponent, and paid for all that its score counts."""
-    num_envs = sum(game.defaults.get(name, getattr(RunArgs, name)) for name in ("num_bot_envs", "num_selfplay_envs"))
-    flags = ["--env-id", game.name, "--num-bot-envs", str(num_envs), "--num-selfplay-envs", "0", *game.paid_as_scored]
+    flags = ["--env-id", game.name, "--num-selfplay-envs", "0", *game.paid_as_scored]
     if game.win_reward and (args.rank_by or game.rank_by) == "wins":
         flags += ["--shaping-ends", "0.5", "--shaping-floor", "0"]
     flags += ["--total-timesteps", str(args.exploit_steps or game.exploit_steps), "--seed", str(args.seed)]
     flags += ["--average-coef", "0", "--barrier-coef", "0", "--no-play-average", "--anneal-entropy"]
     flags += ["--num-models", "1", "--max-eval-workers", "0"]
-    if target.action_repeat < game.defaults.get("action_repeat", RunArgs.action_repeat):  # As quick as its target.
+    if target.action_repeat == 1:  # As quick as its target.
         flags += ["--action-repeat", str(target.action_repeat)]
     if game.has_deals and target.network.get("recurrent"):  # It is scored in single games, with an empty memory.
         flags += ["--num-deals", "1"]

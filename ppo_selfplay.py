@@ -9,136 +9,147 @@ from math import exp, prod, sqrt
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from cleanleague.cli import check_range, run_script  # First, so that Ctrl-C can end the slow imports.
-
-# isort: split
 import numba
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from cleanleague.cli import run_script
 from cleanleague.cli.trainer import parse_args
-from cleanleague.networks import Network
-from cleanleague.networks.gradients import clip_gradients
-from cleanleague.networks.loss_stand_in import compiled_while_unedited
-from cleanleague.networks.optimizers import Adam
-from cleanleague.networks.soap import Soap
-from cleanleague.networks.transfer import download, take_rows
+from cleanleague.networks import TRUNKS, FusedSequential, Memory, Network, SeatStates, Soap, take_rows
 from cleanleague.training import ranks
-from cleanleague.training.args import PPOArgs
-from cleanleague.training.league import MAIN, League
-from cleanleague.training.learner import Learner
-from cleanleague.training.payoff import PairRecord
+from cleanleague.training.args import Count, Part, Positive, PPOArgs, Share, Weight, Whole
+from cleanleague.training.league import MAIN, League, Learner
 from cleanleague.training.rollout import ENDED, UNKNOWN, Decisions, shuffle_chunks
 from cleanleague.training.run import Run
-from cleanleague.util.errors import require, warn
 
 
 @dataclass
 class Args(PPOArgs):
-    """These defaults are SlimeVolley's. Another game may replace those that you have not edited, and says so."""
+    """These defaults are SlimeVolley's. A preset below beats a default, and a flag beats a preset."""
 
     exp_name: str = Path(__file__).stem
     """the name of this experiment"""
+    env_id: str = "slimevolley"
+    seed: int = 1
+    total_timesteps: int | None = 100_000_000
+    num_bot_envs: int = 0
+    num_selfplay_envs: int = 96
 
-    num_steps: int = 128
+    num_steps: Count = 128
     """an update uses (bot envs + self-play envs) x this many decisions"""
-    num_minibatches: int = 8
+    num_minibatches: Count = 8
     """minibatches in each pass over those decisions"""
-    update_epochs: int = 1
+    update_epochs: Count = 1
     """passes over those decisions"""
     optimizer: Literal["adam", "soap"] = "soap"
     """soap gets much more out of noisy gradients, but is slow for layers that are hundreds wide"""
-    learning_rate: float = 4e-3
+    learning_rate: Positive = 4e-3
     """the learning rate at the start"""
     anneal_lr: bool = True
     """lower the learning rate to 0 over the run"""
-    gamma: float = 0.99
+    gamma: Share = 0.99
     """the discount for each game tick"""
-    gae_lambda: float = 0.9
+    gae_lambda: Share = 0.9
     """lambda of generalised advantage estimation, for each decision"""
-    clip_coef: float = 0.2
+    clip_coef: Positive = 0.2
     """how far an action's probability ratio may stray from 1 before it is clipped"""
-    ent_coef: float = 0.003
+    ent_coef: Weight = 0.003
     """the weight of the entropy bonus"""
     anneal_entropy: bool = True
     """lower that weight to 0 over the run"""
-    reward_scale: float = 20.0
+    reward_scale: Positive = 20.0
     """multiplies rewards in training; values far below 1 drown in the noise of the critic's updates"""
-    penalty_weight: float = 1.0
+    penalty_weight: Weight = 1.0
     """also multiplies negative rewards; below 1 it favours bold play, but in self-play both seats gain by trading"""
-    shaping: float = 1.0
+    shaping: Share = 1.0
     """the weight of the game's own reward; the rest goes to plain win and loss"""
-    shaping_ends: float | None = None
+    shaping_ends: Part | None = None
     """fade that weight out by this share of the run"""
-    shaping_floor: float = 0.0
+    shaping_floor: Share = 0.0
     """the share of that weight that never fades; on wins alone, an agent may narrow to one trick"""
-    vf_coef: float = 0.5
+    vf_coef: Weight = 0.5
     """the weight of the value loss"""
-    max_grad_norm: float = 0.5
+    max_grad_norm: Positive = 0.5
     """gradients are scaled down to this norm"""
-    target_kl: float | None = None
-    """end an update after the pass in which the policy moves further than this"""
 
-    average_coef: float = 0.0
+    average_coef: Weight = 0.0
     """the weight of a KL pull toward a moving average of the weights, which stops self-play from going in circles"""
-    average_window: float = 0.02
+    average_window: Part = 0.02
     """the share of the run over which that average fades"""
     play_average: bool = False
     """save that average as the model, in place of the latest weights"""
-    barrier_coef: float = 0.0
+    barrier_coef: Weight = 0.0
     """the weight of a log barrier, which keeps every legal action in play, so that rare states are still learnt"""
-    opening_moves: int = 0
+    opening_moves: Whole = 0
     """games against itself start with up to this many random moves"""
-    hard_fraction: float = 0.0
+    hard_fraction: Share = 0.0
     """the share of steps that goes to the bots and maps where the learner loses; with 0, the bots take turns"""
 
-    latest_fraction: float = 0.5
+    latest_fraction: Share = 0.5
     """the share of self-play games against the latest self; the rest are against the pool"""
-    pool_sampling: Literal["uniform", "pfsp", "loss-rate"] = "pfsp"
-    """how opponents are drawn from the pool"""
-    retest_fraction: float = 0.05
+    retest_fraction: Share = 0.05
     """the share of draws that ignore the scores; without it, a score that rules an opponent out is never updated"""
-    snapshot_rule: Literal["schedule", "gate"] = "schedule"
-    """freeze a copy every --snapshot-steps, or once it beats every snapshot in the pool"""
-    snapshot_steps: int = 2_000_000
-    """steps between scheduled snapshots"""
-    gate_win_rate: float = 0.55
-    """the gate needs wins / (wins + losses) above this against every snapshot"""
-    gate_min_games: int = 20
-    """and at least this many games against each"""
+    snapshot_steps: Count = 2_000_000
+    """steps between snapshots"""
+
+
+# A game takes the rows of all the families that it belongs to, from the top down. A run prints what that changed.
+PRESETS = Args.presets = {
+    "all but slimevolley": {"optimizer": "adam", "reward_scale": 1.0, "anneal_entropy": False, "action_repeat": 1},
+    # SlimeVolley from --pretrain with no bot envs would drift into tricks that beat only its own kind.
+    "fine-tuning": {"average_coef": 0.25, "average_window": 0.1, "play_average": True},
+    "tictactoe": {"num_selfplay_envs": 512, "num_steps": 16, "num_minibatches": 16, "update_epochs": 2}
+    | {"gae_lambda": 0.8, "ent_coef": 0.3, "total_timesteps": 20_000_000, "snapshot_steps": 500_000},
+    "connect4": {"agent": "columns", "hidden_sizes": (64, 64, 64), "num_selfplay_envs": 1024, "num_steps": 16}
+    | {"optimizer": "soap", "learning_rate": 5e-3, "gamma": 1.0, "gae_lambda": 0.8, "total_timesteps": 40_000_000}
+    | {"ent_coef": 0.1, "anneal_entropy": True, "opening_moves": 30, "max_pool_size": 10}
+    | {"latest_fraction": 0.9},
+    # Where the best play may be a mix, plain self-play circles round it. OpenSpiel's games and your own start here.
+    "mixed play": {"ent_coef": 0.08, "anneal_entropy": True, "barrier_coef": 0.01, "greedy": False, "gae_lambda": 0.95}
+    | {"average_coef": 0.3, "average_window": 0.04, "play_average": True, "num_minibatches": 4}
+    | {"latest_fraction": 0.9},
+    "large board": {"agent": "cnn"},
+    "openspiel": {"hidden_sizes": (128, 128), "num_selfplay_envs": 256, "num_steps": 16, "update_epochs": 2}
+    | {"learning_rate": 1e-3, "gamma": 1.0, "total_timesteps": 5_000_000, "snapshot_steps": 100_000},
+    # Small games with hidden cards. Their odds are only as exact as the gradients, so batches are large.
+    "poker": {"hidden_sizes": (64, 64), "num_selfplay_envs": 4096, "num_deals": 64, "total_timesteps": 200_000_000}
+    | {"optimizer": "soap", "learning_rate": 1e-2, "update_epochs": 1, "gae_lambda": 1.0}
+    | {"latest_fraction": 0.98, "snapshot_steps": 4_000_000},
+    # Steps are counted by seat, so a game with more than two seats scales the counts up.
+    "own game": {"num_selfplay_envs": 64, "num_steps": 32, "update_epochs": 3, "learning_rate": 2e-3}
+    | {"total_timesteps": 2_000_000, "snapshot_steps": 50_000},
+    "free-for-all": {"ent_coef": 0.02, "average_coef": 0.1, "barrier_coef": 0.003},
+    "continuous": {"barrier_coef": 0.0},
+    "showdown": {"hidden_sizes": (128, 64), "num_bot_envs": 16, "num_selfplay_envs": 32, "num_steps": 24, "gamma": 0.97}
+    | {"num_minibatches": 4, "update_epochs": 4, "learning_rate": 1e-3, "gae_lambda": 0.6, "ent_coef": 0.01}
+    | {"total_timesteps": 1_000_000, "num_models": 10, "snapshot_steps": 50_000, "latest_fraction": 0.8},
+    # microRTS gives an order to each unit, so it needs a network of its own, and does not use the `Agent` below.
+    "microrts": {"agent": "gridnet-general", "hidden_sizes": (256, 128), "num_bot_envs": 48, "num_selfplay_envs": 80}
+    | {"optimizer": "soap", "learning_rate": 2e-3, "update_epochs": 2, "gamma": 0.999, "gae_lambda": 0.96}
+    | {"ent_coef": 0.002, "anneal_entropy": True, "greedy": False, "hard_fraction": 0.7, "max_pool_size": 25}
+    | {"reward_weight": (10.0, 0.0, 0.0, 0.0, 0.1, 0.0, 0.5), "shaping_ends": 0.5, "shaping_floor": 0.5}
+    | {"snapshot_steps": 1_000_000, "latest_fraction": 0.7},
+    # For its other networks, whose layers are too wide for SOAP.
+    "microrts by cells": {"hidden_sizes": (128, 128), "num_bot_envs": 24, "num_selfplay_envs": 24, "num_minibatches": 6}
+    | {"optimizer": "adam", "learning_rate": 2.5e-3, "gamma": 0.997, "gae_lambda": 0.9, "anneal_entropy": False}
+    | {"ent_coef": 0.005, "reward_weight": (10.0, 1.0, 1.0, 0.2, 1.0, 4.0), "shaping_floor": 0.1}
+    | {"latest_fraction": 0.5},
+}
 
 
 # Matchmaking and snapshots
 
-LOSS_RATE_FLOOR = 0.05  # Beaten opponents still come up, so that forgetting how to beat them shows.
-
-
-def pool_probabilities(sampling: str, records: list[PairRecord]) -> np.ndarray:
-    """How often to meet each pool member, from the learner's record against it."""
-    if sampling == "pfsp":
-        weights = np.array([(1 - record.score) ** 2 for record in records])
-    elif sampling == "loss-rate":
-        rates = [losses / (wins + draws + losses) if games else 0.5 for wins, draws, losses, games, _ in records]
-        weights = np.array(rates) + LOSS_RATE_FLOOR
-    else:
-        weights = np.ones(len(records))
-    if weights.sum() < 1e-10:  # Everyone is beaten, so nothing tells them apart.
-        weights = np.ones(len(records))
-    return weights / weights.sum()
-
 
 def choose_opponent(args: Args, league: League, learner: Learner) -> str:
-    """Who the learner meets in its next self-play game."""
+    """Who the learner meets in its next self-play game. From the pool, it is mostly those it cannot yet beat (PFSP)."""
     if league.rng.random() < args.latest_fraction:
         return learner.name
     pool = league.pool()
-    if args.snapshot_rule == "gate":  # The gate stays shut until everyone has been met often enough.
-        pool = [name for name in pool if league.payoff.record(learner.name, name).games < args.gate_min_games] or pool
-    sampling = "uniform" if league.rng.random() < args.retest_fraction else args.pool_sampling
-    probabilities = pool_probabilities(sampling, [league.payoff.record(learner.name, name) for name in pool])
-    return league.pick(pool, probabilities)
+    weights = (1 - league.payoff.scores(learner.name, pool)) ** 2
+    ignores_scores = league.rng.random() < args.retest_fraction or weights.sum() < 1e-10  # Or everyone is beaten.
+    return league.pick(pool, None if ignores_scores else weights)
 
 
 def choose_bot_and_map(args: Args, league: League, learner: Learner) -> tuple[str, int]:
@@ -149,39 +160,43 @@ def choose_bot_and_map(args: Args, league: League, learner: Learner) -> tuple[st
 
 
 def snapshot_is_due(args: Args, league: League, learner: Learner) -> bool:
-    if args.snapshot_rule == "schedule":
-        return learner.steps_since_snapshot >= args.snapshot_steps
-    records = (league.payoff.record(learner.name, name) for name in league.snapshots_of(learner.name))
-    return all(
-        record.games >= args.gate_min_games and record.wins > args.gate_win_rate * (record.wins + record.losses)
-        for record in records
-    )
+    return learner.steps_since_snapshot >= args.snapshot_steps
 
 
 # The PPO core, from here to `train_once`, is the same in both trainers, but for what is marked "League only".
 
+Sizes = tuple[int, ...]
+
 
 class Agent(nn.Module):
-    """CleanRL's MLP. Edit it freely: compiled code stands in for it only while the two compute the same."""
+    """CleanRL's MLP. On a board or with a memory, a shared trunk takes the hidden layers, and each head keeps one."""
 
-    def __init__(self, observation_shape: tuple[int, ...], num_logits: int, hidden_sizes: tuple[int, ...]) -> None:
+    def __init__(
+        self, shape: Sizes, num_logits: int, hidden_sizes: Sizes, trunk: str = "mlp", recurrent: bool = False
+    ) -> None:
         super().__init__()
-        self.actor, self.critic = nn.Sequential(), nn.Sequential()
-        widths = [prod(observation_shape), *hidden_sizes]
-        for stack, num_outputs in ((self.actor, num_logits), (self.critic, 1)):
+        self.trunk: nn.Module = nn.Flatten()
+        widths = [prod(shape), *hidden_sizes]
+        if trunk != "mlp" or recurrent:
+            self.trunk, widths = TRUNKS[trunk](shape, hidden_sizes), [widths[-1] * (1 + recurrent), widths[-1]]
+        self.memory = Memory(widths[-1], widths[-1]) if recurrent else None
+        self.actor, self.critic = FusedSequential(), FusedSequential()  # An nn.Sequential that is fast for tanh layers.
+        for stack, num_outputs in ((self.actor, 1 if trunk == "columns" else num_logits), (self.critic, 1)):
             for inputs, outputs in pairwise(widths):
                 stack.extend([nn.Linear(inputs, outputs), nn.Tanh()])
             stack.append(nn.Linear(widths[-1], num_outputs))
-        for stack, last_gain in ((self.actor, 0.01), (self.critic, 1.0)):  # The policy starts out nearly uniform.
-            for layer in stack:
-                if isinstance(layer, nn.Linear):
-                    nn.init.orthogonal_(layer.weight, last_gain if layer is stack[-1] else sqrt(2))
+        gains = {self.actor[-1]: 0.01, self.critic[-1]: 1.0}  # The policy starts out nearly uniform.
+        for layer in self.modules():
+            if isinstance(layer, nn.Linear | nn.Conv2d):
+                nn.init.orthogonal_(layer.weight, gains.get(layer, sqrt(2)))
+                if layer.bias is not None:
                     nn.init.zeros_(layer.bias)
 
-    def forward(self, obs: Tensor) -> tuple[Tensor, ...]:
+    def forward(self, obs: Tensor, states: SeatStates | None = None) -> tuple[Tensor, ...]:
         """Logits as [sample, action], and values. The game's input scaling comes before this, and its mask after."""
-        obs = obs.flatten(1)
-        return self.actor(obs), self.critic(obs).squeeze(1)
+        features = self.memory(self.trunk(obs), states) if self.memory else self.trunk(obs)
+        # Behind the trunk `columns`, the heads give a logit and a value for each column.
+        return self.actor(features).flatten(1), self.critic(features).flatten(1).mean(1)
 
 
 class Batch(NamedTuple):
@@ -191,36 +206,15 @@ class Batch(NamedTuple):
     logprobs: Tensor
     values: Tensor
     advantages: Tensor
-    # For --recurrent. Rows lie in chunks of one seat's decisions; without it, every chunk is one row.
-    memory: Tensor = torch.empty(0)  # The state before each decision.
-    positions: Tensor = torch.empty(0)  # Each row's place in its chunk.
+    memory: Tensor  # With --recurrent, the state before each decision.
+    positions: Tensor  # And each row's place in its chunk of one seat's decisions.
     average_logprobs: Tensor = torch.empty(0)  # Of the same actions, under the averaged weights.
 
 
-def check_ppo_args(args: Args) -> None:
-    check_range(args, "num_steps update_epochs", 1)
-    check_range(args, "num_minibatches", 1, (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
-    require(args.shaping_ends != 0, "--shaping-ends cannot be 0. None keeps the shaping, and --shaping 0 removes it.")
-    check_range(args, "learning_rate clip_coef max_grad_norm target_kl reward_scale shaping_ends", 0, exclusive=True)
-    check_range(args, "ent_coef vf_coef penalty_weight average_coef barrier_coef opening_moves", 0)
-    require(
-        not args.barrier_coef or args.training_game().lists_actions,
-        f"{args.env_id} has too many actions to list. Leave out --barrier-coef.",
-    )
-    check_range(args, "average_window", 0, 1, exclusive=True)
-    check_range(args, "gamma gae_lambda shaping shaping_ends shaping_floor hard_fraction", 0, 1)
-    require(
-        (args.shaping, args.shaping_ends) == (1, None) or args.training_game().win_reward is not None,
-        f"The reward in {args.env_id} is its score, with no shaping to fade. Leave out --shaping and --shaping-ends.",
-    )
-    if args.shaping_ends and args.training_game().win_reward == 0:
-        warn("A win pays 0, so fading the shaped reward would leave none. It is kept, as with --shaping-ends None.")
-        args.shaping_ends = None
-
-
-def make_optimizer(network: Network, kind: str = "adam") -> torch.optim.Optimizer:
-    weights = network.parameters()  # `train_once` sets the learning rate.
-    return Soap(weights) if kind == "soap" else Adam(weights, eps=1e-5, fused=True)
+def make_optimizer(args: Args, network: Network) -> torch.optim.Optimizer:
+    if args.optimizer == "soap":
+        return Soap(network.parameters(), args.learning_rate)
+    return torch.optim.Adam(network.parameters(), args.learning_rate, eps=1e-5, fused=True)
 
 
 def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
@@ -267,8 +261,9 @@ def compute_advantages(
         if following == ENDED:
             advantages[row] = rewards[row] - values[row]
         elif following != UNKNOWN:
-            future = values[following] + gae_lambda * advantages[following]
-            advantages[row] = rewards[row] + gamma ** ticks[row] * future - values[row]
+            discount = gamma ** ticks[row]
+            delta = rewards[row] + discount * values[following] - values[row]
+            advantages[row] = delta + discount * gae_lambda * advantages[following]
     return advantages
 
 
@@ -281,62 +276,49 @@ def logprobs_under(other: Network, batch: Batch, minibatch_size: int) -> Tensor:
     )
 
 
-def sampled_kl(logprobs: Tensor, other_logprobs: Tensor, ratio: Tensor) -> Tensor:
-    """KL(learner || other), estimated from the actions taken, so that it works for any network."""
-    return (ratio * (logprobs - other_logprobs) - (ratio - 1)).mean()  # The last term averages 0, and cancels noise.
-
-
 @torch.no_grad()
 def make_batch(args: Args, learner: Learner, minibatch_size: int) -> Batch:
     network, rows = learner.network, learner.rollout.decisions(packed=True)
-    obs, mask, actions, logprobs, memory = network.place(  # On the device where the network reads them.
-        (rows.obs, rows.mask, rows.actions), (rows.logprobs, rows.memory)
-    )
-    # The critic runs here, in large batches, rather than at every step of the rollout.
-    values = network.values_in_parts(obs, memory, minibatch_size)
+    obs, mask, actions, logprobs, memory = learner.tensors()
+    values = network.values_in_parts(obs, memory, minibatch_size)  # The critic runs here, and not during the rollout.
     rewards = training_rewards(args, rows, learner.arena.game.win_reward or 0)
-    chains = (download([values])[0], rewards, rows.ticks, rows.next_row)
-    advantages = compute_advantages(*chains, args.gamma, args.gae_lambda)
+    chains = (values.cpu().numpy(), rewards, rows.ticks, rows.next_row)
     batch = Batch(
         obs=obs,
         mask=mask,
         actions=actions,
         logprobs=logprobs,
         values=values,
-        advantages=network.tensor(advantages),
+        advantages=network.tensor(compute_advantages(*chains, args.gamma, args.gae_lambda)),
         memory=memory,
+        positions=learner.rollout.positions,
     )
+    batch = Batch(*take_rows(batch, learner.rollout.batch_rows()))  # The later rows wait for the next update.
     if args.average_coef:
         batch = batch._replace(average_logprobs=logprobs_under(learner.extras["averaged"], batch, minibatch_size))
-    # Only the rows whose outcome is known are trained on.
-    used, positions = learner.rollout.chunks(args.chunk_length if args.recurrent else 1)
-    batch = Batch(*take_rows(batch, used))._replace(positions=torch.from_numpy(positions))
     return batch
 
 
-def ppo_loss(
-    args: Args, network: Network, batch: Batch, moments: Tensor | None = None
-) -> tuple[Tensor, dict[str, Tensor]]:
-    """Under torchrun a minibatch is spread over the ranks, and `moments` describe all of its advantages."""
-    inputs = network.recall(batch.obs, batch.memory, batch.positions)[0] if args.recurrent else batch.obs
-    logprobs, entropies, values = network.evaluate(inputs, batch.mask, batch.actions)
+def ppo_loss(args: Args, network: Network, batch: Batch) -> tuple[Tensor, dict[str, Tensor]]:
+    inputs, _ = network.recall(batch.obs, batch.memory, batch.positions)  # Without --recurrent, the observations.
+    policy, values, *_ = network.policy_and_value(inputs, batch.mask)
+    logprobs = policy.log_prob(batch.actions)
     log_ratio = logprobs - batch.logprobs
     ratio = log_ratio.exp()
-    mean, std = (batch.advantages.mean(), batch.advantages.std(correction=0)) if moments is None else moments
+    mean, std = ranks.mean_and_std(batch.advantages)
     advantages = (batch.advantages - mean) / (std + 1e-8)
     clipped_ratio = ratio.clamp(1 - args.clip_coef, 1 + args.clip_coef)
 
     policy_loss = -torch.min(ratio * advantages, clipped_ratio * advantages).mean()
     value_loss = 0.5 * F.mse_loss(values, batch.values + batch.advantages)
-    entropy = entropies.mean()
+    entropy = policy.entropy().mean()
     loss = policy_loss - args.ent_coef * entropy + args.vf_coef * value_loss
     terms = {"policy_loss": policy_loss, "value_loss": value_loss, "entropy": entropy}
-    if args.average_coef:
-        terms["average_kl"] = sampled_kl(logprobs, batch.average_logprobs, ratio)
+    if args.average_coef:  # KL(learner || average) from the actions taken. The last term averages 0, and cancels noise.
+        terms["average_kl"] = (ratio * (logprobs - batch.average_logprobs) - (ratio - 1)).mean()
         loss = loss + args.average_coef * terms["average_kl"]
     if args.barrier_coef:  # Unlike the entropy's, its gradient does not vanish along with an action's probability.
-        legal_logprobs = network.action_log_probs(inputs, batch.mask) * batch.mask
-        terms["barrier"] = -(legal_logprobs.sum(1) / batch.mask.sum(1).clamp(min=1)).mean()
+        terms["barrier"] = -((policy.logits * batch.mask).sum(1) / batch.mask.sum(1).clamp(min=1)).mean()
         loss = loss + args.barrier_coef * terms["barrier"]
 
     with torch.no_grad():
@@ -347,38 +329,24 @@ def ppo_loss(
         }
 
 
-@compiled_while_unedited  # Edit this and `ppo_loss` freely: compiled code stands in only for this very text.
-def find_gradients(
-    args: Args, learner: Learner, batch: Batch, rows: np.ndarray, moments: Tensor | None
-) -> tuple[list[str], Tensor]:
-    """Of one minibatch. Returns the names of its losses, and their values."""
-    minibatch = Batch(*take_rows(batch, rows))
-    loss, stats = ppo_loss(args, learner.network, minibatch, moments)
-    learner.optimizer.zero_grad()
-    loss.backward()
-    return list(stats), torch.stack(list(stats.values()))  # Reading them here would make a GPU wait.
-
-
 def update(args: Args, run: Run, learner: Learner, batch: Batch, minibatch_size: int) -> dict[str, float]:
     """Returns the losses, averaged over the last pass."""
     parameters = list(learner.network.parameters())
     learner.network.train()
     for _ in range(args.update_epochs):
-        if isinstance(learner.optimizer, Soap):
-            learner.optimizer.find_axes(min_steps=32)
         seen = []
-        minibatches = shuffle_chunks(batch.positions.numpy(), max(1, len(batch.obs) // minibatch_size), learner.rng)
-        for rows, moments in zip(minibatches, ranks.joined_moments(batch.advantages, minibatches), strict=True):
+        for rows in shuffle_chunks(batch.positions, max(1, len(batch.obs) // minibatch_size), learner.rng):
             run.stop_if_asked()
-            names, values = find_gradients(args, learner, batch, rows, moments)
+            minibatch = Batch(*take_rows(batch, rows))
+            loss, stats = ppo_loss(args, learner.network, minibatch)
+            learner.optimizer.zero_grad()
+            loss.backward()
             ranks.average_gradients(parameters)
-            clip_gradients(parameters, args.max_grad_norm)
+            nn.utils.clip_grad_norm_(parameters, args.max_grad_norm, foreach=True)
             learner.optimizer.step()
-            seen.append(values)
-        losses = dict(zip(names, ranks.average(torch.stack(seen).mean(0)).tolist(), strict=True))
-        if args.target_kl is not None and losses["approx_kl"] > args.target_kl:
-            break
+            seen.append(torch.stack(list(stats.values())))  # Reading them here would make a GPU wait.
     learner.network.eval()
+    losses = dict(zip(stats, ranks.average(torch.stack(seen).mean(0)).tolist(), strict=True))
     returns = batch.values + batch.advantages
     losses["explained_variance"] = 1 - float(batch.advantages.var(correction=0) / (returns.var(correction=0) + 1e-8))
     return {f"losses/{name}": value for name, value in losses.items()}
@@ -411,8 +379,10 @@ def scheduled(args: Args, progress: float) -> Args:
 
 
 def train_once(args: Args, run: Run, learner: Learner) -> None:
+    first_rate = args.learning_rate
     args = scheduled(args, run.progress)
-    learner.optimizer.param_groups[0]["lr"] = args.learning_rate
+    for group in learner.optimizer.param_groups:  # Each is annealed from the rate that it was made with.
+        group["lr"] = group.setdefault("initial_lr", group["lr"]) * args.learning_rate / first_rate
     minibatch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps // args.num_minibatches
     collect_rollout(args, run, learner)
     batch = make_batch(args, learner, minibatch_size)
@@ -426,27 +396,16 @@ def train_once(args: Args, run: Run, learner: Learner) -> None:
 # The run
 
 
-def check_args(args: Args) -> None:
-    args.check()
-    check_ppo_args(args)
-    check_range(args, "latest_fraction retest_fraction gate_win_rate", 0, 1)
-    check_range(args, "snapshot_steps gate_min_games", 1)
-    require(
-        args.snapshot_rule != "gate" or (args.num_selfplay_envs and args.latest_fraction < 1),
-        "The gate opens on games against the pool. Set --num-selfplay-envs above 0 and --latest-fraction below 1.",
-    )
-
-
 def model_is_due(args: Args, run: Run) -> bool:
     """Models are evenly spaced over the run."""
     return int(run.progress * args.num_models) > int(run.progress_at_last_model * args.num_models)
 
 
 def main(args: Args) -> Run:
-    check_args(args)
+    args.check()
     league = League(args, Agent)
     batch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps
-    optimizer = partial(make_optimizer, kind=args.optimizer)
+    optimizer = partial(make_optimizer, args)
     learner = league.add_learner(MAIN, MAIN, optimizer, args.num_bot_envs, args.num_selfplay_envs // 2, batch_size)
     keep_average(args, learner)
     if not args.resume:

@@ -7,76 +7,94 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from cleanleague.cli import check_range, command_for, run_script  # First, so that Ctrl-C can end the slow imports.
-
-# isort: split
 import numba
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cleanleague.cli.trainer import changed_flags, parse_args
+from cleanleague.cli import check_range, command_for, run_script
+from cleanleague.cli.trainer import parse_args
+from cleanleague.games.flags import game_flags
 from cleanleague.games.interface import Game, Match
-from cleanleague.networks import Network
-from cleanleague.networks.transfer import download, take_rows
+from cleanleague.networks import Network, take_rows
 from cleanleague.rating.matches import play_matches
 from cleanleague.storage.checkpoints import SUFFIX
 from cleanleague.training import ranks
-from cleanleague.training.args import CloningArgs
+from cleanleague.training.args import Count, Positive, RunArgs, Share, Weight, Whole
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
 from cleanleague.training.rollout import ENDED, UNKNOWN, shuffle_chunks
 from cleanleague.training.run import Run
 from cleanleague.util.errors import require
 
-# The clone and its critic hold only under these flags and the game's own.
-KEPT_FOR_PPO = "agent action_repeat reward_scale gamma"
-
 
 @dataclass
-class Args(CloningArgs):
-    """These defaults are SlimeVolley's. Another game may replace those that you have not edited, and says so."""
+class Args(RunArgs):
+    """These defaults are SlimeVolley's. A preset below beats a default, and a flag beats a preset."""
 
     exp_name: str = Path(__file__).stem
     """the name of this experiment"""
-    total_timesteps: int | None = None
-    """game ticks lived by the student's seats; no limit if only --max-minutes is given"""
-    max_minutes: float | None = 3.0
+    max_minutes: Positive | None = 3.0
     """end the run, and its schedules, by the clock"""
     num_workers: int | None = 0
     """must be 0, since the bot labels in the main process; torchrun uses more cores"""
-    action_repeat: int = 1
+    action_repeat: Count = 1
     """ticks for which each action is held; the bots decide every tick, and play badly when their actions are held"""
-    num_models: int = 5
+    num_models: Whole = 5
     """checkpoints to keep in models/, evenly spaced, the last being the final weights"""
 
     clone: str | None = None
     """the bot to clone (None: the strongest of the game's fast bots, on each map)"""
     output: Path | None = None
     """also write the final weights to this new .safetensors file"""
-    takeover: float = 0.5
+    takeover: Share = 0.5
     """the student makes none of the moves at first, and all of them from this share of the run on"""
-    num_steps: int = 128
+    num_steps: Count = 128
     """an update uses (bot envs + self-play envs) x this many decisions"""
-    num_minibatches: int = 8
+    num_minibatches: Count = 8
     """minibatches in each pass over those decisions"""
-    update_epochs: int = 1
+    update_epochs: Count = 1
     """passes over those decisions"""
-    learning_rate: float = 4e-3
+    learning_rate: Positive = 4e-3
     """the learning rate at the start; it falls to 0"""
-    gamma: float = 0.99
+    gamma: Share = 0.99
     """the critic's discount for each game tick; keep it for PPO"""
-    reward_scale: float = 20.0
-    """multiplies the critic's rewards; keep it for PPO"""
-    ent_coef: float = 0.003
+    reward_scale: Positive = 20.0
+    """multiplies the critic's rewards"""
+    ent_coef: Weight = 0.003
     """the weight of the entropy bonus, which leaves PPO something to explore"""
-    vf_coef: float = 0.5
+    vf_coef: Weight = 0.5
     """the weight of the value loss"""
-    max_grad_norm: float = 0.5
+    max_grad_norm: Positive = 0.5
     """gradients are scaled down to this norm"""
-    variety: float = 0.6
+    variety: Share = 0.6
     """where it finds the best bots itself, the share of games that any candidate labels, so PPO has more to try"""
+
+
+# A game takes the rows of all the families that it belongs to, from the top down. A run prints what that changed.
+PRESETS = Args.presets = {
+    "all but slimevolley": {"reward_scale": 1.0},
+    "tictactoe": {"num_selfplay_envs": 512, "num_steps": 16, "num_minibatches": 16, "update_epochs": 2}
+    | {"ent_coef": 0.3, "total_timesteps": 20_000_000},
+    "connect4": {"hidden_sizes": (128, 128), "num_bot_envs": 128, "num_selfplay_envs": 512, "num_steps": 16}
+    | {"learning_rate": 2e-3, "ent_coef": 0.03},
+    "mixed play": {"greedy": False, "num_minibatches": 4},
+    "large board": {"agent": "cnn"},
+    "openspiel": {"hidden_sizes": (128, 128), "num_selfplay_envs": 256, "num_steps": 16, "update_epochs": 2}
+    | {"learning_rate": 1e-3, "gamma": 1.0, "ent_coef": 0.08, "total_timesteps": 5_000_000},
+    "poker": {"hidden_sizes": (64, 64), "num_selfplay_envs": 4096, "num_deals": 64, "total_timesteps": 200_000_000}
+    | {"learning_rate": 1e-2, "update_epochs": 1},
+    "own game": {"num_selfplay_envs": 64, "num_steps": 32, "update_epochs": 3, "learning_rate": 2e-3, "ent_coef": 0.02}
+    | {"total_timesteps": 2_000_000},
+    "showdown": {"hidden_sizes": (128, 64), "num_bot_envs": 16, "num_selfplay_envs": 32, "num_steps": 24, "gamma": 0.97}
+    | {"num_minibatches": 4, "update_epochs": 4, "learning_rate": 1e-3, "ent_coef": 0.01, "total_timesteps": 1_000_000},
+    "microrts": {"agent": "gridnet-general", "hidden_sizes": (256, 128), "num_bot_envs": 48, "num_selfplay_envs": 80}
+    | {"learning_rate": 2e-3, "update_epochs": 2, "gamma": 0.999, "ent_coef": 0.002, "greedy": False}
+    | {"reward_weight": (10.0, 0.0, 0.0, 0.0, 0.1, 0.0, 0.5)},
+    "microrts by cells": {"hidden_sizes": (128, 128), "num_bot_envs": 24, "num_selfplay_envs": 24, "num_minibatches": 6}
+    | {"learning_rate": 2.5e-3, "gamma": 0.997, "ent_coef": 0.005, "reward_weight": (10.0, 1.0, 1.0, 0.2, 1.0, 4.0)},
+}
 
 
 def best_bots(game: Game) -> list[str]:
@@ -142,17 +160,16 @@ def compute_returns(
 def make_batch(args: Args, student: Learner) -> list[Tensor]:
     """The columns that `cloning_loss` takes."""
     network, rows = student.network, student.rollout.decisions(packed=True)
-    obs, mask, labels, memory = network.place((rows.obs, rows.mask, rows.actions), (rows.memory,))
-    (values,) = download([network.values_in_parts(obs, memory, len(obs) // args.num_minibatches + 1)])
+    obs, mask, labels, _, memory = student.tensors()
+    values = network.values_in_parts(obs, memory, len(obs) // args.num_minibatches + 1).cpu().numpy()
     returns = compute_returns(values, args.reward_scale * rows.rewards, rows.ticks, rows.next_row, args.gamma)
-    used, positions = student.rollout.chunks(args.chunk_length if args.recurrent else 1)
-    columns = (obs, mask, labels, network.tensor(returns), memory)
-    return [*take_rows(columns, used), torch.from_numpy(positions)]
+    columns = (obs, mask, labels, network.tensor(returns), memory, student.rollout.positions)
+    return take_rows(columns, student.rollout.batch_rows())
 
 
 def cloning_loss(args: Args, network: Network, batch: list[Tensor]) -> tuple[Tensor, dict[str, Tensor]]:
     obs, mask, labels, returns, memory, positions = batch
-    inputs = network.recall(obs, memory, positions)[0] if args.recurrent else obs
+    inputs, _ = network.recall(obs, memory, positions)
     logprobs, entropies, values = network.evaluate(inputs, mask, labels)
     policy_loss, value_loss, entropy = -logprobs.mean(), 0.5 * F.mse_loss(values, returns), entropies.mean()
     return policy_loss - args.ent_coef * entropy + args.vf_coef * value_loss, {
@@ -167,10 +184,11 @@ def cloning_loss(args: Args, network: Network, batch: list[Tensor]) -> tuple[Ten
 def update(args: Args, run: Run, student: Learner, batch: list[Tensor]) -> dict[str, float]:
     """Returns the losses of the first pass, on rows that the student had not yet seen."""
     parameters, seen = list(student.network.parameters()), []
-    student.optimizer.param_groups[0]["lr"] = args.learning_rate * (1 - run.progress)
+    for group in student.optimizer.param_groups:
+        group["lr"] = group.setdefault("initial_lr", group["lr"]) * (1 - run.progress)
     student.network.train()
     for _ in range(args.update_epochs):
-        for rows in shuffle_chunks(batch[-1].numpy(), args.num_minibatches, student.rng):
+        for rows in shuffle_chunks(batch[-1], args.num_minibatches, student.rng):
             run.stop_if_asked()
             loss, stats = cloning_loss(args, student.network, take_rows(batch, rows))
             student.optimizer.zero_grad()
@@ -186,11 +204,7 @@ def update(args: Args, run: Run, student: Learner, batch: list[Tensor]) -> dict[
 
 def check_args(args: Args) -> None:
     args.check()
-    check_range(args, "num_steps update_epochs", 1)
     check_range(args, "num_minibatches", 1, (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
-    check_range(args, "learning_rate max_grad_norm reward_scale", 0, exclusive=True)
-    check_range(args, "ent_coef vf_coef", 0)
-    check_range(args, "gamma takeover variety", 0, 1)
     require(args.num_workers == 0, "The bot labels in the main process. Leave out --num-workers, or use torchrun.")
     if args.output:
         require(args.output.suffix == SUFFIX, f"--output must end in {SUFFIX}, or no script would find it.")
@@ -212,7 +226,7 @@ def main(args: Args) -> Run:
     batch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps
     envs = (args.num_bot_envs, args.num_selfplay_envs // 2)
     student = league.add_learner(
-        MAIN, MAIN, lambda net: torch.optim.Adam(net.parameters(), fused=True), *envs, batch_size
+        MAIN, MAIN, lambda net: torch.optim.Adam(net.parameters(), args.learning_rate, fused=True), *envs, batch_size
     )
     if args.clone:
         advisers = [game.bot_key(args.clone)] * max(1, len(game.map_names))
@@ -237,7 +251,8 @@ def main(args: Args) -> Run:
         final = args.output or run.path / "models" / f"{MAIN}_{league.global_step}{SUFFIX}"
         if args.output:
             league.checkpoint(student).save(args.output)
-        kept = changed_flags(args, KEPT_FOR_PPO)
+        # The critic holds only under these. The checkpoint itself records its network, reward scale and action repeat.
+        kept = args.changed_flags(["gamma", *game_flags(args, "training")])
         flags = shlex.join(["--env-id", args.env_id, "--pretrain", str(final), *kept])
         cloned = ", ".join(dict.fromkeys(map(game.bot_name, advisers)))
         print(f"To train on from this clone of {cloned}: {command_for('ppo_league')} {flags}")

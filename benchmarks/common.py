@@ -16,6 +16,27 @@ import psutil
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 ROOT = Path(__file__).resolve().parent.parent
+# Edits that a user might make, as what replaces each `nn.Tanh()` in the script's `Agent`.
+EDITS = {"silu": "nn.SiLU()", "layernorm": "nn.LayerNorm(outputs), nn.ReLU()", "residual": "Residual(outputs)"}
+RESIDUAL = """
+class Residual(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.inner, self.gain = nn.Linear(width, width), nn.Parameter(torch.ones(width))
+
+    def forward(self, units):
+        return F.elu(units + self.gain * self.inner(F.gelu(units)))
+"""
+
+
+def edited_copy(script: Path, edit: str | None, folder: Path) -> Path:
+    source = script.read_text(encoding="utf-8")
+    if edit:
+        assert source.count("nn.Tanh()") == 1
+        source = source.replace("nn.Tanh()", EDITS[edit]).replace("\nclass Agent(", f"{RESIDUAL}\n\nclass Agent(")
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "mine.py").write_text(source, encoding="utf-8")
+    return folder / "mine.py"
 
 
 def command(script: str, flags: str, *more: str | Path) -> list[str]:
@@ -58,11 +79,14 @@ def keep_to_one_core() -> None:
         os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
 
 
-def curve(folder: Path, tag: str) -> list[tuple[int, float]]:
+def events(folder: Path, tag: str) -> list[Any]:
     # It drops what a resumed run logged twice, and warns about that.
     logging.getLogger("tensorboard").setLevel(logging.ERROR)
-    events = EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload()
-    return [(event.step, event.value) for event in events.Scalars(tag)]
+    return list(EventAccumulator(str(folder), size_guidance={"scalars": 0}).Reload().Scalars(tag))
+
+
+def curve(folder: Path, tag: str) -> list[tuple[int, float]]:
+    return [(event.step, event.value) for event in events(folder, tag)]
 
 
 def steps_per_second(folder: Path, after_step: int = 0) -> float:

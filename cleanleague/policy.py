@@ -2,21 +2,20 @@
 
 import contextlib
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from cleanleague.games.interface import Game
 from cleanleague.networks import Network
-from cleanleague.networks.seats import SeatTeller
-from cleanleague.play.roster import Roster, fits_kernel
+from cleanleague.play.roster import Roster
 from cleanleague.storage.checkpoints import check_playable, load_checkpoint
 from cleanleague.storage.outlines import game_of
-from cleanleague.util.errors import UserError, require, unknown_name, warn
+from cleanleague.util.errors import UserError, require, unknown_name
 
 _FIRST_PLAYER = np.zeros(1, np.int64)
 
@@ -26,13 +25,12 @@ class _Part(NamedTuple):
 
     game: Game
     network: Network
-    seats: SeatTeller
-    kernel: Roster | None
+    roster: Roster
 
 
 @dataclass
 class _SeatState:
-    memory: Tensor
+    memory: np.ndarray
     steps: int = 0
     action: np.ndarray = field(default_factory=lambda: np.zeros(()))
 
@@ -44,26 +42,19 @@ class Policy:
     """
 
     def __init__(self, path: str | os.PathLike[str], agent: str | None = None) -> None:
-        file = Path(path).expanduser()
+        self._file = file = Path(path).expanduser()
         self._checkpoint = load_checkpoint(file, agent)
         self._game = game_of(self._checkpoint, file)
         self._network = check_playable(self._checkpoint, file, self._game)
         # Dice of its own, seeded from torch, so that torch.manual_seed makes a sampling player repeatable.
         self._dice = np.random.default_rng(int(torch.randint(2**62, ())))
         self._parts = [
-            _Part(game, network, SeatTeller(network, game.seating.names), self._kernel(game, network))
+            _Part(game, network, Roster(game, self._dice))
             for game, network in zip(self._game.by_role, self._network.by_role, strict=True)
         ]
-        self._has_warned_of_scale = False
+        for _, network, roster in self._parts:
+            roster.add("", network, self._checkpoint.action_repeat, self._checkpoint.greedy)
         self.reset()
-
-    def _kernel(self, game: Game, network: Network) -> Roster | None:
-        """A small MLP acts in the compiled code that plays its games in training."""
-        if not (fits_kernel(network) and game.action_layout.is_one_pick):
-            return None
-        roster = Roster(game, self._dice)
-        roster.add("", network, self._checkpoint.action_repeat, self._checkpoint.greedy)
-        return roster if roster.is_compiled("") else None
 
     def reset(self) -> None:
         self._states: dict[tuple[Network, str | None], _SeatState] = {}
@@ -92,7 +83,7 @@ class Policy:
             if len(played) == 1:
                 return played[0]
         if (key := (part.network, None if seat is None else str(seat))) not in self._states:
-            self._states[key] = _SeatState(torch.zeros(1, part.network.memory_size))
+            self._states[key] = _SeatState(np.zeros((1, part.network.memory_size), np.float32))
         return self._states[key]
 
     def _read(
@@ -108,44 +99,47 @@ class Policy:
             )
         return part, state, row, row_mask
 
-    def _tensors(self, part: _Part, state: _SeatState, row: np.ndarray, mask: np.ndarray, seat: Any) -> list[Tensor]:
-        return [torch.tensor(each[None]) for each in (part.seats.tell(row, mask, state.memory, seat), mask)]
+    def _seat_number(self, part: _Part, seat: Any) -> int:
+        """0 for a network that is not told its seat."""
+        adapter, names = part.network.game_adapter, part.game.seating.names
+        if not (adapter and adapter.told_seat) or len(names) == 1:
+            return 0
+        require(seat is not None, f"This policy's play depends on its seat. Name that, as in seat={names[0]!r}.")
+        if str(seat) not in names:
+            raise unknown_name("seat", str(seat), names)
+        return list(names).index(str(seat))
+
+    def _inputs(self, obs: Any, mask: Any, seat: Any, needs_mask: bool) -> tuple[Network, Any, torch.Tensor]:
+        part, state, row, row_mask = self._read(obs, mask, seat, needs_mask)
+        rows, adapter = torch.tensor(row[None]), part.network.game_adapter
+        rows = adapter.with_seats(rows, self._seat_number(part, seat)) if adapter else rows
+        return part.network, part.network.recall(rows, torch.tensor(state.memory))[0], torch.tensor(row_mask[None])
 
     @torch.inference_mode()
     def probabilities(self, obs: Any, mask: Any = None, seat: Any = None) -> np.ndarray:
         """Of each action. A greedy checkpoint's `predict` takes the likeliest. It does not move the state on."""
-        (game, network, *_), state, *_ = read = self._read(obs, mask, seat)
-        rows, masks = self._tensors(*read, seat)
-        require(not game.action_layout.num_continuous, "Continuous actions have no list of probabilities. Use predict.")
-        return network.action_log_probs(network.recall(rows, state.memory)[0], masks)[0].exp().numpy()
+        network, inputs, masks = self._inputs(obs, mask, seat, needs_mask=True)
+        return network.action_log_probs(inputs, masks)[0].exp().numpy()
 
     @torch.inference_mode()
     def value(self, obs: Any, mask: Any = None, seat: Any = None) -> float:
         """The discounted training reward that the critic expects, in the game's units. The state stays as it is."""
-        if not (self._checkpoint.reward_scale or self._has_warned_of_scale):
-            self._has_warned_of_scale = True
-            warn("This checkpoint does not record its --reward-scale, so its values are still multiplied by that.")
-        (_, network, *_), state, *_ = read = self._read(obs, mask, seat, needs_mask=False)
-        rows = self._tensors(*read, seat)[0]
-        value = network.value_in_game_units(network.recall(rows, state.memory)[0])[0]
-        return float(value) / (self._checkpoint.reward_scale or 1.0)
+        network, inputs, _ = self._inputs(obs, mask, seat, needs_mask=False)
+        return float(network.value_in_game_units(inputs)[0]) / self._checkpoint.known_reward_scale(self._file)
 
     def predict(self, obs: Any, mask: Any = None, seat: Any = None) -> Any:
         part, state, row, row_mask = self._read(obs, mask, seat)
-        number = part.seats.number(row, row_mask, state.memory, seat)
+        seats = np.array([self._seat_number(part, seat)])
         if state.steps % self._checkpoint.action_repeat == 0:
-            state.action = self._choose(part, state, row, row_mask, number)
+            with contextlib.nullcontext() if part.game.action_layout.is_one_pick else self._torch_dice():
+                rows = np.array(row[None]), np.array(row_mask[None])
+                state.action = part.roster.act(_FIRST_PLAYER, *rows, state.memory, seats)[0][0, ...]
         state.steps += 1
         return part.game.original_action(state.action, obs)
 
-    def _choose(self, part: _Part, state: _SeatState, row: np.ndarray, mask: np.ndarray, seat: int) -> np.ndarray:
-        rows, masks, network = np.array(row[None]), np.array(mask[None]), part.network
-        if part.kernel:
-            actions = part.kernel.act(_FIRST_PLAYER, rows, masks, None, np.array([seat]))[0]
-        else:
-            rows = network.game_adapter.with_seats(rows, seat) if network.game_adapter else rows
-            with torch.inference_mode(), torch.random.fork_rng(devices=[]):
-                torch.default_generator.manual_seed(int(self._dice.integers(2**62)))
-                inputs, state.memory = network.recall(torch.from_numpy(rows), state.memory)
-                actions = network.act(inputs, torch.from_numpy(masks), self._checkpoint.greedy)[0].numpy()
-        return actions[0, ...]
+    @contextlib.contextmanager
+    def _torch_dice(self) -> Iterator[None]:
+        """Actions of several parts are drawn by torch, whose own stream belongs to the caller."""
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(int(self._dice.integers(2**62)))
+            yield

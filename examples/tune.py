@@ -33,8 +33,8 @@ def objective(study: Args, trial: optuna.Trial) -> float:
         learning_rate=trial.suggest_float("learning_rate", 3e-4, 1e-2, log=True),
         ent_coef=trial.suggest_float("ent_coef", 1e-3, 1e-1, log=True),
     )
-    trainer.check_args(args)
-    league, optimizer = League(args, trainer.Agent), partial(trainer.make_optimizer, kind=args.optimizer)
+    args.check()
+    league, optimizer = League(args, trainer.Agent), partial(trainer.make_optimizer, args)
     batch_size = (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps
     learner = league.add_learner(MAIN, MAIN, optimizer, args.num_bot_envs, args.num_selfplay_envs // 2, batch_size)
     trainer.keep_average(args, learner)

@@ -8,6 +8,7 @@ import pytest
 import scipy.stats
 import team_games
 import torch
+from cleanleague.networks.beta import UnitValues
 from gymnasium import spaces
 from helpers import comparable, edited, evaluate, query, read_csv, train
 
@@ -21,7 +22,6 @@ from cleanleague.games.actions import Bounds, describe_box
 from cleanleague.games.zoo.codec import Codec, describe, describe_action
 from cleanleague.games.zoo.outline import ZooOutline
 from cleanleague.networks import new_network
-from cleanleague.networks.beta import UnitValues
 from cleanleague.play.roster import Roster
 from cleanleague.util.errors import UserError
 

@@ -96,7 +96,7 @@ UNSEEN_BOTS = (
     *(f"microrts.jar:ai.abstraction.{name}" for name in ("EMRDeterministico", "WorkerRushPlusPlus")),
     *(f"microrts.jar:ai.abstraction.cRush.CRush_V{version}" for version in (1, 2)),
 )
-TERMS = {"ppo": "", "teacher": "--teacher {start}", "upgo": "--upgo-coef 1", "fade": "--shaping-ends 0.7"}
+TERMS = {"ppo": "", "fade": "--shaping-ends 0.7"}
 # A study trains two methods in each of its settings: a game, and the main agent's or the whole run's steps.
 # Connect Four's agents sample their moves, or a pair of them would have only two games to play.
 CONNECT4, LEDUC = "--env-id connect4 --no-greedy", "--env-id openspiel/leduc_poker"

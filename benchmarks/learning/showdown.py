@@ -14,7 +14,7 @@ from benchmarks.common import final_model, run, state
 from cleanleague.cli import parse_args, run_script
 from cleanleague.games import load_game
 from cleanleague.games.interface import Match
-from cleanleague.networks import MLP
+from cleanleague.networks import new_network
 from cleanleague.play.arena import Arena
 from cleanleague.play.roster import Roster
 from cleanleague.rating.matches import both_seats, play_matches
@@ -59,9 +59,11 @@ def battles_a_second(roster: Roster, player: str, count: int) -> float:
 def measure_speed() -> None:
     tune_process(1)  # The server has the other core.
     game, rng, rates = load_game("showdown"), np.random.default_rng(0), []
-    network = MLP(game, LARGE_LAYERS)
+    network = new_network(game, "mlp", LARGE_LAYERS)
     with torch.no_grad():  # It takes its strongest move, so that battles are as long as a trained agent's.
-        network.actor.layers[-1].bias.copy_(-torch.arange(network.widths[-1]))
+        network.get_parameter(f"module.actor.{2 * len(LARGE_LAYERS)}.bias").copy_(
+            -torch.arange(game.action_layout.num_logits)
+        )
     print("Warming up the server's compiler: ", end="")
     battles_a_second(Roster(game, rng), "heuristic", 96)
     for title, max_rows, count in (("One forward pass a move", 1, 32), ("Batched", None, 288)):

@@ -1,5 +1,6 @@
-"""The commands that people type, against the same ones at an earlier commit."""
+"""Training speed against an earlier commit's. Both run at once on one core, so that the machine's drift cancels."""
 
+import os
 import shlex
 import statistics
 import subprocess
@@ -8,35 +9,38 @@ import tarfile
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
-from benchmarks.common import ROOT, curve, decisions_per_second, keep_to_one_core, state, steps_per_second
-from benchmarks.speed.arithmetic import SLIME_TRUNK, forward_flops, ppo_flops, share_of_peak
+import numpy as np
+
+from benchmarks.common import ROOT, edited_copy, events, keep_to_one_core, state
 from cleanleague.cli import parse_args, run_script
 
-QUIET = "--max-eval-workers 0 --no-cuda"
-# Each with the arithmetic of one decision.
-TRAINING = {
-    "readme": ("ppo_league.py --num-bot-envs 24 --num-selfplay-envs 24", ppo_flops(SLIME_TRUNK, 6, 1)),
-    "tictactoe": ("ppo_league.py --env-id tictactoe", ppo_flops((18, 64, 64), 9, 2)),
+README = "--num-bot-envs 24 --num-selfplay-envs 24"
+# Each part's flags, its edit to `Agent`, and the ratios that it must reach and that it aims for.
+PARTS = {
+    "silu": (README, "silu", 4, 8),
+    "layernorm": (README, "layernorm", 4, 8),
+    "residual": (README, "residual", 4, 8),
+    "othello": ("--env-id openspiel/othello", None, 1.5, 4),
+    "readme": (README, None, 0.65, 1),
+    "microrts": ("--env-id microrts", None, 0.95, None),
+    "tictactoe": ("--env-id tictactoe", None, None, None),
+    "connect4": ("--env-id connect4", None, None, None),
+    "leduc": ("--env-id openspiel/leduc_poker", None, None, None),
 }
-TIME_PREDICT = """
-import timeit, numpy, cleanleague
-policy, obs = cleanleague.load_policy("pretrained/slimevolley_league.safetensors"), numpy.zeros(12)
-print(min(timeit.repeat(lambda: policy.predict(obs), number=2000, repeat=5)) / 2000)
-"""
 
 
 @dataclass
 class Args:
-    commit: str = "a0f3186"
+    commit: str = "3155e9f"
     """the commit to compare with"""
-    parts: tuple[Literal["readme", "tictactoe", "predict"], ...] = ("readme", "tictactoe", "predict")
+    parts: tuple[str, ...] = tuple(PARTS)
     """which to measure"""
-    minutes: float = 0.4
-    """the length of each training run"""
+    minutes: float = 1.0
+    """the length of each pair of runs"""
     rounds: int = 3
-    """pairs of runs, of which the median counts"""
+    """pairs of runs, each with its own seed, of which the median counts"""
 
 
 def check_out(commit: str, folder: Path) -> Path:
@@ -46,38 +50,48 @@ def check_out(commit: str, folder: Path) -> Path:
     return folder / "tree"
 
 
-def python_in(tree: Path, *words: str | Path) -> str:
-    """Python looks in its own folder before it looks at what is installed."""
-    return subprocess.run([sys.executable, *words], cwd=tree, check=True, stdout=subprocess.PIPE, text=True).stdout
+def train_side_by_side(trees: list[Path], flags: str, edit: str | None, folder: Path) -> list[Path]:
+    """Returns the runs' folders."""
+    runs, words = {}, shlex.split(f"{flags} --max-eval-workers 0 --no-cuda --run-dir run")
+    for number, tree in enumerate(trees):
+        script = edited_copy(tree / "ppo_league.py", edit, folder / str(number))
+        options: dict[str, Any] = {"cwd": script.parent, "env": os.environ | {"PYTHONPATH": str(tree)}}
+        runs[script.parent / "run"] = subprocess.Popen(
+            [sys.executable, script, *words], stdout=subprocess.DEVNULL, **options
+        )
+    if max(abs(run.wait()) for run in runs.values()):
+        sys.exit("A run failed.")
+    return list(runs)
 
 
-def training_speed(tree: Path, command: str, minutes: float) -> tuple[float, float]:
-    """Steps and decisions a second."""
-    with tempfile.TemporaryDirectory() as name:
-        python_in(tree, *shlex.split(f"{command} {QUIET} --max-minutes {minutes} --run-dir"), name)
-        warm_up = curve(Path(name), "charts/SPS")[-1][0] // 20
-        return steps_per_second(Path(name), warm_up), decisions_per_second(Path(name), warm_up)
+def speeds(runs: list[Path]) -> list[float]:
+    """Each run's steps a second, over the time in which all were training."""
+    curves = [np.array([(each.wall_time, each.step) for each in events(run, "charts/SPS")]) for run in runs]
+    both = max(curve[0, 0] for curve in curves), min(curve[-1, 0] for curve in curves)
+    return [float(np.diff(np.interp(both, *curve.T))[0]) / (both[1] - both[0]) for curve in curves]
 
 
 def main(args: Args) -> None:
     keep_to_one_core()
     with tempfile.TemporaryDirectory() as folder:
-        trees = ROOT, check_out(args.commit, Path(folder))
+        trees, results = [ROOT, check_out(args.commit, Path(folder))], []
         for part in args.parts:
-            if part == "predict":
-                ours, theirs = (1 / float(python_in(tree, "-c", TIME_PREDICT)) for tree in trees)
-                share = share_of_peak(ours * forward_flops((12, 64, 64, 6)) / 2)
-                print(f"predict: {1e6 / ours:.1f} µs ({share}) against {1e6 / theirs:.1f} µs")
-                state(f"predict against {args.commit}", ours / theirs, "x", must=5, aim=15)
-                continue
-            (command, flops), ratios = TRAINING[part], []
-            for _ in range(args.rounds):
-                (ours, decisions), (theirs, _) = (training_speed(tree, command, args.minutes) for tree in trees)
-                share = share_of_peak(decisions * flops)
-                print(f"{part}: {ours:,.0f} steps/s ({share}) against {theirs:,.0f}", flush=True)
+            (flags, edit, must, aim), ratios = PARTS[part], []
+            train_side_by_side(trees, f"{flags} --total-timesteps 1", edit, Path(folder, part))  # It compiles.
+            for seed in range(1, args.rounds + 1):
+                ours, theirs = speeds(
+                    train_side_by_side(
+                        trees,
+                        f"{flags} --max-minutes {args.minutes} --seed {seed}",
+                        edit,
+                        Path(folder, part + str(seed)),
+                    )
+                )
+                print(f"{part}: {ours:,.0f} steps/s against {theirs:,.0f}, on half a core each", flush=True)
                 ratios.append(ours / theirs)
-            aim = 2.5 if part == "readme" else 3
-            state(f"{part} against {args.commit}", statistics.median(ratios), "x", must=1.6, aim=aim)
+            results.append((f"{part} against {args.commit}", statistics.median(ratios), "x", must, aim))
+    for result in results:
+        state(*result)
 
 
 if __name__ == "__main__":

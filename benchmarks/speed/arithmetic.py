@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 import threadpoolctl
 
-from cleanleague.networks.tiles import aligned, product
+from cleanleague.networks.kernels.tiles import aligned, product
 
 SIDE = 2048
 SLIME_TRUNK = (14, 64, 64)

@@ -8,19 +8,21 @@ from pathlib import Path
 from typing import Any
 
 from cleanleague import cli
+from cleanleague.cli.trainer_help import show_help
 from cleanleague.games import load_game
-from cleanleague.games.flags import fallback_flags, game_flags, options_of
+from cleanleague.games.flags import fallback_flags, options_of
 from cleanleague.games.names import check_recorded_kwargs, is_registry_id, words_of
+from cleanleague.networks import has_fixed_layers
 from cleanleague.storage.own_runs import play_kept_jars, saved_flags
 from cleanleague.storage.run_files import holds_training, read_config
-from cleanleague.training.args import FIXED_ON_RESUME, RunArgs, RunArgsT
-from cleanleague.training.defaults import BEFORE_THE_FLAG, SHIPPED_PPO, UNTUNED, script_defaults
+from cleanleague.training.args import FIXED_ON_RESUME, RunArgsT
+from cleanleague.training.defaults import BEFORE_THE_FLAG, REMOVED_FLAGS, script_defaults, without_removed_flags
 from cleanleague.util import errors
-from cleanleague.util.command_line import flag_words
 from cleanleague.util.errors import require, warn
 from cleanleague.util.user_code import importable_name, is_user_code, needs_naming, remember_named
 
 Flags = Mapping[str, list[str]]
+_TYPED_MATTERS = {"cuda", "num_ranks", "agent", "hidden_sizes"}  # These act otherwise when they count as typed.
 
 
 def _restore(args_class: type[RunArgsT], folder: Path, typed: Flags) -> RunArgsT:
@@ -28,14 +30,14 @@ def _restore(args_class: type[RunArgsT], folder: Path, typed: Flags) -> RunArgsT
     config, usual = read_config(folder), script_defaults(args_class)
     # A flag that is newer than the run takes the value that keeps it training as it did.
     defaults = args_class(**usual | {name: value for name, value in BEFORE_THE_FLAG.items() if name in usual})
-    unknown = sorted(config["args"].keys() - vars(defaults).keys())
+    unknown = sorted(config["args"].keys() - vars(defaults).keys() - REMOVED_FLAGS.keys())
     require(
         not unknown,
         f"{folder} was trained with flags that this script lacks, such as {cli.flag(''.join(unknown[:1]))}. "
         f"Resume it with {config.get('script', 'the script that started it')}.",
     )
     flags = {}
-    for name, value in saved_flags(folder, typed, usual).items():
+    for name, value in without_removed_flags(saved_flags(folder, typed, usual), usual).items():
         words = [str(item) for item in (value if isinstance(value, list) else [value])]
         flags[name] = [words[0].lower()] if isinstance(value, bool) else words
     restored = cli.parse_flags(defaults, flags, None)
@@ -62,29 +64,8 @@ def _for_new_run(args_class: type[RunArgsT], flags: Flags) -> RunArgsT:
     if "env_kwargs" in flags:
         game["env_kwargs"] = tuple(flags["env_kwargs"])
     defaults = args_class(**game)
-    defaults.take_game_defaults()  # A script may have a __post_init__ of its own.
-    if flags.get("pretrain") not in (None, [], ["None"]):
-        from cleanleague.storage import checkpoints  # Late, as --help must not wait for torch.
-
-        path = Path(flags["pretrain"][0]).expanduser()
-        named = importable_name(next(iter(flags.get("agent", ())), defaults.agent))
-        start = checkpoints.load_checkpoint(path, named, or_built_in=True, or_in_script=True)
-        checkpoints.check_playable(start, path, load_game(defaults.game_name))
-        defaults.agent, defaults.classic = start.agent, start.classic
-        defaults.recurrent = bool(start.network.get("recurrent"))
+    defaults.take_presets()  # A script may have a __post_init__ of its own.
     return defaults
-
-
-def changed_flags(args: RunArgs, names: str, trainer: RunArgs | None = None) -> list[str]:
-    """The words that give these space-separated fields, and the game's own, their values in `args`.
-
-    Those are left out that the PPO trainers would give them anyway. `trainer` has the default of any other field.
-    """
-    game = args.training_game()
-    usual = vars(trainer or args) | script_defaults(RunArgs) | SHIPPED_PPO | UNTUNED
-    usual |= {**game.defaults, **game.defaults_for(args.agent)}
-    held = {name: getattr(args, name) for name in [*names.split(), *game_flags(args, "training")]}
-    return [word for name, value in held.items() if value != usual[name] for word in flag_words(name, value)]
 
 
 def _check_resumed(args: RunArgsT, saved: RunArgsT, flags: Flags) -> None:
@@ -96,8 +77,6 @@ def _check_resumed(args: RunArgsT, saved: RunArgsT, flags: Flags) -> None:
         "run_dir" not in flags or args.run_dir == args.resume,
         "--resume trains on in the same folder. To branch a run, copy its folder and resume the copy.",
     )
-    if getattr(args, "reward_scale", None) != getattr(saved, "reward_scale", None):
-        warn("--reward-scale has changed, so the critic is wrong until it has learned the new scale.")
     had_average, has_average = (
         vars(each).get("average_coef") or vars(each).get("play_average") for each in (saved, args)
     )
@@ -121,24 +100,24 @@ def parse(args_class: type[RunArgsT], description: str | None, argv: Sequence[st
         defaults = _for_new_run(args_class, flags)
     if any(flags.get(limit) not in (None, ["None"]) for limit in ("total_timesteps", "max_minutes")):
         defaults.total_timesteps = defaults.max_minutes = None  # Only the limits that were typed apply.
+    if "help" in flags:
+        show_help(defaults, description)
     args = cli.parse_flags(defaults, flags, description)
     args.env_id, args.agent = load_game(args.game_name).name, importable_name(args.agent)
     args.env_kwargs = words_of(args.env_id)
     args.note_typed(flags)
     for name in {"env_id", "env_kwargs", "agent"} & flags.keys():
         remember_named(args.agent if name == "agent" else args.env_id)
-    if "hidden_sizes" in flags and not args.recurrent:
-        from cleanleague.networks import has_fixed_layers
-
-        if has_fixed_layers(args.agent):
-            warn(f"--hidden-sizes has no effect on {args.agent}, whose layers are fixed.")
+    args.take_from_pretrained()
+    if "hidden_sizes" in flags and not args.recurrent and has_fixed_layers(args.agent):
+        warn(f"--hidden-sizes has no effect on {args.agent}, whose layers are fixed.")
     if args.resume:
         play_kept_jars(args, flags)
         _check_resumed(args, defaults, flags)
         if not holds_training(args.resume):
             warn(f"{args.resume} was stopped before its first save, so it starts from the beginning.")
             args.run_dir, args.resume = args.resume, None
-            args.note_typed([*flags, *load_game(args.game_name).defaults_for(args.agent)])  # The saved values stand.
+            args.note_typed([*flags, *vars(args).keys() - _TYPED_MATTERS])  # The saved values stand.
     return args
 
 

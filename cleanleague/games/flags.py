@@ -15,7 +15,7 @@ from cleanleague.util.command_line import flag_words
 
 @dataclass
 class TrainerGameFlags(SpielFlags, ShowdownFlags, MicroRTSTrainerFlags):
-    pass
+    """Options of single games"""
 
 
 @dataclass

@@ -10,32 +10,18 @@ import numpy as np
 from cleanleague.games.seating import Seating
 from cleanleague.util.errors import require, unknown_name
 
-# The best play may be a mix, as with hidden cards or simultaneous moves. Plain self-play circles round that mix, and
-# games against past selves pull away from it. A game that has no mix loses only some speed to these.
-SAFE_SELF_PLAY = MappingProxyType(
-    {"ent_coef": 0.08, "anneal_entropy": True, "barrier_coef": 0.01}
-    | {"average_coef": 0.3, "average_window": 0.04, "play_average": True}
-    | {"latest_fraction": 0.9, "pfsp_fraction": 0.08, "verification_fraction": 0.02}
+# The rows that a trainer's table of presets can have. A game lists its own in `families`.
+FAMILIES = (
+    *("all but slimevolley", "slimevolley", "fine-tuning", "tictactoe", "connect4", "showdown"),
+    *("microrts", "microrts by cells", "mixed play", "large board", "openspiel", "poker"),
+    *("own game", "free-for-all", "continuous"),
 )
-# For a game that nobody has tuned the trainers on.
-OWN_GAME_PLAIN_DEFAULTS = MappingProxyType(
-    {"action_repeat": 1, "greedy": False, "num_selfplay_envs": 64, "num_steps": 32, "num_minibatches": 4}
-    | {"update_epochs": 3, "learning_rate": 2e-3, "gamma": 0.99, "gae_lambda": 0.95, "ent_coef": 0.02}
-    | {"total_timesteps": 2_000_000, "snapshot_steps": 50_000}
-)
-OWN_GAME_DEFAULTS = MappingProxyType({**OWN_GAME_PLAIN_DEFAULTS, **SAFE_SELF_PLAY})
-# With more sides, less of a return is a seat's own doing, and the usual weights would drown what is.
-FREE_FOR_ALL = MappingProxyType({"ent_coef": 0.02, "average_coef": 0.1, "barrier_coef": 0.003})
-MOST_SEATS_SCALED = 16
 
 
-def own_game_defaults(seating: Seating, lists_actions: bool) -> tuple[dict[str, Any], dict[str, Any]]:
-    """A game's `defaults` and `plain_defaults`. Steps are counted by seat, so a game with more seats needs more."""
-    counts = ("num_steps", "total_timesteps", "snapshot_steps")
-    scaled = {name: int(OWN_GAME_DEFAULTS[name]) * min(seating.count, MOST_SEATS_SCALED) // 2 for name in counts}
-    lighter = FREE_FOR_ALL if len(seating.teams) > 2 and not seating.is_cooperative else {}
-    no_barrier = {} if lists_actions else {"barrier_coef": 0.0}
-    return {**OWN_GAME_DEFAULTS, **scaled, **lighter, **no_barrier}, {**OWN_GAME_PLAIN_DEFAULTS, **scaled}
+def own_game_families(seating: Seating, lists_actions: bool) -> tuple[str, ...]:
+    is_free_for_all = len(seating.teams) > 2 and not seating.is_cooperative
+    special = ("free-for-all",) * is_free_for_all + ("continuous",) * (not lists_actions)
+    return ("all but slimevolley", "mixed play", "own game", *special)
 
 
 @dataclass(frozen=True)
@@ -114,16 +100,12 @@ class TrainingAdvice:
     """What the trainers should know in order to learn the game."""
 
     agents: tuple[str, ...] = ("mlp",)  # The networks that can play it.
-    plain_agents: tuple[str, ...] = ()  # Those of them that can be neither recurrent nor compiled.
-    defaults: Mapping[str, Any] = MappingProxyType({})  # Flag defaults that differ from the scripts' own.
-    # On top of them, for a run that starts from --pretrain and has no bot envs.
-    fine_tuning: Mapping[str, Any] = MappingProxyType({})
-    # In place of `defaults`, for the scripts that lack --average-coef and its kin: pretrain.py and the first release's.
-    plain_defaults: Mapping[str, Any] | None = None
+    plain_agents: tuple[str, ...] = ()  # Those of them that cannot be recurrent.
+    families: Sequence[str] = ("all but slimevolley",)  # The rows of the trainers' presets that apply to it.
+    defaults: Mapping[str, Any] = MappingProxyType({})  # Flag values of its own, which beat those presets.
     # What an MLP reads in place of the flat observation: a row of weights for each input, with its offset last.
     input_map: np.ndarray | None = None
     win_reward: float | None = 1.0  # What a win pays without shaping. None if the reward is the score itself.
-    fixed_phase_steps: int | None = None  # For the first release's league, whose phases ignore the run's length.
     exploit_steps: int = 1_000_000  # The default for training a best response.
     # A trainer's flags that pay for all that the score counts, if its defaults do not.
     paid_as_scored: tuple[str, ...] = ()
@@ -142,10 +124,6 @@ class TrainingAdvice:
     blind_seats: Sequence[str] = ()  # Those whose view never changed in the trial games.
     has_guessed_score: bool = False  # Whether it goes by score only because its returns come in sizes.
     knows_win_reward: bool = True  # If not, `win_reward` is in the unit of the normalised rewards.
-
-    def defaults_for(self, agent: str) -> Mapping[str, Any]:
-        """On top of `defaults`, for a network that they were not chosen for."""
-        return {}
 
 
 class Showing:

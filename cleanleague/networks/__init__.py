@@ -1,43 +1,48 @@
-"""The networks by name. They live in the package because every script must rebuild them from a checkpoint."""
+"""The networks by name, and the layers that a script's `Agent` is built from."""
 
+import functools
 from collections.abc import Sequence
 from typing import Any
+
+import torch
 
 from cleanleague.games.interface import Game, Role
 from cleanleague.networks.adapter import adapter_settings
 from cleanleague.networks.base import Network
-from cleanleague.networks.cnn import CNN
-from cleanleague.networks.columns import ColumnNet
-from cleanleague.networks.custom import CustomNetwork, adapter_for_module, takes_hidden_sizes
-from cleanleague.networks.inputs import AdapterSettings, MappedInputs, count_mapped_inputs
+from cleanleague.networks.custom import takes
+from cleanleague.networks.flat import FlatNetwork
+from cleanleague.networks.kernels.layer import FusedSequential
+from cleanleague.networks.memory import Memory, SeatStates
 from cleanleague.networks.microrts.compact import CompactGridNet
 from cleanleague.networks.microrts.general import GeneralGridNet
 from cleanleague.networks.microrts.gridnet import GridNet, LargeGridNet
 from cleanleague.networks.microrts.recurrent import RecurrentGridNet
-from cleanleague.networks.mlp import MLP
-from cleanleague.networks.recurrent import RecurrentNetwork
 from cleanleague.networks.roles import RoleNetworks
-from cleanleague.util.errors import require, unknown_name
+from cleanleague.networks.soap import Soap
+from cleanleague.networks.transfer import take_rows
+from cleanleague.networks.trunks import TRUNKS
+from cleanleague.util.errors import require, unknown_name, warn
 from cleanleague.util.user_code import import_named, is_user_code
 
-__all__ = ["AGENTS", "MLP", "Network", "build_network", "check_agent", "new_network"]
+__all__ = ["TRUNKS", "FusedSequential", "Memory", "Network", "SeatStates", "Soap", "take_rows"]
 
-AGENTS: dict[str, type[Network]] = {
-    kind.agent: kind for kind in (MLP, CNN, ColumnNet, CompactGridNet, GeneralGridNet, GridNet, LargeGridNet)
+GRIDNETS: dict[str, type[Network]] = {
+    kind.agent: kind for kind in (CompactGridNet, GeneralGridNet, GridNet, LargeGridNet)
 }
+_warn_once = functools.cache(warn)
 
 
 def check_agent(agent: str, game: Game | None = None, recurrent: bool = False) -> None:
     if is_user_code(agent):
-        if game:
-            is_flat = MLP.agent in game.agents or _network_class(agent)
-            require(is_flat, f"--agent {agent} cannot play {game.name}, whose actions are not flat.")
+        is_flat = not game or "mlp" in game.agents or _network_class(agent)
+        require(is_flat, f"--agent {agent} cannot play {game and game.name}, whose actions are not flat.")
         return
-    if agent not in AGENTS:
-        raise unknown_name("agent", agent, AGENTS)
+    if agent not in TRUNKS and agent not in GRIDNETS:
+        raise unknown_name("agent", agent, [*TRUNKS, *GRIDNETS])
     require(
-        not (recurrent and (AGENTS[agent].fixed_layers or agent == GeneralGridNet.agent)),
-        f"--agent {agent} has no place for a memory. Use {CompactGridNet.agent} with --recurrent.",
+        not recurrent or agent in ("mlp", "cnn", CompactGridNet.agent),
+        f"--agent {agent} has no place for a memory. Use {'mlp' if agent in TRUNKS else CompactGridNet.agent} "
+        "with --recurrent.",
     )
     if game:
         require(
@@ -46,72 +51,92 @@ def check_agent(agent: str, game: Game | None = None, recurrent: bool = False) -
 
 
 def _network_class(agent: str) -> type[Network] | None:
-    """None for a plain torch module of the user's, which `CustomNetwork` wraps."""
-    kind = import_named(agent) if is_user_code(agent) else AGENTS[agent]
+    """One of microRTS's networks, or a user's subclass of one. None for a module that `FlatNetwork` wraps."""
+    kind = import_named(agent) if is_user_code(agent) else GRIDNETS.get(agent)
     return kind if isinstance(kind, type) and issubclass(kind, Network) else None
 
 
 def has_fixed_layers(agent: str) -> bool:
-    if not is_user_code(agent) and agent not in AGENTS:
-        return False
     kind = _network_class(agent)
-    return kind.fixed_layers if kind else not takes_hidden_sizes(import_named(agent))
+    return kind.fixed_layers if kind else is_user_code(agent) and not takes(import_named(agent), "hidden_sizes")
 
 
-def _recurrent(
-    game: Game, agent: str, hidden_sizes: Sequence[int], mapped_inputs: int | None, adapter: AdapterSettings
-) -> Network:
-    check_agent(agent, game, recurrent=True)
-    require(hidden_sizes, "--recurrent takes its width from --hidden-sizes. Give at least one.")
-    if agent == CompactGridNet.agent:
-        return RecurrentGridNet(game, hidden_sizes)
-    return RecurrentNetwork(game, agent, hidden_sizes, mapped_inputs, adapter)
-
-
-def _agent_for(role: Role, agent: str) -> str:
+def _for_role(role: Role, agent: str) -> str:
     """One role may see a board, and another a vector."""
-    return MLP.agent if agent == CNN.agent and agent not in role.game.agents else agent
+    return "mlp" if agent == "cnn" and agent not in role.game.agents else agent
 
 
-def build_network(game: Game, agent: str, config: dict[str, Any]) -> Network:
-    check_agent(agent, game)
+def build_network(game: Game, agent: str, config: dict[str, Any], kind: Any = None) -> Network:
+    """With untrained weights. `kind` is a script's `Agent`, to use in place of the stock class that `agent` names."""
+    check_agent(agent, game, bool(config.get("recurrent")))
     if game.roles or "roles" in config:
         configs = config.get("roles", ())
         require(len(configs) == len(game.roles), "The seats of its game were in other roles.")
         pairs = zip(game.roles, configs, strict=True)
-        return RoleNetworks(game, [build_network(role.game, _agent_for(role, agent), dict(own)) for role, own in pairs])
-    if config.get("recurrent"):
-        return _recurrent(
-            game, agent, config.get("hidden_sizes", ()), config.get("mapped_inputs"), config.get("adapter")
-        )
-    kind = _network_class(agent)
-    network = kind(game, **config) if kind else CustomNetwork(game, agent, **config)
+        return RoleNetworks(game, [build_network(role.game, _for_role(role, agent), own, kind) for role, own in pairs])
+    if not (gridnet := _network_class(agent)):
+        return FlatNetwork(game, agent, config, kind)
+    network = RecurrentGridNet(game, config["hidden_sizes"]) if config.get("recurrent") else gridnet(game, **config)
     network.agent = agent  # A subclass would otherwise be saved under its parent's name, and rebuilt as that.
     return network
 
 
 def new_network(
-    game: Game, agent: str, hidden_sizes: Sequence[int], recurrent: bool = False, is_scripts: bool = False
+    game: Game, agent: str, hidden_sizes: Sequence[int], recurrent: bool = False, kind: Any = None, trunk: str = "mlp"
 ) -> Network:
-    """With the weights that training starts from. `is_scripts` marks a script's edited `Agent`."""
+    """With the weights that training starts from. `trunk` is for a class of the user's that takes one."""
+    check_agent(agent, game, recurrent)
     if game.roles:
-        flags = (hidden_sizes, recurrent, is_scripts)
-        return RoleNetworks(
-            game, [new_network(role.game, _agent_for(role, agent), *flags) for role in game.roles]
-        ).eval()
-    kind = _network_class(agent)
-    # A class of the user's without `hidden_sizes` expects the raw observation.
-    is_like_agent = not kind and (is_scripts or takes_hidden_sizes(import_named(agent)))
-    mapped_inputs = count_mapped_inputs(game) if is_like_agent else None
-    adapter = adapter_settings(game) if kind else adapter_for_module(game, agent, hidden_sizes)
-    if recurrent:
-        network = _recurrent(game, agent, hidden_sizes, mapped_inputs, adapter)
-    elif kind:
-        network = kind.for_training(game, hidden_sizes)
-    else:
-        network = CustomNetwork(game, agent, hidden_sizes if is_like_agent else None, mapped_inputs, adapter)
-    if mapped_inputs and isinstance(network, MappedInputs):
-        network.take_input_map(game)
-    network.agent = agent
-    network.initialise()
-    return network.eval()
+        networks = [
+            new_network(role.game, _for_role(role, agent), hidden_sizes, recurrent, kind, _for_role(role, trunk))
+            for role in game.roles
+        ]
+        return RoleNetworks(game, networks).eval()
+    if gridnet := _network_class(agent):
+        require(hidden_sizes or not recurrent, "--recurrent takes its width from --hidden-sizes. Give at least one.")
+        network = RecurrentGridNet(game, hidden_sizes) if recurrent else gridnet.for_training(game, hidden_sizes)
+        network.agent = agent
+        network.initialise()
+        return network.eval()
+    flat = FlatNetwork(game, agent, _new_config(game, agent, hidden_sizes, recurrent, trunk), kind)
+    if flat.input_map is not None:
+        flat.input_map = torch.tensor(game.input_map, dtype=torch.float32)
+    return flat
+
+
+def _new_config(game: Game, agent: str, hidden_sizes: Sequence[int], recurrent: bool, trunk: str) -> dict[str, Any]:
+    own = import_named(agent) if is_user_code(agent) else None
+    is_like_agent = not own or takes(own, "hidden_sizes")  # Any other class expects the raw observation.
+    config: dict[str, Any] = {"hidden_sizes": list(hidden_sizes)} if is_like_agent or recurrent else {}
+    config |= {"recurrent": True} if recurrent else {}
+    if takes(own, "trunk", "recurrent") if own else agent != "mlp" and not recurrent:
+        config["trunk"] = trunk if own else agent
+    if is_like_agent and game.input_map is not None and config.get("trunk", agent) != "cnn":
+        config["mapped_inputs"] = len(game.input_map)
+    if adapter := adapter_settings(game):
+        config["adapter"] = adapter
+        if own and adapter["normalise"]:
+            _fit_adapter(game, agent, config)
+    return config
+
+
+@torch.no_grad()
+def _fit_adapter(game: Game, agent: str, config: dict[str, Any]) -> None:
+    """Leaves as much of the adapter as the user's class can take. It may have been written for the game's very rows."""
+    with torch.random.fork_rng(devices=[]):
+        try:
+            network = FlatNetwork(game, agent, config)
+        except Exception:  # If the seat is not the cause, it comes again.
+            config["adapter"]["told_seat"] = False
+            network = FlatNetwork(game, agent, config)
+            _warn_once(
+                f"{agent} takes no input beyond the game's own, so it is not told its seat, which its view may not "
+                "show. Size its layers by the shape that it is given."
+            )
+        try:  # It may look its inputs up, or take their logarithm.
+            outputs, _ = network.run(torch.full((3, *network.input_shape), -3.5), torch.zeros(3, network.memory_size))
+            takes_any = bool(outputs[0].isfinite().all())
+        except (RuntimeError, IndexError, ValueError, AssertionError):
+            takes_any = False
+    wants_raw = any(getattr(each, "raw_observations", False) for each in network.module.modules())
+    config["adapter"]["normalise"] = takes_any and not wants_raw

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from cleanleague.games.interface import Game
 from cleanleague.games.seating import seat_flags
-from cleanleague.util.errors import warn
+from cleanleague.util.errors import require
 
 MAX_INPUT = 10.0  # A value that is far outside all that was seen must not swamp the others.
 LEAST_SCALE = 1e-30
@@ -61,7 +61,6 @@ class GameAdapter(nn.Module):
             if told_seat
             else flags
         )
-        self._has_missed_seats = False
         unit = torch.tensor(np.broadcast_to(game.observation_unit, self.shape), dtype=torch.float32)
         self.register_buffer("unit", unit, persistent=False)
         self.register_buffer("centre", torch.zeros(self.shape))
@@ -78,7 +77,11 @@ class GameAdapter(nn.Module):
         """An array or a tensor of the game's rows, as this network takes them."""
         if not self.told_seat:
             return rows
-        seats = self._first_seat() if seats is None else seats
+        require(
+            seats is not None,
+            "A network that is told its seat got observations without one. "
+            "Pass them through network.game_adapter.with_seats(obs, seats).",
+        )
         if isinstance(rows, Tensor):
             sizes = [-1 if axis == self._axis else size for axis, size in enumerate(rows.shape)]
             flags = torch.from_numpy(self._flags).to(rows)[seats]
@@ -101,15 +104,6 @@ class GameAdapter(nn.Module):
             return rows
         shift, gain = self.shift_and_gain()
         return ((rows.reshape(-1, *self.row_shape) - shift) * gain).clamp(-MAX_INPUT, MAX_INPUT)
-
-    def _first_seat(self) -> int:
-        if not self._has_missed_seats:
-            warn(
-                "A network that is told its seat got observations without one, and takes itself for the first. "
-                "Pass them through network.game_adapter.with_seats(obs, seats)."
-            )
-        self._has_missed_seats = True
-        return 0
 
     def _widened(self, values: Tensor, flag: float) -> Tensor:
         if not self.told_seat:

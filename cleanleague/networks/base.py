@@ -15,6 +15,21 @@ from cleanleague.util.errors import UserError, require
 from cleanleague.util.limits import MAX_LAYERS, MAX_PARAMETERS
 
 
+class Distribution(ABC):
+    """A policy's distribution over the legal actions, for each sample of a batch."""
+
+    @abstractmethod
+    def log_prob(self, actions: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def entropy(self) -> Tensor: ...
+
+    @property
+    def logits(self) -> Tensor:
+        """Every action's log-probability, as [sample, action]. Illegal ones are very low but finite."""
+        raise UserError("This game has too many actions to list. Compare policies by log_prob, on the actions taken.")
+
+
 class Network(nn.Module, ABC):
     """An actor and a critic. `build_network(game, self.agent, self.config)` builds another of the same shape."""
 
@@ -55,7 +70,7 @@ class Network(nn.Module, ABC):
         return upload([array], self.device)[0]
 
     def recall(self, obs: Tensor, memory: Tensor, positions: Tensor | None = None) -> tuple[Any, Tensor]:
-        """What `act`, `evaluate` and `value` take in place of `obs`, and the state after each row.
+        """What `act`, `policy_and_value` and `value` take in place of `obs`, and the state after each row.
 
         `memory` is the state before each row. With `positions`, rows lie in chunks of one seat's decisions, and only
         the state of each chunk's first row is read.
@@ -67,12 +82,20 @@ class Network(nn.Module, ABC):
         """Actions and their log-probabilities."""
 
     @abstractmethod
-    def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Log-probabilities of the given actions, entropies and values."""
+    def policy_and_value(self, obs: Any, mask: Tensor) -> tuple[Any, ...]:
+        """One forward pass. It returns a `Distribution`, the values, and whatever else `Agent.forward` returns."""
 
-    def action_log_probs(self, obs: Tensor, mask: Tensor) -> Tensor:
-        """Of every action, as [sample, action]. Illegal ones are very low but finite, so a KL needs no mask."""
-        raise UserError(f"{self.agent} has too many actions to list. Compare policies by evaluate(), on those taken.")
+    def evaluate(self, obs: Any, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The log-probabilities of the given actions, the entropies and the values."""
+        policy, values, *_ = self.policy_and_value(obs, mask)
+        return policy.log_prob(actions), policy.entropy(), values
+
+    def action_log_probs(self, obs: Any, mask: Tensor) -> Tensor:
+        logits: Tensor = self.policy_and_value(obs, mask)[0].logits
+        return logits
+
+    def log_probabilities(self, obs: Any, mask: Tensor) -> Tensor:
+        return self.action_log_probs(obs, mask).T
 
     @abstractmethod
     def value(self, obs: Tensor) -> Tensor: ...
@@ -87,9 +110,12 @@ class Network(nn.Module, ABC):
         values = self.value(obs)
         return values * self.game_adapter.reward_unit.to(values.dtype) if self.game_adapter else values
 
-    @abstractmethod
     def initialise(self) -> None:
-        """Draw the weights that training starts from."""
+        """Draw the weights that training starts from, unless the constructor has."""
+
+    def stored_names(self) -> dict[str, str]:
+        """For each name in `state_dict`, the name that a checkpoint stores it under."""
+        return {name: name for name in self.state_dict()}
 
     @property
     def device(self) -> torch.device:
@@ -104,4 +130,11 @@ def check_hidden_sizes(hidden_sizes: Sequence[int], num_inputs: int, num_outputs
         and 2 * sum(a * b for a, b in zip([num_inputs, *hidden_sizes], [*hidden_sizes, num_outputs], strict=True))
         <= MAX_PARAMETERS,
         f"--hidden-sizes takes up to {MAX_LAYERS} positive widths that make at most {MAX_PARAMETERS:,} weights.",
+    )
+
+
+def refuse_tracing(what: str) -> None:
+    require(
+        not torch.jit.is_tracing(),
+        f"{what} outside torch, so a traced copy would repeat the example's answers. See export.py for what works.",
     )

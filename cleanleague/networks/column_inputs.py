@@ -96,8 +96,15 @@ def _describe(boards: np.ndarray, lines: np.ndarray) -> np.ndarray:
 
 
 def describe(boards: np.ndarray) -> np.ndarray:
-    described: np.ndarray = _describe(boards, _LINES)
-    return described
+    columns: np.ndarray = _describe(boards.astype(np.int8, copy=False), _LINES)
+    return columns
+
+
+def described(boards: Tensor) -> Tensor:
+    """A tracer or an exporter sees only torch's own operations, and would leave compiled code out of its graph."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or not boards.is_cpu:
+        return describe_in_torch(boards)
+    return torch.from_numpy(describe(boards.numpy()))
 
 
 _CELLS = _LINES[..., 0] * WIDTH + _LINES[..., 1]

@@ -1,91 +1,121 @@
-"""A policy with a logit for each value of each discrete part of an action, and two for each continuous number."""
+"""The network of every game but microRTS: the game's input scaling, a torch module, and the mask."""
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cleanleague.games.interface import Game
-from cleanleague.networks import softmax
+from cleanleague.networks import column_inputs
+from cleanleague.networks.adapter import GameAdapter
 from cleanleague.networks.base import Network
-from cleanleague.networks.beta import UnitValues
-from cleanleague.util.errors import require
+from cleanleague.networks.custom import build_module, module_class
+from cleanleague.networks.distributions import FlatActions
+from cleanleague.networks.memory import SeatStates
+from cleanleague.networks.stock import stored_name
+from cleanleague.util.errors import UserError, require
+from cleanleague.util.limits import MAX_MAPPED_INPUTS
 
 
 class FlatNetwork(Network):
-    """Logits have a column for each sample: a softmax over a few actions is then ten times faster."""
+    """`module` is the script's `Agent`, or another class like it. Its layers and weights keep their names here."""
 
-    def __init__(self, game: Game) -> None:
+    module: nn.Module
+    input_map: Tensor | None  # The game's. Like the adapter's statistics, it is saved with the weights.
+
+    def __init__(self, game: Game, agent: str, config: Mapping[str, Any], kind: Any = None) -> None:
+        """`kind` is the module's class, if it is not the one that `agent` names."""
         super().__init__()
-        self.layout = layout = game.action_layout
-        self.one_part = layout.is_one_pick
-        self.part_sizes = [*layout.sizes, *[2 * layout.num_continuous] * bool(layout.num_continuous)]
+        self.agent, self.config, self.layout = agent, dict(config), game.action_layout
+        self.game_adapter = GameAdapter(game, **config["adapter"]) if config.get("adapter") else None
+        self.memory_size = config["hidden_sizes"][-1] if config.get("recurrent") and config["hidden_sizes"] else 0
+        self.row_shape = shape = self.game_adapter.row_shape if self.game_adapter else game.observation_space.shape
+        trunk = config.get("trunk", agent)
+        self.reads_columns = trunk == "columns"
+        self._moves_planes = trunk == "cnn" and bool(self.game_adapter and self.game_adapter.planes_first)
+        input_map = None
+        if (count := config.get("mapped_inputs")) is not None:
+            require(count in range(1, MAX_MAPPED_INPUTS + 1), f"It may map 1 to {MAX_MAPPED_INPUTS} inputs.")
+            input_map = torch.zeros(count, math.prod(shape) + 1)
+        self.register_buffer("input_map", input_map)
 
-    # A subclass gives either `logits_and_values`, or both `logits` and `value`.
-
-    def logits(self, obs: Tensor) -> Tensor:
-        """[flag, sample]"""
-        return self.logits_and_values(obs)[0]
-
-    def value(self, obs: Tensor) -> Tensor:
-        return self.logits_and_values(obs)[1]
-
-    def logits_and_values(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        return self.logits(obs), self.value(obs)
-
-    def log_probabilities(self, obs: Tensor, mask: Tensor) -> Tensor:
-        """[action, sample]. Scripts want `action_log_probs`, which has the usual layout."""
+        example, num_logits = torch.zeros(3, *shape), self.layout.num_logits
+        self.input_shape = tuple(self.inputs(example).shape[1:])
+        self.module = build_module(kind or module_class(agent, config), self.input_shape, num_logits, agent, config)
+        self.eval()  # Only an update runs in training mode.
+        with torch.no_grad():
+            answer = self._call_module(torch.zeros(3, *self.input_shape), SeatStates(torch.zeros(3, self.memory_size)))
+        shapes = [tuple(getattr(each, "shape", ())) for each in answer] if isinstance(answer, tuple | list) else []
         require(
-            not self.layout.num_continuous,
-            "Continuous actions cannot be listed. Compare policies by evaluate(), on the actions taken.",
+            shapes[:2] in ([(3, num_logits), (3,)], [(3, num_logits), (3, 1)]),
+            f"The forward() of {agent} must return logits of [batch, {num_logits}] and values of [batch].",
         )
-        return torch.cat(self._parts(self.logits(obs), mask))
 
-    def forward(self, obs: Tensor) -> tuple[Tensor, ...]:
-        """As the scripts' `Agent` gives them: logits of [sample, action], and values."""
-        logits, values = self.logits_and_values(obs)
-        return logits.T, values
+    def __getattr__(self, name: str) -> Any:
+        """`network.actor` is the module's."""
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name.startswith("_") or name == "module":
+                raise
+            return getattr(self.module, name)
 
-    def action_log_probs(self, obs: Tensor, mask: Tensor) -> Tensor:
-        return self.log_probabilities(obs, mask).T
+    def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Parameter]]:
+        return self.module.named_parameters(*args, **kwargs)
 
-    def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
-        return self.choose(self.logits(obs), mask, greedy)
+    def stored_names(self) -> dict[str, str]:
+        return {name: stored_name(name, self.agent, self.config) for name in self.state_dict()}
 
-    def choose(self, logits: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
-        """Actions and their log-probabilities. It reads no weights, so the logits may be another network's."""
-        parts = self._parts(logits, mask)
-        picks = [part.argmax(0) if greedy else torch.multinomial(part.exp().T, 1)[:, 0] for part in parts]
-        if not self.layout.num_continuous:
-            return picks[0] if self.one_part else torch.stack(picks, 1), self._total(parts, picks)
-        units = UnitValues(logits[self.layout.num_flags :])
-        values = units.pick(greedy)
-        return torch.column_stack([*picks, values]), self._total(parts, picks, units.log_prob(values))
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """It takes the weights under their stored names too."""
+        for name, stored in self.stored_names().items():
+            if prefix + stored in state_dict:
+                state_dict[prefix + name] = state_dict.pop(prefix + stored)
+        super()._load_from_state_dict(state_dict, prefix, *rest)
 
-    def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        logits, values = self.logits_and_values(obs)
-        parts = self._parts(logits, mask)
-        if self.layout.num_continuous:
-            units, picks = UnitValues(logits[self.layout.num_flags :]), list(actions.T[: len(parts)].long())
-            entropy = sum((-(part.exp() * part).sum(0) for part in parts), units.entropy())
-            return self._total(parts, picks, units.log_prob(actions[:, len(parts) :])), entropy, values
-        logprobs = parts[0] if self.one_part else torch.cat(parts)
-        entropy = -(logprobs.exp() * logprobs).sum(0)
-        return self._total(parts, [actions] if self.one_part else list(actions.T)), entropy, values
+    def inputs(self, obs: Tensor) -> Tensor:
+        """What the module reads, as [sample, *input_shape]."""
+        return self.scaled(column_inputs.described(obs) if self.reads_columns else obs)
 
-    def _parts(self, logits: Tensor, mask: Tensor) -> list[Tensor]:
-        """The log-probabilities in each discrete part. One with an empty mask allows everything."""
-        legal = mask.T.to(logits.dtype, memory_format=torch.contiguous_format)
-        pairs = (
-            [(logits, legal)]
-            if self.one_part
-            else zip(
-                logits.split(self.part_sizes), legal.split(self.part_sizes)[: len(self.layout.sizes)], strict=False
-            )
-        )
-        return [softmax.in_torch(own, flags) for own, flags in pairs]
+    def scaled(self, rows: Tensor) -> Tensor:
+        """The part of `inputs` that depends on what this network has stored."""
+        rows = self.game_adapter(rows) if self.game_adapter else rows.float()
+        if (input_map := self.input_map) is not None:
+            return torch.addmm(input_map[:, -1], rows.flatten(1), input_map[:, :-1].T)
+        return rows.permute(0, 2, 3, 1) if self._moves_planes else rows.contiguous()
 
-    def _total(self, parts: list[Tensor], picks: list[Tensor], *others: Tensor) -> Tensor:
-        first, *rest = (
-            *(part.gather(0, pick[None]).squeeze(0) for part, pick in zip(parts, picks, strict=True)),
-            *others,
-        )
-        return sum(rest, first)
+    def _call_module(self, inputs: Tensor, states: SeatStates) -> Any:
+        return self.module(inputs, states) if self.memory_size else self.module(inputs)
+
+    def run(self, inputs: Tensor, memory: Tensor, positions: Tensor | None = None) -> tuple[tuple[Tensor, ...], Tensor]:
+        """The module's outputs for scaled inputs, and the state after each row."""
+        logits, values, *others = self._call_module(inputs, states := SeatStates(memory, positions))
+        if self.memory_size and states.after is None:
+            raise UserError(f"With --recurrent, the forward() of {self.agent} must pass `states` to its Memory.")
+        return (logits, values.flatten(), *others), memory if states.after is None else states.after
+
+    def recall(self, obs: Tensor, memory: Tensor, positions: Tensor | None = None) -> tuple[Any, Tensor]:
+        """With a memory this is the whole forward pass, and the other methods only read its outputs."""
+        return self.run(self.inputs(obs), memory, positions) if self.memory_size else (obs, memory)
+
+    def forward(self, obs: Tensor | tuple[Tensor, ...]) -> tuple[Tensor, ...]:
+        """All that the module returns: logits as [sample, action], values, and any further outputs."""
+        if isinstance(obs, tuple):
+            return obs
+        require(not self.memory_size, "A network with a memory takes network.recall(obs, memory)[0] in place of obs.")
+        return self.run(self.inputs(obs), obs)[0]
+
+    def policy_and_value(self, obs: Any, mask: Tensor) -> tuple[Any, ...]:
+        logits, *others = self(obs)
+        return FlatActions(self.layout, logits, mask), *others
+
+    def act(self, obs: Any, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
+        policy = self.policy_and_value(obs, mask)[0]
+        actions = policy.pick(greedy)
+        return actions, policy.log_prob(actions)
+
+    def value(self, obs: Any) -> Tensor:
+        values: Tensor = self(obs)[1]
+        return values

@@ -1,6 +1,6 @@
 """One player made of a network for each role, for a game whose seats have different spaces."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,11 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cleanleague.games.interface import Game
-from cleanleague.networks.base import Network
-from cleanleague.networks.compiled import refuse_tracing
+from cleanleague.networks.base import Distribution, Network, refuse_tracing
+from cleanleague.networks.distributions import ILLEGAL
 from cleanleague.networks.transfer import download, upload
-
-ILLEGAL = -1e9  # The log-probability in the columns by which a role has fewer actions than another.
 
 
 class Part(NamedTuple):
@@ -33,6 +31,22 @@ class Part(NamedTuple):
         return own if layout.num_continuous else own.long()
 
 
+class _ByRole(Distribution):
+    def __init__(self, parts: list[Part], policies: Sequence[Distribution], num_logits: int) -> None:
+        self._parts, self._policies, self._num_logits = parts, policies, num_logits
+
+    @property
+    def logits(self) -> Tensor:
+        return _joined(self._parts, [_padded(each.logits, self._num_logits, ILLEGAL) for each in self._policies])
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        pairs = zip(self._parts, self._policies, strict=True)
+        return _joined(self._parts, [policy.log_prob(part.actions(actions)) for part, policy in pairs])
+
+    def entropy(self) -> Tensor:
+        return _joined(self._parts, [policy.entropy() for policy in self._policies])
+
+
 class RoleNetworks(Network):
     """It takes the game's padded rows, and hands each to its role's network."""
 
@@ -48,9 +62,17 @@ class RoleNetworks(Network):
     def by_role(self) -> list[Network]:
         return [each for each in self.networks if isinstance(each, Network)]
 
-    def initialise(self) -> None:
+    def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Parameter]]:
+        """Each role's weights under its `Agent`'s own names, so that one name selects a layer in every role."""
         for network in self.by_role:
-            network.initialise()
+            yield from network.named_parameters(*args, **kwargs)
+
+    def stored_names(self) -> dict[str, str]:
+        return {
+            f"networks.{role}.{name}": f"networks.{role}.{stored}"
+            for role, network in enumerate(self.by_role)
+            for name, stored in network.stored_names().items()
+        }
 
     def recall(self, obs: Tensor, memory: Tensor, positions: Tensor | None = None) -> tuple[list[Part], Tensor]:
         """A chunk holds one seat's decisions, so a role's rows still lie in whole chunks."""
@@ -70,17 +92,11 @@ class RoleNetworks(Network):
         actions, logprobs = self._each(obs, act)
         return actions, logprobs
 
-    def evaluate(self, obs: Any, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        logprobs, entropies, values = self._each(
-            obs, lambda part: part.network.evaluate(part.inputs, part.flags(mask), part.actions(actions))
-        )
-        return logprobs, entropies, values
-
-    def action_log_probs(self, obs: Any, mask: Tensor) -> Tensor:
-        def own(part: Part) -> list[Tensor]:
-            return [_padded(part.network.action_log_probs(part.inputs, part.flags(mask)), self._num_logits, ILLEGAL)]
-
-        return self._each(obs, own)[0]
+    def policy_and_value(self, obs: Any, mask: Tensor) -> tuple[Any, ...]:
+        parts = self._split(obs) if isinstance(obs, Tensor) else obs
+        answers = [part.network.policy_and_value(part.inputs, part.flags(mask)) for part in parts]
+        policies, *others = zip(*answers, strict=True)
+        return _ByRole(parts, policies, self._num_logits), *(_joined(parts, column) for column in others)
 
     def value(self, obs: Any) -> Tensor:
         return self._each(obs, lambda part: [part.network.value(part.inputs)])[0]

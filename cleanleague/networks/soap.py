@@ -1,141 +1,93 @@
 """SOAP (Vyas et al. 2024): Adam, run along the principal axes of each weight matrix's gradients.
 
-Packaged versions find the axes inside `step`, which makes a GPU wait in the minibatch loop, and would put their own
-layout into resume states, which must open in every later release.
+A packaged version would put its own layout into resume states, which must open in every later release.
 """
 
-from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from cleanleague.networks.optimizers import QuickOptimizer
-from cleanleague.util.jit import jit
-
-MOMENTUM, DECAY, EPSILON = 0.9, 0.99, 1e-6
 MAX_SIDE = 512  # A longer side keeps its plain axes, since finding others takes cubic time.
-MAX_COMPILED_WEIGHTS = 20_000
-_ARRAYS = ("mean", "square", "row_covariance", "row_axes", "column_covariance", "column_axes")
-_NO_AXES = np.zeros((0, 0), np.float32)
+AXES_STEPS = 32  # Axes serve this many steps, or a fifth of all steps so far if that is less.
 
 
 def _rotate(matrix: Tensor, rows: Tensor | None, columns: Tensor | None, back: bool = False) -> Tensor:
     if rows is not None:
-        matrix = (rows if back else rows.T) @ matrix
-    return matrix if columns is None else matrix @ (columns.T if back else columns)
-
-
-def _as_matrix(tensor: Tensor) -> Tensor:
-    return tensor.flatten(1) if tensor.ndim > 1 else tensor
+        matrix = torch.mm(rows if back else rows.t(), matrix)
+    return matrix if columns is None else torch.mm(matrix, columns.t() if back else columns)
 
 
 def _new_state(gradient: Tensor) -> dict[str, Any]:
     state = {"step": 0, "mean": torch.zeros_like(gradient), "square": torch.zeros_like(gradient)}
     for side, size in zip(("row", "column"), gradient.shape, strict=False):
-        if gradient.ndim == 2 and size <= MAX_SIDE:
+        if gradient.ndim == 2 and 1 < size <= MAX_SIDE:
             state[f"{side}_covariance"] = gradient.new_zeros(size, size)
             state[f"{side}_axes"] = torch.eye(size, dtype=gradient.dtype, device=gradient.device)
     return state
 
 
-@jit(error_model="numpy")
-def _move_compiled(
-    weight: np.ndarray, gradient: np.ndarray, state: tuple[np.ndarray, ...], step_size: float, epsilon: float
-) -> None:
-    """`Soap._move` in one call, where a small layer's arithmetic takes less time than ten calls into torch."""
-    mean, square, row_covariance, rows, column_covariance, columns = state
-    rotated = gradient = gradient.reshape(mean.shape)
-    if len(rows):
-        _fade(row_covariance, gradient @ gradient.T, DECAY)
-        rotated = rows.T @ rotated
-    if len(columns):
-        _fade(column_covariance, gradient.T @ gradient, DECAY)
-        rotated = rotated @ columns
-    _fade(mean, rotated, MOMENTUM)
-    _fade(square, rotated * rotated, DECAY)
-    direction = np.empty_like(mean)
-    for row in range(len(mean)):
-        for column in range(mean.shape[1]):
-            direction[row, column] = mean[row, column] / (np.sqrt(square[row, column]) + np.float32(epsilon))
-    if len(rows):
-        direction = rows @ direction
-    steps = (direction @ columns.T if len(columns) else direction).reshape(-1)
-    for index in range(len(weight)):
-        weight[index] -= np.float32(step_size) * steps[index]
+def _find_axes(state: dict[str, Any]) -> None:
+    """Turns to the eigenvectors of the covariances, and takes the averages along."""
+    state["axes_step"] = state["step"]
+    turns: list[Tensor | None] = [None, None]
+    for number, side in enumerate(("row", "column")):
+        if (old := state.get(f"{side}_axes")) is not None:
+            # In float32 it can fail to converge. A NaN is left for the check of the losses to report.
+            axes = torch.linalg.eigh(state[f"{side}_covariance"].nan_to_num(0, 0, 0).double())[1].to(old.dtype)
+            state[f"{side}_axes"], turns[number] = axes.contiguous(), old.T @ axes
+    rows, columns = (None if turn is None else turn * turn for turn in turns)
+    state["mean"] = _rotate(state["mean"], turns[0], turns[1])
+    state["square"] = _rotate(state["square"], rows, columns)
 
 
-@jit
-def _fade(average: np.ndarray, new: np.ndarray, decay: float) -> None:
-    for row in range(len(average)):
-        for column in range(average.shape[1]):
-            average[row, column] += np.float32(1 - decay) * (new[row, column] - average[row, column])
+class Soap(torch.optim.Optimizer):
+    """Its options are AdamW's. The second of `betas` is also the decay of the gradients' covariances."""
 
-
-class Soap(QuickOptimizer):
-    """Call `find_axes` every few dozen steps. Until then it is Adam."""
-
-    def __init__(self, parameters: Iterable[Tensor], lr: float = 1e-3) -> None:
-        super().__init__(parameters, {"lr": lr})
+    def __init__(
+        self,
+        params: Any,
+        lr: float = 1e-3,
+        betas: tuple[float, float] = (0.9, 0.99),
+        eps: float = 1e-6,
+        weight_decay: float = 0.0,
+    ) -> None:
+        super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay})
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
+        with torch.enable_grad():
+            loss = closure() if closure else None
         for group in self.param_groups:
-            for weight in group["params"]:
-                if (gradient := weight.grad) is None:
-                    continue
-                state = self.state[weight] = self.state[weight] or _new_state(_as_matrix(gradient))
-                state["step"] += 1
-                started = (1 - DECAY ** state["step"]) ** 0.5  # Both averages start at zero.
-                sizes = float(group["lr"]) * started / (1 - MOMENTUM ** state["step"]), EPSILON * started
-                if arrays := self._arrays(weight, state):
-                    _move_compiled(weight.numpy().ravel(), gradient.numpy().ravel(), arrays, *sizes)
-                else:
-                    self._move(weight, _as_matrix(gradient), state, *sizes)
-            torch.autograd.graph.increment_version(group["params"])
+            if weights := [weight for weight in group["params"] if weight.grad is not None]:
+                self._move(weights, group)
+        return loss
 
-    def _arrays(self, weight: Tensor, state: dict[str, Any]) -> tuple[np.ndarray, ...]:
-        """Views of the state for `_move_compiled`, if that suits this weight. New axes come with a new mean."""
-        views = vars(self).setdefault("_views", {})  # A copy of an optimizer has only torch's own attributes.
-        mean, arrays = views.get(weight, (None, ()))
-        if mean is not state["mean"]:
-            tensors = [state[name] for name in _ARRAYS if name in state]
-            suits = weight.is_cpu and weight.dtype == torch.float32 and weight.numel() <= MAX_COMPILED_WEIGHTS
-            arrays = ()
-            if suits and all(each.is_contiguous() for each in (weight, *tensors)):
-                arrays = tuple(np.atleast_2d(state[name].numpy()) if name in state else _NO_AXES for name in _ARRAYS)
-            views[weight] = state["mean"], arrays
-        return arrays
+    def _move(self, weights: list[Tensor], group: dict[str, Any]) -> None:
+        (momentum, decay), rate = group["betas"], float(group["lr"])
+        states, axes, rotated = [self.state[weight] for weight in weights], [], []
+        for weight, state in zip(weights, states, strict=True):
+            gradient: Any = weight.grad if weight.ndim <= 2 else weight.grad.flatten(1)  # type: ignore[union-attr]
+            state |= {} if state else _new_state(gradient)
+            if state["step"] - state.get("axes_step", 0) >= max(8, min(AXES_STEPS, state["step"] / 5)):
+                _find_axes(state)
+            state["step"] += 1
+            axes.append((state.get("row_axes"), state.get("column_axes")))
+            if axes[-1][0] is not None:
+                state["row_covariance"].addmm_(gradient, gradient.t(), beta=decay, alpha=1 - decay)
+            if axes[-1][1] is not None:
+                state["column_covariance"].addmm_(gradient.t(), gradient, beta=decay, alpha=1 - decay)
+            rotated.append(_rotate(gradient, *axes[-1]))
 
-    def _move(self, weight: Tensor, gradient: Tensor, state: dict[str, Any], step_size: float, epsilon: float) -> None:
-        rows, columns = state.get("row_axes"), state.get("column_axes")
-        if rows is not None:
-            state["row_covariance"].addmm_(gradient, gradient.T, beta=DECAY, alpha=1 - DECAY)
-        if columns is not None:
-            state["column_covariance"].addmm_(gradient.T, gradient, beta=DECAY, alpha=1 - DECAY)
-        rotated = _rotate(gradient, rows, columns)
-        mean = state["mean"].lerp_(rotated, 1 - MOMENTUM)
-        square = state["square"].lerp_(rotated * rotated, 1 - DECAY)
-        direction = _rotate(mean / square.sqrt().add_(epsilon), rows, columns, back=True)
-        weight.sub_(direction.view_as(weight), alpha=step_size)
-
-    @torch.no_grad()
-    def find_axes(self, min_steps: int = 0) -> None:
-        """Turn to the eigenvectors of the covariances, and take the averages along.
-
-        Axes are kept until they have served `min_steps`, or a fifth of all steps so far if that is less.
-        """
-        for state in self.state.values():
-            if state["step"] - state.get("axes_step", 0) < min(min_steps, state["step"] / 5):
-                continue
-            state["axes_step"] = state["step"]
-            turns: list[Tensor | None] = [None, None]
-            for number, side in enumerate(("row", "column")):
-                if (old := state.get(f"{side}_axes")) is not None:
-                    # In float32 it can fail to converge. A NaN is left for the check of the losses to report.
-                    axes = torch.linalg.eigh(state[f"{side}_covariance"].nan_to_num(0, 0, 0).double())[1].to(old.dtype)
-                    state[f"{side}_axes"], turns[number] = axes.contiguous(), old.T @ axes
-            rows, columns = (None if turn is None else turn * turn for turn in turns)
-            state["mean"] = _rotate(state["mean"], turns[0], turns[1])
-            state["square"] = _rotate(state["square"], rows, columns)
+        means, squares = ([state[name] for state in states] for name in ("mean", "square"))
+        torch._foreach_lerp_(means, rotated, 1 - momentum)
+        torch._foreach_lerp_(squares, torch._foreach_mul(rotated, rotated), 1 - decay)
+        started = [(1 - decay ** state["step"]) ** 0.5 for state in states]  # Both averages start at zero.
+        spreads = torch._foreach_sqrt(squares)
+        torch._foreach_add_(spreads, [group["eps"] * each for each in started])
+        if group["weight_decay"]:
+            torch._foreach_mul_(weights, 1 - rate * group["weight_decay"])
+        for number, direction in enumerate(torch._foreach_div(means, spreads)):
+            weight, direction = weights[number], _rotate(direction, *axes[number], back=True)
+            size = rate * started[number] / (1 - momentum ** states[number]["step"])
+            weight.sub_(direction if weight.ndim <= 2 else direction.view(weight.shape), alpha=size)

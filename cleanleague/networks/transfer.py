@@ -10,6 +10,7 @@ from torch import Tensor
 from cleanleague.networks.packed import PackedRows
 
 ALIGNMENT = 16
+_CPU = torch.device("cpu")
 _NUMPY_TYPES = {torch.bool, torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64, torch.float32}
 
 
@@ -33,9 +34,11 @@ def pack(tensors: Sequence[Tensor], pinned: bool = False) -> Tensor:
 
 def upload(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
     """It does not wait for the device."""
-    tensors = [torch.from_numpy(array) for array in arrays]
-    if device.type == "cpu" or not any(array.size for array in arrays):
-        return tensors if device.type == "cpu" else [torch.empty_like(each, device=device) for each in tensors]
+    tensors = [*map(torch.from_numpy, arrays)]
+    if device == _CPU:
+        return tensors
+    if not any(array.size for array in arrays):
+        return [torch.empty_like(each, device=device) for each in tensors]
     return unpack(pack(tensors, pinned=device.type == "cuda").to(device, non_blocking=True), tensors)
 
 
@@ -46,7 +49,7 @@ def download(tensors: Sequence[Tensor]) -> list[np.ndarray]:
         landed = torch.empty(len(packed), dtype=torch.uint8, pin_memory=packed.is_cuda)
         arrived = iter(unpack(landed.copy_(packed) if len(packed) else landed, away))
         tensors = [tensor if tensor.is_cpu else next(arrived) for tensor in tensors]
-    return [tensor.numpy(force=True) for tensor in tensors]
+    return [tensor.numpy(force=tensor.requires_grad) for tensor in tensors]
 
 
 def take_rows(columns: Sequence[Tensor], rows: np.ndarray) -> list[Tensor]:

@@ -28,7 +28,7 @@ class SeatMemory:
         self.states = np.zeros((num_games, num_seats, 0), np.float32)
         self.before = np.zeros((0, 0), np.float32)  # For each row that last acted, the state that it acted from.
 
-    def reset(self, game: int | np.ndarray, width: int) -> None:
+    def reset(self, game: np.ndarray, width: int) -> None:
         if width > self.states.shape[2]:
             self.states = np.pad(self.states, ((0, 0), (0, 0), (0, width - self.states.shape[2])))
         self.states[game] = 0
@@ -65,22 +65,17 @@ class Arena:
             idle = set(range(self.num_games)).difference(self.matches)
         return sorted(idle)
 
-    def start(self, game: int, match: Match) -> None:
-        self.matches[game] = match
-        self._numbers[game], seats = self._roster.deal(match)
+    def start_alike(self, games: np.ndarray, players: tuple[str, str], seeds: list[int]) -> None:
+        """Start a game in each of these places. The seeds must all pick the same split of the seats."""
+        self._numbers[games], seats = self._roster.deal(Match(players, seeds[0]))
         if self._roster.memory_size:
-            self.memory.reset(game, self._roster.memory_size)
-        self.games.start(game, seats, match.seed)
-
-    def start_alike(self, games: list[int], players: tuple[str, str], seeds: list[int]) -> None:
-        """`start` for each. The seeds must all pick the same split of the seats."""
-        places = np.array(games)
-        self._numbers[places], seats = self._roster.deal(Match(players, seeds[0]))
-        if self._roster.memory_size:
-            self.memory.reset(places, self._roster.memory_size)
-        for game, seed in zip(games, seeds, strict=True):
+            self.memory.reset(games, self._roster.memory_size)
+        for game, seed in zip(games.tolist(), seeds, strict=True):
             self.matches[game] = Match(players, seed)
             self.games.start(game, seats, seed)
+
+    def start(self, game: int, match: Match) -> None:
+        self.start_alike(np.array([game]), match.players, [match.seed])
 
     def act(self, ready: Ready) -> tuple[np.ndarray, np.ndarray]:
         """Each ready seat's action, from the network that sits there, and its log-probability."""
@@ -88,6 +83,8 @@ class Arena:
         if not self._roster.memory_size:
             return self._roster.act(players, ready.obs, ready.mask, None, ready.seat)
         self.memory.before = self.memory.states[ready.game, ready.seat]
+        if self.game.options.deals:  # Each deal is a game of its own, as it is in a tournament.
+            self.memory.before[ready.terminal] = 0
         after = self.memory.before.copy()
         chosen = self._roster.act(players, ready.obs, ready.mask, after, ready.seat)
         self.memory.states[ready.game, ready.seat] = after

@@ -1,6 +1,7 @@
 """The networks that can take a seat, and batched inference over all of them."""
 
-import itertools
+import json
+import sys
 from collections.abc import Collection
 from typing import NamedTuple
 
@@ -8,29 +9,13 @@ import numpy as np
 import torch
 
 from cleanleague.games.interface import Game, Match, Seat
-from cleanleague.networks import MLP, Network, kernels
-from cleanleague.networks.known_logits import KnownLogits
-from cleanleague.networks.repeats import may_repeat
-from cleanleague.networks.tiles import aligned
+from cleanleague.networks import Network
+from cleanleague.networks.distributions import FlatActions
+from cleanleague.networks.flat import FlatNetwork
+from cleanleague.networks.kernels.acting import draw_actions
 from cleanleague.networks.transfer import download
-from cleanleague.play.compiled_inputs import CompiledInputs
+from cleanleague.play.architectures import Architecture, SmallMLPs, is_small_mlp
 from cleanleague.storage.checkpoints import Checkpoint
-from cleanleague.util.limits import MAX_LAYERS
-
-# Up to this size an actor stays in the CPU's cache, and compiled code beats a batched call into torch.
-MAX_COMPILED_WEIGHTS = 30_000
-MANY_ROWS = 1500  # Enough for a small game's observations to repeat.
-
-
-def fits_kernel(network: Network) -> bool:
-    return type(network) is MLP and sum(a * b for a, b in itertools.pairwise(network.widths)) <= MAX_COMPILED_WEIGHTS
-
-
-def _enlarged(table: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Its rows begin on cache lines, where the kernel reads them fastest."""
-    larger: np.ndarray = aligned(height, width) if width else np.zeros((height, 0), np.float32)  # Nothing to compile.
-    larger[: len(table), : table.shape[1]] = table
-    return larger
 
 
 class Member(NamedTuple):
@@ -40,7 +25,7 @@ class Member(NamedTuple):
 
 
 class Roster:
-    """Small MLPs all act in one compiled call. Any other network runs once, on all of its rows.
+    """The players of one architecture act together, and one step draws all actions. microRTS's networks act in turn.
 
     In a game with roles, each role has a roster of its own, in which the players have the same numbers.
     """
@@ -51,46 +36,34 @@ class Roster:
         """No forward pass takes more than `max_rows`."""
         self.game = game
         self.memory_size = 0  # The widest state that any member has needed.
-        self._max_rows = max_rows
+        self._max_rows = max_rows or sys.maxsize
         self.members: dict[str, Member] = {}
         self._rng = rng
-        self._device = device
+        self._device = torch.device(device)
         self._free_numbers: list[int] = []
-        self._torch_networks: dict[int, Network] = {}
-        self._weights = np.zeros((0, 0), np.float32)
-        self._widths = np.zeros((0, MAX_LAYERS + 3), np.int64)
         self._greedy = np.zeros(0, np.bool_)
-        self._inputs, self._known = CompiledInputs(), KnownLogits()
-        self._has_adapters = False
-        self._chooser: MLP | None = None  # Any compiled member, if an action is more than one pick.
+        self._architectures: dict[str, Architecture] = {}
+        self._gridnets: dict[int, Network] = {}
         self._dealt: dict[tuple[str, str, int], tuple[np.ndarray, tuple[Seat, ...]]] = {}
         self._by_role = [Roster(role.game, rng, device, max_rows) for role in game.roles]
 
     def add(self, name: str, network: Network, action_repeat: int, greedy: bool, classic: bool = False) -> None:
         assert name not in self.members, f"Two players are called {name}."
-        if not self._free_numbers:
-            extra = max(len(self._greedy), 4)
-            self._free_numbers = [len(self._greedy) + offset for offset in reversed(range(extra))]
-            self._weights = _enlarged(self._weights, len(self._weights) + extra, self._weights.shape[1])
-            self._widths = np.pad(self._widths, ((0, extra), (0, 0)))
-            self._greedy = np.pad(self._greedy, (0, extra))
-        number = self._free_numbers.pop()
-        self.memory_size = max(self.memory_size, network.memory_size)
-        self._has_adapters |= network.game_adapter is not None
-        self._greedy[number], self._widths[number] = greedy, 0
+        number = self._free_numbers.pop() if self._free_numbers else len(self.members)
+        self._greedy = np.pad(self._greedy, (0, max(0, number + 1 - len(self._greedy))))
+        self._greedy[number], self.memory_size = greedy, max(self.memory_size, network.memory_size)
         self.members[name] = Member(number, network, Seat(None, action_repeat, classic, alert=network.plays_alert))
+        network.to(self._device)
         if self._by_role:
             for roster, part in zip(self._by_role, network.by_role, strict=True):
                 roster.add(name, part, action_repeat, greedy, classic)
-        elif isinstance(network, MLP) and fits_kernel(network) and network.matches_kernel():
-            self._widths[number, : len(network.widths)] = network.widths
-            self._chooser = None if network.one_part else network
-            self.refresh(name)
+        elif isinstance(network, FlatNetwork):
+            if (key := json.dumps([network.agent, network.config], sort_keys=True)) not in self._architectures:
+                kind = SmallMLPs if is_small_mlp(network) and not network.game_adapter else Architecture
+                self._architectures[key] = kind(network, self._device)
+            self._architectures[key].set_weights(number, network)
         else:
-            self._torch_networks[number] = network.to(self._device)
-
-    def is_compiled(self, name: str) -> bool:
-        return bool(self._widths[self.members[name].number, 0])
+            self._gridnets[number] = network
 
     def set_adviser(self, name: str, bot: str) -> None:
         """For the games that it starts from now on."""
@@ -102,24 +75,23 @@ class Roster:
         self.add(name, checkpoint.build(self.game), checkpoint.action_repeat, checkpoint.greedy, checkpoint.classic)
 
     def refresh(self, name: str) -> None:
-        """Let a member play with its network's present weights. Compiled code works on a copy of them."""
+        """Let a member play with its network's present weights."""
         for roster in self._by_role:
             roster.refresh(name)
-        number, network, _ = self.members[name]
-        if isinstance(network, MLP) and number not in self._torch_networks:
-            packed = network.packed_actor()
-            if len(packed) > self._weights.shape[1]:
-                self._weights = _enlarged(self._weights, len(self._weights), len(packed))
-            self._weights[number, : len(packed)] = packed
-            self._known.clear()
-            self._inputs.refresh(number, network.game_adapter, network.widths[0])
+        number = self.members[name].number
+        for each in self._architectures.values():
+            if number in each.actors:
+                each.set_weights(number, each.actors[number].network)
 
     def keep_only(self, names: Collection[str]) -> None:
         for roster in self._by_role:
             roster.keep_only(names)
         for name in [name for name in self.members if name not in names]:
             number = self.members.pop(name).number
-            self._torch_networks.pop(number, None)
+            self._gridnets.pop(number, None)
+            for each in self._architectures.values():
+                if number in each.actors:
+                    each.set_weights(number, None)
             self._free_numbers.append(number)
             self._dealt.clear()
 
@@ -151,90 +123,79 @@ class Roster:
 
         Recurrent players move their rows of `memory` on, in place. `seats` is for players that are told theirs.
         """
+        memory = np.empty((len(players), 0), np.float32) if memory is None else memory
+        if 0 < len(players) <= self._max_rows and self._architectures:
+            return self._draw(players, self._logits(players, obs, mask, memory, seats), mask)
         space = self.game.action_space
         actions = np.zeros((len(players), *(space.shape or ())), space.dtype)
         logprobs = np.empty(len(players), np.float32)
-        if self._by_role:
+        if len(players) > self._max_rows:
+            for rows in (slice(start, start + self._max_rows) for start in range(0, len(players), self._max_rows)):
+                own = players[rows], obs[rows], mask[rows], memory[rows], None if seats is None else seats[rows]
+                actions[rows], logprobs[rows] = self.act(*own)
+        elif self._by_role:
             self._act_by_role(players, obs, mask, memory, actions, logprobs)
-            return actions, logprobs
-        if len(players) and len(self._torch_networks) < len(self.members):
-            tables, dice = (self._weights, self._widths, self._greedy), self._rng.random(len(players))
-            if self._has_adapters or self._chooser:
-                for rows, inputs in self._inputs.groups(np.flatnonzero(self._widths[players, 0]), players, obs, seats):
-                    actions[rows], logprobs[rows] = self._act_compiled(players[rows], inputs, mask[rows], dice[rows])
-            else:
-                known = self._known.for_rows(obs, mask.shape[1]) if may_repeat(obs, MANY_ROWS) else None
-                kernels.act_with_mlps(*tables, players, obs.reshape(len(obs), -1), mask, dice, actions, logprobs, known)
-        groups = []
-        for number in sorted(self._torch_networks.keys() & set(players.tolist())) if self._torch_networks else ():
-            own = np.flatnonzero(players == number)
-            size = self._max_rows or len(own)
-            groups += [(number, own[start : start + size]) for start in range(0, len(own), size)]
-        if groups:
-            memory = np.zeros((len(players), 0), np.float32) if memory is None else memory
-            answers = self._act_with_torch(groups, obs, mask, memory, seats)
-            for (_, rows), answer in zip(groups, answers, strict=True):
-                actions[rows], logprobs[rows], memory[rows, : answer[2].shape[1]] = answer
+        else:
+            self._act_in_turn(players, obs, mask, memory, actions, logprobs)
         return actions, logprobs
+
+    def _logits(
+        self, players: np.ndarray, obs: np.ndarray, mask: np.ndarray, memory: np.ndarray, seats: np.ndarray | None
+    ) -> np.ndarray:
+        if len(self._architectures) == 1:
+            (only,) = self._architectures.values()
+            return only.logits(players, obs, memory, seats)
+        logits = np.empty(mask.shape, np.float32)
+        for each in self._architectures.values():
+            is_own, width = np.zeros(len(self._greedy), np.bool_), each.example.memory_size
+            is_own[[*each.actors]] = True
+            if len(rows := np.flatnonzero(is_own[players])):
+                states = memory[rows, :width]
+                logits[rows] = each.logits(players[rows], obs[rows], states, None if seats is None else seats[rows])
+                memory[rows, :width] = states
+        return logits
+
+    def _draw(self, players: np.ndarray, logits: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        layout = next(iter(self._architectures.values())).example.layout
+        if layout.is_one_pick:
+            drawn: tuple[np.ndarray, np.ndarray]
+            drawn = draw_actions(logits, mask, players, self._greedy, self._rng.random(len(players)))
+            return drawn
+        policy, is_greedy = FlatActions(layout, torch.from_numpy(logits), torch.from_numpy(mask)), self._greedy[players]
+        actions = policy.pick(greedy=bool(is_greedy.all()))
+        if is_greedy.any() and not is_greedy.all():
+            actions[is_greedy] = policy.pick(greedy=True)[is_greedy]
+        return actions.numpy().astype(self.game.action_space.dtype), policy.log_prob(actions).numpy()
 
     def _act_by_role(
         self,
         players: np.ndarray,
         obs: np.ndarray,
         mask: np.ndarray,
-        memory: np.ndarray | None,
+        memory: np.ndarray,
         actions: np.ndarray,
         logprobs: np.ndarray,
     ) -> None:
         for role, roster in zip(self.game.roles, self._by_role, strict=True):
             rows, layout = np.flatnonzero(role.owns(obs)), role.game.action_layout
             views, seats = np.ascontiguousarray(role.views(obs[rows])), np.searchsorted(role.seats, obs[rows, -1])
-            states = None if memory is None else memory[rows]
+            states = memory[rows]
             chosen, logprobs[rows] = roster.act(players[rows], views, mask[rows, : layout.num_logits], states, seats)
-            actions[rows, : layout.width] = chosen.reshape(len(rows), layout.width)
-            if memory is not None:
-                memory[rows] = states
-
-    def _act_compiled(
-        self, players: np.ndarray, inputs: np.ndarray, mask: np.ndarray, dice: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        tables, space = (self._weights, self._widths, self._greedy), self.game.action_space
-        picks, logprobs = np.empty(len(players), np.int64), np.empty(len(players), np.float32)
-        logits = np.empty(mask.shape, np.float32) if self._chooser else None
-        kernels.act_with_mlps(*tables, players, inputs, mask, dice, picks, logprobs, None, logits)
-        if not self._chooser or logits is None:
-            return picks, logprobs
-        actions = np.empty((len(players), *(space.shape or ())), space.dtype)
-        for greedy in set(self._greedy[players].tolist()):
-            rows = self._greedy[players] == greedy
-            with torch.inference_mode():
-                chosen = self._chooser.choose(torch.from_numpy(logits[rows]).T, torch.from_numpy(mask[rows]), greedy)
-            actions[rows], logprobs[rows] = download(chosen)
-        return actions, logprobs
+            actions[rows, : layout.width], memory[rows] = chosen.reshape(len(rows), layout.width), states
 
     @torch.inference_mode()
-    def _act_with_torch(
+    def _act_in_turn(
         self,
-        groups: list[tuple[int, np.ndarray]],
+        players: np.ndarray,
         obs: np.ndarray,
         mask: np.ndarray,
         memory: np.ndarray,
-        seats: np.ndarray | None,
-    ) -> list[list[np.ndarray]]:
-        """Actions, log-probabilities and states for each group's rows. All groups travel together, once each way."""
-        networks, count = [self._torch_networks[number] for number, _ in groups], len(groups)
-        states = [memory[rows, : network.memory_size] for network, (_, rows) in zip(networks, groups, strict=True)]
-        views = [
-            adapter.with_seats(obs[rows], seats[rows])
-            if (adapter := network.game_adapter) and seats is not None
-            else obs[rows]
-            for network, (_, rows) in zip(networks, groups, strict=True)
-        ]
-        sent = networks[0].place([*views, *(mask[rows] for _, rows in groups)], states)
-        answers: list[torch.Tensor] = []
-        for index, (network, (number, _)) in enumerate(zip(networks, groups, strict=True)):
-            own_obs, own_mask, state = sent[index::count]
+        actions: np.ndarray,
+        logprobs: np.ndarray,
+    ) -> None:
+        for number in sorted(set(players.tolist())):
+            network, rows = self._gridnets[number], np.flatnonzero(players == number)
+            own_obs, own_mask, state = network.place([obs[rows], mask[rows]], [memory[rows, : network.memory_size]])
             inputs, state = network.recall(own_obs, state)
-            answers += [*network.act(inputs, own_mask, bool(self._greedy[number])), state]
-        arrived = download(answers)
-        return [arrived[start : start + 3] for start in range(0, len(arrived), 3)]
+            answer = download([*network.act(inputs, own_mask, bool(self._greedy[number])), state])
+            actions[rows], logprobs[rows], memory[rows, : network.memory_size] = answer

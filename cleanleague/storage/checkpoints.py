@@ -21,14 +21,16 @@ from cleanleague.networks import Network, build_network
 from cleanleague.networks.fingerprint import has_fingerprint
 from cleanleague.networks.microrts.published import read_state_dict
 from cleanleague.networks.transfer import download
+from cleanleague.storage.run_files import read_config
 from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.files import require_format, require_size, write_atomically
 from cleanleague.util.limits import MAX_ACTION_REPEAT, MAX_CHECKPOINT_BYTES, MAX_CONFIG_BYTES
 from cleanleague.util.shipped import locate
 from cleanleague.util.user_code import is_in_running_script, is_same_code, is_user_code
 
-FORMAT_VERSION = 3  # A network may have an adapter or roles, and since 2 an input map. Earlier files read as they are.
-_VERSION_WITHOUT_ADAPTER = 2  # Such a file still opens in the first release.
+# Earlier files read as they are. Version 2 brought input maps, 3 adapters and roles, and 4 heads behind a trunk and
+# longer fingerprints. A file is marked with the lowest version that holds it, so that older releases open it.
+FORMAT_VERSION = 4
 SUFFIX = ".safetensors"
 PUBLISHED_SUFFIX = ".pt"
 MAIN = "main"  # The first learner's name, and the role of every main agent.
@@ -83,6 +85,14 @@ class Checkpoint:
         conditions = self.conditions | {"normalised": isinstance(adapter, dict) and adapter.get("normalise")}
         return [f"in {self.game}"] * (words_of(self.game) != words_of(game.name)) + game.differences(conditions)
 
+    def known_reward_scale(self, path: Path) -> float:
+        require(
+            self.reward_scale,
+            f"{path} does not record its --reward-scale, so its values cannot be put in the game's units. "
+            "Load it from the folder of the run that trained it.",
+        )
+        return self.reward_scale
+
     @functools.cached_property
     def key(self) -> str:
         """Equal for two checkpoints exactly when they play alike, whatever their names."""
@@ -92,22 +102,24 @@ class Checkpoint:
             digest.update(name.encode() + self.weights[name].tobytes())
         return digest.hexdigest()[:32]
 
-    def build(self, game: Game) -> Network:
+    def build(self, game: Game, kind: Any = None) -> Network:
+        """`kind` is a script's `Agent`, to use in place of the stock class."""
         with torch.random.fork_rng(devices=[]):  # Loading a player must not change a seeded run.
-            network = build_network(game, self.agent, self.network)
+            network = build_network(game, self.agent, self.network, kind)
         network.load_state_dict({name: torch.tensor(array) for name, array in self.weights.items()})
         return network.eval()
 
     def save(self, path: Path) -> None:
         described = {name: getattr(self, name) for name in _FIELD_TYPES}
-        version = FORMAT_VERSION if self.network.keys() & {"adapter", "roles"} else _VERSION_WITHOUT_ADAPTER
+        parts = {name for config in (self.network, *self.network.get("roles", ())) for name in config}
+        version = 4 if self.fingerprint or "trunk" in parts else 3 if parts & {"adapter", "roles"} else 2
         metadata = {_METADATA_KEY: json.dumps({"format_version": version, **described})}
         write_atomically(path, safetensors.numpy.save(self.weights, metadata))
 
 
 def copy_weights(network: Network) -> dict[str, np.ndarray]:
-    weights = network.state_dict()
-    return {name: array.copy() for name, array in zip(weights, download(list(weights.values())), strict=True)}
+    names, arrays = network.stored_names().values(), download(list(network.state_dict().values()))
+    return {name: array.copy() for name, array in zip(names, arrays, strict=True)}
 
 
 def load_checkpoint(
@@ -166,7 +178,15 @@ def _read_own(path: Path) -> Checkpoint:
         RecursionError,
     ) as error:
         raise UserError(f"{path} is damaged or is not a checkpoint ({error}). Copy it again or use another.") from None
-    return Checkpoint(weights, **{name: described[name] for name in _FIELD_TYPES})
+    checkpoint = Checkpoint(weights, **{name: described[name] for name in _FIELD_TYPES})
+    if not checkpoint.reward_scale and path.resolve().parent.name in ("models", "pool"):  # Early files do not say.
+        with contextlib.suppress(OSError, ValueError, TypeError):
+            return replace(checkpoint, reward_scale=trained_reward_scale(path.resolve().parents[1]))
+    return checkpoint
+
+
+def trained_reward_scale(run: Path) -> float:
+    return float(read_config(run)["args"].get("reward_scale", 1.0))
 
 
 def _read_published(path: Path) -> Checkpoint:
@@ -204,7 +224,7 @@ def check_playable(checkpoint: Checkpoint, path: Path, game: Game) -> Network:
         )
         raise UserError(f"{path} describes a network that cannot be built. Use another checkpoint. {reason}") from None
     require(
-        not checkpoint.fingerprint or has_fingerprint(network, game, checkpoint.fingerprint),
+        not checkpoint.fingerprint or has_fingerprint(network, checkpoint.fingerprint),
         f"{path} was trained with another version of {checkpoint.agent}, which gave other outputs. "
         "Restore that code, and give a changed network a new name or a new file.",
     )

@@ -31,7 +31,7 @@ from cleanleague.util.errors import UserError, is_out_of_memory, require
 from cleanleague.util.files import remove_partial_files, require_format, require_size, write_atomically
 from cleanleague.util.version import VERSION
 
-STATE_VERSION = 1
+STATE_VERSION = 2  # Version 1, which names the weights as checkpoints do, reads as it is.
 
 
 def new_run_folder(env_id: str, exp_name: str, seed: int) -> Path:

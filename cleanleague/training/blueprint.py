@@ -1,16 +1,19 @@
 """What a league's learners are built from: the script's `Agent`, the flags, `--pretrain`, or a resumed run."""
 
 import dataclasses
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from cleanleague.games import load_game
 from cleanleague.games.interface import Game
-from cleanleague.networks import AGENTS, MLP, Network, new_network
-from cleanleague.networks.fingerprint import fingerprint
-from cleanleague.networks.stand_in import is_plain_mlp, mlp_from
+from cleanleague.networks import GRIDNETS, TRUNKS, Network, new_network
+from cleanleague.networks.critic import rescale_critic
+from cleanleague.networks.custom import module_class, takes
+from cleanleague.networks.fingerprint import computes_the_same, fingerprint, plays_alike
+from cleanleague.networks.stock import HeadlessAgent
 from cleanleague.storage.checkpoints import (
     MAIN,
     Checkpoint,
@@ -25,63 +28,77 @@ from cleanleague.training.pool import snapshot_files
 from cleanleague.util.errors import UserError, require, warn, without_warnings
 from cleanleague.util.user_code import import_named, importable_name, is_user_code, remember_named
 
-_BUILT_IN = frozenset(AGENTS)  # Before any script can add to them.
+
+def _say(line: str) -> None:
+    if ranks.rank() == 0:
+        print(line, flush=True)
+
+
+def _is_stock(kind: type[nn.Module], game: Game, trunk: str, hidden_sizes: Sequence[int], recurrent: bool) -> bool:
+    """Whether this `Agent`'s checkpoints can be loaded without its code. It is the `Agent` that trains either way."""
+    with torch.random.fork_rng(devices=[]):
+        if trunk != "mlp" and not takes(kind, "trunk"):
+            return False
+        return computes_the_same(*(new_network(game, trunk, hidden_sizes, recurrent, own) for own in (kind, None)))
 
 
 class Blueprint:
     def __init__(self, args: RunArgs, game: Game, agent_class: type[nn.Module] | None) -> None:
         """It sets `args.agent` to an edited `Agent`'s name, and `args.hidden_sizes` to those of `--pretrain`."""
-        self._args, self._game = args, game
-        args.settle_agent(game)  # A program may have left out `check`.
-        self._plain_class: type[nn.Module] | None = None
-        self._edited_name: str | None = None
-        self._model: Checkpoint | None = None
+        self._args, self._game, self._kind = args, game, agent_class
+        self.reward_scale = float(getattr(args, "reward_scale", 1.0))
         if game.normalised and ranks.count() > 1:  # Trial games found it, and all ranks need networks of one shape.
             vars(game)["hides_seat"] = ranks.from_first(lambda: game.hides_seat)
+        self._trunk = args.agent if args.agent in TRUNKS else args.preset_values().get("agent", "mlp")
+        self._model = self._read_resumed(args.resume) if args.resume else None
+        self._model = self._read_pretrained(args.pretrain) if args.pretrain and not args.resume else self._model
         if agent_class:
             self._take_agent_class(agent_class)
-        require(
-            args.resume or not args.agent.startswith("__main__:"),
-            f"The evaluators could never import {args.agent}. Put it in a .py file whose name has no other dot, "
-            "and is no other module's.",
-        )
-        if args.resume:  # Its shape may have come from --pretrain.
-            mains_first = sorted(snapshot_files(args.resume), key=lambda path: path.stem.rpartition("_")[0] != MAIN)
-            self._model = self.load(mains_first[0]) if mains_first else None
-            if self._model and game.normalised and (differences := self._model.differences(game)):
-                raise UserError(
-                    f"{args.resume} was trained {' and '.join(differences)}, so its networks would misread it now. "
-                    "Undo that change to the game, or start a new run."
-                )
-        elif args.pretrain:
-            self._model = self._read_pretrained(args.pretrain)
+        if args.agent.startswith("__main__:") and (args.max_eval_workers or args.capture_video):
+            args.max_eval_workers, args.capture_video = 0, False
+            _say(f"No other process can import {args.agent}, so its checkpoints are not rated or filmed in this run.")
 
     def _take_agent_class(self, kind: type[nn.Module]) -> None:
-        args, game = self._args, self._game
-        can_play = MLP.agent in game.agents
-        if is_plain_mlp(kind, *((game, args.hidden_sizes) if can_play else (load_game("tictactoe"), (8, 8)))):
-            self._plain_class = kind
-            return
-        name = self._edited_name = importable_name(f"{kind.__module__}:{kind.__name__}")
-        is_chosen = bool(args.resume or args.pretrain or args.was_given("agent"))
-        if args.agent != name and args.agent != MLP.agent and is_chosen:
-            warn(f"This script's Agent is edited, but this run trains {args.agent}, so the edit has no effect.")
+        args, game, model = self._args, self._game, self._model
+        name = importable_name(f"{kind.__module__}:{kind.__name__}")
+        if args.agent not in TRUNKS and args.agent != name:
+            is_chosen = model or args.was_given("agent")
+            require(
+                is_chosen or _is_stock(kind, load_game("tictactoe"), "mlp", (8, 8), False),
+                f"This script's Agent is edited, but {game.name} needs a network of its own. "
+                f"Undo the edit, or name the network with --agent: {', '.join(game.agents)}.",
+            )
+            self._kind = None
+            return _say(f"The network is {args.agent}, so this script's Agent is not used.")
+        if args.agent != name and _is_stock(kind, game, args.agent, args.hidden_sizes, args.recurrent):
+            if model and module_class(model.agent, model.network) is HeadlessAgent:
+                self._kind = None
+                _say(f"The network is an earlier form of {args.agent}, so this script's Agent is not used.")
             return
         require(
-            can_play,
-            f"This script's Agent is edited, but it cannot play {game.name}, whose actions are not flat. "
-            f"Undo the edit, or name the network with --agent: {', '.join(game.agents)}.",
+            not model or args.agent == name,
+            f"This script's Agent is edited, but {args.resume or args.pretrain} holds the unedited {args.agent}. "
+            "Start a new run without that flag, or undo the edit.",
         )
         require(
-            args.agent == name or not (args.resume or args.pretrain),
-            f"This script's Agent is edited, but {args.resume or args.pretrain} holds the plain mlp. "
-            "Start a new run without that flag, or undo the edit.",
+            args.agent in ("mlp", name) or takes(kind, "trunk") or not args.was_given("agent"),
+            f"This script's Agent takes no `trunk`, so it cannot be {args.agent}. Leave out --agent.",
         )
         require(import_named(name) is kind, f"{name} must be a class at the top level of its file.")
         args.agent = name
         remember_named(name)
-        if ranks.rank() == 0:
-            print(f"Agent is edited, so it runs as written. Its checkpoints need --agent {name}.", flush=True)
+        _say(f"Agent is edited, so other scripts need --agent {name} to load its checkpoints.")
+
+    def _read_resumed(self, folder: Path) -> Checkpoint | None:
+        """A snapshot gives the network's shape, which may have come from --pretrain."""
+        mains_first = sorted(snapshot_files(folder), key=lambda path: path.stem.rpartition("_")[0] != MAIN)
+        model = self.load(mains_first[0]) if mains_first else None
+        if model and self._game.normalised and (differences := model.differences(self._game)):
+            raise UserError(
+                f"{folder} was trained {' and '.join(differences)}, so its networks would misread it now. "
+                "Undo that change to the game, or start a new run."
+            )
+        return model
 
     def _read_pretrained(self, path: Path) -> Checkpoint:
         args, start = self._args, load_checkpoint(path, self._args.agent)
@@ -94,17 +111,14 @@ class Blueprint:
         if missing := network.blind_to(self._game):
             warn(f"The network comes from --pretrain, and has no planes for {' or '.join(missing)}.")
         sizes = tuple(start.network.get("hidden_sizes", args.hidden_sizes))
-        if sizes != args.hidden_sizes:
-            warn(f"The network comes from --pretrain, so its hidden sizes are {sizes}.")
-            args.hidden_sizes = sizes
+        require(
+            sizes == args.hidden_sizes or not args.was_given("hidden_sizes"),
+            f"The network comes from --pretrain, and its hidden sizes are {sizes}. Leave out --hidden-sizes.",
+        )
+        args.hidden_sizes = sizes
         if self._game.normalised:
             warn_of_other_conditions(start, path, self._game)
-        self.warn_of_other_repeat(start, path)
         return start
-
-    def warn_of_other_repeat(self, checkpoint: Checkpoint, path: Path) -> None:
-        if checkpoint.action_repeat != self._args.action_repeat:
-            warn(f"{path} was trained with --action-repeat {checkpoint.action_repeat}, unlike this run.")
 
     def load(self, path: Path, or_built_in: bool = False) -> Checkpoint:
         checkpoint = load_checkpoint(path, self._args.agent, or_built_in)
@@ -112,13 +126,12 @@ class Blueprint:
         return checkpoint
 
     def new_network(self) -> Network:
-        args, game = self._args, self._game
-        if self._model:
-            network = self._model.build(game)
-        elif self._plain_class and args.agent == MLP.agent and not args.recurrent:
-            network = mlp_from(self._plain_class, game, args.hidden_sizes).eval()
+        args, game, model = self._args, self._game, self._model
+        if model:
+            network = model.build(game, self._kind)
+            rescale_critic(network, model.reward_scale or self.reward_scale, self.reward_scale)
         else:
-            network = new_network(game, args.agent, args.hidden_sizes, args.recurrent, args.agent == self._edited_name)
+            network = new_network(game, args.agent, args.hidden_sizes, args.recurrent, self._kind, self._trunk)
         if any(isinstance(layer, nn.modules.dropout._DropoutNd) and layer.p for layer in network.modules()):
             warn("Dropout acts in updates and not in play, so it adds noise to PPO's probability ratios.")
         return network
@@ -128,25 +141,19 @@ class Blueprint:
         with torch.random.fork_rng(devices=[]), without_warnings():
             return self.new_network()
 
-    def checkpoint(self, network: Network, player: str, role: str, global_step: int) -> Checkpoint:
-        args, game, kind = self._args, self._game, type(network)
+    def checkpoint(self, network: Network, player: str, role: str, step: int, rows: Sequence[Tensor]) -> Checkpoint:
+        """It must play as `network` does on `rows`, which are observations, masks, actions and memories from play."""
+        args, game = self._args, self._game
+        style = (network.agent, network.config, args.action_repeat, args.greedy, player, step, args.classic)
+        saved = Checkpoint(copy_weights(network), game.name, *style, game.conditions, role, [], self.reward_scale)
+        if type(network) in GRIDNETS.values() and not is_user_code(network.agent):
+            return saved
+        rebuilt = saved.build(game)
+        found = fingerprint(rebuilt) if is_user_code(network.agent) else []
         require(
-            network.agent not in _BUILT_IN or kind.__module__.startswith("cleanleague."),
-            f"{kind.__name__} would be saved as {network.agent}, and rebuilt as that. "
-            f"Name it with --agent {importable_name(f'{kind.__module__}:{kind.__name__}')}.",
+            plays_alike(network, rebuilt.to(network.device), rows),
+            f"A checkpoint of {network.agent} would not play as the network does, so nothing more was saved. Whatever "
+            "its forward() reads must be in its state_dict: keep tensors with register_buffer, and not as plain "
+            "attributes, and make any change to its layers in its constructor.",
         )
-        style = (network.agent, network.config, args.action_repeat, args.greedy)
-        saved = Checkpoint(
-            copy_weights(network),
-            game.name,
-            *style,
-            player,
-            global_step,
-            args.classic,
-            game.conditions,
-            role,
-            reward_scale=float(getattr(args, "reward_scale", 1.0)),
-        )
-        if is_user_code(network.agent):
-            return dataclasses.replace(saved, fingerprint=fingerprint(saved.build(game), game))
-        return saved
+        return dataclasses.replace(saved, fingerprint=found)

@@ -1,54 +1,42 @@
-"""A flag takes the value that is given, else a default that the user edited, else the game's, else the script's."""
+"""A flag takes the value that is given, else a resumed run's, else a preset's, else the script's default."""
 
 import dataclasses
 import inspect
-import itertools
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Self
 
 from cleanleague.games import load_game
 from cleanleague.games.names import full_name
+from cleanleague.games.traits import FAMILIES
 from cleanleague.storage.own_runs import play_kept_jars, saved_flags
-from cleanleague.util.errors import UserError, did_you_mean, require
+from cleanleague.util.command_line import flag_words
+from cleanleague.util.errors import UserError, did_you_mean, require, unknown_name, warn
 from cleanleague.util.user_code import is_user_code
 
-# The scripts show SlimeVolley's values for these. Other games get the ones here, unless they list their own.
-UNTUNED: dict[str, Any] = {"optimizer": "adam", "reward_scale": 1.0, "anneal_entropy": False}
-# Where the first release's scripts had other defaults than today's.
-FIRST_RELEASE = UNTUNED | {"phase_steps": 2_000_000, "restart_from": "start"}
 # For a run that is older than one of these flags, the value that keeps it training as it did.
 BEFORE_THE_FLAG: dict[str, Any] = (
-    UNTUNED
+    {"optimizer": "adam", "reward_scale": 1.0, "anneal_entropy": False}
     | {"prior_games": 0.0, "average_coef": 0.0, "play_average": False, "opening_moves": 0, "exploiter_start": 0.0}
     | {"idle_effort": 1.0, "exploiter_schedules": False, "learn_from_exploiters": False}
     | {"barrier_coef": 0.0, "shaping_floor": 0.0, "hard_fraction": 0.0}
 )
-
-# The defaults that the scripts ship with, by which an edit is recognised. A test holds them equal to the scripts'.
-SHIPPED_PPO: dict[str, Any] = (
-    {"num_steps": 128, "num_minibatches": 8, "update_epochs": 1, "optimizer": "soap", "learning_rate": 4e-3}
-    | {"anneal_lr": True, "gamma": 0.99, "gae_lambda": 0.9, "clip_coef": 0.2, "ent_coef": 0.003}
-    | {"anneal_entropy": True, "reward_scale": 20.0, "penalty_weight": 1.0, "shaping": 1.0, "shaping_ends": None}
-    | {"vf_coef": 0.5, "max_grad_norm": 0.5, "target_kl": None, "retest_fraction": 0.05}
-    | {"average_coef": 0.0, "average_window": 0.02, "play_average": False, "opening_moves": 0}
-    | {"barrier_coef": 0.0, "shaping_floor": 0.0, "hard_fraction": 0.0}
-    | {"latest_fraction": 0.5, "pool_sampling": "pfsp", "snapshot_rule": "schedule", "snapshot_steps": 2_000_000}
-    | {"gate_win_rate": 0.55, "gate_min_games": 20}
-    | {"upgo_coef": 0.0, "teacher": None, "teacher_coef": 0.02, "anneal_teacher": True}
-    | {"num_main_agents": 1, "num_main_exploiters": 1, "num_league_exploiters": 1, "main_share": (1.0,)}
-    | {"main_exploiter_share": (0.25,), "league_exploiter_share": (0.25,), "pfsp_fraction": 0.5}
-    | {"verification_fraction": 0.15, "phase_steps": None, "snapshot_score": 0.7}
-    | {"league_reset_probability": 0.25, "restart_from": "main", "exploiter_start": 0.2, "idle_effort": 0.1}
-    | {"exploiter_schedules": True, "learn_from_exploiters": True}
+# Flags that a stored run may have and the scripts no longer do, each with the value that had no effect.
+REMOVED_FLAGS: dict[str, Any] = (
+    {"compile": False, "mixed_precision": False, "target_kl": None, "upgo_coef": 0.0}
+    | {"teacher": None, "teacher_coef": 0.02, "anneal_teacher": True}
+    | {"pool_sampling": "pfsp", "snapshot_rule": "schedule", "gate_win_rate": 0.55, "gate_min_games": 20}
 )
-SHIPPED_CLONING: dict[str, Any] = (
-    {"total_timesteps": None, "max_minutes": 3.0, "num_workers": 0, "action_repeat": 1, "num_models": 5}
-    | {"clone": None, "output": None, "takeover": 0.5, "num_steps": 128, "num_minibatches": 8, "update_epochs": 1}
-    | {"learning_rate": 4e-3, "gamma": 0.99, "reward_scale": 20.0, "ent_coef": 0.003, "vf_coef": 0.5}
-    | {"max_grad_norm": 0.5, "variety": 0.6}
-)
-
+# A game's own `defaults` serve all three trainers, so they may list these flags, which not every trainer has.
+_FLAGS_OF_SOME = """
+    optimizer anneal_lr gae_lambda clip_coef anneal_entropy penalty_weight shaping shaping_ends shaping_floor rank_by
+    average_coef average_window play_average barrier_coef opening_moves hard_fraction retest_fraction prior_games
+    latest_fraction snapshot_steps num_main_agents num_main_exploiters num_league_exploiters main_share phase_steps
+    main_exploiter_share league_exploiter_share pfsp_fraction verification_fraction snapshot_score restart_from
+    league_reset_probability exploiter_start idle_effort exploiter_schedules learn_from_exploiters
+    clone output takeover variety
+""".split()  # noqa: SIM905
+_COUNTED_BY_SEAT, _MOST_SEATS_SCALED = ("num_steps", "total_timesteps", "snapshot_steps"), 16
 _LIMITS = {"total_timesteps", "max_minutes"}
 
 
@@ -60,57 +48,55 @@ def script_defaults(args_class: Any) -> dict[str, Any]:
     }
 
 
-def _is_packages(kind: type) -> bool:
-    return kind.__module__.startswith("cleanleague.")
+def without_removed_flags(saved: Mapping[str, Any], usual: Collection[str]) -> dict[str, Any]:
+    """A stored run's flags. `usual` are the script's, since a user's copy may still have one that was removed."""
+    gone = [name for name in saved if name in REMOVED_FLAGS and name not in usual]
+    if words := [word for name in gone if saved[name] != REMOVED_FLAGS[name] for word in flag_words(name, saved[name])]:
+        warn(f"This script no longer has {' '.join(words)}, so the run goes on without that. See CHANGELOG.md.")
+    return {name: value for name, value in saved.items() if name not in gone}
 
 
-class GameDefaults:
+class Presets:
     """Makes `Args(env_id="tictactoe")` the same as `--env-id tictactoe`."""
 
-    __slots__ = ("_applied", "_given", "_tuned_for", "is_parsed")  # `vars(args)` holds the flags and nothing else.
-    shipped: ClassVar[Mapping[str, Any]]
+    __slots__ = ("_applied", "_applied_for", "_given", "is_parsed")  # `vars(args)` holds the flags and nothing else.
+
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]]  # The script's table, by family of game.
     env_id: str
     env_kwargs: tuple[str, ...]
     _given: Collection[str]
     _applied: dict[str, Any]
-    _tuned_for: tuple[str, bool, str] | None
+    _applied_for: tuple[str, bool, bool] | None
     is_parsed: bool
 
-    def __new__(cls, *values: Any, **named: Any) -> Self:
+    def __new__(cls, **named: Any) -> Self:
         args = super().__new__(cls)
-        args._given = frozenset([*named, *(list(script_defaults(cls))[: len(values)] if values else ())])
-        args._applied, args._tuned_for, args.is_parsed = {}, None, False
+        args._given, args._applied, args._applied_for, args.is_parsed = frozenset(named), {}, None, False
         return args
 
     def __post_init__(self) -> None:
-        self.take_game_defaults()
+        self.take_presets()
 
     @property
     def game_name(self) -> str:
         """With its arguments."""
         return full_name(self.env_id, self.env_kwargs) if self.env_kwargs else self.env_id
 
-    @property
-    def _is_fine_tuning(self) -> bool:
-        """Whether a new run starts from a checkpoint, and meets nothing but its own kind."""
-        flags = vars(self)
-        return bool(flags.get("pretrain")) and not (flags.get("resume") or flags.get("num_bot_envs"))
+    def _situation(self) -> tuple[str, bool, bool]:
+        """The game, whether a checkpoint is trained on against its own kind alone, and whether it reads cells."""
+        flags, is_new = vars(self), not vars(self)["resume"]  # A resumed run has its saved values.
+        is_fine_tuning = is_new and bool(flags["pretrain"]) and not flags["num_bot_envs"]
+        return self.game_name, is_fine_tuning, is_new and flags["agent"] not in ("mlp", "gridnet-general")
 
-    @property
-    def _new_agent(self) -> str:
-        """The network whose defaults apply. A resumed run has its saved values."""
-        return str(script_defaults(type(self))["agent"] if vars(self).get("resume") else vars(self).get("agent"))
-
-    def take_game_defaults(self) -> None:
+    def take_presets(self) -> None:
         """A flag that has been given, or has been assigned to since, keeps its value."""
-        run = (self.game_name, self._is_fine_tuning, self._new_agent)
-        if vars(self).keys() <= set(self._given) or self._tuned_for == run:
+        if vars(self).keys() <= set(self._given) or self._applied_for == (situation := self._situation()):
             return
-        usual, tuned = script_defaults(type(self)), self._game_values(*run[1:])
-        for name in (self._applied.keys() | tuned.keys()) - set(self._given):
+        usual, preset = script_defaults(type(self)), self.preset_values(*situation[1:])
+        for name in (self._applied.keys() | preset.keys()) - set(self._given):
             if getattr(self, name) == self._applied.get(name, usual[name]):
-                setattr(self, name, tuned.get(name, usual[name]))
-        self._applied, self._tuned_for = tuned, run
+                setattr(self, name, preset.get(name, usual[name]))
+        self._applied, self._applied_for = preset, situation
 
     def take_saved_values(self, folder: Path) -> None:
         """For a program that resumes a run. A flag that it has given or assigned to keeps its value."""
@@ -118,7 +104,7 @@ class GameDefaults:
         own = {*self._given, *(name for name in usual if getattr(self, name) != usual[name])}
         own |= _LIMITS if own & _LIMITS else set()
         own |= {"resume", "run_dir", "num_ranks", "env_id", "env_kwargs"}
-        saved = saved_flags(folder, own, usual)
+        saved = without_removed_flags(saved_flags(folder, own, usual), usual)
         play_kept_jars(self, own)
         own |= {"agent"} if is_user_code(str(saved.get("agent"))) else set()  # No code is imported on a file's word.
         for name, value in {**BEFORE_THE_FLAG, **saved}.items():
@@ -126,40 +112,56 @@ class GameDefaults:
                 setattr(self, name, tuple(value) if isinstance(value, list) else value)
 
     def note_typed(self, names: Collection[str]) -> None:
-        """For the parser, which has applied the game's defaults already, and passes every flag to the constructor."""
-        self.is_parsed, self._given, agent = True, frozenset(names), script_defaults(type(self))["agent"]
-        self._applied, self._tuned_for = self._game_values(False, agent), (self.game_name, False, agent)
+        """For the parser, which has applied the presets already, and passes every flag to the constructor."""
+        self.is_parsed, self._given = True, frozenset(names)
+        self._applied, self._applied_for = self.preset_values(), (self.game_name, False, False)
+
+    def inherit(self, **values: Any) -> None:
+        """These beat the presets, but not a flag that has been given or assigned to."""
+        usual = script_defaults(type(self)) | self._applied
+        taken = {name for name in values.keys() & usual.keys() - set(self._given) if getattr(self, name) == usual[name]}
+        vars(self).update({name: values[name] for name in taken})
+        self._given = {*self._given, *taken}
 
     def was_given(self, name: str) -> bool:
         return name in self._given
 
+    def changed_flags(self, names: Collection[str]) -> list[str]:
+        """The words for those of these flags whose values are not the script's or a preset's."""
+        usual = script_defaults(type(self)) | self.preset_values(*self._situation()[1:])
+        return [word for name in names if (own := vars(self)[name]) != usual[name] for word in flag_words(name, own)]
+
     def changed_by_game(self) -> list[str]:
-        """The flags whose values are the game's and not the script's. The game's own flags are left out."""
-        usual, tuned = script_defaults(type(self)), self._game_values(self._is_fine_tuning, self._new_agent)
+        """The flags whose values are a preset's and not the script's defaults. The game's own flags are left out."""
+        usual, preset = script_defaults(type(self)), self.preset_values(*self._situation()[1:])
         own = {each.name for each in dataclasses.fields(self) if each.metadata.get("game")}  # type: ignore[arg-type]
-        held = [name for name in usual if name in tuned and usual[name] != tuned[name] == getattr(self, name)]
+        held = [name for name in usual if name in preset and usual[name] != preset[name] == getattr(self, name)]
         return [name for name in held if name not in own and name not in self._given]
 
-    def _game_values(self, fine_tuning: bool, agent: str) -> dict[str, Any]:
+    def preset_values(self, fine_tuning: bool = False, reads_cells: bool = False) -> dict[str, Any]:
         game, usual = load_game(self.game_name), script_defaults(type(self))
-        for kind in itertools.filterfalse(_is_packages, type(self).__mro__):
-            for name in sorted(usual.keys() & vars(kind).keys() - inspect.get_annotations(kind).keys()):
-                raise UserError(f"{kind.__name__}.{name} has no type annotation, so it is not a default. Add one.")
-        known = {*usual, "rank_by", "prior_games", *SHIPPED_PPO, *SHIPPED_CLONING}
-        for name in game.defaults:
-            hint = did_you_mean(name, known) or " Remove it."
-            require(name in known, f"The `defaults` of {game.name} list {name!r}, and no trainer has that flag.{hint}")
-        tuned = game.defaults if "average_coef" in usual else game.plain_defaults or game.defaults
-        values = UNTUNED | {"rank_by": game.rank_by} | dict(tuned) | dict(game.defaults_for(agent))
-        values |= game.fine_tuning if fine_tuning else {}
-        if self.shipped.get("phase_steps") and game.fixed_phase_steps:
-            values.setdefault("phase_steps", game.fixed_phase_steps)
-        return {name: value for name, value in values.items() if self._is_unedited(name, usual)}
+        self._check_tables(usual, game.defaults)
+        families = {*game.families, *["fine-tuning"] * (fine_tuning and "slimevolley" in game.families)}
+        families |= {"microrts by cells"} if reads_cells and "microrts" in game.families else set()
+        values: dict[str, Any] = {"rank_by": game.rank_by}
+        for family, preset in self.presets.items():
+            values |= preset if family in families else {}
+        for name in values.keys() & _COUNTED_BY_SEAT if "own game" in families else ():
+            values[name] = values[name] * min(game.seating.count, _MOST_SEATS_SCALED) // 2
+        return {name: value for name, value in (values | dict(game.defaults)).items() if name in usual}
 
-    def _is_unedited(self, name: str, usual: Mapping[str, Any]) -> bool:
-        declared_by = {_is_packages(kind) for kind in type(self).__mro__ if name in inspect.get_annotations(kind)}
-        if False not in declared_by:
-            return name in usual
-        if name in self.shipped:
-            return bool(usual[name] == self.shipped[name])
-        return True not in declared_by  # A flag of the user's own, and not a package's flag declared again.
+    def _check_tables(self, usual: Collection[str], of_game: Collection[str]) -> None:
+        """A misspelt name would otherwise be passed over."""
+        require(
+            hasattr(self, "presets"), "This script's Args has no presets. Copy PRESETS from the trainer it came from."
+        )
+        for kind in (kind for kind in type(self).__mro__ if not kind.__module__.startswith("cleanleague.")):
+            for name in sorted({*usual} & vars(kind).keys() - inspect.get_annotations(kind).keys()):
+                raise UserError(f"{kind.__name__}.{name} has no type annotation, so it is not a default. Add one.")
+        for family in self.presets.keys() - FAMILIES:
+            raise unknown_name("family of games", family, FAMILIES)
+        tables = [(f"PRESETS[{family!r}] lists", preset, usual) for family, preset in self.presets.items()]
+        tables.append((f"The `defaults` of {self.game_name} list", of_game, {*usual, *_FLAGS_OF_SOME}))  # type: ignore[arg-type]
+        for table, names, known in tables:
+            for name in (name for name in names if name not in known):
+                raise UserError(f"{table} {name!r}, which is no flag.{did_you_mean(name, known) or ' Remove it.'}")

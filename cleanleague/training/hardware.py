@@ -3,8 +3,8 @@
 import torch
 
 from cleanleague.games.interface import Game
-from cleanleague.networks import MLP, Network, new_network
-from cleanleague.play.roster import fits_kernel
+from cleanleague.networks import Network, new_network
+from cleanleague.play.architectures import is_small_mlp
 from cleanleague.training import ranks
 from cleanleague.training.args import RunArgs
 from cleanleague.util.cpu import usable_cores
@@ -19,8 +19,7 @@ def may_use_gpu(args: RunArgs) -> bool:
 
 def prefers_cpu(args: RunArgs, network: Network) -> bool:
     """A small MLP's update takes less time in compiled code than its launches and waits would on a GPU."""
-    is_forced = args.was_given("cuda") or args.compile or args.mixed_precision
-    return not is_forced and all(map(fits_kernel, network.by_role))
+    return not args.was_given("cuda") and all(map(is_small_mlp, network.by_role))
 
 
 def count_ranks(args: RunArgs) -> int:
@@ -29,7 +28,7 @@ def count_ranks(args: RunArgs) -> int:
         return args.num_ranks
     game = args.training_game()
     if may_use_gpu(args):
-        is_mlp = args.agent == MLP.agent and not args.recurrent
+        is_mlp = args.agent == "mlp" and not args.recurrent
         if not (is_mlp and prefers_cpu(args, new_network(game, args.agent, args.hidden_sizes, False))):
             return torch.cuda.device_count()
     return _cpu_ranks(args, game)

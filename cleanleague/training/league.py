@@ -11,23 +11,18 @@ from typing import Any
 import numpy as np
 import torch
 
-from cleanleague.networks import Network
-from cleanleague.networks.acceleration import compile_update, use_mixed_precision
+from cleanleague.networks import Network, take_rows
 from cleanleague.play.arena import Arena
 from cleanleague.play.failures import Failures
 from cleanleague.play.roster import Roster
 from cleanleague.play.workers import GameWorkers
 from cleanleague.storage.checkpoints import MAIN as MAIN
-from cleanleague.storage.checkpoints import (
-    SUFFIX,
-    Checkpoint,
-    warn_of_other_conditions,
-)
+from cleanleague.storage.checkpoints import Checkpoint, trained_reward_scale, warn_of_other_conditions
 from cleanleague.training import hardware, ranks
 from cleanleague.training.args import RunArgs
 from cleanleague.training.blueprint import Blueprint
 from cleanleague.training.findings import Finding, Findings
-from cleanleague.training.learner import Learner
+from cleanleague.training.learner import Learner as Learner
 from cleanleague.training.map_scores import MapScores
 from cleanleague.training.normalising import keeping_statistics
 from cleanleague.training.payoff import PairRecord, Payoff
@@ -45,6 +40,7 @@ class League:
     def __init__(self, args: RunArgs, agent_class: type[torch.nn.Module] | None = None) -> None:
         """`agent_class` is the script's `Agent`."""
         self.args = args
+        args.take_from_pretrained()  # A program may have left out `check`.
         tune_process(args.num_threads)
         self.game = args.training_game()
         ranks.join()
@@ -67,7 +63,6 @@ class League:
         self.payoff = Payoff(ranks.count() > 1, args.rank_by == "score", args.prior_games, num_splits)
         self.findings = Findings()
         self.learners: list[Learner] = []
-        self.teacher: Network | None = None
         self.global_step = 0
         self.expected_steps = float(args.total_timesteps or math.inf)  # At the run's end. `Run` keeps it up to date.
         self._bot_games: Counter[tuple[str, int]] = Counter()
@@ -76,19 +71,6 @@ class League:
             warn_of_other_conditions(checkpoint, path, self.game)
             pool.add_fixed(f"fixed{number}_{printable(path.stem)}", checkpoint)
         self.map_scores = MapScores(self.bot_env_opponents(), self.game.map_names)
-
-    def add_teacher(self, path: Path) -> None:
-        """The run keeps a copy, which a resumed run reads."""
-        kept = Path("opponents", "teacher" + SUFFIX)
-        source = self.args.resume / kept if self.args.resume else path
-        is_there = ranks.from_first(source.exists)  # Other machines need not have the run's folder.
-        require(is_there or not self.args.resume, f"The run's teacher is missing. Copy {path} to {source} again.")
-        checkpoint = ranks.from_first(lambda: self._blueprint.load(source, or_built_in=True))
-        self.teacher = checkpoint.build(self.game).to(self.device)
-        require(not self.teacher.memory_size, f"{path} has a memory, so it cannot be a teacher. Use one that has none.")
-        warn_of_other_conditions(checkpoint, path, self.game)
-        self._blueprint.warn_of_other_repeat(checkpoint, path)
-        self.unwritten[kept] = checkpoint
 
     def add_learner(
         self,
@@ -106,16 +88,12 @@ class League:
         start_weights = ranks.from_first(lambda: copy.deepcopy(network.state_dict()))
         network.load_state_dict(start_weights)
         network.to(self.device)
-        for part in network.by_role:
-            if self.args.mixed_precision:
-                use_mixed_precision(part)
-            if self.args.compile:
-                compile_update(part)
         self.roster.add(name, network, self.args.action_repeat, greedy=False, classic=self.args.classic)
         games = self._workers.make_batch(num_games) if self.num_workers else None
         arena = Arena(self.roster, num_games, games=games, failures=self.failures)
         adapters = [part.game_adapter for part in network.by_role]
-        rollout = Rollout(self.game, num_games, batch_size, arena.memory, network.memory_size, adapters)
+        chunk_length = self.args.chunk_length if network.memory_size else 1
+        rollout = Rollout(self.game, num_games, batch_size, arena.memory, network.memory_size, adapters, chunk_length)
         rng = self._streams.for_learner(len(self.learners))
         learner = Learner(
             name, role, network, make_optimizer(network), arena, rollout, num_bot_envs, rng, start_weights
@@ -181,7 +159,15 @@ class League:
     def checkpoint(self, learner: Learner, network: Network | None = None) -> Checkpoint:
         """Of the learner's `model`, unless another network of the same kind is given."""
         learner.require_finite()
-        return self._blueprint.checkpoint(network or learner.model, learner.name, learner.role, self.global_step)
+        about = (learner.name, learner.role, self.global_step, learner.sample_rows)
+        return self._blueprint.checkpoint(network or learner.model, *about)
+
+    def try_saving(self, learner: Learner) -> None:
+        """After its first update, so that a network which cannot be saved stops the run at its start."""
+        if not learner.sample_rows:
+            obs, mask, actions, _, memory = learner.tensors()
+            learner.sample_rows = take_rows([obs, mask, actions, memory], learner.rollout.batch_rows()[:64])
+            self.checkpoint(learner, learner.network)
 
     def snapshot(self, learner: Learner) -> None:
         """Add a frozen copy of the learner to the pool."""
@@ -219,6 +205,7 @@ class League:
         listed = {*self.pool(), *self.game.bots, *(learner.name for learner in self.learners)}
         return {
             "global_step": self.global_step,
+            "reward_scale": self._blueprint.reward_scale,
             "learners": {learner.name: learner.state() for learner in self.learners},
             **self._pool.state(),
             "findings": self.findings.state(),
@@ -242,8 +229,9 @@ class League:
         self.global_step = operator.index(state["global_step"])
         self.failures.dropped = state.get("dropped_games", 0)
         self.findings[:] = [Finding(*each) for each in state.get("findings", ())]
+        scale = float(state.get("reward_scale") or ranks.from_first(lambda: trained_reward_scale(folder)))
         for learner in self.learners:
-            learner.restore(state["learners"][learner.name])
+            learner.restore(state["learners"][learner.name], (scale, self._blueprint.reward_scale))
         self._pool.restore(state, folder, self._blueprint.load)
         for player, row in state["payoff"].items():
             self.payoff.rows[player] = {name: PairRecord(*record) for name, record in row.items()}

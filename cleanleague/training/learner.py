@@ -1,5 +1,6 @@
 """One network in training, with its own games."""
 
+import copy
 import operator
 from collections import Counter
 from collections.abc import Sequence
@@ -11,13 +12,12 @@ import torch
 
 from cleanleague.games.interface import Match, Result
 from cleanleague.networks import Network
+from cleanleague.networks.critic import rescale_critic
 from cleanleague.play.arena import Arena
 from cleanleague.play.openings import RandomOpenings
 from cleanleague.training.extras import extras_state, restore_extras
 from cleanleague.training.rollout import Rollout
 from cleanleague.util.errors import UserError, require
-
-_LEAST_TOGETHER = 4  # Fewer games start faster one by one.
 
 
 class Episode(NamedTuple):
@@ -54,63 +54,52 @@ class Learner:
     episodes: list[Episode] = field(default_factory=list)  # Finished since the last update.
     extras: dict[str, Any] = field(default_factory=dict)  # A script's own state, which --resume restores.
     shares_with: dict[str, Rollout] = field(default_factory=dict)  # The opponents that learn from its games too.
+    sample_rows: list[torch.Tensor] = field(default_factory=list)  # Checkpoints are tried on these.
     model: Network = field(init=False)  # What is saved as a model: `network`, unless the script sets a copy of it.
 
     def __post_init__(self) -> None:
         self.model = self.network
         self.arena.on_drop = self.rollout.drop_game
 
-    def start_game(self, game: int, opponent: str, opening_moves: int = 0, on_map: int | None = None) -> None:
+    def start_games(self, games: list[int], opponent: str, opening_moves: int = 0, on_map: int | None = None) -> None:
         """Sides alternate against each opponent. Against itself, the learner learns from every seat.
 
-        The game starts with a random number of random moves, up to `opening_moves`, which nobody learns from.
+        A game starts with a random number of random moves, up to `opening_moves`, which nobody learns from.
         `on_map` is a place in the game's `map_names`. Without it, all maps are equally likely.
         """
-        turn, side = divmod(self.games_started[opponent], 2)
-        players, seating = (opponent, self.name) if side else (self.name, opponent), self.arena.game.seating
-        self.games_started[opponent] += 1
-        seed, num_splits = int(self.rng.bit_generator.random_raw()) >> 1, len(seating.splits)
-        if num_splits > 1:  # Each split of the seats is played both ways round.
-            seed = (seed >> 8) * num_splits + turn % num_splits
-        if on_map is not None and (num_maps := len(self.arena.game.map_names)):
-            seed = (seed >> 16) * num_maps + on_map
-        self.arena.start(game, Match(players, seed))
-        self._seat(game, players, seed, opponent, opening_moves)
-
-    def start_games(self, games: list[int], opponent: str, opening_moves: int = 0, on_map: int | None = None) -> None:
-        """`start_game` for each. Where games are short, this takes less time than a call for each."""
-        are_alike = len(games) >= _LEAST_TOGETHER and on_map is None and len(self.arena.game.seating.splits) == 1
-        of_rollouts = (each.start_game for each in (self.rollout, *self.shares_with.values()))
-        if not are_alike or _are_wrapped(self.start_game, self.arena.start, *of_rollouts):
-            for game in games:
-                self.start_game(game, opponent, opening_moves, on_map)
-            return
-        pairs = dict.fromkeys([(self.name, opponent), (opponent, self.name)])  # Against itself, the two are one.
-        for side, players in enumerate(pairs):  # The sides go on alternating from the last game.
-            own = games[(side - self.games_started[opponent]) % len(pairs) :: len(pairs)]
-            seeds = (self.rng.bit_generator.random_raw(len(own)) >> 1).tolist()
-            self.arena.start_alike(own, players, seeds)
-            self._seat(np.array(own), players, seeds[0], opponent, opening_moves)
+        arena, num_splits, num_maps = self.arena, len(self.arena.game.seating.splits), len(self.arena.game.map_names)
+        if opening_moves and not isinstance(arena.games, RandomOpenings):
+            arena.games = RandomOpenings(arena.games, arena.game, arena.num_games, self.rng)
+        seatings = 1 if opponent == self.name and num_splits == 1 else 2 * num_splits
+        for first in range(min(seatings, len(games))):  # Each split of the seats is played both ways round.
+            alike, (turn, side) = games[first::seatings], divmod(self.games_started[opponent] + first, 2)
+            seeds = (self.rng.bit_generator.random_raw(len(alike)) >> 1).tolist()
+            if num_splits > 1:
+                seeds = [(seed >> 8) * num_splits + turn % num_splits for seed in seeds]
+            if on_map is not None and num_maps:
+                seeds = [(seed >> 16) * num_maps + on_map for seed in seeds]
+            players, places = (opponent, self.name) if side else (self.name, opponent), np.array(alike)
+            arena.start_alike(places, players, seeds)
+            if opening_moves and isinstance(arena.games, RandomOpenings):
+                arena.games.moves_left[places] = self.rng.integers(opening_moves + 1, size=len(places))
+            learning = arena.game.seating.deal((players[0] == self.name, players[1] == self.name), seeds[0])
+            self.rollout.start_game(places, learning, self.shares_with.get(opponent))
         self.games_started[opponent] += len(games)
 
-    def _seat(self, games: int | np.ndarray, players: tuple[str, str], seed: int, opponent: str, moves: int) -> None:
-        """For games that the arena has just started, all with the same seating."""
-        if moves:
-            if not isinstance(self.arena.games, RandomOpenings):
-                self.arena.games = RandomOpenings(self.arena.games, self.arena.game, self.arena.num_games, self.rng)
-            size = len(games) if isinstance(games, np.ndarray) else None
-            self.arena.games.moves_left[games] = self.rng.integers(moves + 1, size=size)
-        learning = self.arena.game.seating.deal((players[0] == self.name, players[1] == self.name), seed)
-        self.rollout.start_game(games, learning, self.shares_with.get(opponent))
-
-    def finish_game(self, result: Result) -> Episode:
-        return self._add_episode(self.arena.finish(result), result, self.rollout.end_game(result))
+    def start_game(self, game: int, opponent: str, opening_moves: int = 0, on_map: int | None = None) -> None:
+        self.start_games([game], opponent, opening_moves, on_map)
 
     def finish_games(self, results: Sequence[Result]) -> list[Episode]:
-        """Where games are short, this takes far less time than a call for each."""
-        if not results or _are_wrapped(self.finish_game, self.rollout.end_game):
-            return [*map(self.finish_game, results)]
-        return [*map(self._add_episode, map(self.arena.finish, results), results, self.rollout.end_games(results))]
+        returns = self.rollout.end_games(results) if results else []
+        return [*map(self._add_episode, map(self.arena.finish, results), results, returns)]
+
+    def finish_game(self, result: Result) -> Episode:
+        return self.finish_games([result])[0]
+
+    def tensors(self) -> list[torch.Tensor]:
+        """The rollout's `obs`, `mask`, `actions`, `logprobs` and `memory`, each where the network reads it."""
+        rows = self.rollout.decisions(packed=True)
+        return self.network.place((rows.obs, rows.mask, rows.actions), (rows.logprobs, rows.memory))
 
     def _add_episode(self, match: Match, result: Result, returns: list[float]) -> Episode:
         side = match.players.index(self.name)
@@ -140,17 +129,24 @@ class Learner:
             "extras": extras_state(self._kept()),
         }
 
-    def restore(self, state: dict[str, Any]) -> None:
-        for weights in (state["start_weights"], state["network"]):  # The first only to check it.
-            self.network.load_state_dict(weights)
+    def restore(self, state: dict[str, Any], reward_scales: tuple[float, float]) -> None:
+        """`reward_scales` are the one that the state was trained with, and the one from now on."""
+        self.network.load_state_dict(state["start_weights"])
+        rescale_critic(self.network, *reward_scales)
+        self.start_weights = copy.deepcopy(self.network.state_dict())
+        self.network.load_state_dict(state["network"])
+        options = [dict(group) for group in self.optimizer.param_groups]  # The script's and the flags' of today count.
         self.optimizer.load_state_dict(state["optimizer"])
-        self.start_weights = state["start_weights"]
+        self.optimizer.param_groups[:] = options
         self.rng.bit_generator.state = state["rng"]
         self.games_started = Counter(state["games_started"])
         self.steps, self.decisions, self.steps_since_snapshot, self.resets = map(operator.index, state["counts"])
         kept = self._kept()
         restore_extras(kept, state.get("extras", {}), self.network)
         self.extras.update({name: kept[name] for name in self.extras})
+        inside = [each for own in kept.values() if isinstance(own, torch.nn.Module) for each in own.modules()]
+        for network in {self.network, *(each for each in inside if type(each) is type(self.network))}:
+            rescale_critic(network, *reward_scales)
 
     def _kept(self) -> dict[str, Any]:
         require(
@@ -159,11 +155,3 @@ class Learner:
         )
         is_kept = any(self.model is each for each in (self.network, *self.extras.values()))
         return self.extras | ({} if is_kept else {"learner.model": self.model})
-
-
-_FOR_ONE_GAME = {Learner.start_game, Arena.start, Rollout.start_game, Learner.finish_game, Rollout.end_game}
-
-
-def _are_wrapped(*methods: object) -> bool:
-    """A program may wrap a method for one game, and must then see every game."""
-    return not _FOR_ONE_GAME.issuperset([getattr(each, "__func__", None) for each in methods])

@@ -73,8 +73,7 @@ def _logprobs(learner: Learner, picked: np.ndarray) -> np.ndarray:
         return np.zeros(0, np.float32)
     of_game = [column[picked] for column in (rows.obs, rows.mask, rows.actions)]
     obs, mask, actions, memory = network.place(of_game, [rows.memory[picked]])
-    # The class's own method, which --compile would otherwise compile again for each number of rows.
-    return download([type(network).evaluate(network, network.recall(obs, memory)[0], mask, actions)[0]])[0]
+    return download([network.evaluate(network.recall(obs, memory)[0], mask, actions)[0]])[0]
 
 
 def _followers(learner: Learner) -> Iterator[Network]:

@@ -11,20 +11,17 @@ import pickle
 import tempfile
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 import psutil
 import torch
 import torch.distributed as dist
 from torch import Tensor
 
-from cleanleague.networks.gradients import as_arrays
-from cleanleague.networks.transfer import take_rows
 from cleanleague.training import shared_sums
 from cleanleague.util import errors
 from cleanleague.util.errors import UserError, is_out_of_memory, require, warn
@@ -288,14 +285,12 @@ def average(tensor: Tensor) -> Tensor:
     return total
 
 
-def joined_moments(values: Tensor, minibatches: Sequence[np.ndarray]) -> Sequence[Tensor | None]:
-    """The mean and standard deviation of each minibatch's values over all ranks, in one message. None if alone."""
+def mean_and_std(values: Tensor) -> tuple[Tensor, Tensor]:
+    """Of a minibatch's values on all ranks together."""
     if count() == 1:
-        return [None] * len(minibatches)
-    (in_order,) = take_rows([values], np.concatenate(minibatches))
-    parts = torch.stack([in_order.double(), in_order.double().square()]).split([len(rows) for rows in minibatches], 1)
-    means, squares = average(torch.stack([part.mean(1) for part in parts])).T
-    return torch.stack([means, (squares - means.square()).clamp(min=0).sqrt()], 1).to(values.dtype).unbind()
+        return torch.std_mean(values, correction=0)[::-1]
+    mean, square = average(torch.stack([values.double().mean(), values.double().square().mean()]))
+    return mean.to(values.dtype), (square - mean.square()).clamp(min=0).sqrt().to(values.dtype)
 
 
 def average_gradients(parameters: Iterable[Tensor]) -> None:
@@ -307,14 +302,8 @@ def average_gradients(parameters: Iterable[Tensor]) -> None:
         if weight.requires_grad:
             weight.grad = torch.zeros_like(weight) if weight.grad is None else weight.grad
             gradients.append(weight.grad)
-    if arrays := as_arrays(gradients):  # For a small network, torch's calls would take longer than the exchange.
-        rest = average(torch.from_numpy(np.concatenate(arrays))).numpy()
-        for array in arrays:
-            array[:], rest = rest[: len(array)], rest[len(array) :]
-        return
-    joined = average(torch.cat([gradient.flatten() for gradient in gradients]))
-    for gradient, part in zip(gradients, joined.split([each.numel() for each in gradients]), strict=True):
-        gradient.copy_(part.view(gradient.shape))
+    joined = average(torch._utils._flatten_dense_tensors(gradients))
+    torch._foreach_copy_(gradients, torch._utils._unflatten_dense_tensors(joined, gradients))
 
 
 def average_buffers(network: torch.nn.Module) -> None:

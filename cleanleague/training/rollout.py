@@ -7,7 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 import psutil
+import torch
 from numpy.typing import ArrayLike
+from torch import Tensor
 
 from cleanleague.games.interface import Game, RankedStep, Ready, Result
 from cleanleague.networks.adapter import GameAdapter
@@ -134,12 +136,12 @@ def _permutation(dice: np.ndarray) -> np.ndarray:
     return order
 
 
-def shuffle_chunks(positions: np.ndarray, num_minibatches: int, rng: np.random.Generator) -> list[np.ndarray]:
+def shuffle_chunks(positions: Tensor, num_minibatches: int, rng: np.random.Generator) -> list[np.ndarray]:
     """The rows of each minibatch, in chunks. `positions` gives each row's place in its chunk.
 
     A chunk is cut where a minibatch ends, so that the minibatches have the same sizes on every rank.
     """
-    starts = np.flatnonzero(positions == 0)
+    starts = np.flatnonzero(np.asarray(positions) == 0)
     order = _permutation(rng.random(len(starts)))
     if len(starts) < len(positions):
         chunks = np.split(np.arange(len(positions)), starts[1:])
@@ -158,12 +160,14 @@ class Rollout:
         memory: SeatMemory | None = None,
         memory_size: int = 0,
         adapters: Sequence[GameAdapter | None] = (None,),
+        chunk_length: int = 1,
     ) -> None:
         """`adapters` are the network's, by role. With them, rows may hold their seat, and rewards are normalised."""
         self._adapters, self._roles, self._knows_win_reward = adapters, game.roles, game.knows_win_reward
         self._adapter = adapter = None if game.roles else adapters[0]  # The rows of roles hold their seats already.
         self._normalised: Decisions | None = None  # Until the rows change.
-        self.batch_size = batch_size
+        self.batch_size, self._chunk_length = batch_size, chunk_length
+        self._positions: np.ndarray | None = None  # Set once the batch's rows have been put first.
         self._memory, self._memory_size = memory if memory_size else None, memory_size
         self._seats = np.zeros((num_games, game.seating.count, len(_EMPTY_SEAT)))
         capacity = batch_size + 4 * num_games * game.seating.count
@@ -197,7 +201,7 @@ class Rollout:
         for opponent in self._opponents:
             self._unseat(opponent)
         self._size = self._num_known = self._other_ticks = 0
-        self._normalised = None
+        self._normalised = self._positions = None
 
     @property
     def full(self) -> bool:
@@ -278,14 +282,11 @@ class Rollout:
 
     def field(self, name: str) -> np.ndarray:
         """A script's own field, for the rows of `decisions()`."""
+        self._put_batch_first()
         return self._fields[name][: self._size]
 
-    def end_game(self, result: Result) -> list[float]:
-        """Give each learning seat's last decision its outcome. Returns those seats' total rewards."""
-        return self.end_games([result])[0]
-
     def end_games(self, results: Sequence[Result]) -> list[list[float]]:
-        """`end_game` for each, in one compiled call."""
+        """Give each learning seat's last decision its outcome. Returns those seats' total rewards in each game."""
         table: list[float] = []
         cut_off = []
         for number, (game, outcome, _, _, last_steps) in enumerate(results):
@@ -319,6 +320,8 @@ class Rollout:
                 self._store_last_view(np.asarray(obs), seat)
                 if memory:
                     rows.memory[self._size] = memory.states[game, seat, : self._memory_size]
+                for column in self._fields.values():  # The script gave none for this view.
+                    column[self._size] = column[row]
                 rows.next_row[row] = self._size
                 self._size += 1
         return before
@@ -340,11 +343,12 @@ class Rollout:
             opponent.drop_game(offset + game)
 
     def decisions(self, packed: bool = False) -> Decisions:
-        """Every stored row. A row's successor always comes after it.
+        """Every stored row. Once it is full, the first `batch_size` are the batch. A row's successor comes after it.
 
         With an adapter, rewards are in the critic's unit, and so is `game.win_reward * outcomes`.
         With `packed`, microRTS's observations, masks and actions are `PackedRows` tensors, which leave out the padding.
         """
+        self._put_batch_first()
         rows = Decisions(*(column[: self._size] for column in self._rows))
         if self._packed_shapes:
             of_game = map(PackedRows if packed else unpack_rows, rows[:3], self._packed_shapes)
@@ -363,12 +367,14 @@ class Rollout:
 
     def role_rows(self, role: int) -> np.ndarray:
         """Those of `batch_rows` that are this role's. A game without roles has only number 0."""
+        self._put_batch_first()
         used = self.batch_rows()
         return used[self._roles[role].owns(self._rows.obs[used, -1:])] if self._roles else used
 
     def return_size(self, role: int = 0) -> ReturnSize:
         """Of `role_rows`, in the game's own units."""
-        return ReturnSize.of(self._known_rewards(), self._rows.next_row[: self._size], self.role_rows(role))
+        used = self.role_rows(role)
+        return ReturnSize.of(self._known_rewards(), self._rows.next_row[: self._size], used)
 
     def largest_reward(self) -> float:
         """In the game's own units."""
@@ -378,29 +384,42 @@ class Rollout:
         return np.where(self._rows.next_row[: self._size] == UNKNOWN, 0, self._rows.rewards[: self._size])
 
     def batch_rows(self) -> np.ndarray:
-        """Which of `decisions()` to train on."""
+        """Which of `decisions()` to train on: the oldest whose outcomes are known."""
         return np.flatnonzero(self._rows.next_row[: self._size] != UNKNOWN)[: self.batch_size]
 
-    def chunks(self, length: int) -> tuple[np.ndarray, np.ndarray]:
-        """`batch_rows` in runs of up to `length` decisions of one seat, and each row's place in its run."""
-        return _chunks(self.batch_rows(), self._rows.next_row, length)
+    @property
+    def positions(self) -> Tensor:
+        """Each row of the batch's place in its chunk, which is a run of one seat's decisions."""
+        self._put_batch_first()
+        return torch.from_numpy(self._positions)
+
+    def _put_batch_first(self) -> None:
+        """Then a row has one number in the batch and in every column, whenever a script reads that column."""
+        if self.full and self._positions is None:
+            used, self._positions = _chunks(self.batch_rows(), self._rows.next_row, self._chunk_length)
+            is_rest = np.ones(self._size, np.bool_)
+            is_rest[used] = False
+            self._keep(np.concatenate([used, np.flatnonzero(is_rest)]))
+
+    def _keep(self, rows: np.ndarray) -> None:
+        """Keep only these rows, in this order."""
+        places, self._size, self._normalised = np.full(self._size, -1), len(rows), None
+        places[rows] = np.arange(len(rows))
+        for column in (*self._rows, *self._fields.values()):
+            column[: self._size] = column.take(rows, 0)
+        links, last_rows = self._rows.next_row[: self._size], self._seats[..., _LAST_ROW]
+        links[:] = np.where(links >= 0, places.take(links, mode="clip"), links)
+        last_rows[last_rows >= 0] = places[last_rows[last_rows >= 0].astype(np.int64)]
 
     def drop_batch(self) -> int:
         """Forget the rows just trained on. Returns the ticks that they stand for."""
-        used, self._normalised = self.batch_rows(), None
+        used, next_row, last_rows = self.batch_rows(), self._rows.next_row[: self._size], self._seats[..., _LAST_ROW]
         ticks, self._other_ticks = int(self._rows.ticks[used].sum()) + self._other_ticks, 0
-        last_rows = self._seats[..., _LAST_ROW].astype(np.int64)
-        waiting = last_rows >= 0
-        keep = np.zeros(self._size, np.bool_)
-        keep[used[-1] + 1 :] = keep[last_rows[waiting]] = True
-        kept = np.flatnonzero(keep)
-        self._size = len(kept)
-        for column in (*self._rows, *self._fields.values()):
-            column[: self._size] = column[kept]
-        links = self._rows.next_row[: self._size]
-        links[links >= 0] = kept.searchsorted(links[links >= 0])
-        self._seats[waiting, _LAST_ROW] = kept.searchsorted(last_rows[waiting])
-        self._num_known -= len(used)
+        keep = next_row != UNKNOWN
+        keep[used] = False
+        keep[next_row[keep & (next_row >= 0)]] = keep[last_rows[last_rows >= 0].astype(np.int64)] = True
+        self._keep(np.flatnonzero(keep))
+        self._num_known, self._positions = self._num_known - len(used), None
         return ticks
 
     def _room_for(self, count: int) -> Decisions:

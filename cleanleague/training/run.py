@@ -167,6 +167,7 @@ class Run:
         """Count and log the batch that the learner has just trained on, over all ranks."""
         if not all(math.isfinite(value) for name, value in losses.items() if name.endswith(("_loss", "entropy"))):
             raise self._overflow(learner) or learner.no_longer_finite("losses")
+        self.league.try_saving(learner)
         update_statistics(learner)
         self._totals = self._agreement.sync(learner, Totals(learner.rollout.drop_batch(), self.seconds, self._signal))
         self.league.global_step += self._totals.ticks

@@ -37,10 +37,25 @@ def check_range(args: object, names: str, lowest: float, highest: float = math.i
             require(in_range, f"{flag(name)} is {value}, and must be {wanted}.")
 
 
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """In a field's `Annotated` type, the arguments of its `check_range`."""
+
+    lowest: float
+    highest: float = math.inf
+    exclusive: bool = False
+
+
+def _ranges_in(kind: Any) -> list[Range]:
+    return [kind] if isinstance(kind, Range) else [each for part in typing.get_args(kind) for each in _ranges_in(part)]
+
+
 def check_types(args: Any) -> None:
-    """What the parser sees to, for arguments that a program has made: choices are real ones, and paths are `Path`s."""
+    """Refuses a value outside its field's range or choices, and turns a program's strings into `Path`s."""
     for field in dataclasses.fields(args):
         value, choices = getattr(args, field.name), typing.get_args(field.type)
+        for each in _ranges_in(field.type):
+            check_range(args, field.name, *dataclasses.astuple(each))
         if typing.get_origin(field.type) is Literal and value not in choices:
             raise unknown_name(flag(field.name), str(value), map(str, choices))
         if Path in (field.type, *choices) and isinstance(value, str | list | tuple):

@@ -3,6 +3,7 @@
 import signal
 import sqlite3
 import sys
+import types
 from collections.abc import Callable
 
 from cleanleague.util import errors, interrupts
@@ -31,7 +32,16 @@ def _message_for(error: Exception) -> str | None:
     return None
 
 
+def _become_main(script: Callable[[], object]) -> None:
+    """cProfile runs a script without making it `__main__`, where its classes and its file are looked for."""
+    names = getattr(script, "__globals__", {})
+    if names.get("__name__") == "__main__" and names is not vars(sys.modules["__main__"]):
+        sys.modules["__main__"] = types.ModuleType("__main__")
+        vars(sys.modules["__main__"]).update(names)
+
+
 def run_script(script: Callable[[], object]) -> None:
+    _become_main(script)
     try:
         with interrupts.noted():
             script()

@@ -15,8 +15,6 @@ from cleanleague.games.interface import Game, GameBatch
 from cleanleague.games.traits import Bot
 from cleanleague.games.tree import Tree
 
-_DEFAULTS = {"action_repeat": 1, "num_selfplay_envs": 512, "num_steps": 16, "gamma": 0.99, "gae_lambda": 0.8}
-
 
 class BoardGame(Game):
     rules: Rules
@@ -55,15 +53,10 @@ class TicTacToe(BoardGame):
     name = "tictactoe"
     controls = "cells"
     exploit_steps = 3_000_000
-    fixed_phase_steps = 500_000
     rules = Rules(height=3, width=3, in_a_row=3, gravity=False, num_actions=9)
     depths = MappingProxyType({"random": RANDOM, "block_win": BLOCK_WIN, "perfect": 9})
     bots = MappingProxyType(dict.fromkeys(depths, Bot(random=True)))
-    defaults = MappingProxyType(
-        _DEFAULTS
-        | {"total_timesteps": 20_000_000, "snapshot_steps": 500_000, "ent_coef": 0.3}
-        | {"update_epochs": 2, "num_minibatches": 16}
-    )
+    families = ("all but slimevolley", "tictactoe")
 
     @property
     def tree(self) -> Tree:
@@ -78,13 +71,4 @@ class ConnectFour(BoardGame):
     rules = Rules(height=6, width=7, in_a_row=4, gravity=True, num_actions=7)
     depths = MappingProxyType({"random": RANDOM, "block_win": BLOCK_WIN, "search4": 4, "search6": 6})
     bots = MappingProxyType(dict.fromkeys(depths, Bot(random=True)))
-    defaults = MappingProxyType(
-        _DEFAULTS
-        | {"agent": "columns", "hidden_sizes": (64, 64, 64), "num_selfplay_envs": 1024, "gamma": 1.0}
-        | {"optimizer": "soap", "learning_rate": 5e-3, "ent_coef": 0.1, "anneal_entropy": True, "opening_moves": 30}
-        | {"latest_fraction": 0.9, "pfsp_fraction": 0.08, "verification_fraction": 0.02}
-        | {"max_pool_size": 10, "total_timesteps": 40_000_000}  # Each opponent costs a forward pass of its own.
-    )
-    plain_defaults = MappingProxyType(
-        _DEFAULTS | {"hidden_sizes": (128, 128), "num_bot_envs": 128, "learning_rate": 2e-3, "ent_coef": 0.03}
-    )
+    families = ("all but slimevolley", "connect4")

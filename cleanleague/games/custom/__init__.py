@@ -16,7 +16,7 @@ from cleanleague.games.interface import Game
 from cleanleague.games.names import base_name, kwargs_of
 from cleanleague.games.sample import Sample
 from cleanleague.games.seating import Seating
-from cleanleague.games.traits import Bot, GameOptions, own_game_defaults
+from cleanleague.games.traits import Bot, GameOptions, own_game_families
 from cleanleague.games.views import has_planes_first
 from cleanleague.util.errors import UserError, require
 from cleanleague.util.user_code import check_call, import_named, keeping_tracebacks, source_digest
@@ -45,9 +45,7 @@ def _completed(kind: Any, env_id: str) -> type[Game]:
             self.plays_random_bot = RANDOM_BOT not in self.bots
             self.training_bots: tuple[str, ...] = tuple(self.training_bots or self.bots) or (RANDOM_BOT,)
             self.bots: Mapping[str, Bot] = {RANDOM_BOT: Bot(random=True), **self.bots}
-            defaults, plain_defaults = own_game_defaults(self.seating, not self.action_layout.num_continuous)
-            self.plain_defaults = {**plain_defaults, **self.defaults}
-            self.defaults: Mapping[str, Any] = {**defaults, **self.defaults}
+            self.families = own_game_families(self.seating, not self.action_layout.num_continuous)
             self.num_starts: int = math.lcm(self.num_starts, len(self.seating.splits))
             shape = self.observation_space.shape
             # It is the batch that would have to hold an action.

@@ -32,13 +32,6 @@ from cleanleague.util.errors import require, warn
 USUAL_MAP = "maps/16x16/basesWorkers16x16A.xml"
 REWARD_WEIGHT = (10.0, 1.0, 1.0, 0.2, 1.0, 4.0)
 RATED_TICKS = USUAL_TICKS
-MATERIAL_WEIGHT = (10.0, 0.0, 0.0, 0.0, 0.1, 0.0, 0.5)  # Without the pay for attacks, self-play settles for draws.
-# The networks that read cells learn better with these. SOAP is slow for layers as wide as theirs.
-CELL_NETWORK_DEFAULTS = (
-    {"hidden_sizes": (128, 128), "reward_weight": REWARD_WEIGHT, "shaping_floor": 0.1, "latest_fraction": 0.5}
-    | {"num_bot_envs": 24, "num_selfplay_envs": 24, "num_minibatches": 6, "gamma": 0.997, "gae_lambda": 0.9}
-    | {"optimizer": "adam", "learning_rate": 2.5e-3, "ent_coef": 0.005, "anneal_entropy": False}
-)
 
 
 class MicroRTS(Game):
@@ -57,32 +50,8 @@ class MicroRTS(Game):
     has_own_bots = has_padded_rows = True
     frames_per_second, ticks_per_frame = 30, 3
     exploit_steps = 5_000_000
-    defaults = MappingProxyType(
-        {
-            "agent": "gridnet-general",
-            "hidden_sizes": (256, 128),
-            "action_repeat": 1,
-            "greedy": False,
-            "train_maps": (USUAL_MAP,),
-            "reward_weight": MATERIAL_WEIGHT,
-            "num_bot_envs": 48,
-            "num_selfplay_envs": 80,
-            "num_steps": 128,
-            "update_epochs": 2,
-            "optimizer": "soap",
-            "learning_rate": 2e-3,
-            "gamma": 0.999,
-            "gae_lambda": 0.96,
-            "ent_coef": 0.002,
-            "anneal_entropy": True,
-            "shaping_ends": 0.5,
-            "shaping_floor": 0.5,
-            "hard_fraction": 0.7,
-            "latest_fraction": 0.7,
-            "snapshot_steps": 1_000_000,
-            "max_pool_size": 25,
-        }
-    )
+    families = ("all but slimevolley", "microrts")
+    defaults = MappingProxyType({"train_maps": (USUAL_MAP,)})
 
     def __init__(self, options: GameOptions = NO_OPTIONS) -> None:
         super().__init__(options)
@@ -93,7 +62,7 @@ class MicroRTS(Game):
         check_range(options, "max_ticks", 1, 2**31 - 1)
         self.reward_weight = options.reward_weight or REWARD_WEIGHT
         require(
-            len(self.reward_weight) in (len(REWARD_WEIGHT), len(MATERIAL_WEIGHT)),
+            len(self.reward_weight) in (len(REWARD_WEIGHT), len(REWARD_WEIGHT) + 1),
             "--reward-weight takes six numbers: for a win, a resource, a worker, a building, an attack, a combat unit. "
             "A seventh is for a gain in material.",
         )
@@ -102,9 +71,6 @@ class MicroRTS(Game):
         self.own_bots: dict[str, OwnBot] = {}
         for word in options.own_bots:
             self._add_own_bot(word)
-
-    def defaults_for(self, agent: str) -> Mapping[str, Any]:
-        return {} if agent in (self.defaults["agent"], "mlp") else CELL_NETWORK_DEFAULTS
 
     def _add_own_bot(self, word: str) -> None:
         from cleanleague.games.microrts.trial import try_out

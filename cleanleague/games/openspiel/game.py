@@ -20,26 +20,13 @@ from cleanleague.games.openspiel.trial import MAX_PLAYERS, TrialFailed, try_out
 from cleanleague.games.openspiel.unfold import has_small_inputs, hides_information, state_at, unfold
 from cleanleague.games.openspiel.view import View
 from cleanleague.games.seating import NO_OPPONENT, seat_flags
-from cleanleague.games.traits import SAFE_SELF_PLAY, Bot, GameOptions
+from cleanleague.games.traits import Bot, GameOptions
 from cleanleague.games.tree import Tree
 from cleanleague.games.tree_batch import TreeBatch
 from cleanleague.util.errors import UserError, printable, require, warn
 
 MAX_WIDTH = 100_000  # Of a tensor, and of a mask.
 LEAST_CNN_CELLS = 25
-_DEFAULTS = SAFE_SELF_PLAY | {
-    **{"action_repeat": 1, "greedy": False, "gamma": 1.0, "gae_lambda": 0.95, "hidden_sizes": (128, 128)},
-    **{"num_selfplay_envs": 256, "num_bot_envs": 0, "num_steps": 16, "num_minibatches": 4, "update_epochs": 2},
-    **{"learning_rate": 1e-3, "total_timesteps": 5_000_000, "snapshot_steps": 100_000},
-}
-# Where the best play is a mix, and games cost next to nothing. Its odds are only as exact as the gradients, so
-# batches are large.
-_SMALL_MIXED = {
-    **{"latest_fraction": 0.98, "pfsp_fraction": 0.015, "verification_fraction": 0.005},
-    **{"num_deals": 64, "num_selfplay_envs": 4096, "num_steps": 16, "update_epochs": 1, "gae_lambda": 1.0},
-    **{"hidden_sizes": (64, 64), "optimizer": "soap", "learning_rate": 1e-2},
-    **{"total_timesteps": 200_000_000, "snapshot_steps": 4_000_000},
-}
 
 
 class SpielGame(Game):
@@ -94,13 +81,18 @@ class SpielGame(Game):
     def defaults(self) -> dict[str, Any]:  # type: ignore[override]
         tree = None if self.normalised or self.rank_by == "wins" else self._unfolded
         scale = float(f"{1 / (np.abs(tree.returns).max() or 1):.2g}") if tree else 1.0  # It keeps values within ±1.
+        return {"reward_scale": scale}
+
+    @functools.cached_property
+    def families(self) -> tuple[str, ...]:  # type: ignore[override]
         is_simultaneous = self.rules.type.dynamics == pyspiel.GameType.Dynamics.SIMULTANEOUS
-        family = _SMALL_MIXED if (hides_information(self.rules) or is_simultaneous) and self.has_deals else {}
-        return {**_DEFAULTS, "agent": self.agents[0], "reward_scale": scale, **family}
+        is_like_poker = (hides_information(self.rules) or is_simultaneous) and self.has_deals
+        special = ("poker",) * is_like_poker + ("large board",) * (self.agents[0] == "cnn")
+        return ("all but slimevolley", "mixed play", "openspiel", *special)
 
     @property
     def exploit_steps(self) -> int:  # type: ignore[override]
-        return 20_000_000 if "num_deals" in self.defaults else Game.exploit_steps  # Those batches are large.
+        return 20_000_000 if "poker" in self.families else Game.exploit_steps  # Those batches are large.
 
     @property
     def settings(self) -> dict[str, Any]:

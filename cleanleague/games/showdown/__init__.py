@@ -38,13 +38,7 @@ class Showdown(Game):
     has_server = True
     has_action_repeat = False
     frames_per_second = 2
-    fixed_phase_steps = 50_000
-    defaults = MappingProxyType(
-        {"action_repeat": 1, "hidden_sizes": (128, 64), "num_bot_envs": 16, "num_selfplay_envs": 32, "num_steps": 24}
-        | {"total_timesteps": 1_000_000, "snapshot_steps": 50_000, "num_models": 10}
-        | {"learning_rate": 1e-3, "update_epochs": 4, "num_minibatches": 4, "latest_fraction": 0.8}
-        | {"gamma": 0.97, "gae_lambda": 0.6, "ent_coef": 0.01}
-    )
+    families = ("all but slimevolley", "showdown")
     _parents_server: str | None = None
 
     @property

@@ -27,8 +27,7 @@ def _input_map() -> np.ndarray:
 
 class SlimeVolley(Game):
     name = "slimevolley"
-    # Without this, the run drifts into tricks that beat only its own kind.
-    fine_tuning = MappingProxyType({"average_coef": 0.25, "average_window": 0.1, "play_average": True})
+    families = ("slimevolley",)
     observation_space = spaces.Box(-np.inf, np.inf, (OBS_SIZE,), np.float32)
     action_space = spaces.Discrete(len(BUTTONS))
     bots = BOTS
@@ -41,9 +40,7 @@ class SlimeVolley(Game):
     paid_as_scored = ("--reward-weight", "1", "1")
     input_map = _input_map()
     # Paid for points through the fence, an agent ends up doing little else but carry the ball there.
-    defaults = MappingProxyType(
-        {"optimizer": "soap", "reward_scale": 20.0, "anneal_entropy": True, "reward_weight": (1.0, 0.0)}
-    )
+    defaults = MappingProxyType({"reward_weight": (1.0, 0.0)})
 
     def check_options(self, options: GameOptions) -> None:
         super().check_options(replace(options, reward_weight=()))

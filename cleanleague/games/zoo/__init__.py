@@ -13,7 +13,7 @@ from cleanleague.games.interface import GameBatch, Seat
 from cleanleague.games.names import base_name, is_registry_id, kwargs_of
 from cleanleague.games.registry import make_registered, version_of
 from cleanleague.games.seating import NO_OPPONENT
-from cleanleague.games.traits import Bot, own_game_defaults
+from cleanleague.games.traits import Bot, own_game_families
 from cleanleague.games.zoo.batch import ZooBatch
 from cleanleague.games.zoo.cast import Cast
 from cleanleague.games.zoo.old_names import allow_old_names
@@ -34,7 +34,6 @@ class ZooGame(ZooOutline):
     """Besides its `HouseRules`, the module may define the names that `_take_findings` reads."""
 
     games_a_job, games_at_once = 64, 16
-    fixed_phase_steps = 50_000
     may_be_lopsided = True
 
     def __init__(self, name: str, findings: Findings | None = None) -> None:
@@ -82,8 +81,8 @@ class ZooGame(ZooOutline):
         return self.seating.is_cooperative or (self._findings.shares_reward and not self.rules.has_judge)
 
     def _take_findings(self, module: Any) -> None:
-        findings, agent = self._findings, {"agent": self.agents[0]}
-        self.defaults, self.plain_defaults = (d | agent for d in own_game_defaults(self.seating, self.lists_actions))
+        findings, board = self._findings, ("large board",) * (self.agents[0] == "cnn")
+        self.families = own_game_families(self.seating, self.lists_actions) + board
         for game in [self, *(role.game for role in self.roles)]:
             game.hides_seat = game.seating.count > 1 and bool(getattr(module, "HIDES_SEAT", findings.hides_seat))
             game.planes_first = bool(getattr(module, "PLANES_FIRST", game.planes_first))

@@ -6,6 +6,7 @@ a place. An order's logit is the first, plus how well the order's place matches 
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,12 +15,11 @@ from torch import Tensor, nn
 
 from cleanleague.games.interface import Game
 from cleanleague.games.microrts.layout import PART_SIZES
-from cleanleague.networks.base import Network, check_hidden_sizes
-from cleanleague.networks.compiled import refuse_tracing
+from cleanleague.networks.base import Distribution, Network, check_hidden_sizes, refuse_tracing
 from cleanleague.networks.microrts.board_features import BOARD_FEATURES, board_features
 from cleanleague.networks.microrts.compact import VALUE_SCALE, head
 from cleanleague.networks.microrts.options import KIND, NOWHERE, SCORE, UNIT, Options, choose, find_taken, list_options
-from cleanleague.networks.microrts.orders import Acting, find_acting
+from cleanleague.networks.microrts.orders import Acting, UnitOrders, find_acting
 from cleanleague.networks.microrts.unit_features import KINDS, PLACE_FEATURES, UNIT_FEATURES
 from cleanleague.networks.packed import on_host
 from cleanleague.networks.transfer import download, upload
@@ -71,9 +71,6 @@ class GeneralGridNet(Network):
         values: Tensor = self.critic(boards)[:, 0] * VALUE_SCALE
         return values
 
-    def logits_and_values(self, boards: Tensor, *rest: Tensor) -> tuple[Tensor, Tensor]:
-        return self._logits(boards, *rest), self._values(boards)
-
     def value(self, obs: Tensor) -> Tensor:
         return self._values(*self._tensors(board_features(on_host(obs))))
 
@@ -86,23 +83,34 @@ class GeneralGridNet(Network):
         totals = np.bincount(acting.rows, logprobs, len(mask)).astype(np.float32)
         return torch.from_numpy(actions), torch.from_numpy(totals)
 
-    def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def policy_and_value(self, obs: Tensor, mask: Tensor) -> tuple[Distribution, Tensor]:
         acting, options = _read(obs, mask)
-        chosen = find_taken(options.table, on_host(actions, acting.slots.max(initial=0) + 1)[acting.rows, acting.slots])
-        if (chosen == NOWHERE).any():
-            raise ValueError("An action is outside its mask, so it has no probability.")
-        *inputs, table, rows, taken = self._tensors(*options, acting.rows, chosen)
-        logits, values = self.logits_and_values(*inputs, table, rows)
-        units, zeros = table[UNIT], logits.new_zeros(len(rows))  # A softmax over each unit's options.
-        logits = logits - zeros.scatter_reduce(0, units, logits.detach(), "amax", include_self=False)[units]
-        logprobs = logits - zeros.index_add(0, units, logits.exp()).log().index_select(0, units)
-        by_unit = torch.stack([logprobs.index_select(0, taken), zeros.index_add(0, units, -logprobs.exp() * logprobs)])
-        totals = values.new_zeros(2, len(mask)).index_add(1, rows, by_unit)
-        return totals[0], totals[1], values
+        boards, units, places, owners, table, rows = self._tensors(*options, acting.rows)
+        logits = self._logits(boards, units, places, owners, table, rows)
+        return _ListedOrders(logits, table[UNIT], options, acting, rows, len(mask)), self._values(boards)
 
     def _tensors(self, *arrays: np.ndarray) -> list[Tensor]:
         refuse_tracing(f"{self.agent} finds its inputs")
         return upload(arrays, self.device)
+
+
+class _ListedOrders(UnitOrders):
+    """A softmax over each unit's options."""
+
+    def __init__(self, logits: Tensor, units: Tensor, options: Options, *rest: Any) -> None:
+        super().__init__(*rest)
+        self._units, self._table, self._zeros = units, options.table, logits.new_zeros(len(self._rows))
+        logits = logits - self._zeros.scatter_reduce(0, units, logits.detach(), "amax", include_self=False)[units]
+        self._logprobs = logits - self._zeros.index_add(0, units, logits.exp()).log().index_select(0, units)
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        taken = find_taken(self._table, self._orders(actions))
+        if (taken == NOWHERE).any():
+            raise ValueError("An action is outside its mask, so it has no probability.")
+        return self._by_sample(self._logprobs.index_select(0, *upload([taken], self._rows.device)))
+
+    def entropy(self) -> Tensor:
+        return self._by_sample(self._zeros.index_add(0, self._units, -self._logprobs.exp() * self._logprobs))
 
 
 def _read(obs: Tensor, mask: Tensor) -> tuple[Acting, Options]:

@@ -9,8 +9,7 @@ from torch import Tensor
 
 from cleanleague.games.microrts import layout
 from cleanleague.games.microrts.layout import NUM_FLAGS, PART_SIZES, TYPE_THAT_USES
-from cleanleague.networks.base import Network
-from cleanleague.networks.compiled import refuse_tracing
+from cleanleague.networks.base import Distribution, Network, refuse_tracing
 from cleanleague.networks.packed import on_host
 from cleanleague.networks.transfer import download, upload
 from cleanleague.util.jit import jit
@@ -63,9 +62,48 @@ def _choose(logits: np.ndarray, legal: np.ndarray, dice: np.ndarray, greedy: boo
     return orders, logprobs
 
 
-class OrderNetwork(Network):
+class UnitOrders(Distribution):
+    """An order for each acting unit. A sample's log-probability and entropy are the sums over its units."""
+
+    def __init__(self, acting: Acting, rows: Tensor, num_samples: int) -> None:
+        """`rows` is `acting.rows` on the network's device."""
+        self._acting, self._rows, self._num_samples = acting, rows, num_samples
+
+    def _orders(self, actions: Tensor) -> np.ndarray:
+        """[unit, part]"""
+        orders: np.ndarray = on_host(actions, self._acting.slots.max(initial=0) + 1)[self._acting[:2]]
+        return orders
+
+    def _by_sample(self, by_unit: Tensor) -> Tensor:
+        return by_unit.new_zeros(self._num_samples).index_add(0, self._rows, by_unit)
+
+
+class _OrdersInParts(UnitOrders):
     """Only the parts that an order's type uses count toward its probability and entropy. The rest change nothing."""
 
+    def __init__(self, logits: Tensor, acting: Acting, num_samples: int) -> None:
+        rows, legal = upload([acting.rows, acting.legal], logits.device)
+        super().__init__(acting, rows, num_samples)
+        # Units are columns: a softmax over a few flags is then several times faster.
+        masked = torch.where(legal, logits.T.contiguous(), -1e9)
+        self._parts = [part.log_softmax(0) for part in masked.split(PART_SIZES)]
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        (orders,) = upload([self._orders(actions).T.astype(np.int64)], self._rows.device)
+        logprob, *others = (part.gather(0, order[None])[0] for part, order in zip(self._parts, orders, strict=True))
+        for other, kind in zip(others, TYPE_THAT_USES, strict=True):
+            logprob = logprob + other * (orders[0] == kind)
+        return self._by_sample(logprob)
+
+    def entropy(self) -> Tensor:
+        entropy, *others = (-(part.exp() * part).sum(0) for part in self._parts)
+        type_probabilities = self._parts[0].exp()
+        for other, kind in zip(others, TYPE_THAT_USES, strict=True):
+            entropy = entropy + other * type_probabilities[kind]
+        return self._by_sample(entropy)
+
+
+class OrderNetwork(Network):
     reads_on_host = True
 
     @abstractmethod
@@ -87,22 +125,10 @@ class OrderNetwork(Network):
         totals = np.bincount(acting.rows, logprobs, len(mask)).astype(np.float32)
         return torch.from_numpy(actions), torch.from_numpy(totals)
 
-    def evaluate(self, obs: Tensor, mask: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def policy_and_value(self, obs: Tensor, mask: Tensor) -> tuple[Distribution, Tensor]:
         acting = Acting(*find_acting(on_host(mask)))
         logits, values = self.logits_and_values(obs, acting)
-        given = on_host(actions, acting.slots.max(initial=0) + 1)[acting.rows, acting.slots].T.astype(np.int64)
-        rows, legal, orders = self.tensors(acting.rows, acting.legal, given)
-        # Units are columns: a softmax over a few flags is then several times faster.
-        masked = torch.where(legal, logits.T.contiguous(), -1e9)
-        parts = [part.log_softmax(0) for part in masked.split(PART_SIZES)]
-        chosen = [part.gather(0, order[None])[0] for part, order in zip(parts, orders, strict=True)]
-        spreads = [-(part.exp() * part).sum(0) for part in parts]
-        logprob, entropy, type_probabilities = chosen[0], spreads[0], parts[0].exp()
-        for part, kind in enumerate(TYPE_THAT_USES, start=1):
-            logprob = logprob + chosen[part] * (orders[0] == kind)
-            entropy = entropy + spreads[part] * type_probabilities[kind]
-        totals = values.new_zeros(2, len(mask)).index_add(1, rows, torch.stack([logprob, entropy]))
-        return totals[0], totals[1], values
+        return _OrdersInParts(logits, acting, len(mask)), values
 
     def tensors(self, *arrays: np.ndarray) -> list[Tensor]:
         refuse_tracing(f"{self.agent} finds its inputs")

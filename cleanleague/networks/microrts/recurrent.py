@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from cleanleague.games.interface import Game
+from cleanleague.networks.memory import Memory
 from cleanleague.networks.microrts.compact import CompactGridNet, FactTable
 from cleanleague.networks.microrts.facts import BOARD_FACTS, board_facts, unit_facts
 from cleanleague.networks.microrts.orders import Acting
 from cleanleague.networks.packed import on_host
-from cleanleague.networks.recurrent import Memory
 
 
 class _Recalled(NamedTuple):
@@ -30,13 +30,9 @@ class RecurrentGridNet(CompactGridNet):
         self.memory = Memory(width, self.memory_size)
         self.to_plan, self.to_critic = nn.Linear(self.memory_size, width), nn.Linear(self.memory_size, width)
 
-    def initialise(self) -> None:
-        super().initialise()
-        self.memory.initialise()
-
     def recall(self, obs: Tensor, memory: Tensor, positions: Tensor | None = None) -> tuple[_Recalled, Tensor]:
         board = self.tensors(*board_facts(on_host(obs)))
-        after = self.memory(self.memory_norm(self.memory_board(*board)).relu(), memory, positions)
+        after = self.memory.advance(self.memory_norm(self.memory_board(*board)).relu(), memory, positions)
         return _Recalled(obs, board, after), after
 
     def acting_logits(self, obs: Any, acting: Acting) -> Tensor:

@@ -13,7 +13,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-Vector = Any  # Lanes, or a single float32 where that is allowed too.
+Vector = Any  # `Lanes`, which exists only in compiled code.
 _FLAGS = ["contract"]  # A product and a sum may become one instruction.
 _READ_DATA_SOON = (0, 2, 1)  # LLVM's codes for a prefetch into the second cache.
 
@@ -114,7 +114,7 @@ def prefetch(_: Any, matrix: Any, row: Any, column: Any) -> Any:
 
 @intrinsic
 def clamp(_: Any, vector: Any, lowest: Any, highest: Any) -> Any:
-    """It takes a single number too. A NaN stays one."""
+    """A NaN stays one."""
 
     def emit(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         value, low, high = (_spread(builder, each, values[0].type) for each in values)

@@ -6,9 +6,7 @@
 
 import numpy as np
 
-from cleanleague.networks.lanes import load, prefetch, store, sum_of, zeros
-from cleanleague.networks.series import tanh
-from cleanleague.networks.tiles import (
+from cleanleague.networks.kernels.tiles import (
     LANES,
     aligned,
     borrowing,
@@ -20,10 +18,21 @@ from cleanleague.networks.tiles import (
     transpose,
     zeroed,
 )
+from cleanleague.networks.kernels.vectors import Vector, clamp, load, prefetch, store, sum_of, zeros
 from cleanleague.util.jit import jit
 
 BLOCK = 48  # Samples that go through all the layers together, and stay in the first cache.
 _f32 = np.float32
+
+
+@jit(error_model="numpy", forceinline=True)
+def tanh(x: Vector) -> Vector:
+    """The ratio of two polynomials, fitted for the least worst error, which is below 1e-6."""
+    x = clamp(x, -8.0, 8.0)
+    square = x * x
+    top = ((_f32(1.14204831e-5) * square + _f32(2.95025756e-3)) * square + _f32(0.129249538)) * square + _f32(1)
+    bottom = (_f32(2.45676255e-7) * square + _f32(2.38562504e-4)) * square + _f32(2.38124107e-2)
+    return x * top / ((bottom * square + _f32(0.462581832)) * square + _f32(1))
 
 
 @borrowing
@@ -92,10 +101,17 @@ def run_layers(
 
 
 @jit
-def forward(parameters: np.ndarray, widths: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-    units: np.ndarray = aligned(len(inputs), width_of_units(widths))
-    run_layers(pack(parameters, widths), widths, inputs, units, room_for_nonzeros(BLOCK, widths[0]))
-    return units
+def forward(
+    parameters: np.ndarray, widths: np.ndarray, inputs: np.ndarray, keeps_units: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The outputs, and the units that `backward` needs. Units that are not kept never leave the cache."""
+    packed, nonzeros = pack(parameters, widths), room_for_nonzeros(BLOCK, widths[0])
+    units = aligned(len(inputs) if keeps_units else 8 * BLOCK, width_of_units(widths))
+    outputs = np.empty((len(inputs), widths[-1]), _f32)
+    for start in range(0, len(inputs), len(units)):
+        run_layers(packed, widths, inputs[start : start + len(units)], units, nonzeros)
+        _copy(units[:, -padded(widths[-1]) :], outputs[start:])
+    return outputs, units
 
 
 @borrowing
@@ -107,37 +123,12 @@ def _copy(source: np.ndarray, target: np.ndarray) -> None:
 
 
 @jit
-def outputs(parameters: np.ndarray, widths: np.ndarray, inputs: np.ndarray) -> np.ndarray:
-    """The last layer's alone, not padded. The other units never leave the cache."""
-    packed, nonzeros = pack(parameters, widths), room_for_nonzeros(BLOCK, widths[0])
-    units, found = aligned(8 * BLOCK, width_of_units(widths)), np.empty((len(inputs), widths[-1]), _f32)
-    for start in range(0, len(inputs), len(units)):
-        run_layers(packed, widths, inputs[start : start + len(units)], units, nonzeros)
-        _copy(units[:, -padded(widths[-1]) :], found[start:])
-    return found
-
-
-@jit
-def affine(inputs: np.ndarray, matrix: np.ndarray) -> np.ndarray:
-    """One linear layer, whose bias is the last column of `matrix`. Its outputs are not padded."""
-    weights, sums = zeroed(matrix.shape[1], len(matrix)), aligned(BLOCK, len(matrix))
-    found = np.empty((len(inputs) + LANES, len(matrix)), _f32)  # A row's padding spills into the rows after it.
-    _copy(matrix.T, weights)
-    for start in range(0, len(inputs), BLOCK):
-        seen = inputs[start : start + BLOCK, :]
-        product(seen, weights[:-1, :], weights[-1:, :], sums[: len(seen), :])
-        for row in range(len(seen)):
-            for column in range(0, sums.shape[1], LANES):
-                store(found, start + row, column, load(sums, row, column, zeros(LANES)))
-    return found[: len(inputs)]
-
-
-@jit
 def backward(
-    parameters: np.ndarray, widths: np.ndarray, inputs: np.ndarray, units: np.ndarray, of_outputs: np.ndarray
+    parameters: np.ndarray, widths: np.ndarray, inputs: np.ndarray, units: np.ndarray, given: np.ndarray
 ) -> np.ndarray:
-    """The gradient of `parameters`, from that of the last layer's padded outputs."""
-    layers, first = range(1, len(widths)), 0
+    """The gradient of `parameters`, from the `given` gradient of the outputs."""
+    layers, first, of_outputs = range(1, len(widths)), 0, zeroed(len(given), widths[-1])
+    _copy(given, of_outputs)
     weights = [zeroed(0 if layer == 1 else widths[layer], widths[layer - 1]) for layer in layers]
     # The inputs are not padded and cannot stand on the right, so the first layer's comes out transposed.
     of_weights = [

@@ -10,7 +10,7 @@ import numpy as np
 from llvmlite import binding
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from cleanleague.networks.lanes import Vector, interleave, load, nonzero_bits, prefetch, store, zeros
+from cleanleague.networks.kernels.vectors import Vector, interleave, load, nonzero_bits, prefetch, store, zeros
 from cleanleague.util.jit import jit
 
 TILE_ROWS, LANES = 6, 16  # A tile of sums fills twelve of AVX2's sixteen registers.

@@ -1,0 +1,217 @@
+"""Finds the logits of all the players that share an architecture, in far fewer calls than there are players."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cleanleague.networks import column_inputs, tracing
+from cleanleague.networks.flat import FlatNetwork
+from cleanleague.networks.kernels import dense
+from cleanleague.networks.kernels.acting import mlp_logits
+from cleanleague.networks.kernels.tiles import aligned
+from cleanleague.networks.transfer import download, upload
+from cleanleague.util.errors import is_out_of_memory, warn
+from cleanleague.util.jit import jit
+
+# A trace takes as long as this many forward passes, so it is made once it would have saved them. The first also
+# has to import the tracer.
+PASSES_A_TRACE, PASSES_THE_FIRST_TRACE = 200, 1000
+RECENT_CALLS = 16  # A player stays in the stack while it has had a row within this many calls.
+MOST_COMPILED_WEIGHTS = 30_000  # Up to this size an actor stays in the CPU's cache.
+
+Columns = list[np.ndarray]  # Rows or their logits, and then the rows' memory if the network has one.
+
+
+def is_small_mlp(network: object) -> bool:
+    """Whether a network computes what the shipped `Agent` does, and is small enough for the compiled kernel."""
+    if not isinstance(network, FlatNetwork) or network.agent != "mlp" or network.memory_size:
+        return False
+    return sum(itertools.starmap(int.__mul__, itertools.pairwise(_widths(network)))) <= MOST_COMPILED_WEIGHTS
+
+
+def _widths(network: FlatNetwork) -> list[int]:
+    return [math.prod(network.row_shape), *network.config["hidden_sizes"], network.layout.num_logits]
+
+
+@jit
+def _rounded_up(count: int, digits: int) -> int:
+    """To a number with only this many binary digits before its zeros, since each size needs a trace of its own."""
+    step = 1 << max(0, int(np.log2(max(count, 1))) + 1 - digits)
+    return -(-count // step) * step
+
+
+@jit
+def _lay_out(
+    players: np.ndarray, slots: np.ndarray, last_calls: np.ndarray, call: int
+) -> tuple[int, int, int, int, np.ndarray]:
+    """The player with the most rows and its block's height, then the number of other players and their blocks' height.
+
+    Last is each row's place in the blocks. There are none if the stack lacks a player, or holds too many idle ones.
+    """
+    counts = np.bincount(players)
+    lead = int(counts.argmax())
+    lead_height, counts[lead] = _rounded_up(counts[lead], 3), 0
+    others, height = np.flatnonzero(counts), _rounded_up(counts.max(), 1)
+    last_calls[others] = call
+    is_stale = (slots[others] < 0).any() or 2 * (last_calls >= call - RECENT_CALLS).sum() <= slots.max()
+    places, counts[:] = np.empty(0 if len(others) and is_stale else len(players), np.int64), 0
+    for row, player in enumerate(players[: len(places)]):
+        places[row] = counts[player] + (0 if player == lead else lead_height + slots[player] * height)
+        counts[player] += 1
+    return lead, lead_height, len(others), height, places
+
+
+@jit
+def _scattered(rows: np.ndarray, places: np.ndarray, size: int) -> np.ndarray:
+    blocks = np.zeros((size, *rows.shape[1:]), np.float32)
+    source, target = rows.reshape(len(rows), -1), blocks.reshape(size, -1)
+    for row, place in enumerate(places):
+        for column in range(source.shape[1]):
+            target[place, column] = source[row, column]
+    return blocks
+
+
+class Architecture:
+    """The player with the most rows, usually the learner, runs one traced graph. All the others run a second.
+
+    For that their weights are stacked, and each gets a block of rows of the same height. A trace can freeze what
+    Python decides, so after each change of weights its logits are checked against the networks' own.
+    """
+
+    def __init__(self, example: FlatNetwork, device: torch.device) -> None:
+        self.example, self._device = example, device
+        self._adapter, self._reads_columns = example.game_adapter, example.reads_columns
+        self.actors: dict[int, tracing.Actor] = {}
+        self.runs_in_turn = self._needs_check = False
+        self._traces: dict[tuple[int, int], tracing.Trace] = {}  # By the number of players, and of rows for each.
+        self._passes: Counter[tuple[int, int]] = Counter()
+        self._prepared: dict[tuple[tuple[int, ...], int], tuple[Any, list[Tensor]]] = {}  # By players and rows.
+        self._tensors: dict[int, list[Tensor]] = {}
+        self._stacked: tuple[int, ...] = ()
+        self._slots, self._last_calls, self._calls = np.zeros(0, np.int64), np.zeros(0, np.int64), RECENT_CALLS
+
+    def set_weights(self, number: int, network: FlatNetwork | None) -> None:
+        """For a player that is new or has learnt, or with None for one that has left."""
+        self._prepared.clear()
+        self._tensors.pop(number, None)
+        self._needs_check = True
+        if network:
+            self.actors[number] = tracing.Actor(network)
+            if (missing := number + 1 - len(self._slots)) > 0:
+                self._slots = np.pad(self._slots, (0, missing), constant_values=-1)
+                self._last_calls = np.pad(self._last_calls, (0, missing))
+        else:
+            del self.actors[number]
+            self._last_calls[number], self._slots[:] = 0, -1
+
+    def logits(self, players: np.ndarray, obs: np.ndarray, memory: np.ndarray, seats: np.ndarray | None) -> np.ndarray:
+        """It moves `memory` on, in place."""
+        rows = self._adapter.with_seats(obs, seats) if self._adapter else obs
+        inputs = [column_inputs.describe(rows) if self._reads_columns else rows, memory][: 1 + bool(memory.size)]
+        answer = None if self.runs_in_turn else self._together(players, inputs)
+        if answer and self._needs_check:
+            self._needs_check, own = False, self._in_turn(players, inputs)
+            # Weights that are not finite have a message of their own.
+            if any((abs(a - b) > 1e-4 * (1 + abs(b).max())).any() for a, b in zip(answer, own, strict=True)):
+                self._give_up("its batched form gave other logits than its own forward()")
+                answer = own
+        answer = answer or self._in_turn(players, inputs)
+        if memory.size:
+            memory[:] = answer[1]
+        return answer[0]
+
+    def _give_up(self, reason: str) -> None:
+        self.runs_in_turn = True
+        warn(f"The players of {self.example.agent} act one after another, which is slower, because {reason}.")
+
+    @torch.no_grad()
+    def _in_turn(self, players: np.ndarray, inputs: Columns) -> Columns:
+        order = players.argsort(kind="stable")
+        numbers, counts = (each.tolist() for each in np.unique(players, return_counts=True))
+        blocks = zip(
+            *(each.split(counts) for each in upload([own[order] for own in inputs], self._device)), strict=True
+        )
+        answers = [self.actors[number](*block) for number, block in zip(numbers, blocks, strict=True)]
+        return [each[order.argsort()] for each in download([*map(torch.cat, zip(*answers, strict=True))])]
+
+    def _together(self, players: np.ndarray, inputs: Columns) -> Columns | None:
+        """None where running in turn is as good."""
+        self._calls += 1
+        lead, lead_height, num_others, height, places = _lay_out(players, self._slots, self._last_calls, self._calls)
+        if not len(places):
+            recent = np.flatnonzero(self._last_calls >= self._calls - RECENT_CALLS)
+            self._prepared = {key: own for key, own in self._prepared.items() if key[0] != self._stacked}
+            self._stacked, self._slots[:] = tuple(np.resize(recent, _rounded_up(len(recent), 1)).tolist()), -1
+            self._slots[recent] = range(len(recent))
+            places = _lay_out(players, self._slots, self._last_calls, self._calls)[-1]
+        size = lead_height + len(self._stacked) * height * bool(num_others)
+        if size > 8 * len(players) + 256:
+            return None
+        blocks = [_scattered(np.ascontiguousarray(each), places, size) for each in inputs]
+        parts = [self._run((lead,), [each[:lead_height] for each in blocks], 1)]
+        if num_others:
+            parts.append(self._run(self._stacked, [each[lead_height:] for each in blocks], num_others))
+        if not all(parts):
+            return None
+        return [np.concatenate(download(column)).take(places, 0) for column in zip(*parts, strict=True)]
+
+    def _run(self, numbers: tuple[int, ...], blocks: Columns, passes_saved: int) -> Sequence[Tensor]:
+        """Empty until there is a trace of this size."""
+        inputs, key = upload(blocks, self._device), (numbers, len(blocks[0]))
+        if key not in self._prepared:
+            if not (trace := self._trace(numbers, inputs, passes_saved)):
+                return ()
+            for number in {*numbers} - self._tensors.keys():
+                self._tensors[number] = [*self.actors[number].tensors().values()]
+            self._prepared[key] = trace.run, trace.prepare([self._tensors[number] for number in numbers])
+        run, weights = self._prepared[key]
+        outputs: Sequence[Tensor] = run(*inputs, *weights)
+        return outputs
+
+    def _trace(self, numbers: tuple[int, ...], inputs: list[Tensor], passes_saved: int) -> tracing.Trace | None:
+        if (size := (len(numbers), len(inputs[0]))) not in self._traces and not self.runs_in_turn:
+            self._passes[size] += passes_saved
+            if self._passes[size] >= (PASSES_A_TRACE if self._traces else PASSES_THE_FIRST_TRACE):
+                try:
+                    with torch.no_grad(), torch.random.fork_rng(devices=[]):
+                        self._traces[size] = tracing.trace(self.actors[numbers[0]], inputs, len(numbers))
+                    self._needs_check = True
+                except Exception as error:  # The user's code may do anything under a tracer.
+                    if is_out_of_memory(error):
+                        raise
+                    self._give_up(f"its forward() cannot be traced ({str(error).strip().partition(chr(10))[0][:150]})")
+        return self._traces.get(size)
+
+
+class SmallMLPs(Architecture):
+    """One compiled call on the CPU serves all of them, in a fraction of a traced graph's time."""
+
+    def __init__(self, example: FlatNetwork, device: torch.device) -> None:
+        super().__init__(example, device)
+        self._widths, self._packed = np.array(_widths(example)), np.zeros((0, 0), np.float32)
+
+    def set_weights(self, number: int, network: FlatNetwork | None) -> None:
+        super().set_weights(number, network)
+        if not network:
+            return
+        arrays = download([*network.actor.parameters(), *network.buffers(recurse=False)])
+        if network.input_map is not None:  # It is linear, so the first layer can take it in.
+            joined = arrays[0] @ arrays.pop()
+            arrays[:2] = joined[:, :-1], joined[:, -1] + arrays[1]
+        shapes = [own for a, b in itertools.pairwise(self._widths) for own in ((b, a), (b,))]
+        if [each.shape for each in arrays] != shapes:
+            return self._give_up("its layers were changed after it was made")
+        packed = dense.pack(np.concatenate(arrays, None, dtype=np.float32), self._widths)
+        if number >= len(self._packed):
+            old, self._packed = self._packed, aligned(2 * number + 1, len(packed))
+            self._packed[: len(old), : old.shape[1]] = old
+        self._packed[number] = packed
+
+    def _together(self, players: np.ndarray, inputs: Columns) -> Columns:
+        return [mlp_logits(self._packed, self._widths, players, inputs[0].reshape(len(players), -1))]
