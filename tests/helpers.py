@@ -16,9 +16,10 @@ import ppo_league
 from cleanleague import cli
 from cleanleague.cli.trainer import parse_args
 from cleanleague.games import load_game
-from cleanleague.networks import MLP
+from cleanleague.networks import build_network
 from cleanleague.storage.checkpoints import Checkpoint, copy_weights
-from cleanleague.training.league import League
+from cleanleague.training.league import MAIN, League
+from cleanleague.training.run import Run
 
 ROOT = Path(__file__).parent.parent
 TINY = "--num-selfplay-envs 8 --num-steps 16 --num-minibatches 2"
@@ -39,9 +40,17 @@ def evaluate(script, flags):
 
 def make_league(flags=""):
     args = train_args(ppo_league, f"--env-id duel {flags}")
-    league = League(args)
+    league = League(args, ppo_league.Agent)
     ppo_league.add_learners(args, league)
     return args, league
+
+
+def open_run(league):
+    """As a trainer does it, with a first snapshot of each main agent."""
+    for learner in league.learners:
+        if learner.role == MAIN and not league.args.resume:
+            league.snapshot(learner)
+    return Run(league, save_on_exit=league.learners)
 
 
 def command(script, flags):
@@ -50,6 +59,11 @@ def command(script, flags):
 
 def run_command(script, flags):
     return subprocess.run(command(script, flags), capture_output=True, text=True, timeout=240)
+
+
+def plain_mlp(game, hidden_sizes, **config):
+    """It reads the raw observation, with no input map or adapter unless `config` names one."""
+    return build_network(game, "mlp", {"hidden_sizes": list(hidden_sizes), **config})
 
 
 def mark(network, action):
@@ -61,7 +75,7 @@ def mark(network, action):
 
 def save_player(path, game="duel", action=None, seed=0, greedy=True, player="main", step=0, repeat=1):
     torch.manual_seed(seed)
-    network = MLP(load_game(game), [8])
+    network = plain_mlp(load_game(game), [8])
     if action is not None:
         mark(network, action)
     checkpoint = Checkpoint(copy_weights(network), game, "mlp", network.config, repeat, greedy, player, step)

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 import torch
 import toy_games
-from helpers import TINY, comparable, evaluate, mark, read_csv, same_weights, save_player, scalars, train
-from run_helpers import open_run
+from helpers import TINY, comparable, evaluate, mark, open_run, read_csv, same_weights, save_player, scalars, train
 from test_ppo import one_learner
 
 import cleanleague

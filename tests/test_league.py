@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 import torch
 import toy_games
-from helpers import make_league, mark, query, same_weights, save_player, train
-from run_helpers import open_run
+from helpers import make_league, mark, open_run, query, same_weights, save_player, train
 
 import ppo_league
 import ppo_selfplay

@@ -7,8 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import save_player, scalars, train, train_args
-from run_helpers import open_run
+from helpers import open_run, save_player, scalars, train, train_args
 from test_ppo import one_learner
 
 import cleanleague

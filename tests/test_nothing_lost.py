@@ -11,8 +11,19 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from helpers import command, comparable, evaluate, make_league, query, read_csv, save_player, scalars, train, wait_until
-from run_helpers import open_run
+from helpers import (
+    command,
+    comparable,
+    evaluate,
+    make_league,
+    open_run,
+    query,
+    read_csv,
+    save_player,
+    scalars,
+    train,
+    wait_until,
+)
 
 import league_eval
 import ppo_league

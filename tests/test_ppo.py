@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import torch
 import toy_games
-from helpers import TINY, evaluate, mark, read_csv, run_command, same_weights, scalars, train, train_args
-from run_helpers import open_run
+from helpers import TINY, evaluate, mark, open_run, read_csv, run_command, same_weights, scalars, train, train_args
 
 import cleanleague
 import ppo_league

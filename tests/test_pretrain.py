@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import torch
 import toy_games
-from helpers import mark, same_weights, save_player, scalars, train, train_args
-from run_helpers import open_run
+from helpers import mark, open_run, same_weights, save_player, scalars, train, train_args
 
 import cleanleague
 import ppo_league

@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 import torch
 import toy_games
-from helpers import evaluate, query, train
-from run_helpers import open_run
+from helpers import evaluate, open_run, query, train
 from test_ppo import feed, one_learner
 
 import cleanleague

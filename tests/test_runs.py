@@ -15,6 +15,7 @@ from helpers import (
     command,
     comparable,
     make_league,
+    open_run,
     query,
     read_csv,
     run_command,
@@ -23,7 +24,6 @@ from helpers import (
     train,
     train_args,
 )
-from run_helpers import open_run
 
 import cleanleague
 import ppo_league
