@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import closing
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import torch
@@ -64,6 +65,22 @@ def run_command(script, flags):
 def plain_mlp(game, hidden_sizes, **config):
     """It reads the raw observation, with no input map or adapter unless `config` names one."""
     return build_network(game, "mlp", {"hidden_sizes": list(hidden_sizes), **config})
+
+
+def answering(logprobs, entropies=None, values=None, logits=None):
+    """Stands in for a network in a loss that is worked out by hand."""
+    zeros = torch.zeros(len(logprobs))
+    entropies, values = (zeros if each is None else each for each in (entropies, values))
+    policy = SimpleNamespace(log_prob=lambda _: logprobs, entropy=lambda: entropies, logits=logits)
+    return SimpleNamespace(
+        recall=lambda obs, memory, _: (obs, memory),
+        policy_and_value=lambda *_: (policy, values),
+        evaluate=lambda *_: (logprobs, entropies, values),
+    )
+
+
+def batch_of(script, **columns):
+    return script.Batch(**dict.fromkeys(script.Batch._fields) | columns)
 
 
 def mark(network, action):

@@ -6,7 +6,7 @@ import torch
 from cleanleague.games import load_game
 from cleanleague.games.interface import GameOptions, Seat
 from cleanleague.games.microrts import layout, planes
-from cleanleague.networks import AGENTS
+from cleanleague.networks import new_network
 from cleanleague.storage.checkpoints import Checkpoint, copy_weights
 
 CALLER, CLASSIC = Seat(), Seat(classic=True)
@@ -100,9 +100,7 @@ def play_out(batch, rng=None):
 
 def fresh_network(game, agent, seed=0):
     torch.manual_seed(seed)
-    network = AGENTS[agent].for_training(game, (16, 16))
-    network.initialise()
-    return network
+    return new_network(game, agent, (16, 16))
 
 
 def save_agent(path, agent="gridnet-compact", seed=0, greedy=False, **options):

@@ -6,7 +6,6 @@ import signal
 import time
 from pathlib import Path
 
-import numpy as np
 import torch
 
 import ppo_league
@@ -35,9 +34,9 @@ def gradient_of(rows):
     logprobs, values, advantages = torch.randn(3, 64) * 0.2 + torch.tensor([[-1.8], [0], [0]])
     columns = (torch.randn(64, 12), torch.ones(64, 6), torch.randint(6, (64,)), logprobs, values)
     # The two halves differ in mean, so scaling each by itself would show.
-    batch = ppo_league.Batch(*(column[rows] for column in (*columns, advantages + torch.arange(64) / 20)))
-    (moments,) = ranks.joined_moments(batch.advantages, [np.arange(len(batch.obs))])
-    ppo_league.ppo_loss(ppo_league.Args(), network, batch, moments)[0].backward()
+    columns += (advantages + torch.arange(64) / 20, torch.zeros(64, 0), torch.zeros(64))
+    batch = ppo_league.Batch(*(column[rows] for column in columns))
+    ppo_league.ppo_loss(ppo_league.Args(), network, batch)[0].backward()
     ranks.average_gradients(network.parameters())
     return torch.cat([weight.grad.flatten() for weight in network.parameters()])
 
@@ -50,16 +49,21 @@ def error_of(script, flags):
 
 
 def main():
-    finish_game, choose_opponent = Learner.finish_game, ppo_selfplay.choose_opponent
-    Learner.finish_game = lambda learner, result: played.append(finish_game(learner, result)) or played[-1]
+    finish_games, choose_opponent = Learner.finish_games, ppo_selfplay.choose_opponent
+
+    def note_games(learner, results):
+        played.extend(episodes := finish_games(learner, results))
+        return episodes
+
+    Learner.finish_games = note_games
     ranks.join()
     seen = {"gradient": gradient_of(slice(32 * ranks.rank(), 32 * ranks.rank() + 32))}
     small = "--env-id tictactoe --num-bot-envs 2 --num-selfplay-envs 8 --num-steps 8 --num-minibatches 4"
     league = "--phase-steps 100 --max-pool-size 6 --league-reset-probability 0.5"
     seen["league"] = train(ppo_league, f"{small} {league} --total-timesteps 8000 --track")
     seen["resumed"] = train(ppo_league, "--resume alone --total-timesteps 4000")
-    early = "--recurrent --update-epochs 6 --target-kl 2e-4 --snapshot-rule gate --latest-fraction 0.5"
-    seen["by the clock"] = train(ppo_selfplay, f"{small} {early} --max-minutes 0.03 --run-dir clock")
+    flags = "--recurrent --update-epochs 6 --snapshot-steps 500 --latest-fraction 0.5"
+    seen["by the clock"] = train(ppo_selfplay, f"{small} {flags} --max-minutes 0.03 --run-dir clock")
 
     def signal_rank_1(args, league, learner):
         if ranks.rank() == 1 and league.global_step > 500:

@@ -114,14 +114,14 @@ def test_load_policy_plays_legally_in_pettingzoo(bare):
 
 
 @pytest.mark.slow
-def test_a_gated_snapshots_first_win_rate_is_an_even_one():
+def test_a_snapshots_first_win_rate_is_an_even_one():
     """A copy that was listed before its weights were in place would play at random, and lose nearly every game."""
-    flags = "--env-id tictactoe --snapshot-rule gate --gate-win-rate 0.85 --gate-min-games 100 --ent-coef 0.02"
+    flags = "--env-id tictactoe --snapshot-steps 4e5 --latest-fraction 0.5 --ent-coef 0.02"
     league = train(ppo_selfplay, f"{flags} --total-timesteps 6e5 --num-models 1").league
-    first_gated = league.all_snapshots()[1]
-    assert Path("run/pool", f"{first_gated}.safetensors").is_file()
+    trained = league.all_snapshots()[1]
+    assert Path("run/pool", f"{trained}.safetensors").is_file()
     first, second = (
-        f"SELECT outcome * {sign} AS own, training_step FROM games WHERE {seat} = '{first_gated}'"
+        f"SELECT outcome * {sign} AS own, training_step FROM games WHERE {seat} = '{trained}'"
         for sign, seat in ((-1, "first"), (1, "second"))
     )
     games = np.array(query("run/ledger.sqlite", f"{first} UNION ALL {second}"))

@@ -35,21 +35,22 @@ def test_the_shipped_agent_wins_blocks_and_opens_in_the_middle(moves, column):
     assert load_policy("pretrained/connect4.safetensors").predict(board_after(moves)) == column
 
 
-def test_it_is_the_default_unless_the_script_or_a_flag_needs_another():
-    for flags, agent in (("", "columns"), ("--recurrent", "mlp"), ("--compile", "mlp")):
+def test_it_is_the_default_unless_a_flag_needs_another_and_an_edited_agent_gets_its_trunk():
+    for flags, agent in (("", "columns"), ("--recurrent", "mlp")):
         args = train_args(ppo_selfplay, f"--env-id connect4 {flags}")
-        ppo_selfplay.check_args(args)
+        args.check()
         assert args.agent == agent
     script = edited(ppo_selfplay, ("nn.Tanh()", "nn.ReLU()"))
-    assert train(script, "--env-id connect4 --num-selfplay-envs 8 --total-timesteps 1").args.agent == "mine:Agent"
+    run = train(script, "--env-id connect4 --num-selfplay-envs 8 --total-timesteps 1")
+    assert (run.args.agent, run.league.learners[0].network.config["trunk"]) == ("mine:Agent", "columns")
 
 
 def test_named_bots_get_envs_and_a_start_model_keeps_its_network():
     args = train_args(ppo_selfplay, "--env-id connect4 --bots search4")
-    ppo_selfplay.check_args(args)
+    args.check()
     assert args.num_bot_envs == 128
-    args = train_args(ppo_selfplay, "--env-id connect4 --pretrain pretrained/connect4.safetensors --compile")
-    with pytest.raises(UserError, match="columns network takes neither"):
-        ppo_selfplay.check_args(args)
+    args = train_args(ppo_selfplay, "--env-id connect4 --pretrain pretrained/connect4.safetensors --recurrent")
+    with pytest.raises(UserError, match="columns has no place for a memory"):
+        args.check()
     cloning = pretrain.Args(env_id="connect4")
     assert (cloning.agent, cloning.num_bot_envs, cloning.ent_coef) == ("mlp", 128, 0.03)

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+import ppo_selfplay
 from cleanleague.games import GAMES, Seat, load_game
 from cleanleague.games.interface import RankedStep, empty_rows
 from cleanleague.networks import new_network
@@ -60,7 +61,8 @@ def test_a_game_keeps_to_the_interface(name):
         pytest.skip("needs Node.js")
     game, seeds = load_game(name), (11, 2**62 + 5)
     game.prepare()
-    network = new_network(game, game.defaults.get("agent", game.agents[0]), game.defaults.get("hidden_sizes", (8,)))
+    preset = ppo_selfplay.Args(env_id=name)
+    network = new_network(game, preset.agent, preset.hidden_sizes)
     results, paid, rows = play(game, network, seeds)
     assert game.num_starts % len(game.seating.splits) == 0
     for result in results.values():

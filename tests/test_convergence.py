@@ -8,7 +8,21 @@ import numpy as np
 import pytest
 import torch
 import toy_games
-from helpers import TINY, comparable, evaluate, mark, open_run, read_csv, same_weights, save_player, scalars, train
+from helpers import (
+    TINY,
+    answering,
+    batch_of,
+    comparable,
+    evaluate,
+    mark,
+    open_run,
+    plain_mlp,
+    read_csv,
+    same_weights,
+    save_player,
+    scalars,
+    train,
+)
 from test_ppo import one_learner
 
 import cleanleague
@@ -17,7 +31,7 @@ import ppo_league
 import ppo_selfplay
 from cleanleague.games import load_game
 from cleanleague.games.interface import GameOptions, Seat
-from cleanleague.networks import MLP, mlp
+from cleanleague.networks.kernels import dense, layer
 from cleanleague.storage.checkpoints import copy_weights, load_checkpoint
 from cleanleague.util.errors import UserError
 
@@ -26,15 +40,24 @@ BOTH = pytest.mark.parametrize("script", [ppo_selfplay, ppo_league])
 
 @BOTH
 def test_the_pull_toward_the_average_by_hand(script):
-    class Stub:
-        def evaluate(self, *_):
-            return torch.tensor([0.6, 0.2]).log(), torch.zeros(2), torch.zeros(2)
-
-    batch = script.Batch(None, None, None, torch.tensor([0.4, 0.4]).log(), torch.zeros(2), torch.tensor([3.0, -1.0]))
+    network, old = answering(torch.tensor([0.6, 0.2]).log()), torch.tensor([0.4, 0.4]).log()
+    batch = batch_of(script, logprobs=old, values=torch.zeros(2), advantages=torch.tensor([3.0, -1.0]))
     batch = batch._replace(average_logprobs=torch.tensor([0.3, 0.8]).log())
-    pulled, plain = (script.ppo_loss(script.Args(average_coef=coef), Stub(), batch)[0].item() for coef in (0.3, 0))
+    pulled, plain = (script.ppo_loss(script.Args(average_coef=coef), network, batch)[0].item() for coef in (0.3, 0))
     # The ratios are 1.5 and 0.5, and the learner makes the actions 2 and 1/4 times as likely as the average does.
     assert pulled - plain == pytest.approx(0.3 * (1.5 * math.log(2) + 0.5 * math.log(1 / 4)) / 2, abs=1e-6)
+
+
+@BOTH
+def test_the_pulls_estimate_has_the_exact_value_and_gradient(script):
+    # Four actions drawn at 3 : 1 from an older policy. The learner is now at 1 : 1, and the average at 1 : 9.
+    logits, actions, zeros = torch.zeros(2, requires_grad=True), [0, 0, 0, 1], torch.zeros(4)
+    old, average = torch.tensor([[0.75, 0.25], [0.1, 0.9]]).log()[:, actions]
+    batch = batch_of(script, logprobs=old, values=zeros, advantages=zeros, average_logprobs=average)
+    estimate, _ = script.ppo_loss(script.Args(average_coef=1), answering(logits.log_softmax(0)[actions]), batch)
+    assert estimate.item() == pytest.approx(0.5 * math.log(5) + 0.5 * math.log(5 / 9))
+    estimate.backward()
+    assert logits.grad.tolist() == pytest.approx([math.log(9) / 4, -math.log(9) / 4])
 
 
 @BOTH
@@ -52,7 +75,7 @@ def test_the_average_is_the_model_and_survives_a_resume(script):
     saved = load_checkpoint(Path(f"run/models/main_{step}.safetensors")).weights
     assert same_weights(saved, copy_weights(main.extras["averaged"]))
     assert not same_weights(saved, copy_weights(main.network))
-    assert not same_weights(saved, {name: each.numpy() for name, each in main.start_weights.items()})
+    assert not same_weights(saved, load_checkpoint(Path("run/pool/main_0.safetensors")).weights)
     assert scalars("run")["losses/average_kl"][-1][1] != 0
     resumed = train(script, "--resume run").league.learners[0]
     assert comparable(resumed.state()["extras"]) == comparable(main.state()["extras"])
@@ -70,27 +93,23 @@ def test_a_longer_run_keeps_the_average_that_it_has(monkeypatch):
 
 @BOTH
 def test_the_barrier_by_hand(script):
-    class Stub:
-        def evaluate(self, *_):
-            return torch.zeros(2), torch.zeros(2), torch.zeros(2)
-
-        def action_log_probs(self, *_):
-            return torch.tensor([[0.5, 0.25, 0.25], [0.9, 0, 0.1]]).log().clamp(min=-1e9)
-
+    zeros = torch.zeros(2)
+    network = answering(zeros, logits=torch.tensor([[0.5, 0.25, 0.25], [0.9, 0, 0.1]]).log().clamp(min=-1e9))
     mask = torch.tensor([[1, 1, 1], [1, 0, 1]], dtype=torch.int8)
-    batch = script.Batch(None, mask, None, torch.zeros(2), torch.zeros(2), torch.tensor([3.0, -1.0]))
-    barred, plain = (script.ppo_loss(script.Args(barrier_coef=coef), Stub(), batch)[0].item() for coef in (0.1, 0))
+    batch = batch_of(script, mask=mask, logprobs=zeros, values=zeros, advantages=torch.tensor([3.0, -1.0]))
+    barred, plain = (script.ppo_loss(script.Args(barrier_coef=coef), network, batch)[0].item() for coef in (0.1, 0))
     assert barred - plain == pytest.approx(0.1 * (math.log(32) / 3 + math.log(1 / 0.09) / 2) / 2, abs=1e-6)
 
 
-def test_repeated_rows_are_computed_once_with_the_same_outputs_and_gradients():
-    network, rows = MLP(load_game("duel"), [8]), torch.randn(5, 3)[torch.randint(5, (mlp.LARGE_BATCH,))]
+def test_repeated_rows_are_computed_once_with_the_same_outputs_and_gradients(monkeypatch):
+    network, rows = plain_mlp(load_game("duel"), [8]), torch.randn(5, 3)[torch.randint(5, (layer.MANY_ROWS,))]
     sizes, weights, answers = [], torch.randn(len(rows), 5) / 100, []
-    network.actor.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    forward = dense.forward
+    monkeypatch.setattr(dense, "forward", lambda *given: sizes.append(len(given[2])) or forward(*given))
     for parts in ([rows], rows.chunk(2)):
         outputs = torch.cat([torch.column_stack(network(part)) for part in parts])
         answers.append((outputs, *torch.autograd.grad((outputs * weights).sum(), list(network.parameters()))))
-    assert sizes == [5, len(rows) // 2, len(rows) // 2]
+    assert sizes[::2] == sizes[1::2] == [5, len(rows) // 2, len(rows) // 2]  # The actor's, and the critic's.
     torch.testing.assert_close(*answers)
 
 

@@ -62,7 +62,7 @@ class Carefree:
 def learner_with_a_rollout(flags):
     args = train_args(ppo_selfplay, f"--env-id {flags} --latest-fraction 1")
     run = Carefree()
-    league = run.league = League(args)
+    league = run.league = League(args, ppo_selfplay.Agent)
     envs = (args.num_bot_envs, args.num_selfplay_envs // 2, 24)
     learner = league.add_learner(MAIN, MAIN, lambda network: torch.optim.SGD(network.parameters()), *envs)
     ppo_selfplay.collect_rollout(args, run, learner)
@@ -124,42 +124,6 @@ def test_a_pt_file_that_names_a_gpu_loads_on_a_cpu(monkeypatch):
         torch.save(network.state_dict(), "agent.pt")
     assert b"cuda:0" in Path("agent.pt").read_bytes()
     assert same_weights(load_checkpoint(Path("agent.pt")).weights, copy_weights(network))
-
-
-@pytest.mark.parametrize(
-    "flags",
-    [
-        "masked --compile",
-        "masked --mixed-precision",
-        "masked --recurrent --mixed-precision",
-        f"{RTS} --mixed-precision",
-        f"{RTS} --agent gridnet --mixed-precision",
-    ],
-)
-def test_a_faster_update_has_the_plain_ones_gradient(flags, monkeypatch):
-    graphs, real_compile = [], torch.compile
-
-    def backend(graph, inputs):  # Generating the C++ would take a minute.
-        graphs.append(graph)
-        return graph
-
-    monkeypatch.setattr(torch, "compile", lambda function: real_compile(function, backend=backend, fullgraph=True))
-    args, _, plain = learner_with_a_rollout(flags.rpartition(" ")[0])
-    batch, gradients = ppo_selfplay.make_batch(args, plain, 24), []
-    for network in (plain.network, learner_with_a_rollout(flags)[2].network):
-        ppo_selfplay.ppo_loss(args, network, batch)[0].backward()
-        gradients.append(torch.cat([weight.grad.flatten() for weight in network.parameters()]))
-    error = (gradients[0] - gradients[1]).norm() / gradients[0].norm()
-    assert (len(graphs) == 1 and error < 1e-4) if "--compile" in flags else 1e-4 < error < 0.2
-
-
-def test_compile_is_refused_where_it_cannot_work(monkeypatch):
-    with pytest.raises(UserError, match="Leave out --compile"):
-        train(ppo_selfplay, f"--env-id {RTS} --compile")
-    monkeypatch.setenv("CXX", "no-such-compiler")
-    with pytest.raises(UserError, match="compiler"):
-        train(ppo_selfplay, "--compile")
-    assert not Path("run").exists()
 
 
 def test_more_ranks_than_gpus_are_refused(monkeypatch):

@@ -10,8 +10,10 @@ from helpers import evaluate, import_file, query, read_csv, save_player
 
 import league_eval
 import trueskill_eval
+from cleanleague.games import load_game
 from cleanleague.games.slimevolley import SlimeVolley
-from cleanleague.storage.checkpoints import Checkpoint
+from cleanleague.networks import build_network
+from cleanleague.storage.checkpoints import Checkpoint, copy_weights
 from cleanleague.util.errors import UserError
 
 LEDGER = "runs/ratings/slimevolley/ledger.sqlite"
@@ -224,8 +226,9 @@ def test_a_checkpoints_key_never_changes_since_ledgers_hold_it():
 
 def test_a_networks_games_count_only_while_every_file_of_its_code_is_the_same():
     Path("my_layers.py").write_text("WIDTH = 8")
-    import_file("my_net.py", "from cleanleague.networks import MLP\nclass Net(MLP):\n    def f(): import my_layers")
-    dataclasses.replace(save_player("a.safetensors"), agent="my_net:Net").save(Path("a.safetensors"))
+    import_file("my_net.py", "from ppo_selfplay import Agent\nclass Net(Agent):\n    def f(): import my_layers")
+    weights = copy_weights(build_network(load_game("duel"), "my_net:Net", {"hidden_sizes": [8]}))
+    dataclasses.replace(save_player("a.safetensors"), agent="my_net:Net", weights=weights).save(Path("a.safetensors"))
     for source, stored in (("WIDTH = 8", 4), ("WIDTH = 8", 4), ("WIDTH = 9", 8), ("WIDTH = 8", 8)):
         Path("my_layers.py").write_text(source)
         evaluate(league_eval, "--evals a.safetensors low --agent my_net:Net --num-games 4")

@@ -11,10 +11,10 @@ from helpers import evaluate, query, read_csv, train
 import cleanleague
 import ppo_league
 import trueskill_eval
+from cleanleague.cli.trainer import parse_args
 from cleanleague.games.microrts.bots import TRAINING_MIX
-from cleanleague.storage import checkpoints, ledger, run_folder
+from cleanleague.storage import checkpoints, ledger, run_files, run_folder
 from cleanleague.storage.checkpoints import copy_weights, load_checkpoint
-from cleanleague.training import args
 
 FIXTURES = Path(__file__).with_name("fixtures")
 
@@ -28,7 +28,12 @@ def expected(request):
 
 def test_the_present_versions_have_fixtures():
     kept = [json.loads(path.read_text())["versions"] for path in FIXTURES.glob("*/expected.json")]
-    assert [checkpoints.FORMAT_VERSION, ledger.FORMAT_VERSION, args.CONFIG_VERSION, run_folder.STATE_VERSION] in kept
+    assert [
+        checkpoints.FORMAT_VERSION,
+        ledger.FORMAT_VERSION,
+        run_files.CONFIG_VERSION,
+        run_folder.STATE_VERSION,
+    ] in kept
 
 
 def test_checkpoints_keep_their_keys_and_their_moves(expected):
@@ -79,4 +84,4 @@ def test_a_resumed_run_keeps_the_mix_of_bots_that_was_the_games_default(fog, rec
     config = {"format_version": 1, "args": {"env_id": "microrts", "num_bot_envs": 24, "partial_obs": fog}}
     Path("old").mkdir()
     Path("old/config.json").write_text(json.dumps(config | ({"training_bots": recorded} if recorded else {})))
-    assert args.parse_args(ppo_league.Args, None, ["--resume", "old"]).bots == bots
+    assert parse_args(ppo_league.Args, None, ["--resume", "old"]).bots == bots

@@ -59,7 +59,7 @@ def test_a_run_resumes_on_the_other_device(flags, first, then):
 @pytest.mark.parametrize("flags", NETWORKS)
 def test_the_minibatch_loop_never_waits_for_the_gpu(flags):
     args, run, learner = learner_with_a_rollout(f"{flags} --cuda")
-    learner.optimizer = ppo_selfplay.make_optimizer(learner.network)
+    learner.optimizer = ppo_selfplay.make_optimizer(args, learner.network)
     batch, args.update_epochs = ppo_selfplay.make_batch(args, learner, 24), 1
     ppo_selfplay.update(args, run, learner, batch, 4)
     torch.cuda.set_sync_debug_mode("warn")
@@ -71,9 +71,8 @@ def test_the_minibatch_loop_never_waits_for_the_gpu(flags):
     assert len(caught) == 2  # To log the losses.
 
 
-@pytest.mark.parametrize("switch", ["", "--compile", "--mixed-precision"])
-def test_it_learns_and_its_checkpoint_plays_on_a_cpu(switch):
-    step = train(ppo_selfplay, f"--env-id duel --cuda --total-timesteps 12000 {switch}").league.global_step
+def test_it_learns_and_its_checkpoint_plays_on_a_cpu():
+    step = train(ppo_selfplay, "--env-id duel --cuda --total-timesteps 12000").league.global_step
     assert cleanleague.load_policy(f"run/models/main_{step}.safetensors").predict([1, 0.1, 1]) == 3
 
 

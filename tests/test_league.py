@@ -8,7 +8,6 @@ import toy_games
 from helpers import make_league, mark, open_run, query, same_weights, save_player, train
 
 import ppo_league
-import ppo_selfplay
 from cleanleague.storage.checkpoints import copy_weights, load_checkpoint
 from cleanleague.training.payoff import Payoff
 
@@ -174,14 +173,8 @@ def test_500_snapshots_level_off_and_none_in_play_is_deleted():
             assert set(league.payoff.rows["main"]) | set(main.games_started) <= on_disk
             pruned_in_play += len(on_disk) > 3
     assert pruned_in_play
-    assert len(league.roster._weights) <= 16
+    assert [len(each._packed) <= 16 for each in league.roster._architectures.values()] == [True]
     assert len(list(Path("run/pool").iterdir())) == 3
-
-
-def test_the_gate_lets_in_a_learner_that_improves():
-    flags = "--env-id duel --snapshot-rule gate --latest-fraction 0 --gate-win-rate 0.8 --total-timesteps 10000"
-    assert len(train(ppo_selfplay, f"{flags} --run-dir learns").league.snapshots) > 1
-    assert len(train(ppo_selfplay, f"{flags} --run-dir stuck --learning-rate 1e-9").league.snapshots) == 1
 
 
 def test_learners_start_from_different_weights():

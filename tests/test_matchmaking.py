@@ -50,26 +50,12 @@ def test_pfsp_by_hand(weighting, scores, expected):
     assert ppo_league.pfsp(np.array(scores, float), weighting) == pytest.approx(expected)
 
 
-WON, LOST, DRAWN, NEW = (
-    PairRecord(4, 0, 0, 4, 1.0),
-    PairRecord(0, 0, 4, 4, 0.0),
-    PairRecord(0, 4, 0, 4, 0.5),
-    PairRecord(),
-)
-
-
-@pytest.mark.parametrize(
-    ("sampling", "records", "weights"),
-    [
-        ("uniform", [WON, LOST], [1, 1]),
-        ("pfsp", [WON, LOST, NEW], [0, 4, 1]),
-        ("pfsp", [WON, WON], [1, 1]),
-        ("pfsp", [LOST, LOST], [1, 1]),
-        ("loss-rate", [WON, LOST, DRAWN, NEW], [0.05, 1.05, 0.05, 0.55]),
-    ],
-)
-def test_self_play_pool_probabilities_by_hand(sampling, records, weights):
-    assert ppo_selfplay.pool_probabilities(sampling, records) == pytest.approx(np.divide(weights, sum(weights)))
+@pytest.mark.parametrize(("scores", "weights"), [([1, 0, 0.5], [0, 4, 1]), ([1, 1], [1, 1]), ([0, 0], [1, 1])])
+def test_self_play_pool_probabilities_by_hand(scores, weights):
+    _, league, learner = league_with({f"main_{number}": score for number, score in enumerate(scores)}, "main")
+    args = train_args(ppo_selfplay, "--latest-fraction 0 --retest-fraction 0")
+    met = Counter(ppo_selfplay.choose_opponent(args, league, learner) for _ in range(4000))
+    assert [met[name] / 4000 for name in league.pool()] == pytest.approx(np.divide(weights, sum(weights)), abs=0.02)
 
 
 def league_with(scores, learner, flags=""):
@@ -119,13 +105,12 @@ def test_an_opponent_that_its_score_rules_out_is_still_retested(learner, scores,
     assert met[ruled_out] / 4000 == pytest.approx(share, abs=0.02)
 
 
-def test_one_lucky_win_neither_jams_the_gate_nor_hides_a_snapshot():
+def test_one_lucky_win_does_not_hide_a_snapshot():
     _, league, learner = league_with({"main_0": 1, "main_1": 1}, "main")
     league.payoff.rows["main"] = {"main_0": PairRecord(90, 0, 10, 500, 0.9), "main_1": PairRecord(1, 0, 0, 1, 1.0)}
-    for flags, share in (("--snapshot-rule gate", 1), ("--retest-fraction 0.2", 0.1)):
-        args = train_args(ppo_selfplay, f"--latest-fraction 0 {flags}")
-        met = Counter(ppo_selfplay.choose_opponent(args, league, learner) for _ in range(4000))
-        assert met["main_1"] / 4000 == pytest.approx(share, abs=0.02)
+    args = train_args(ppo_selfplay, "--latest-fraction 0 --retest-fraction 0.2")
+    met = Counter(ppo_selfplay.choose_opponent(args, league, learner) for _ in range(4000))
+    assert met["main_1"] / 4000 == pytest.approx(0.1, abs=0.02)
 
 
 def test_an_exploiter_hunts_every_main_agent():
@@ -168,22 +153,6 @@ def test_who_starts_a_phase_from_new_weights():
             assert exploiter.resets
             exploiter.steps += 1
     assert [learner.resets for learner in league.learners] == [0, 400, pytest.approx(100, abs=30)]
-
-
-@pytest.mark.parametrize(
-    ("record", "opens"),
-    [
-        (PairRecord(6, 10, 4, 20), True),
-        (PairRecord(5, 0, 5, 20), False),
-        (PairRecord(19, 0, 0, 19), False),
-        (PairRecord(0, 20, 0, 20), False),
-    ],
-)
-def test_the_gate_needs_enough_wins_against_every_snapshot(record, opens):
-    _, league, learner = league_with({"main_0": 1, "main_1": 1}, "main")
-    league.payoff.rows["main"] = {"main_0": record, "main_1": PairRecord(20, 0, 0, 20)}
-    args = train_args(ppo_selfplay, "--snapshot-rule gate --gate-win-rate 0.55 --gate-min-games 20")
-    assert ppo_selfplay.snapshot_is_due(args, league, learner) == opens
 
 
 @pytest.mark.parametrize("size", [1, 2, 3, 12])

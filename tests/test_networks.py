@@ -3,10 +3,11 @@ import copy
 import numpy as np
 import pytest
 import torch
+from helpers import plain_mlp
 
 from cleanleague.games import load_game
 from cleanleague.games.interface import Match, Seat
-from cleanleague.networks import MLP, kernels
+from cleanleague.networks import FusedSequential, new_network
 from cleanleague.play.roster import Roster
 from cleanleague.storage.checkpoints import Checkpoint, copy_weights
 
@@ -22,21 +23,22 @@ def inputs(count):
 
 def test_compiled_tanh_is_accurate_and_keeps_nan():
     x = np.append(np.linspace(-30, 30, 100_001), [np.inf, -np.inf, np.nan]).astype(np.float32)
-    ours = x[None].copy()
-    kernels.add_bias_and_tanh(ours, np.zeros(1, np.float32))
-    np.testing.assert_allclose(ours[0], np.tanh(x), atol=1e-6)
+    layers = FusedSequential(torch.nn.Linear(1, 1), torch.nn.Tanh(), torch.nn.Linear(1, 1))
+    for layer in (layers[0], layers[2]):
+        layer.weight.data[:], layer.bias.data[:] = 1, 0
+    np.testing.assert_allclose(layers(torch.from_numpy(x[:, None])).detach()[:, 0], np.tanh(x), atol=1e-6)
 
 
 def test_outputs_and_gradients_equal_plain_torch():
     torch.manual_seed(0)
-    network = MLP(GAME, [64, 64])
+    network = plain_mlp(GAME, [64, 64])
     plain = copy.deepcopy(network)
     obs, mask = map(torch.from_numpy, inputs(100))
     obs, mask = obs[mask.any(1).bool()], mask[mask.any(1).bool()]
     actions = mask.argmax(1)
 
     def forward(stack):
-        return stack[2](stack[1](stack[0](obs).tanh()).tanh())
+        return stack[4](stack[2](stack[0](obs).tanh()).tanh())
 
     distribution = torch.distributions.Categorical(logits=forward(plain.actor).masked_fill(mask == 0, -1e8))
     expected = (distribution.log_prob(actions), distribution.entropy(), forward(plain.critic)[:, 0])
@@ -48,7 +50,7 @@ def test_outputs_and_gradients_equal_plain_torch():
 
 
 def test_an_empty_mask_gives_finite_gradients():
-    network = MLP(GAME, [8])
+    network = plain_mlp(GAME, [8])
     outputs = network.evaluate(torch.ones(2, 12), torch.zeros(2, 6, dtype=torch.int8), torch.tensor([0, 5]))
     sum(output.sum() for output in outputs).backward()
     assert all(parameter.grad.isfinite().all() for parameter in network.parameters())
@@ -59,9 +61,9 @@ def test_an_empty_mask_gives_finite_gradients():
 def test_every_row_is_played_by_its_own_network(greedy):
     torch.manual_seed(0)
     # The last is too large for compiled code, and goes through torch.
-    networks = [MLP(GAME, sizes) for sizes in ([64, 64], [], [7, 13, 5], [64, 64], [3], [256, 256])]
+    networks = [plain_mlp(GAME, sizes) for sizes in ([64, 64], [], [7, 13, 5], [64, 64], [3], [256, 256])]
     roster = Roster(GAME, np.random.default_rng(0))
-    roster.add("gone", MLP(GAME, [100, 100]), 1, not greedy)
+    roster.add("gone", plain_mlp(GAME, [100, 100]), 1, not greedy)
     roster.keep_only([])
     for index, network in enumerate(networks):
         roster.add(str(index), network, 1, greedy)
@@ -77,7 +79,7 @@ def test_every_row_is_played_by_its_own_network(greedy):
 
 
 def test_the_input_map_is_read_by_torch_and_compiled_code_alike_and_travels_with_the_weights(monkeypatch):
-    network = MLP.for_training(GAME, [])
+    network = new_network(GAME, "mlp", [])
     with torch.no_grad():  # The first logit and the value are both the input for the ball's offset in x.
         for stack in (network.actor, network.critic):
             stack[0].weight.zero_()[0, 12] = 1
@@ -94,7 +96,7 @@ def test_the_input_map_is_read_by_torch_and_compiled_code_alike_and_travels_with
 
 
 def test_sampling_follows_the_probabilities():
-    network = MLP(GAME, [])
+    network = plain_mlp(GAME, [])
     with torch.no_grad():
         network.actor[0].bias.copy_(torch.tensor([1.0, 2, 3, 10, 4, 10]).log())
     roster = Roster(GAME, np.random.default_rng(0))
@@ -111,11 +113,11 @@ def test_a_name_that_is_given_to_another_player_is_dealt_as_that_player():
         numbers, seats = roster.deal(match)
         return numbers.tolist(), seats
 
-    roster.add("a", MLP(GAME, [3]), 1, False)
+    roster.add("a", plain_mlp(GAME, [3]), 1, False)
     assert dealt() == ([0, -1], (Seat(), Seat("baseline")))
     roster.keep_only([])
-    roster.add("b", MLP(GAME, [3]), 1, False)
-    roster.add("a", MLP(GAME, [3]), 4, False)
+    roster.add("b", plain_mlp(GAME, [3]), 1, False)
+    roster.add("a", plain_mlp(GAME, [3]), 4, False)
     assert dealt() == ([1, -1], (Seat(action_repeat=4), Seat("baseline")))
     roster.set_adviser("a", "chaser")
     assert dealt()[1][0] == Seat(action_repeat=4, adviser="chaser")

@@ -225,9 +225,9 @@ def test_returns_that_come_in_sizes_are_ranked_by_score():
 
 def test_a_game_is_normalised_unless_its_inputs_are_small_and_its_returns_known():
     for text, scale in {"leduc_poker": 0.077, "kuhn_poker": 0.5, "othello": 1}.items():
-        assert (spiel(text).normalised, spiel(text).defaults["reward_scale"]) == (False, scale)
+        assert (spiel(text).normalised, ppo_selfplay.Args(env_id=f"openspiel/{text}").reward_scale) == (False, scale)
     for text in ("dou_dizhu", "universal_poker"):
-        assert (spiel(text).normalised, spiel(text).defaults["reward_scale"]) == (True, 1)
+        assert (spiel(text).normalised, ppo_selfplay.Args(env_id=f"openspiel/{text}").reward_scale) == (True, 1)
 
 
 def test_a_cooperative_game_is_warned_of(capsys):

@@ -9,6 +9,7 @@ from helpers import save_player, train
 
 import ppo_selfplay
 from cleanleague import load_policy
+from cleanleague.storage.checkpoints import load_checkpoint
 from cleanleague.util.errors import UserError
 
 RECURRENT = Path(__file__).with_name("fixtures") / "v1/recurrent.safetensors"
@@ -30,12 +31,10 @@ def test_probabilities_follow_the_mask():
     assert policy.predict([0, 0, 1], [1, 0, 1, 0]) == 2
 
 
-def test_a_value_is_in_the_games_units_or_comes_with_a_warning(capsys):
+def test_a_value_is_in_the_games_units_or_is_refused():
     assert by_hand(reward_scale=20.0).value([0, 0, 1]) == 0.25
-    assert not capsys.readouterr().err
-    old = by_hand()
-    assert [old.value([0, 0, 1]), old.value([0, 0, 1])] == [5, 5]
-    assert capsys.readouterr().err.count("--reward-scale") == 1
+    with pytest.raises(UserError, match="--reward-scale"):
+        by_hand().value([0, 0, 1])
 
 
 def test_a_trained_value_is_the_expected_result_whatever_the_reward_scale():
@@ -46,7 +45,8 @@ def test_a_trained_value_is_the_expected_result_whatever_the_reward_scale():
 
 
 def test_neither_call_moves_the_memory_on():
-    policy, board = load_policy(RECURRENT), np.zeros((3, 3, 2), np.int8)
+    replace(load_checkpoint(RECURRENT), reward_scale=1.0).save(Path("player.safetensors"))
+    policy, board = load_policy("player.safetensors"), np.zeros((3, 3, 2), np.int8)
     first = policy.probabilities(board).tolist(), policy.value(board)
     assert (policy.probabilities(board).tolist(), policy.value(board)) == first
     policy.predict(board)
@@ -56,7 +56,8 @@ def test_neither_call_moves_the_memory_on():
 
 def test_an_openspiel_value_needs_no_mask_but_never_guesses_the_seat():
     pyspiel = pytest.importorskip("pyspiel")
-    save_player("player.safetensors", "openspiel/breakthrough")
+    player = save_player("player.safetensors", "openspiel/breakthrough")
+    replace(player, reward_scale=1.0).save(Path("player.safetensors"))
     policy, state = load_policy("player.safetensors"), pyspiel.load_game("breakthrough").new_initial_state()
     state.apply_action(state.legal_actions()[0])
     tensor = state.observation_tensor()

@@ -1,13 +1,27 @@
 import inspect
 import math
 import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
 import toy_games
-from helpers import TINY, evaluate, mark, open_run, read_csv, run_command, same_weights, scalars, train, train_args
+from helpers import (
+    TINY,
+    answering,
+    batch_of,
+    evaluate,
+    mark,
+    open_run,
+    read_csv,
+    run_command,
+    same_weights,
+    scalars,
+    train,
+    train_args,
+)
 
 import cleanleague
 import ppo_league
@@ -49,7 +63,7 @@ def test_advantages_for_both_endings_and_uneven_ticks(final_obs, expected):
     feed(rollout, 0, 0, 0, label=2)
     feed(rollout, 1, 50, 1, label=50)  # The opponent's move.
     feed(rollout, 0, 1, 2, label=4)
-    assert rollout.end_game(Result(0, 1, 1, 5, (LastStep(3, 3, final_obs), LastStep(-3, 4)))) == [4]
+    assert rollout.end_games([Result(0, 1, 1, 5, (LastStep(3, 3, final_obs), LastStep(-3, 4)))]) == [[4]]
     rollout.start_game(0, (True, False))
     feed(rollout, 0, 0, 0, label=1000)  # The next game, which must not leak back.
     assert advantages_of(rollout) == expected
@@ -96,7 +110,7 @@ def test_every_decision_is_trained_on_exactly_once():
             total_ticks += 1
         ends = [LastStep(last.get(seat, 0), 1, np.float32([-last.get(seat, 0), 0, 0])) for seat in range(2)]
         successors.update({row: -row for row in last.values()})
-        rollout.end_game(Result(0, 0, 0, 1, tuple(ends)))
+        rollout.end_games([Result(0, 0, 0, 1, tuple(ends))])
         total_ticks += 2
         while rollout.full:
             rows, used = rollout.decisions(), rollout.batch_rows()
@@ -110,13 +124,13 @@ def test_every_decision_is_trained_on_exactly_once():
 
 def one_learner(flags):
     args = train_args(ppo_selfplay, flags)
-    league = League(args)
+    league = League(args, ppo_selfplay.Agent)
     envs = (
         args.num_bot_envs,
         args.num_selfplay_envs // 2,
         (args.num_bot_envs + args.num_selfplay_envs) * args.num_steps,
     )
-    return args, league, league.add_learner(MAIN, MAIN, ppo_selfplay.make_optimizer, *envs)
+    return args, league, league.add_learner(MAIN, MAIN, partial(ppo_selfplay.make_optimizer, args), *envs)
 
 
 @pytest.mark.parametrize(("bot", "reward"), [("low", 1), ("high", -1)])
@@ -132,23 +146,15 @@ def test_the_last_decision_gets_the_result_from_either_seat(bot, reward):
     assert set(rows.rewards[rows.next_row >= 0]) == {0}
 
 
-def test_a_wrapped_end_game_sees_every_game():
-    args, league, learner = one_learner("--env-id duel --num-selfplay-envs 8")
-    learner.rollout.end_game = lambda result: [7.0, *Rollout.end_game(learner.rollout, result)]
-    with open_run(league) as run:
-        ppo_selfplay.collect_rollout(args, run, learner)
-        assert {episode.returns[0] for episode in learner.episodes} == {7}
-
-
 @pytest.mark.parametrize("opponent", [MAIN, "random", "rival"])
 @pytest.mark.parametrize("earlier", [0, 1])
 def test_games_that_start_together_are_seated_as_they_would_be_one_by_one(opponent, earlier):
     games, found = [1, 2, 4, 5, 7], []
     for together in (True, False):
-        _, league, learner = one_learner(
+        args, league, learner = one_learner(
             "--env-id tictactoe --agent mlp --num-bot-envs 0 --num-selfplay-envs 16 --recurrent"
         )
-        rival = league.add_learner("rival", "exploiter", ppo_selfplay.make_optimizer, 0, 1, 8)
+        rival = league.add_learner("rival", "exploiter", partial(ppo_selfplay.make_optimizer, args), 0, 1, 8)
         league.let_learn_as_opponent(rival)
         arena, learner.games_started[opponent] = learner.arena, earlier
         arena.memory.states = np.ones((8, 2, learner.network.memory_size), np.float32)
@@ -166,19 +172,6 @@ def test_games_that_start_together_each_draw_their_own_opening():
     _, _, learner = one_learner("--env-id tictactoe --num-bot-envs 0 --num-selfplay-envs 128")
     learner.start_games([*range(1, 64)], MAIN, opening_moves=3)
     assert learner.arena.games.moves_left[0] == 0 and set(learner.arena.games.moves_left[1:]) == {0, 1, 2, 3}
-
-
-@pytest.mark.parametrize("whose", ["learner", "arena", "rollout", "opponent's rollout"])
-def test_a_wrapped_start_sees_every_game(whose):
-    _, league, learner = one_learner("--env-id duel --num-bot-envs 0 --num-selfplay-envs 16")
-    rival, seen = league.add_learner("rival", "exploiter", ppo_selfplay.make_optimizer, 0, 1, 8), []
-    league.let_learn_as_opponent(rival)
-    owner = {"learner": learner, "arena": learner.arena, "rollout": learner.rollout}.get(whose, rival.rollout)
-    plain = getattr(owner, "start" if whose == "arena" else "start_game")
-    setattr(owner, plain.__name__, lambda game, *rest: seen.append(game) or plain(game, *rest))
-    learner.start_games([*range(8)], "rival")
-    first = rival.arena.num_games if owner is rival.rollout else 0
-    assert seen == [*range(first, first + 8)]
 
 
 def test_self_play_pays_the_winner_and_charges_the_loser():
@@ -209,13 +202,10 @@ def test_the_ratio_is_one_before_the_first_step_of_every_update(sizes):
 
 
 def test_the_loss_by_hand():
-    class Stub:
-        def evaluate(self, *_):
-            return torch.tensor([1.5, 0.9]).log(), torch.tensor([1.0, 3.0]), torch.tensor([0.0, 1.0])
-
+    network = answering(torch.tensor([1.5, 0.9]).log(), torch.tensor([1.0, 3.0]), torch.tensor([0.0, 1.0]))
     args = ppo_selfplay.Args(clip_coef=0.2, ent_coef=0.1, vf_coef=0.5)
-    batch = ppo_selfplay.Batch(None, None, None, torch.zeros(2), torch.tensor([1.0, 1.0]), torch.tensor([3.0, -1.0]))
-    loss, stats = ppo_selfplay.ppo_loss(args, Stub(), batch)
+    batch = batch_of(ppo_selfplay, logprobs=torch.zeros(2), values=torch.ones(2), advantages=torch.tensor([3.0, -1.0]))
+    loss, stats = ppo_selfplay.ppo_loss(args, network, batch)
     # Advantages become 1 and -1, and the first ratio is clipped to 1.2. The returns are 4 and 0.
     assert loss.item() == pytest.approx(-(1.2 - 0.9) / 2 - 0.1 * 2 + 0.5 * 0.5 * (16 + 1) / 2)
     assert stats["clipfrac"] == 0.5
@@ -242,11 +232,9 @@ def test_the_entropy_bonus_follows_its_schedule(flag, weights, monkeypatch):
     assert run.args.ent_coef == 0.4
 
 
-def test_target_kl_ends_an_update_early():
-    flags = "--env-id duel --total-timesteps 1 --update-epochs 5"
-    for extra, steps in (("--run-dir all", 10), ("--run-dir early --target-kl 1e-12", 2)):
-        (learner,) = train(ppo_selfplay, f"{flags} {extra}").league.learners
-        assert {int(state["step"]) for state in learner.optimizer.state.values()} == {steps}
+def test_an_update_takes_a_step_for_each_minibatch_of_each_epoch():
+    (learner,) = train(ppo_selfplay, "--env-id duel --total-timesteps 1 --update-epochs 5").league.learners
+    assert {int(state["step"]) for state in learner.optimizer.state.values()} == {10}
 
 
 def test_it_learns_the_best_legal_move_and_nobody_plays_an_illegal_one():
@@ -287,7 +275,7 @@ def test_both_trainers_give_the_same_weights_when_the_league_is_off():
     off = "--num-main-exploiters 0 --num-league-exploiters 0 --pfsp-fraction 0 --verification-fraction 0"
     league = train(ppo_league, f"{flags} {off} --run-dir b").league.learners[0]
     assert same_weights(copy_weights(alone.network), copy_weights(league.network))
-    assert not torch.equal(alone.network.actor[0].weight, alone.start_weights["actor.0.weight"])
+    assert not torch.equal(alone.network.actor[0].weight, alone.start_weights["module.actor.0.weight"])
 
 
 def test_the_ppo_core_is_the_same_text_in_both_trainers():

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import toy_games
-from helpers import mark, open_run, same_weights, save_player, scalars, train, train_args
+from helpers import answering, mark, open_run, same_weights, save_player, scalars, train, train_args
 
 import cleanleague
 import ppo_league
@@ -34,7 +34,7 @@ def test_the_bot_labels_every_state_whoever_moves_and_the_opponent_is_left_alone
         pretrain, f"--env-id duel --takeover {takeover} --opponents rival.safetensors --total-timesteps 9"
     )
     league = League(args)
-    student = league.add_learner(MAIN, MAIN, ppo_league.make_optimizer, 4, 0, 200)
+    student = league.add_learner(MAIN, MAIN, lambda network: torch.optim.Adam(network.parameters()), 4, 0, 200)
     league.roster.set_adviser(MAIN, "high")
     mark(student.network, 1)
     with open_run(league) as run:
@@ -54,12 +54,9 @@ def test_returns_by_hand():
 
 
 def test_the_loss_by_hand():
-    class Stub:
-        def evaluate(self, *_):
-            return torch.tensor([0.5, 0.25]).log(), torch.tensor([1.0, 3.0]), torch.tensor([0.0, 1.0])
-
+    network = answering(torch.tensor([0.5, 0.25]).log(), torch.tensor([1.0, 3.0]), torch.tensor([0.0, 1.0]))
     batch = [None, None, None, torch.tensor([4.0, 0.0]), None, None]
-    loss, stats = pretrain.cloning_loss(pretrain.Args(ent_coef=0.1, vf_coef=0.5), Stub(), batch)
+    loss, stats = pretrain.cloning_loss(pretrain.Args(ent_coef=0.1, vf_coef=0.5), network, batch)
     assert loss.item() == pytest.approx(1.5 * math.log(2) - 0.1 * 2 + 0.5 * 0.5 * (16 + 1) / 2)
     assert stats["agreement"].item() == pytest.approx(0.375)
 

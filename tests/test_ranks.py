@@ -84,7 +84,7 @@ def test_two_ranks_train_one_league(launch):
     assert json.loads(Path("alone/config.json").read_text())["world_size"] == 2
     clocked = first["by the clock"]["state"]["learners"]["main"]
     updates = clocked["counts"][1] // 160
-    assert 4 * updates < clocked["optimizer"]["state"][0]["step"] < 4 * 6 * updates  # Some stopped early, not all.
+    assert clocked["optimizer"]["state"][0]["step"] == 4 * 6 * updates > 0
 
     for run in ("one stuck", "both stuck"):  # The second rollout outlasts --max-minutes.
         learners = [comparable(seen[run]["state"]["learners"]["main"]) for seen in (first, second)]

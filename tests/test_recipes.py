@@ -34,7 +34,7 @@ SCRIPTS = {"pretrain.py": pretrain, "ppo_league.py": ppo_league, "ppo_selfplay.p
 def test_every_recipe_has_valid_flags_and_committed_results_for_its_seeds(name):
     for stage in RECIPES[name].stages:
         script = SCRIPTS[stage.script]
-        script.check_args(train_args(script, " ".join(stage.words(1))))
+        getattr(script, "check_args", script.Args.check)(train_args(script, " ".join(stage.words(1))))
     for table in ("curves", "scores") if RECIPES[name].published_label else ("scores",):
         rows = read_csv(ROOT / f"benchmarks/results/{name}_{table}.csv")
         assert {int(row["seed"]) for row in rows} == set(RECIPES[name].seeds)

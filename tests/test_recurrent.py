@@ -64,7 +64,7 @@ def test_every_seat_has_its_own_state_which_resets_with_the_game():
         for index, seat, obs in zip(ready.game, ready.seat, ready.obs, strict=True):
             seen[index][seat].append(obs)
             if network := networks.get(arena.matches[index].players[seat]):
-                expected = network.memory.gru(network.encoder(torch.tensor(np.array(seen[index][seat]))))[0][-1]
+                expected = network.memory.gru(network.trunk(torch.tensor(np.array(seen[index][seat]))))[0][-1]
                 state = arena.memory.states[index, seat, : network.memory_size]
                 np.testing.assert_allclose(state, expected.detach(), atol=1e-5)
                 checked += 1
@@ -76,13 +76,14 @@ def test_every_seat_has_its_own_state_which_resets_with_the_game():
 
 
 def test_chunks_follow_one_seat_and_never_cross_a_game():
-    rollout = Rollout(toy_games.Duel(), 1, 6)
+    rollout = Rollout(toy_games.Duel(), 1, 6, chunk_length=2)
+    labels = itertools.count()
     for seats in ([0, 1, 0, 0, 1], [0]):
         rollout.start_game(0, (True, True))
         for seat in seats:
-            feed(rollout, seat, 0, 1, 0)
-        rollout.end_game(Result(0, 0, 0, 1, (LastStep(0, 1), LastStep(0, 1))))
-    rows, positions = rollout.chunks(2)
+            feed(rollout, seat, 0, 1, next(labels))
+        rollout.end_games([Result(0, 0, 0, 1, (LastStep(0, 1), LastStep(0, 1)))])
+    rows, positions = rollout.decisions().obs[:, 0], rollout.positions
     assert (rows.tolist(), positions.tolist()) == ([0, 2, 1, 4, 3, 5], [0, 1, 0, 1, 0, 0])
     orders = {tuple(np.concatenate(shuffle_chunks(positions, 2, np.random.default_rng(seed)))) for seed in range(300)}
     assert orders == {sum(chunks, ()) for chunks in itertools.permutations([(0, 1), (2, 3), (4,), (5,)])}

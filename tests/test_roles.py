@@ -8,7 +8,6 @@ import pytest
 import scipy.stats
 import team_games
 import torch
-from cleanleague.networks.beta import UnitValues
 from gymnasium import spaces
 from helpers import comparable, edited, evaluate, query, read_csv, train
 
@@ -22,6 +21,7 @@ from cleanleague.games.actions import Bounds, describe_box
 from cleanleague.games.zoo.codec import Codec, describe, describe_action
 from cleanleague.games.zoo.outline import ZooOutline
 from cleanleague.networks import new_network
+from cleanleague.networks.distributions import UnitValues
 from cleanleague.play.roster import Roster
 from cleanleague.util.errors import UserError
 
@@ -156,7 +156,7 @@ def test_the_roster_plays_each_row_as_its_own_players_network_does(name):
 @pytest.mark.parametrize(
     "flags", ["--agent mlp", pytest.param("--recurrent --num-workers 2 --lock-step", marks=pytest.mark.slow)]
 )
-def test_every_role_learns_its_own_part_and_load_policy_plays_it(flags, capsys, monkeypatch):
+def test_every_role_learns_its_own_part_and_load_policy_plays_it(flags):
     torch.manual_seed(0)
     flags += " --ent-coef 0.05 --learning-rate 0.003 --gamma 0 --total-timesteps 24000"
     run = train(ppo_selfplay, f"{ORCHESTRA} {SHARP} {flags}")
@@ -170,13 +170,11 @@ def test_every_role_learns_its_own_part_and_load_policy_plays_it(flags, capsys, 
         action = policy.predict(np.full((3, 3), cue), {"beat": [1, 1, 0], "stick": ([1, 2], None)})
         assert team_games.Orchestra.drum.contains(action) and action["beat"] == cue + 1
         assert 500 < policy.value(np.full((3, 3), cue), seat="drum_0") < 1500
-    capsys.readouterr()
-    monkeypatch.setattr("cleanleague.networks.seats.MOST_DIFFERENCE", 0.2)
-    policy.predict([1])
-    assert "takes itself for 'violin_0'" in capsys.readouterr().err
+    with pytest.raises(UserError, match="seat='violin_0'"):
+        policy.predict([1])
     with pytest.raises(UserError, match="Did you mean 'violin_1'"):
         policy.predict([1], seat="violin-1")
-    with pytest.raises(UserError, match="no list of probabilities"):
+    with pytest.raises(UserError, match="cannot be listed"):
         policy.probabilities([1], seat="violin_0")
 
 
@@ -188,7 +186,7 @@ def test_one_policy_keeps_a_memory_for_each_seat():
     assert shared.value([2], seat="red_0") != alone.value([2], seat="red_0")
 
 
-@pytest.mark.parametrize("flags", ["", pytest.param("--recurrent --mixed-precision", marks=pytest.mark.slow)])
+@pytest.mark.parametrize("flags", ["", pytest.param("--recurrent", marks=pytest.mark.slow)])
 def test_a_league_with_roles_resumes_and_is_rated(flags):
     flags = f"{ORCHESTRA} --num-bot-envs 2 --phase-steps 200 --total-timesteps 2000 {flags}"
     first = train(ppo_league, flags).league

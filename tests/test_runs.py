@@ -40,14 +40,14 @@ def test_resume_restores_everything_after_the_folder_has_moved():
     save_player("rival.safetensors", action=2)
     save_player("start.safetensors", seed=4)
     files = "--opponents rival.safetensors --pretrain start.safetensors"
-    first = train(ppo_league, f"{SHORT} {files} --max-pool-size 5 --gamma 0.9 --no-anneal-lr --target-kl 0.5")
+    first = train(ppo_league, f"{SHORT} {files} --max-pool-size 5 --gamma 0.9 --no-anneal-lr --clip-coef 0.5")
     shutil.move("run", "new place é")
     Path("rival.safetensors").unlink()
     Path("start.safetensors").unlink()
 
     args = train_args(ppo_league, "--resume 'new place é'")
     assert vars(args) == vars(first.args) | {"resume": Path("new place é")}
-    league = League(args)
+    league = League(args, ppo_league.Agent)
     ppo_league.add_learners(args, league)
     with open_run(league) as run:
         assert comparable(league.state()) == comparable(first.league.state())
@@ -110,7 +110,7 @@ def test_a_non_default_network_plays_by_path_alone():
     shutil.copy(f"run/models/main_{league.global_step}.safetensors", "alone.safetensors")
     shutil.rmtree("run")
     policy, obs = cleanleague.load_policy("alone.safetensors"), torch.randn(70, 12)
-    actions = league.learners[0].network.logits(obs).argmax(0)
+    actions = league.learners[0].network(obs)[0].argmax(1)
     assert len(set(actions[::7].tolist())) > 1
     assert [policy.predict(row) for row in obs.numpy()] == [
         league.game.original_action(actions[n - n % 7]) for n in range(70)

@@ -3,6 +3,7 @@
 import copy
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ import safetensors
 import scaled_games
 import torch
 from gymnasium import spaces
-from helpers import ROOT, evaluate, query, read_csv, same_weights, train, train_args
+from helpers import ROOT, evaluate, plain_mlp, query, read_csv, same_weights, train, train_args
 
 import cleanleague
 import league_eval
@@ -20,7 +21,7 @@ import ppo_selfplay
 from cleanleague.games import load_game
 from cleanleague.games.views import has_planes_first
 from cleanleague.games.zoo import ZooGame, load_zoo_game, trials
-from cleanleague.networks import MLP, new_network
+from cleanleague.networks import new_network
 from cleanleague.play.roster import Roster
 from cleanleague.storage.checkpoints import copy_weights, load_checkpoint
 from cleanleague.training.league import MAIN, League
@@ -58,9 +59,9 @@ def wrong_answers(path, env, agent=None):
 
 def start(name, flags=""):
     args = train_args(ppo_selfplay, f"--env-id scaled_games:{name} {SMALL} {NO_AVERAGE} --total-timesteps 1e6 {flags}")
-    ppo_selfplay.check_args(args)
+    args.check()
     league = League(args, ppo_selfplay.Agent)
-    learner = league.add_learner(MAIN, MAIN, ppo_selfplay.make_optimizer, 0, 8, 256)
+    learner = league.add_learner(MAIN, MAIN, partial(ppo_selfplay.make_optimizer, args), 0, 8, 256)
     league.snapshot(learner)
     return args, league, learner
 
@@ -193,7 +194,7 @@ def test_statistics_survive_resume_pretrain_and_new_bounds(monkeypatch, capsys):
     monkeypatch.setattr(scaled_games.Loose, "space", spaces.Box(0, 8, (2,)))
     load_zoo_game.cache_clear()
     args = train_args(ppo_selfplay, f"{flags} --pretrain {last_model(run)}")
-    started = League(args).add_learner(MAIN, MAIN, ppo_selfplay.make_optimizer, 0, 1, 8).network
+    started = League(args).add_learner(MAIN, MAIN, partial(ppo_selfplay.make_optimizer, args), 0, 1, 8).network
     rows = torch.tensor([[0, 1], [1, 0], [2, 0]])
     for after in (train(ppo_selfplay, "--resume run").league.learners[0].network, started):
         assert same_weights(statistics(after), statistics(before))
@@ -210,7 +211,7 @@ def test_statistics_survive_resume_pretrain_and_new_bounds(monkeypatch, capsys):
 def test_compiled_players_of_every_kind_act_together():
     game, rng = load_game("scaled_games:Planes"), np.random.default_rng(0)
     untold = {"normalise": True, "told_seat": False, "planes_first": True}
-    networks = [new_network(game, "mlp", (8,)), MLP(game, (8,)), MLP(game, (8,), adapter=untold)]
+    networks = [new_network(game, "mlp", (8,)), plain_mlp(game, (8,)), plain_mlp(game, (8,), adapter=untold)]
     networks += [new_network(game, "mlp", (4,)), new_network(game, "cnn", (8,))]
     roster = Roster(game, rng)
     for number, network in enumerate(networks):
@@ -222,7 +223,7 @@ def test_compiled_players_of_every_kind_act_together():
     players, seats, obs = rng.integers(5, size=60), rng.integers(2, size=60), rng.random((60, 2, 4, 5), np.float32)
     mask = np.ones((60, 3), np.int8)
     actions, logprobs = roster.act(players, obs, mask, seats=seats)
-    told = torch.tensor(networks[0].game_adapter.with_seats(obs, seats))  # An untold teacher gets such rows too.
+    told = torch.tensor(networks[0].game_adapter.with_seats(obs, seats))  # An untold network gets such rows too.
     assert torch.equal(told[:, 2, 3, 4], torch.tensor(seats).float())
     expected = torch.stack([each.evaluate(told, torch.tensor(mask), torch.tensor(actions))[0] for each in networks])
     np.testing.assert_allclose(logprobs, expected.detach()[players, np.arange(60)], atol=1e-5)
@@ -235,19 +236,16 @@ def test_a_seat_is_told_only_if_its_view_does_not_show_it(monkeypatch):
     assert new_network(ZooGame(names[0]), "mlp", (4,)).row_shape == (2,)
 
 
-def test_a_policy_warns_when_its_seat_matters_and_is_not_given(capsys):
+def test_a_policy_that_is_told_its_seat_needs_it():
     _, league, learner = start("Signal", "--hidden-sizes 1 --greedy")
-    league.checkpoint(learner).save(Path("even.safetensors"))
     with torch.no_grad():
         learner.network.actor[0].weight.copy_(torch.tensor([[0, 0, 5]]))
-        learner.network.actor[1].weight.copy_(torch.tensor([[-9], [0], [9]]))
+        learner.network.actor[2].weight.copy_(torch.tensor([[-9], [0], [9]]))
     league.checkpoint(learner).save(Path("uneven.safetensors"))
     policy = cleanleague.load_policy("uneven.safetensors")
-    cleanleague.load_policy("even.safetensors").predict([1, 0])
     assert [policy.predict([1, 0], seat=seat) for seat in ("west", "east")] == [0, 2]
-    assert not capsys.readouterr().err
-    assert policy.predict([1, 0]) == policy.predict([1, 0]) == 0
-    assert capsys.readouterr().err.count("seat='east'") == 1
+    with pytest.raises(UserError, match="seat='west'"):
+        policy.predict([1, 0])
     with pytest.raises(UserError, match="Did you mean 'east'"):
         policy.predict([1, 0], seat="East")
 
@@ -279,9 +277,7 @@ def test_a_released_run_trains_on_as_it_was_and_is_rated_beside_a_new_one(monkey
     game, (old,) = "--env-id scaled_games:Planes", Path("runs/old/models").iterdir()
     resumed = train(ppo_league, f"--resume runs/old {game} --total-timesteps 1500")
     assert load_checkpoint(last_model(resumed)).network == load_checkpoint(old).network == {"hidden_sizes": [4]}
-    new = train(
-        ppo_league, f"{game} {SMALL} --total-timesteps 900 --teacher {old} --opponents {old} --run-dir runs/new"
-    )
+    new = train(ppo_league, f"{game} {SMALL} --total-timesteps 900 --opponents {old} --run-dir runs/new")
     evaluate(league_eval, f"{game} --evals {old} {last_model(new)} --num-games 4 --output-dir ratings")
     assert {row["games"] for row in read_csv("ratings/scaled_games-Planes/crossplay.csv")} == {"4"}
 

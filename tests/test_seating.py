@@ -193,9 +193,10 @@ def test_an_ending_pays_only_what_is_left():
     assert [step.reward for step in batch.recv().finished[0].last_steps] == [-2, -5, -8]
 
 
-def test_the_gate_opens_in_a_game_that_the_predator_cannot_lose():
-    flags = "--snapshot-rule gate --latest-fraction 0.5 --gate-win-rate 0.75 --total-timesteps 3000 --rank-by wins"
-    assert len(train(ppo_selfplay, f"--env-id team_games:Tug {SMALL} {flags}").league.snapshots) > 1
+def test_a_learner_beats_its_first_self_in_a_game_that_the_predator_cannot_lose():
+    flags = "--latest-fraction 0.5 --total-timesteps 3000 --rank-by wins"
+    record = train(ppo_selfplay, f"--env-id team_games:Tug {SMALL} {flags}").league.payoff.record("main", "main_0")
+    assert record.games >= 20 and record.wins > 0.75 * (record.wins + record.losses)
 
 
 @pytest.mark.parametrize("script", [trueskill_eval, league_eval])
