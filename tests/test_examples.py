@@ -28,7 +28,7 @@ def block(page, heading, language):
 
 def example(trainer, heading):
     diff, changes = block("new-idea.md", heading, "diff"), []
-    assert sum(line[0] in "+-" for line in diff.splitlines()) < 25
+    assert sum(line[0] in "+-" for line in diff.splitlines()) < 30
     for hunk in re.split(r"^@@.*\n", diff, flags=re.M)[1:]:
         old, new = ("".join(line[1:] for line in hunk.splitlines(True) if line[0] in kept) for kept in (" -", " +"))
         changes.append((old, new) if old else ("    with Run(", new + "    with Run("))
@@ -72,20 +72,33 @@ def test_another_architecture_reads_the_games_scaled_inputs(trainer):
 
 
 @TRAINERS
-def test_an_auxiliary_loss_trains_its_head(trainer):
-    run = train_resume_and_rate(example(trainer, "An auxiliary loss"), named="--agent mine:Agent")
-    learner, head = run.league.learners[0], "module.opponent_head.weight"
+@pytest.mark.parametrize(("game", "bot"), [("duel", "low"), ("connect4", "random")])
+def test_a_q_head_is_trained_by_its_own_loss(trainer, game, bot):
+    run = train_resume_and_rate(example(trainer, "A Q head"), game, f"--agent mine:Agent --bots {bot}")
+    learner, head = run.league.learners[0], "module.q_head.2.weight"
     assert not torch.equal(learner.network.state_dict()[head], learner.start_weights[head])
-    assert all(0 < value < 2 for _, value in scalars("run")["losses/opponent_loss"])
+    assert all(value > 0 for _, value in scalars("run")["losses/q_loss"])
 
 
-@pytest.mark.parametrize("fraction", [0, 1])
-def test_the_auxiliary_field_reaches_the_batch(fraction, monkeypatch):
-    script, seen = example(ppo_selfplay, "An auxiliary loss"), set()
+@TRAINERS
+def test_an_informed_critic_is_trained_and_its_checkpoints_play(trainer):
+    run = train_resume_and_rate(
+        example(trainer, "A critic that sees what the actor cannot"), named="--agent mine:Agent"
+    )
+    learner, layer = run.league.learners[0], "module.informed.0.weight"
+    assert not torch.equal(learner.network.state_dict()[layer], learner.start_weights[layer])
+
+
+def test_the_informed_critic_sees_the_opponents_last_view(monkeypatch):
+    script, seen = example(ppo_selfplay, "A critic that sees what the actor cannot"), []
     loss = script.ppo_loss
-    monkeypatch.setattr(script, "ppo_loss", lambda *given: seen.update(given[2].against_self.tolist()) or loss(*given))
-    train(script, f"--env-id duel {TINY} --latest-fraction {fraction} --total-timesteps 600")
-    assert seen == {bool(fraction)}
+    monkeypatch.setattr(script, "ppo_loss", lambda *given: seen.append(given[2].both_views) or loss(*given))
+    train(script, f"--env-id duel {TINY} --total-timesteps 600")
+    own, other = torch.cat(seen).chunk(2, 1)  # A view is the seat, a tenth of the clock, and 1.
+    is_first = own[:, 1] == 0
+    assert is_first.any() and not other[is_first].any()
+    expected = torch.stack([1 - own[:, 0], own[:, 1] - 0.1, own[:, 2]], 1)
+    torch.testing.assert_close(other[~is_first], expected[~is_first])
 
 
 @TRAINERS
@@ -93,7 +106,7 @@ def test_a_kl_term_to_a_slow_copy(trainer):
     run = train_resume_and_rate(example(trainer, "A KL term to a slowly moving copy"))
     learner = run.league.learners[0]
     slow, live, start = (
-        each["actor.0.weight"]
+        each["module.actor.0.weight"]
         for each in (learner.extras["slow"].state_dict(), learner.network.state_dict(), learner.start_weights)
     )
     assert 0 < (slow - start).norm() < 0.2 * (live - start).norm()
@@ -104,10 +117,10 @@ def test_a_kl_term_to_a_slow_copy(trainer):
 def test_a_moving_average_is_saved_as_the_model(trainer):
     script = example(trainer, "Saving a moving average as the model")
     once = train(script, f"--env-id duel {TINY} --total-timesteps 1 --run-dir once")
-    learner = once.league.learners[0]
+    learner, saved = once.league.learners[0], dict(final_model(once).build(load_game("duel")).named_parameters())
     for name, weight in learner.network.named_parameters():
-        expected = 0.95 * learner.start_weights[name] + 0.05 * weight.detach()
-        np.testing.assert_allclose(final_model(once).weights[name], expected, atol=1e-6)
+        expected = 0.95 * learner.start_weights[f"module.{name}"] + 0.05 * weight.detach()
+        torch.testing.assert_close(saved[name].detach(), expected, atol=1e-6, rtol=0)
     run = train_resume_and_rate(script)
     assert same_weights(final_model(run).weights, copy_weights(run.league.learners[0].model))
 

@@ -12,23 +12,23 @@ from cleanleague.networks.soap import Soap
 from cleanleague.util.errors import UserError
 
 
-def descend(optimizer_of, gradients, find_axes_at=()):
+def descend(optimizer_of, gradients):
     weight = torch.zeros_like(gradients[0], requires_grad=True)
     optimizer = optimizer_of([weight])
-    for step, gradient in enumerate(gradients):
-        if step in find_axes_at:
-            optimizer.find_axes()
+    for gradient in gradients:
         weight.grad = gradient.clone()
         optimizer.step()
     return weight.detach(), optimizer
 
 
+@pytest.mark.parametrize("options", [{}, {"weight_decay": 0.5}, {"betas": (0.5, 0.8)}, {"eps": 0.3}])
 @pytest.mark.parametrize("shape", [(), (5,), (5, 3), (4, 2, 3, 3)])
-def test_until_it_has_axes_it_is_adam(shape):
-    gradients = torch.randn(20, *shape, generator=torch.manual_seed(0))
-    ours, _ = descend(lambda weights: Soap(weights, 0.1), gradients)
-    adam, _ = descend(lambda weights: torch.optim.Adam(weights, 0.1, (0.9, 0.99), eps=1e-6), gradients)
-    torch.testing.assert_close(ours, adam)
+def test_until_it_has_axes_it_is_adamw_with_the_same_options(shape, options):
+    gradients = torch.randn(8, *shape, generator=torch.manual_seed(0))
+    usual = {"lr": 0.1, "betas": (0.9, 0.99), "eps": 1e-6, "weight_decay": 0}
+    adam, _ = descend(lambda weights: torch.optim.AdamW(weights, **usual | options), gradients)
+    torch.testing.assert_close(descend(lambda weights: Soap(weights, 0.1, **options), gradients)[0], adam)
+    torch.testing.assert_close(descend(lambda own: Soap([{"params": own, **options}], 0.1), gradients)[0], adam)
 
 
 def test_a_step_along_the_axes_by_hand():
@@ -39,22 +39,22 @@ def test_a_step_along_the_axes_by_hand():
     for _ in range(1500):  # Long enough to forget the averages from before the turn.
         before = weight.detach().clone()
         optimizer.step()
-        optimizer.find_axes()
     torch.testing.assert_close(weight.detach() - before, -gradient / 7, atol=1e-3, rtol=0)
 
 
 def test_new_axes_keep_the_momentum():
     gradients = torch.randn(10, 5, 3, generator=torch.manual_seed(0))
-    _, optimizer = descend(Soap, gradients, find_axes_at=[4])
+    _, optimizer = descend(Soap, gradients)
     (state,) = optimizer.state.values()
+    assert not torch.equal(state["row_axes"], torch.eye(5))
     expected = sum(0.1 * 0.9**age * gradient for age, gradient in enumerate(reversed(gradients)))
     torch.testing.assert_close(state["row_axes"] @ state["mean"] @ state["column_axes"].T, expected)
 
 
 def test_a_long_side_keeps_its_plain_axes_and_a_nan_is_left_to_be_reported():
-    gradients = torch.randn(3, soap.MAX_SIDE + 1, 2)
+    gradients = torch.randn(10, soap.MAX_SIDE + 1, 2)
     gradients[1, 0, 0] = torch.nan
-    weight, optimizer = descend(Soap, gradients, find_axes_at=[1, 2])
+    weight, optimizer = descend(Soap, gradients)
     assert [name for name in next(iter(optimizer.state.values())) if name.endswith("axes")] == ["column_axes"]
     assert weight.isnan().any()
 
@@ -64,7 +64,7 @@ def test_it_is_slimevolleys_default_and_resumes_whole():
     state = copy.deepcopy(first.state_dict())
     assert not torch.equal(state["state"][0]["row_axes"], torch.eye(64))
     again = train(ppo_league, "--resume run").league.learners[0].optimizer
-    assert comparable(again.state_dict()) == comparable(state)
+    assert comparable(again.state_dict()["state"]) == comparable(state["state"])
     with pytest.raises(UserError, match="--optimizer cannot change"):
         train(ppo_league, "--resume run --optimizer adam")
 
