@@ -40,7 +40,10 @@ def train_resume_and_rate(script, game="duel", named=""):
     first = train(script, f"--env-id {game} {TINY} --total-timesteps 600 --num-models 2").league
     ended = first.global_step
     restored = train(script, f"--resume run --total-timesteps {ended}").league
-    assert comparable(restored.learners[0].state()) == comparable(first.learners[0].state())
+    states = [league.learners[0].state() for league in (restored, first)]
+    for state in states:
+        del state["optimizer"]["param_groups"]  # The script gives the options afresh.
+    assert comparable(states[0]) == comparable(states[1])
     run = train(script, f"--resume run --total-timesteps {ended + 300}")
     evaluate(trueskill_eval, f"--models-dir run {named} --num-games 2 --max-games 400")
     (leaderboard,) = Path("run/ratings").glob("*/leaderboard.csv")

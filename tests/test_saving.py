@@ -121,7 +121,7 @@ def test_any_critic_is_rescaled(agent, recurrent):
 def test_a_critic_that_cannot_be_rescaled_is_refused():
     write_network(step="return self.actor(units), self.critic(units).tanh()")
     train(ppo_selfplay, OWN)
-    with pytest.raises(UserError, match="cannot be rescaled.*Keep that scale"):
+    with pytest.raises(UserError, match=r"cannot be rescaled.*Keep that scale"):
         train(ppo_selfplay, "--resume run --reward-scale 3")
 
 

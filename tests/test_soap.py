@@ -60,7 +60,7 @@ def test_a_long_side_keeps_its_plain_axes_and_a_nan_is_left_to_be_reported():
 
 
 def test_it_is_slimevolleys_default_and_resumes_whole():
-    first = train(ppo_league, f"{TINY} --total-timesteps 1000").league.learners[0].optimizer
+    first = train(ppo_league, f"{TINY} --total-timesteps 2000").league.learners[0].optimizer
     state = copy.deepcopy(first.state_dict())
     assert not torch.equal(state["state"][0]["row_axes"], torch.eye(64))
     again = train(ppo_league, "--resume run").league.learners[0].optimizer
