@@ -2,7 +2,6 @@
 
 import itertools
 
-import numpy as np
 import pytest
 import torch
 from hypothesis import example, given, settings
@@ -11,44 +10,7 @@ from torch import nn
 from torch.nn.utils import prune
 
 from cleanleague.networks import FusedSequential
-from cleanleague.networks.kernels import dense, layer, tiles
-
-
-def matrices(*shapes):
-    """Each lies within a larger one, as a layer's do, so that a write past its edge shows."""
-    rng = np.random.default_rng(0)
-    return [rng.normal(size=(height + 1, width + 16)).astype("f4")[:-1, :width] for height, width in shapes]
-
-
-@pytest.mark.parametrize("adds", [False, True])
-@pytest.mark.parametrize(("height", "depth", "width"), [(1, 1, 16), (5, 3, 48), (14, 70, 64), (51, 9, 144)])
-def test_a_product_is_added_once_whatever_the_shape(height, depth, width, adds):
-    left, right, sums, bias = matrices((height + 5, depth + 2), (depth, width), (height, width), (1, width))
-    starts, expected = sums if adds else bias, sums.base.copy()
-    expected[:-1, :width] = starts + left[:height, :depth] @ right
-    tiles.product(left, right, starts, sums, -depth if adds else None)
-    np.testing.assert_allclose(sums.base, expected, atol=1e-4)
-
-
-@pytest.mark.parametrize("adds", [False, True])
-@pytest.mark.parametrize(("height", "depth", "width"), [(1, 16, 16), (5, 64, 48), (70, 130, 144), (9, 84, 128)])
-def test_a_sparse_product_misses_no_number(height, depth, width, adds):
-    left, right, sums, bias = matrices((height, depth), (depth, width), (height, width), (1, width))
-    left[:, :-1] *= np.random.default_rng(1).random((height, depth - 1)) < 0.3
-    left[1:2], left[2:3, :-1] = 0, 0
-    expected = sums.base.copy()
-    expected[:-1, :width] = (sums if adds else bias) + left @ right
-    tiles.sparse_product(left, right, None if adds else bias, sums, tiles.room_for_nonzeros(height, depth))
-    np.testing.assert_allclose(sums.base, expected, atol=1e-4)
-
-
-@pytest.mark.parametrize(("height", "width"), [(1, 1), (3, 9), (8, 4), (13, 70)])
-def test_a_transpose_fills_just_its_target(height, width):
-    source, target = matrices((height, width + 5), (width, height))
-    expected = target.base.copy()
-    expected[:-1, :height] = source[:, :width].T
-    tiles.transpose(source, target)
-    np.testing.assert_array_equal(target.base, expected)
+from cleanleague.networks.kernels import dense, layer
 
 
 def fused(*widths):

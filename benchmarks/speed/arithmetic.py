@@ -8,21 +8,16 @@ from collections.abc import Sequence
 import numpy as np
 import threadpoolctl
 
-from cleanleague.networks.kernels.tiles import aligned, product
-
 SIDE = 2048
 SLIME_TRUNK = (14, 64, 64)
 
 
 @functools.cache
 def peak_flops() -> float:
-    """The best that one core reaches in float32: by BLAS on large matrices, or by our own product inside its cache."""
-    large, left, right, sums = np.ones((SIDE, SIDE), np.float32), aligned(3072, 64), aligned(64, 64), aligned(3072, 64)
-    left[:] = right[:] = sums[:] = 0
+    """What one core reaches in float32, by BLAS on large matrices."""
+    large = np.ones((SIDE, SIDE), np.float32)
     with threadpoolctl.threadpool_limits(1):
-        by_blas = 2 * SIDE**3 / min(timeit.repeat(lambda: large @ large, number=1, repeat=5))
-    seconds = min(timeit.repeat(lambda: product(left, right, sums, sums), number=1, repeat=2000))
-    return max(by_blas, 2 * left.size * len(right) / seconds)
+        return 2 * SIDE**3 / min(timeit.repeat(lambda: large @ large, number=1, repeat=5))
 
 
 def forward_flops(widths: Sequence[int]) -> int:
@@ -32,7 +27,7 @@ def forward_flops(widths: Sequence[int]) -> int:
 def ppo_flops(trunk: Sequence[int], num_actions: int, epochs: int) -> int:
     """For one decision. Actor and critic run once, and each epoch costs three passes, less the inputs' gradient.
 
-    This is the work of plain dense layers, some of which we skip: zeros among the inputs, and equal rows.
+    This is the work of plain dense layers, whether or not equal rows are skipped.
     """
     both = forward_flops([*trunk, num_actions]) + forward_flops([*trunk, 1])
     return both + epochs * (3 * both - 2 * forward_flops(trunk[:2]))

@@ -12,9 +12,7 @@ from torch import Tensor
 
 from cleanleague.networks import column_inputs, tracing
 from cleanleague.networks.flat import FlatNetwork
-from cleanleague.networks.kernels import dense
 from cleanleague.networks.kernels.acting import mlp_logits
-from cleanleague.networks.kernels.tiles import aligned
 from cleanleague.networks.transfer import download, upload
 from cleanleague.util.errors import is_out_of_memory, warn
 from cleanleague.util.jit import jit
@@ -207,10 +205,9 @@ class SmallMLPs(Architecture):
         shapes = [own for a, b in itertools.pairwise(self._widths) for own in ((b, a), (b,))]
         if [each.shape for each in arrays] != shapes:
             return self._give_up("its layers were changed after it was made")
-        packed = dense.pack(np.concatenate(arrays, None, dtype=np.float32), self._widths)
+        packed = np.concatenate(arrays, None, dtype=np.float32)
         if number >= len(self._packed):
-            old, self._packed = self._packed, aligned(2 * number + 1, len(packed))
-            self._packed[: len(old), : old.shape[1]] = old
+            self._packed = np.resize(self._packed, (2 * number + 1, len(packed)))
         self._packed[number] = packed
 
     def _together(self, players: np.ndarray, inputs: Columns) -> Columns:

@@ -25,6 +25,7 @@ def usable_cores() -> int:
 
 def tune_process(num_threads: int) -> None:
     """Keep to the given threads, since idle ones spin, and have glibc reuse a minibatch's memory."""
+    import scipy.linalg  # noqa: F401  (Compiled code calls its BLAS, which must be loaded to be limited.)
     import torch  # Late, so that game workers can start without it.
 
     threadpoolctl.threadpool_limits(num_threads, "blas")

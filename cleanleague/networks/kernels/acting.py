@@ -4,32 +4,28 @@ import math
 
 import numpy as np
 
-from cleanleague.networks.kernels.dense import BLOCK, run_layers, width_of_units
-from cleanleague.networks.kernels.tiles import aligned, padded, room_for_nonzeros
+from cleanleague.networks.kernels.dense import forward
 from cleanleague.util.jit import jit
 
 
-@jit(error_model="numpy")
+@jit
 def mlp_logits(weights: np.ndarray, widths: np.ndarray, players: np.ndarray, obs: np.ndarray) -> np.ndarray:
-    """Each row's logits under its own player's row of `weights`, which is from `dense.pack`."""
+    """Each row's logits under its own player's row of `weights`."""
     ends, order = np.bincount(players).cumsum(), np.empty(len(players), np.int64)
-    starts = ends.copy()
-    for row in range(len(players) - 1, -1, -1):
-        starts[players[row]] -= 1
-        order[starts[players[row]]] = row
-    inputs, units = aligned(BLOCK, widths[0]), aligned(BLOCK, width_of_units(widths))
-    logits, first = np.empty((len(players), widths[-1]), np.float32), np.uint64(units.shape[1] - padded(widths[-1]))
-    nonzeros = room_for_nonzeros(BLOCK, widths[0])
-    for player in range(len(ends)):
-        for start in range(starts[player], ends[player], BLOCK):
-            rows = order[start : min(start + BLOCK, ends[player])]
-            for index in range(np.uint64(len(rows))):
-                for column in range(np.uint64(obs.shape[1])):
-                    inputs[index, column] = obs[np.uint64(rows[index]), column]
-            run_layers(weights[player], widths, inputs[: len(rows)], units, nonzeros)
-            for index in range(np.uint64(len(rows))):
-                for action in range(np.uint64(logits.shape[1])):
-                    logits[np.uint64(rows[index]), action] = units[index, first + action]
+    starts, logits = ends.copy(), np.empty((len(players), widths[-1]), np.float32)
+    for row, player in enumerate(players):
+        starts[player] -= 1
+        order[starts[player]] = row
+    for player in np.flatnonzero(starts < ends):
+        rows = order[starts[player] : ends[player]]
+        inputs = np.empty((len(rows), widths[0]), np.float32)
+        for index, row in enumerate(rows):
+            for column in range(widths[0]):
+                inputs[index, column] = obs[row, column]
+        outputs = forward(weights[player], widths, inputs)[-1]
+        for index, row in enumerate(rows):
+            for action in range(widths[-1]):
+                logits[row, action] = outputs[index, action]
     return logits
 
 

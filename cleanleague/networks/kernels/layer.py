@@ -28,11 +28,11 @@ def _layout(shapes: tuple[tuple[int, ...], ...]) -> tuple[np.ndarray, list[slice
 
 class _TanhLayers(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, layers: nn.Sequential, layout: Any, trains: bool, inputs: Tensor, *weights: Tensor) -> Tensor:
+    def forward(ctx: Any, layers: nn.Sequential, layout: Any, inputs: Tensor, *weights: Tensor) -> Tensor:
         ctx.save_for_backward(inputs, *weights)
         joined, rows = np.concatenate([each.numpy() for each in weights], None), np.ascontiguousarray(inputs.numpy())
-        outputs, units = dense.forward(joined, layout[0], rows, trains)
-        ctx.layers, ctx.places, ctx.arrays = layers, layout[1], (joined, layout[0], rows, units)
+        *units, outputs = dense.forward(joined, layout[0], rows)
+        ctx.layers, ctx.places, ctx.arrays = layers, layout[1], (joined, layout[0], tuple(units))
         return torch.from_numpy(outputs)
 
     @staticmethod
@@ -42,10 +42,10 @@ class _TanhLayers(torch.autograd.Function):
             trained = [*dict.fromkeys(each for each in weights if each.requires_grad)]
             outputs = nn.Sequential.forward(ctx.layers, inputs)
             found = dict(zip(trained, torch.autograd.grad(outputs, trained, gradient, create_graph=True), strict=True))
-            return *[None] * 4, *(found.pop(each, None) for each in weights)
+            return *[None] * 3, *(found.pop(each, None) for each in weights)
         joined = dense.backward(*ctx.arrays, np.ascontiguousarray(gradient.numpy()))
         parts = zip(ctx.places, weights, strict=True)
-        return *[None] * 4, *(torch.from_numpy(joined[place].reshape(weight.shape)) for place, weight in parts)
+        return *[None] * 3, *(torch.from_numpy(joined[place].reshape(weight.shape)) for place, weight in parts)
 
 
 class FusedSequential(nn.Sequential):
@@ -60,7 +60,7 @@ class FusedSequential(nn.Sequential):
         if not layout or layout[0][0] != input.shape[1]:
             outputs: Tensor = super().forward(input)
             return outputs
-        run = functools.partial(_TanhLayers.apply, self, layout, torch.is_grad_enabled())
+        run = functools.partial(_TanhLayers.apply, self, layout)
         if input.shape[0] >= MANY_ROWS:
             rows = np.ascontiguousarray(input.numpy())
             firsts, kinds = map(torch.from_numpy, find_equal_rows(rows.view(np.uint32), len(rows) // 4))
