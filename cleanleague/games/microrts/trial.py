@@ -12,7 +12,7 @@ from cleanleague.games.microrts.maps import Map
 from cleanleague.games.microrts.own_bots import OwnBot, is_timed
 from cleanleague.games.traits import Bot, GameOptions
 
-TRIAL_TICKS = 1500
+TRIAL_TICKS = 1500  # Games are played to their end, and repeated for about this long.
 
 
 def _trace(game: MicroRTS, seats: tuple[Seat, Seat], seed: int) -> tuple[list[bytes], Result]:
@@ -34,10 +34,10 @@ def _repeats(game: MicroRTS, seats: tuple[Seat, Seat], map_number: int) -> bool:
 
 @functools.cache
 def try_out(bot: OwnBot, maps: tuple[Map, ...], partial_obs: bool) -> Bot:
-    """A bot that repeats these games is taken to repeat all, so that its repeats do not count as new evidence."""
+    """A bot that repeats these whole games is taken to repeat all, so that its repeats do not count as new evidence."""
     if is_timed(bot):
         return Bot(random=True, timed=True)
-    game = MicroRTS(GameOptions(partial_obs=partial_obs, max_ticks=TRIAL_TICKS))
+    game = MicroRTS(GameOptions(partial_obs=partial_obs))
     game.maps, game.own_bots, game.bots = list(maps), {bot.key: bot}, {**BOTS, bot.key: Bot(random=True)}
     seatings = [(Seat(bot.key), Seat("POLightRush")), (Seat("POWorkerRush"), Seat(bot.key))]
     trials = itertools.product(seatings, range(len(maps)))
