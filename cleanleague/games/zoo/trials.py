@@ -178,9 +178,9 @@ class Trials:
         self._has_spaces = True
 
     def _differ(self, bot: str, moves_seed: int, first: tuple[int, int], second: tuple[int, int]) -> bool:
-        """A game that was not played to its end may differ later."""
+        """A game that the trial cut short may differ later."""
         seen = self._trace(bot, moves_seed, *first)
-        return seen[-1] != ENDED or seen != self._trace(bot, moves_seed, *second)
+        return seen[-1] == CUT_SHORT or seen != self._trace(bot, moves_seed, *second)
 
     def _look(self, sitting: ZooSitting, sample: Sample | None) -> Iterator[int]:
         """A hash of each waiting seat's view."""
@@ -233,4 +233,4 @@ class Trials:
             raise
         except (Exception, SystemExit):  # Real games will meet it too, and report it.
             self._discard_table()
-            return [FAILED]
+            return [*trace, FAILED]
