@@ -6,7 +6,8 @@ from types import MappingProxyType
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.games.interface import Bot, Game, GameBatch, LastStep, Ready, Result
+from cleanleague.games.interface import Game, GameBatch, LastStep, Ready, Result
+from cleanleague.games.traits import Bot
 
 TURNS = ("", "p", "b", "pb")  # What went before: a pass or a bet.
 # Each bot's chance of betting at each turn, with a jack, a queen and a king.

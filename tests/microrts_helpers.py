@@ -4,8 +4,9 @@ import numpy as np
 import torch
 
 from cleanleague.games import load_game
-from cleanleague.games.interface import GameOptions, Seat
+from cleanleague.games.interface import Seat
 from cleanleague.games.microrts import layout, planes
+from cleanleague.games.traits import GameOptions
 from cleanleague.networks import new_network
 from cleanleague.storage.checkpoints import Checkpoint, copy_weights
 

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from cleanleague.games import load_game
-from cleanleague.games.interface import GameOptions, Seat
+from cleanleague.games.interface import Seat
+from cleanleague.games.traits import GameOptions
 from cleanleague.util.errors import UserError
 
 

@@ -30,7 +30,8 @@ import league_eval
 import ppo_league
 import ppo_selfplay
 from cleanleague.games import load_game
-from cleanleague.games.interface import GameOptions, Seat
+from cleanleague.games.interface import Seat
+from cleanleague.games.traits import GameOptions
 from cleanleague.networks.kernels import dense, layer
 from cleanleague.storage.checkpoints import copy_weights, load_checkpoint
 from cleanleague.util.errors import UserError

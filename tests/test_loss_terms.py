@@ -7,7 +7,7 @@ from test_ppo import one_learner
 import ppo_league
 import ppo_selfplay
 from cleanleague.games import load_game
-from cleanleague.games.interface import GameOptions
+from cleanleague.games.traits import GameOptions
 from cleanleague.training.run import Run
 from cleanleague.util.errors import UserError
 

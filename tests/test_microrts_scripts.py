@@ -21,8 +21,9 @@ import ppo_league
 import ppo_selfplay
 import trueskill_eval
 from cleanleague import cli
-from cleanleague.games.interface import GameOptions, Match
+from cleanleague.games.interface import Match
 from cleanleague.games.microrts import MicroRTS
+from cleanleague.games.traits import GameOptions
 from cleanleague.rating import dispatch, setup
 from cleanleague.rating.entrants import find_entrants
 from cleanleague.storage.checkpoints import load_checkpoint

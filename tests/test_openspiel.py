@@ -12,7 +12,8 @@ import ppo_selfplay
 import trueskill_eval
 from cleanleague import load_policy
 from cleanleague.games import folder_name, load_game
-from cleanleague.games.interface import GameOptions, Seat
+from cleanleague.games.interface import Seat
+from cleanleague.games.traits import GameOptions
 from cleanleague.games.tree_batch import TreeBatch
 from cleanleague.util.errors import UserError
 

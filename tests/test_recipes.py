@@ -22,7 +22,8 @@ from benchmarks.experiments.recipes import FRESH, RECIPES, Recipe, Stage
 from benchmarks.learning import strength
 from cleanleague.cli.trainer import parse_args
 from cleanleague.games import load_game
-from cleanleague.games.interface import GameOptions, Seat
+from cleanleague.games.interface import Seat
+from cleanleague.games.traits import GameOptions
 from cleanleague.rating.matches import both_seats, play_matches
 from cleanleague.storage.checkpoints import load_checkpoint
 from cleanleague.util.errors import UserError

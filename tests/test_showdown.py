@@ -23,7 +23,8 @@ from helpers import ROOT, evaluate, read_csv, save_player, train
 import ppo_selfplay
 import trueskill_eval
 from cleanleague.games import load_game
-from cleanleague.games.interface import GameOptions, Match, Seat
+from cleanleague.games.interface import Match, Seat
+from cleanleague.games.traits import GameOptions
 from cleanleague.play.guarded import GuardedBatch
 from cleanleague.rating.matches import play_matches
 from cleanleague.util.errors import UserError

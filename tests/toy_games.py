@@ -6,7 +6,8 @@ from types import MappingProxyType
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.games.interface import Bot, Game, GameBatch, LastStep, Ready, Result
+from cleanleague.games.interface import Game, GameBatch, LastStep, Ready, Result
+from cleanleague.games.traits import Bot
 
 NUM_ACTIONS = 4
 BOT_ACTIONS = {"low": 0, "high": 3}

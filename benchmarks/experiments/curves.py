@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 
 from benchmarks.experiments.recipes import Recipe
-from cleanleague.games.interface import GameOptions
 from cleanleague.games.slimevolley import SlimeVolley
+from cleanleague.games.traits import GameOptions
 from cleanleague.play.arena import Arena
 from cleanleague.play.roster import Roster
 from cleanleague.rating.matches import both_seats

@@ -14,7 +14,8 @@ from benchmarks.experiments.recipes import Recipe
 from benchmarks.experiments.runner import Args, is_in_full, label, stage_folders
 from cleanleague.games import folder_name, load_game
 from cleanleague.games.flags import own_bots_in
-from cleanleague.games.interface import Game, GameOptions
+from cleanleague.games.interface import Game
+from cleanleague.games.traits import GameOptions
 from cleanleague.rating.matches import both_seats, play_matches
 from cleanleague.rating.plots import LINE_COLOURS
 from cleanleague.storage.checkpoints import Checkpoint, load_checkpoint

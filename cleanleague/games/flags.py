@@ -5,11 +5,11 @@ from dataclasses import dataclass, fields
 from typing import Any
 
 from cleanleague.games.flag_fields import GameFlag, Use
-from cleanleague.games.interface import GameOptions
 from cleanleague.games.microrts.flags import MicroRTSEvaluatorFlags, MicroRTSTrainerFlags
 from cleanleague.games.microrts.own_bots import is_jar_word, read_own_bot
 from cleanleague.games.openspiel.flags import SpielFlags
 from cleanleague.games.showdown.flags import ShowdownFlags
+from cleanleague.games.traits import GameOptions
 from cleanleague.util.command_line import flag_words
 
 

@@ -14,9 +14,7 @@ from numpy.typing import ArrayLike
 
 from cleanleague.games.actions import ActionLayout
 from cleanleague.games.seating import TWO_SEATS, Seating
-from cleanleague.games.traits import Bot as Bot
 from cleanleague.games.traits import Bots, Options, Scheduling, Showing, TrainingAdvice
-from cleanleague.games.traits import GameOptions as GameOptions
 from cleanleague.games.views import board_sentence
 from cleanleague.util.errors import UserError, warn
 

@@ -6,8 +6,9 @@ from typing import Literal
 
 from cleanleague.games import load_game
 from cleanleague.games.flags import EvaluatorGameFlags, options_of, own_bots_in
-from cleanleague.games.interface import Game, GameOptions
+from cleanleague.games.interface import Game
 from cleanleague.games.names import full_name
+from cleanleague.games.traits import GameOptions
 from cleanleague.util.command_line import check_range, check_types
 from cleanleague.util.errors import require
 from cleanleague.util.limits import MAX_PROCESSES, MAX_TIMEOUT_SECONDS

@@ -8,7 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 
 from cleanleague.games import load_game
-from cleanleague.games.interface import Game, GameOptions
+from cleanleague.games.interface import Game
+from cleanleague.games.traits import GameOptions
 from cleanleague.storage.checkpoints import Checkpoint
 from cleanleague.util.errors import UserError, printable
 

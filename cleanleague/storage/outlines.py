@@ -4,9 +4,10 @@ from pathlib import Path
 
 from cleanleague.games import load_game
 from cleanleague.games.custom.outline import BatchedOutline
-from cleanleague.games.interface import Game, GameOptions
+from cleanleague.games.interface import Game
 from cleanleague.games.names import is_registry_id
 from cleanleague.games.seating import Seating
+from cleanleague.games.traits import GameOptions
 from cleanleague.storage.checkpoints import Checkpoint
 from cleanleague.util.errors import UserError
 from cleanleague.util.user_code import is_user_code
