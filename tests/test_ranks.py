@@ -4,6 +4,7 @@ import json
 import os
 import pickle
 import re
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -111,6 +112,8 @@ def test_two_nodes_with_separate_folders_carry_on_after_a_kill(launch):
     start = train(ppo_selfplay, f"{game} --train-maps a/own.xml --total-timesteps 1 --run-dir a/start").league
     model = f"start/models/main_{start.global_step}.safetensors"
     flags = f"{game} --train-maps own.xml --pretrain {model} --opponents {model} --bots passiveAI"
+    shutil.copy(ROOT / "tests/fixtures/bots.jar", "a")
+    flags += " bots.jar:my.Raider"
     flags += " --snapshot-steps 1000 --max-eval-workers 0 --no-cuda --rank-timeout 100"
     first, second = (
         launch(folder, f"--nnodes 2 --node-rank {rank} --max-restarts 1", "ppo_selfplay.py", flags)
