@@ -220,13 +220,15 @@ def test_the_tables_show_each_roles_record(script, capsys):
 @pytest.mark.parametrize(
     ("source", "name"), [("", "Chorus"), ("TEAMS = [list(range(12))]", f"Wages(names={[*range(12)]})")]
 )
-def test_a_game_with_no_opponent_trains_with_a_warning(source, name, capsys):
+def test_a_game_with_no_opponent_trains_with_a_warning_and_is_not_rated(source, name, capsys):
     game = own_game(source, name)
     assert train(ppo_selfplay, f'--env-id "{game.name}" {SMALL} --total-timesteps 1000').league.global_step >= 1000
-    assert capsys.readouterr().err.count("ratings mean nothing") == 1
-    evaluate(trueskill_eval, f"--env-id mine:{name.partition('(')[0]} --models-dir run --num-games 2 --max-games 20")
-    assert "ratings mean nothing" in capsys.readouterr().err
-    assert "ratings mean nothing" in next(Path("run/ratings").glob("*/report.html")).read_text()
+    out, err = capsys.readouterr()
+    assert err.count("cannot be rated") == 1
+    assert "charts/episodic_return" in out and "To rate" not in out
+    with pytest.raises(UserError, match=r"cannot be rated.*charts/episodic_return"):
+        evaluate(trueskill_eval, f"--env-id mine:{name.partition('(')[0]} --models-dir run --num-games 2")
+    assert not Path("run/ratings").exists()
 
 
 def test_rivals_that_are_always_paid_alike_are_refused():

@@ -10,6 +10,7 @@ import pettingzoo
 
 from benchmarks.common import command, read_rows, state
 from cleanleague.cli import parse_args, run_script
+from cleanleague.games import load_game
 
 TRAINING = "--total-timesteps 1500 --num-selfplay-envs 4 --num-steps 32 --num-models 1 --max-eval-workers 0"
 RATING = "--num-games 2 --max-games 6 --num-workers 0"
@@ -32,6 +33,9 @@ def works(env_id: str) -> bool:
                     print(f"  {line}")
             if done.returncode:
                 return False
+            if words is train and "To rate the checkpoints" not in done.stdout:
+                print("  Trained, and not rated, since it is cooperative", flush=True)
+                return load_game(env_id).is_cooperative
         (table,) = Path(folder).glob("ratings/*/seats.csv")
         print(f"  Rated in the seats {', '.join(dict.fromkeys(row['seat'] for row in read_rows(table)))}", flush=True)
     return True

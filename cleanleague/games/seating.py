@@ -14,7 +14,7 @@ from cleanleague.util.limits import MAX_SEATS, MAX_TEAMS
 
 T = TypeVar("T")
 Teams = Sequence[Sequence[Any]] | Mapping[str, Sequence[Any]]
-NO_OPPONENT = "is cooperative: its seats share one reward. It trains, but ratings mean nothing without an opponent."
+NO_OPPONENT = "is cooperative: its seats share one reward. It trains, but cannot be rated without an opponent."
 
 
 def seat_flags(count: int) -> np.ndarray:

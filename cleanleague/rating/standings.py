@@ -24,9 +24,7 @@ class Standings:
         self.experiments = Experiments(entrants, levels_of(self.leaderboard, self.order))
 
         self.cautions: list[str] = []
-        if game and game.is_cooperative:
-            self.cautions.append(f"These ratings mean nothing, since the seats of {game.name} share one reward.")
-        elif game and self.seats and (lopsided := self.seats.warning(by_score, game.hides_returns)):
+        if game and self.seats and (lopsided := self.seats.warning(by_score, game.hides_returns)):
             self.cautions.append(lopsided)
         if pair := find_disagreement(tally):
             used, other = ("score", "wins") if by_score else ("wins", "score")

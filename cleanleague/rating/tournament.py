@@ -65,7 +65,7 @@ class Tournament:
         self.tally = Tally()
         self.new_games = 0
         self.failures = Failures()
-        self.symptoms = Symptoms(has_warned=bool(game and game.is_cooperative), ends_by_clock=self.by_score)
+        self.symptoms = Symptoms(ends_by_clock=self.by_score)
         self.purpose = purpose
         self.caveat = ""  # For the report.
         self.scale = FREE_SCALE  # In words.

@@ -250,7 +250,12 @@ class RunOutput:
         if self._tracker.mirror:
             self._tracker.mirror.exit_code = code
 
-    def final_rating(self) -> str:
+    def closing_words(self) -> str:
+        if self._rating_game.is_cooperative:
+            return "Done. A cooperative game cannot be rated, so judge the run by charts/episodic_return."
+        return f"{self._final_rating()}Done. To rate the checkpoints: {self._how_to_rate()}"
+
+    def _final_rating(self) -> str:
         """Empty if the last model has not been rated."""
         name, args = f"{MAIN}_{self._league.global_step}", self._args
         if name not in self.ratings.scores:
@@ -273,7 +278,7 @@ class RunOutput:
             command = f"torchrun --nproc-per-node {ranks.count_here()}{nodes} {shlex.quote(sys.argv[0])}"
         return f"To carry on: {command} {shlex.join(['--resume', str(self.path), *self._own_code()])}"
 
-    def how_to_rate(self) -> str:
+    def _how_to_rate(self) -> str:
         args, words = self._args, ["--models-dir", str(self.path), *self._own_code()]
         if self._rating_game.settings != load_game(args.env_id).settings:
             words += words_for(self._rating_game.options, "rating")

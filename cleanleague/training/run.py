@@ -304,4 +304,4 @@ class Run:
             print(f"Stopped and saved. {resume}", flush=True)
         else:
             mark_finished(self.path)
-            print(f"{output.final_rating()}Done. To rate the checkpoints: {output.how_to_rate()}", flush=True)
+            print(output.closing_words(), flush=True)
