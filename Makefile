@@ -55,4 +55,4 @@ lint: install
 
 # Only after editing the Java. It needs a JDK, version 17 or later.
 driver: install
-	$(BIN)/python -m cleanleague.games.microrts.build
+	$(BIN)/python -m tools.build_driver

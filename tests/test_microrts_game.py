@@ -29,18 +29,19 @@ from microrts_helpers import (
 )
 
 from cleanleague.games.interface import Seat
-from cleanleague.games.microrts import build, layout
+from cleanleague.games.microrts import layout
 from cleanleague.games.microrts.batch import GAMES_BETWEEN_COLLECTIONS
 from cleanleague.games.microrts.bots import BOTS, TRAINING_MIX
 from cleanleague.games.microrts.jvm import DRIVER_JAR, java_class
 from cleanleague.games.microrts.layout import ATTACK, BARRACKS, HARVEST, MOVE, PRODUCE, WORKER
+from tools import build_driver
 
 EAST = 3 * 7 + 4  # The target one cell to the right.
 
 
 def test_the_shipped_jar_was_built_from_the_shipped_source():
     with zipfile.ZipFile(DRIVER_JAR) as jar:
-        assert jar.read("source.sha256").decode() == build.source_hash(), "Run: make driver"
+        assert jar.read("source.sha256").decode() == build_driver.source_hash(), "Run: make driver"
 
 
 @pytest.mark.slow
@@ -48,9 +49,9 @@ def test_the_shipped_jar_was_built_from_the_shipped_source():
 def test_building_again_gives_the_same_jar():
     with zipfile.ZipFile(DRIVER_JAR) as jar:
         compiler = jar.read("compiler.txt").decode()
-    if compiler.split(".")[0] != build.compiler_version().split(".")[0]:
+    if compiler.split(".")[0] != build_driver.compiler_version().split(".")[0]:
         pytest.skip(f"the shipped classes come from {compiler}, and another major version writes other bytes")
-    with zipfile.ZipFile(DRIVER_JAR) as shipped, zipfile.ZipFile(io.BytesIO(build.build())) as built:
+    with zipfile.ZipFile(DRIVER_JAR) as shipped, zipfile.ZipFile(io.BytesIO(build_driver.build())) as built:
         assert shipped.namelist() == built.namelist()
         assert [name for name in built.namelist() if shipped.read(name) != built.read(name)] in ([], ["compiler.txt"])
 

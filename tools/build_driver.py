@@ -1,4 +1,4 @@
-"""Compiles java/ into driver.jar. `make driver` runs it; only someone who edits the Java needs to."""
+"""Compiles microRTS's java/ into driver.jar. `make driver` runs it; only someone who edits the Java needs to."""
 
 import hashlib
 import io
@@ -14,7 +14,7 @@ from cleanleague.util.errors import require
 from cleanleague.util.exits import run_script
 from cleanleague.util.files import write_atomically
 
-SOURCES = sorted(Path(__file__).with_name("java").rglob("*.java"))
+SOURCES = sorted(DRIVER_JAR.with_name("java").rglob("*.java"))
 
 
 def source_hash() -> str:
