@@ -6,9 +6,10 @@ from benchmarks.common import read_rows
 from benchmarks.experiments import report_maps, report_microrts, report_slimevolley, report_study
 from benchmarks.experiments.recipes import RECIPES
 from benchmarks.experiments.runner import Args, check_folder, label, train
-from cleanleague.cli import check_range, hints, parse_args, plain_values, run_script
+from cleanleague.cli import check_range, parse_args, run_script
 from cleanleague.storage.checkpoints import load_checkpoint
 from cleanleague.storage.wandb_mirror import WandbMirror
+from cleanleague.util.command_line import hints, plain_values
 from cleanleague.util.cpu import tune_process
 from cleanleague.util.errors import unknown_name
 

@@ -7,7 +7,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from cleanleague import cli
+from cleanleague.cli.flags import parse_flags, split_flags
+from cleanleague.cli.launch import launch
+from cleanleague.cli.torchrun import shared_args
 from cleanleague.cli.trainer_help import show_help
 from cleanleague.games import load_game
 from cleanleague.games.flags import fallback_flags, options_of
@@ -17,7 +19,9 @@ from cleanleague.storage.own_runs import play_kept_jars, saved_flags
 from cleanleague.storage.run_files import holds_training, read_config
 from cleanleague.training.args import FIXED_ON_RESUME, RunArgsT
 from cleanleague.training.defaults import BEFORE_THE_FLAG, REMOVED_FLAGS, script_defaults, without_removed_flags
+from cleanleague.training.hardware import count_ranks
 from cleanleague.util import errors
+from cleanleague.util.command_line import flag
 from cleanleague.util.errors import require, warn
 from cleanleague.util.user_code import importable_name, is_user_code, needs_naming, remember_named
 
@@ -33,19 +37,19 @@ def _restore(args_class: type[RunArgsT], folder: Path, typed: Flags) -> RunArgsT
     unknown = sorted(config["args"].keys() - vars(defaults).keys() - REMOVED_FLAGS.keys())
     require(
         not unknown,
-        f"{folder} was trained with flags that this script lacks, such as {cli.flag(''.join(unknown[:1]))}. "
+        f"{folder} was trained with flags that this script lacks, such as {flag(''.join(unknown[:1]))}. "
         f"Resume it with {config.get('script', 'the script that started it')}.",
     )
     flags = {}
     for name, value in without_removed_flags(saved_flags(folder, typed, usual), usual).items():
         words = [str(item) for item in (value if isinstance(value, list) else [value])]
         flags[name] = [words[0].lower()] if isinstance(value, bool) else words
-    restored = cli.parse_flags(defaults, flags, None)
+    restored = parse_flags(defaults, flags, None)
     restored.env_id, restored.agent = importable_name(restored.env_id), importable_name(restored.agent)
     for name, code in (("env_id", restored.game_name), ("agent", restored.agent)):
         require(
             name in typed or not needs_naming(code),
-            f"{folder} would import {code!r}. If you trust that code, name it with {cli.flag(name)}.",
+            f"{folder} would import {code!r}. If you trust that code, name it with {flag(name)}.",
         )
     if "env_kwargs" not in typed and restored.game_name not in typed.get("env_id", ()):
         check_recorded_kwargs(restored.game_name, folder)
@@ -88,12 +92,12 @@ def _check_resumed(args: RunArgsT, saved: RunArgsT, flags: Flags) -> None:
     for name in FIXED_ON_RESUME:
         require(
             getattr(args, name, None) == getattr(saved, name, None),
-            f"{cli.flag(name)} cannot change on --resume. Leave it out, or start a new run with --pretrain.",
+            f"{flag(name)} cannot change on --resume. Leave it out, or start a new run with --pretrain.",
         )
 
 
 def parse(args_class: type[RunArgsT], description: str | None, argv: Sequence[str]) -> RunArgsT:
-    flags = cli.split_flags(args_class, argv)
+    flags = split_flags(args_class, argv)
     if flags.get("resume") not in (None, [], ["None"]):
         defaults = _restore(args_class, Path(flags["resume"][0]).expanduser(), flags)
     else:
@@ -102,7 +106,7 @@ def parse(args_class: type[RunArgsT], description: str | None, argv: Sequence[st
         defaults.total_timesteps = defaults.max_minutes = None  # Only the limits that were typed apply.
     if "help" in flags:
         show_help(defaults, description)
-    args = cli.parse_flags(defaults, flags, description)
+    args = parse_flags(defaults, flags, description)
     args.env_id, args.agent = load_game(args.game_name).name, importable_name(args.agent)
     args.env_kwargs = words_of(args.env_id)
     args.note_typed(flags)
@@ -123,7 +127,7 @@ def parse(args_class: type[RunArgsT], description: str | None, argv: Sequence[st
 
 def _start_ranks(args_class: type[RunArgsT], description: str | None, argv: Sequence[str]) -> None:
     """Returns only if this process is to train alone."""
-    flags = cli.split_flags(args_class, argv)
+    flags = split_flags(args_class, argv)
     if not {"num_ranks", "resume"} & flags.keys() and script_defaults(args_class)["num_ranks"] == 1:
         return
     with errors.without_warnings():  # Whoever trains will give them.
@@ -131,9 +135,6 @@ def _start_ranks(args_class: type[RunArgsT], description: str | None, argv: Sequ
         if args.num_ranks == 1:
             return
         args.check()
-    from cleanleague.cli.launch import launch  # Late, as --help must not wait for torch.
-    from cleanleague.training.hardware import count_ranks
-
     if (count := count_ranks(args)) > 1:
         launch(count)
 
@@ -141,11 +142,9 @@ def _start_ranks(args_class: type[RunArgsT], description: str | None, argv: Sequ
 def parse_args(args_class: type[RunArgsT], description: str | None, argv: Sequence[str] | None = None) -> RunArgsT:
     """A flag's value comes from the command line, else the resumed run, else the game, else the script."""
     is_command, argv = argv is None, sys.argv[1:] if argv is None else argv
-    if "TORCHELASTIC_RUN_ID" not in os.environ or "help" in cli.split_flags(args_class, argv):
+    if "TORCHELASTIC_RUN_ID" not in os.environ or "help" in split_flags(args_class, argv):
         if is_command:
             _start_ranks(args_class, description, argv)
         return parse(args_class, description, argv)
-    from cleanleague.cli.torchrun import shared_args  # Late, as --help must not wait for torch.
-
-    run_dir = cli.split_flags(args_class, argv).get("run_dir", ())
+    run_dir = split_flags(args_class, argv).get("run_dir", ())
     return shared_args(lambda words: parse(args_class, description, words), argv, run_dir)

@@ -9,6 +9,7 @@ from cleanleague.games.flags import EvaluatorGameFlags, options_of, own_bots_in
 from cleanleague.games.interface import Game
 from cleanleague.games.names import full_name
 from cleanleague.games.traits import GameOptions
+from cleanleague.networks import check_agent
 from cleanleague.util.command_line import check_range, check_types
 from cleanleague.util.errors import require
 from cleanleague.util.limits import MAX_PROCESSES, MAX_TIMEOUT_SECONDS
@@ -80,8 +81,6 @@ class EvalArgs(EvaluatorGameFlags, _TournamentFlags):
         require(self.env_id or not self.env_kwargs, "--env-kwargs needs to know its game. Add --env-id.")
         self.env_id = self.env_id and full_name(self.env_id, self.env_kwargs)
         for name in self.agents:
-            from cleanleague.networks import check_agent  # Late, as --help must not wait for torch.
-
             check_agent(name)
         if folder := self.search_folder:
             require(

@@ -4,6 +4,7 @@ import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+import imageio_ffmpeg
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
@@ -45,8 +46,6 @@ def record_video(
     game: Game, checkpoints: Mapping[str, Checkpoint], match: Match, path: Path, names: Sequence[str] | None = None
 ) -> Path:
     """Write one game as an MP4 file, with the encoder that imageio-ffmpeg brings along."""
-    import imageio_ffmpeg
-
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}")
     writer, page = None, np.zeros((0, 0, 3), np.uint8)

@@ -18,6 +18,8 @@ import filelock
 import numba
 from numba.core.caching import FunctionCache
 
+from cleanleague.util.cache import cache_folder
+
 PACKAGE = Path(__file__).absolute().parents[1]
 MAX_FOLDERS = 40  # One version of the package fills about seven.
 LOCK_SECONDS = 10  # After that, a process compiles for itself.
@@ -95,8 +97,6 @@ def _bases() -> Iterator[Path]:
     if numba.config.CACHE_DIR:
         yield Path(numba.config.CACHE_DIR).absolute() / "cleanleague-compiled"
     yield PACKAGE / "__pycache__" / "compiled"
-    from cleanleague.util.cache import cache_folder  # Imported late, since it is seldom needed.
-
     yield cache_folder() / "compiled"
 
 

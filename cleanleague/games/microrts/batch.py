@@ -12,6 +12,7 @@ from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
 from cleanleague.games.microrts.bots import CLASS_NAMES
 from cleanleague.games.microrts.jvm import DEFAULT_HEAP_MB, HEAP_SETTING, java_class
 from cleanleague.games.microrts.own_bots import OwnBot, borrow_class, idle_classes
+from cleanleague.games.microrts.picture import draw_board
 from cleanleague.util.errors import UserError, warn
 
 if TYPE_CHECKING:
@@ -123,8 +124,6 @@ class MicroRTSBatch(GameBatch):
         return self._obs[-1].copy()
 
     def render(self, game: int) -> np.ndarray:
-        from cleanleague.games.microrts.picture import draw_board
-
         return draw_board(self.look(game, 0, see_all=True))
 
     def close(self) -> None:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pyspiel
 from PIL import Image, ImageDraw, ImageFont
+from rich.text import Text
 
 SIDE, MARGIN = 640, 16
 LARGEST_FONT, SMALLEST_FONT = 32, 6
@@ -21,8 +22,6 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
 
 
 def _plain(text: str) -> str:
-    from rich.text import Text
-
     return Text.from_ansi(text).plain.expandtabs()
 
 

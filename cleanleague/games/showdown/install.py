@@ -7,6 +7,7 @@ from pathlib import Path
 from cleanleague.games.installs import install_once, is_installed
 from cleanleague.util.cache import cache_folder
 from cleanleague.util.errors import require
+from cleanleague.util.exits import run_script
 
 VERSION = "0.11.11"
 # They pin the server and all that it needs. After a change to package.json, run this in their folder:
@@ -56,6 +57,4 @@ def _fetch(folder: Path) -> list[Path]:
 
 
 if __name__ == "__main__":
-    from cleanleague.util.exits import run_script
-
     run_script(lambda: print(f"Showdown's server is installed in {install()}"))
