@@ -75,6 +75,16 @@ def head(widths: Sequence[int], num_outputs: int) -> nn.Sequential:
     return head.append(nn.Linear(widths[-1], num_outputs))
 
 
+def initialise_layers(network: nn.Module, actor: nn.Sequential, critic: nn.Sequential, plan: nn.Sequential) -> None:
+    gains = {actor[-1]: 0.01, critic[-1]: 0.1, plan[-1]: 0.3}
+    for layer in network.modules():
+        if isinstance(layer, FactTable):
+            nn.init.normal_(layer.weight, std=0.05)
+        elif isinstance(layer, nn.Linear):
+            nn.init.orthogonal_(layer.weight, gains.get(layer, math.sqrt(2)))
+            nn.init.zeros_(layer.bias)
+
+
 class CompactGridNet(OrderNetwork):
     agent = "gridnet-compact"
     plays_original = False
@@ -93,13 +103,7 @@ class CompactGridNet(OrderNetwork):
         self.critic = head(hidden_sizes, 1)
 
     def initialise(self) -> None:
-        gains = {self.actor[-1]: 0.01, self.critic[-1]: 0.1, self.plan[-1]: 0.3}
-        for layer in self.modules():
-            if isinstance(layer, FactTable):
-                nn.init.normal_(layer.weight, std=0.05)
-            elif isinstance(layer, nn.Linear):
-                nn.init.orthogonal_(layer.weight, gains.get(layer, math.sqrt(2)))
-                nn.init.zeros_(layer.bias)
+        initialise_layers(self, self.actor, self.critic, self.plan)
 
     def logits(self, obs: np.ndarray, acting: Acting) -> Tensor:
         return self._logits(*self._facts(obs, acting))

@@ -4,22 +4,19 @@ From the board and its own state, a unit decides how much it wants each kind of 
 a place. An order's logit is the first, plus how well the order's place matches the second.
 """
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from cleanleague.games.interface import Game
-from cleanleague.games.microrts.layout import PART_SIZES
-from cleanleague.networks.base import Distribution, Network, check_hidden_sizes, refuse_tracing
+from cleanleague.networks.base import Distribution, check_hidden_sizes
 from cleanleague.networks.microrts.board_features import BOARD_FEATURES, board_features
-from cleanleague.networks.microrts.compact import VALUE_SCALE, head
+from cleanleague.networks.microrts.compact import VALUE_SCALE, head, initialise_layers
 from cleanleague.networks.microrts.options import KIND, NOWHERE, SCORE, UNIT, Options, choose, find_taken, list_options
-from cleanleague.networks.microrts.orders import Acting, UnitOrders, find_acting
+from cleanleague.networks.microrts.orders import Acting, UnitNetwork, UnitOrders, as_actions, find_acting
 from cleanleague.networks.microrts.unit_features import KINDS, PLACE_FEATURES, UNIT_FEATURES
 from cleanleague.networks.packed import on_host
 from cleanleague.networks.transfer import download, upload
@@ -30,9 +27,9 @@ FIGHTERS = 3  # Light, heavy and ranged units are the last kinds of order.
 MAX_PREFERENCE = 2.5  # How far the logit of one of them can be from their mean.
 
 
-class GeneralGridNet(Network):
+class GeneralGridNet(UnitNetwork):
     agent = "gridnet-general"
-    plays_original, plays_alert, reads_on_host = False, True, True
+    plays_original, plays_alert = False, True
 
     def __init__(self, game: Game, hidden_sizes: Sequence[int]) -> None:
         super().__init__()
@@ -47,11 +44,7 @@ class GeneralGridNet(Network):
         self.critic = nn.Sequential(nn.Linear(BOARD_FEATURES, width), *head(hidden_sizes, 1))
 
     def initialise(self) -> None:
-        gains = {self.actor[-1]: 0.01, self.critic[-1]: 0.1, self.plan[-1]: 0.3}
-        for layer in self.modules():
-            if isinstance(layer, nn.Linear):
-                nn.init.orthogonal_(layer.weight, gains.get(layer, math.sqrt(2)))
-                nn.init.zeros_(layer.bias)
+        initialise_layers(self, self.actor, self.critic, self.plan)
 
     def _logits(
         self, boards: Tensor, units: Tensor, places: Tensor, owners: Tensor, table: Tensor, rows: Tensor
@@ -72,26 +65,19 @@ class GeneralGridNet(Network):
         return values
 
     def value(self, obs: Tensor) -> Tensor:
-        return self._values(*self._tensors(board_features(on_host(obs))))
+        return self._values(*self.tensors(board_features(on_host(obs))))
 
     def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
         acting, options = _read(obs, mask)
-        (logits,) = download([self._logits(*self._tensors(*options, acting.rows))])
+        (logits,) = download([self._logits(*self.tensors(*options, acting.rows))])
         orders, logprobs = choose(options.table, logits, torch.rand(len(acting.rows)).numpy(), greedy)
-        actions = np.zeros((*mask.shape[:2], len(PART_SIZES)), np.uint8)
-        actions[acting.rows, acting.slots] = orders
-        totals = np.bincount(acting.rows, logprobs, len(mask)).astype(np.float32)
-        return torch.from_numpy(actions), torch.from_numpy(totals)
+        return as_actions(acting, mask, orders, logprobs)
 
     def policy_and_value(self, obs: Tensor, mask: Tensor) -> tuple[Distribution, Tensor]:
         acting, options = _read(obs, mask)
-        boards, units, places, owners, table, rows = self._tensors(*options, acting.rows)
+        boards, units, places, owners, table, rows = self.tensors(*options, acting.rows)
         logits = self._logits(boards, units, places, owners, table, rows)
         return _ListedOrders(logits, table[UNIT], options, acting, rows, len(mask)), self._values(boards)
-
-    def _tensors(self, *arrays: np.ndarray) -> list[Tensor]:
-        refuse_tracing(f"{self.agent} finds its inputs")
-        return upload(arrays, self.device)
 
 
 class _ListedOrders(UnitOrders):

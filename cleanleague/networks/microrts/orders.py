@@ -103,8 +103,24 @@ class _OrdersInParts(UnitOrders):
         return self._by_sample(entropy)
 
 
-class OrderNetwork(Network):
+def as_actions(acting: Acting, mask: Tensor, orders: np.ndarray, logprobs: np.ndarray) -> tuple[Tensor, Tensor]:
+    """Each row's action and log-probability, from those of its acting units."""
+    actions = np.zeros((*mask.shape[:2], len(PART_SIZES)), np.uint8)
+    actions[acting.rows, acting.slots] = orders
+    totals = np.bincount(acting.rows, logprobs, len(mask)).astype(np.float32)
+    return torch.from_numpy(actions), torch.from_numpy(totals)
+
+
+class UnitNetwork(Network):
     reads_on_host = True
+
+    def tensors(self, *arrays: np.ndarray) -> list[Tensor]:
+        refuse_tracing(f"{self.agent} finds its inputs")
+        return upload(arrays, self.device)
+
+
+class OrderNetwork(UnitNetwork):
+    """It gives logits for each part of an order, as MicroRTS-Py's networks do."""
 
     @abstractmethod
     def logits(self, obs: np.ndarray, acting: Acting) -> Tensor:
@@ -120,16 +136,9 @@ class OrderNetwork(Network):
         acting = Acting(*find_acting(on_host(mask)))
         (logits,) = download([self.acting_logits(obs, acting)])
         orders, logprobs = _choose(logits, acting.legal, torch.rand(len(logits), len(PART_SIZES)).numpy(), greedy)
-        actions = np.zeros((*mask.shape[:2], len(PART_SIZES)), np.uint8)
-        actions[acting.rows, acting.slots] = orders
-        totals = np.bincount(acting.rows, logprobs, len(mask)).astype(np.float32)
-        return torch.from_numpy(actions), torch.from_numpy(totals)
+        return as_actions(acting, mask, orders, logprobs)
 
     def policy_and_value(self, obs: Tensor, mask: Tensor) -> tuple[Distribution, Tensor]:
         acting = Acting(*find_acting(on_host(mask)))
         logits, values = self.logits_and_values(obs, acting)
         return _OrdersInParts(logits, acting, len(mask)), values
-
-    def tensors(self, *arrays: np.ndarray) -> list[Tensor]:
-        refuse_tracing(f"{self.agent} finds its inputs")
-        return upload(arrays, self.device)
