@@ -177,7 +177,7 @@ def test_the_default_agent_sees_what_the_stock_planes_hide(hidden):
     array[index] = value
     assert np.array_equal(*to_planes(obs, False, False))
     network = fresh_network(game, "gridnet-compact")
-    first, second = (network.logits(obs[[row]], Acting(*find_acting(ready.mask))) for row in range(2))
+    first, second = (network.logits(torch.from_numpy(obs[[row]]), Acting(*find_acting(ready.mask))) for row in range(2))
     assert (first - second).abs().max() > 1e-4
 
 

@@ -123,7 +123,8 @@ def test_field_scores_lie_within_their_errors_of_the_truth(share_met, games):
     for a, b in itertools.combinations(range(size), 2):
         if rng.random() < share_met:
             scores = rng.normal(truth[a, b], 4, games)
-            tally.add(str(a), str(b), 0, games, scores.mean(), (scores**2).mean())
+            for side in (-1, 1):  # Two values with the same mean and spread stand for them all.
+                tally.add(str(a), str(b), 0, games // 2, scores.mean() + side * scores.std())
     fitted = fit_scores(tally)
     misses = [(fitted[str(a)].mean - truth[a].sum() / (size - 1)) / fitted[str(a)].error for a in range(size)]
     assert np.std(misses) == pytest.approx(1, abs=0.2)

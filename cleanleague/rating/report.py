@@ -53,7 +53,7 @@ def _findings(tournament: Tournament) -> list[tuple[str, ...]]:
     found: list[tuple[str, ...]] = []
     for path in sorted(filter(Path.exists, runs)):
         try:
-            for row in read_table(path, [FINDINGS_COLUMNS])[1]:
+            for row in read_table(path, FINDINGS_COLUMNS):
                 name = f"{runs[path]}/" * (len(runs) > 1) + row.name("snapshot")
                 scores = [f"{row.number(each):.0%}" if row.cells[each] else "" for each in ("score", "main_score")]
                 when = f" at step {row.count('closed_at'):,}" if row.cells["closed_at"] else ""
@@ -65,13 +65,8 @@ def _findings(tournament: Tournament) -> list[tuple[str, ...]]:
 
 def render_report(tournament: Tournament, standings: Standings) -> str:
     """The plots are also written to the folder figures/."""
-    leaderboard, ranked, order, cross_play = (
-        standings.leaderboard,
-        standings.ranked,
-        standings.order,
-        standings.cross_play,
-    )
-    chosen = set(cross_play.players if cross_play else ranked)
+    leaderboard, ranked, order = standings.leaderboard, standings.ranked, standings.order
+    chosen = set(standings.cross_play.players if standings.cross_play else ranked)
     in_table = [name for name in ranked if name in chosen] if len(chosen) <= MAX_TABLE_PLAYERS else []
     if order:
         bars = {name: score.interval for name, score in order.items()}

@@ -82,7 +82,7 @@ def read_anchors(source: str, games: Iterable[Game] = ()) -> dict[str, Rating]:
     if not path.exists() and (hint := did_you_mean(source, published)):
         raise UserError(f"There is no file at {source}.{hint}")
     anchors: dict[str, Rating] = {}
-    for row in ratings_without_sums(list(read_table(path, [("name", "mu", "sigma")])[1])):
+    for row in ratings_without_sums(list(read_table(path, ("name", "mu", "sigma")))):
         name, rating = row.name("name"), Rating(row.number("mu"), row.number("sigma"))
         if anchors.setdefault(name, rating) != rating:
             raise row.error(f"{name!r} already has another rating. Keep one row for it.")

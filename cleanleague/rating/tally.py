@@ -15,16 +15,8 @@ class Tally:
         self.score_sums: dict[tuple[str, str], list[float]] = {}
         self.exact: set[tuple[str, str]] = set()  # Sorted pairs that have played every game that is possible.
 
-    def add(
-        self,
-        player: str,
-        opponent: str,
-        outcome: int,
-        count: int = 1,
-        score: float | None = None,
-        square: float | None = None,
-    ) -> None:
-        """`score` is the mean of these games, and `square` the mean of their squares if they differ."""
+    def add(self, player: str, opponent: str, outcome: int, count: int = 1, score: float | None = None) -> None:
+        """Games that all ended alike."""
         pair, sign = ((player, opponent), 1) if player < opponent else ((opponent, player), -1)
         if count:
             self._counts.setdefault(pair, [0, 0, 0])[1 - sign * outcome] += count
@@ -32,7 +24,7 @@ class Tally:
             sums = self.score_sums.setdefault(pair, [0.0, 0.0, 0.0])
             sums[0] += count
             sums[1] += count * sign * score
-            sums[2] += count * (score**2 if square is None else square)
+            sums[2] += count * score**2
 
     def record(self, player: str, opponent: str) -> tuple[int, int, int]:
         """The player's wins, draws and losses against the opponent."""

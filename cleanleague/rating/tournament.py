@@ -85,7 +85,7 @@ class Tournament:
         """Games that were played elsewhere. They are kept out of the ledger."""
         self._imported = results
         for games in results:
-            self.tally.add(*games[:5])
+            self.tally.add(*games)
         if self.by_score and (unscored := sum(games.times for games in results if games.score is None)):
             self.by_score = len(self.entrants) >= 2 or bool(self.tally.score_sums)
             effect = "they count only toward TrueSkill" if self.by_score else "the players are ranked by wins"
@@ -136,7 +136,7 @@ class Tournament:
         self._counted, self._counted_at = once_each(totals, self.repeating), self.new_games
         self.tally, self._seatings = Tally(), Counter()
         for games in self._imported:
-            self.tally.add(*games[:5])
+            self.tally.add(*games)
         for kind, count in totals.items():
             players = self._names[kind.first], self._names[kind.second]
             self.tally.add(*players, kind.outcome, self._counted[kind], kind.score)

@@ -145,16 +145,16 @@ def find_table(
     raise UserError(printable(f"{path} has no header that can be read. {found}{fix}".replace("\n", " ")))
 
 
-def read_table(path: Path, forms: Sequence[Sequence[str]]) -> tuple[Sequence[str], Iterator[Row]]:
-    """The first of `forms` whose columns the header has, in any order, and the rows under that header."""
-    spellings = {bare(column): column for form in forms for column in form}
+def read_table(path: Path, columns: Sequence[str]) -> Iterator[Row]:
+    """The rows under a header that has these columns, in any order."""
+    spellings = {bare(column): column for column in columns}
 
     def read_header(cells: list[str]) -> tuple[list[str], Sequence[str]]:
         header = [spellings.get(bare(cell), cell) for cell in cells]
-        return header, next((form for form in forms if set(form) <= set(header)), ())
+        return header, columns if set(columns) <= set(header) else ()
 
-    table = find_table(path, csv_readings(path, text_opener(path)), read_header, f"It needs {','.join(forms[0])}.")
-    return read_header(table.header)[1], table.rows()
+    table = find_table(path, csv_readings(path, text_opener(path)), read_header, f"It needs {','.join(columns)}.")
+    return table.rows()
 
 
 def _rows(path: Path, header: list[str], read: Callable[[], Lines], start: int, unit: str) -> Iterator[Row]:

@@ -16,7 +16,7 @@ from cleanleague.games.openspiel.batch import SpielBatch
 from cleanleague.games.openspiel.picture import draw
 from cleanleague.games.openspiel.strings import Parameters, parse, spell
 from cleanleague.games.openspiel.table import Rules
-from cleanleague.games.openspiel.trial import MAX_PLAYERS, TrialFailed, try_out
+from cleanleague.games.openspiel.trial import MAX_PLAYERS, try_out
 from cleanleague.games.openspiel.unfold import has_small_inputs, hides_information, state_at, unfold
 from cleanleague.games.openspiel.view import View
 from cleanleague.games.seating import NO_OPPONENT, seat_flags
@@ -175,6 +175,6 @@ def game_named(text: str) -> SpielGame:
     if len(parameters) > 1 or parameters["name"] in needs_more:
         try:
             parameters = try_out(parameters)
-        except TrialFailed as error:
+        except ValueError as error:
             raise UserError(printable(f"{PREFIX}{text} cannot be played: {error}. Change its parameters.")) from None
     return _trusted(spell(parameters), 1)

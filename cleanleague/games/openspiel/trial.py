@@ -19,10 +19,6 @@ MAX_MOVES = 2_000
 MAX_PLAYERS = 10
 
 
-class TrialFailed(Exception):
-    """Its text says why."""
-
-
 def load(parameters: dict[str, Any]) -> Any:
     return pyspiel.load_game(parameters["name"], {key: value for key, value in parameters.items() if key != "name"})
 
@@ -64,17 +60,17 @@ def _play(game: Any) -> None:
 
 
 def try_out(parameters: dict[str, Any]) -> dict[str, Any]:
-    """Returns them without those that change nothing."""
+    """Returns them without those that change nothing, or raises a ValueError that says why they fail."""
     command, question = [sys.executable, "-P", __file__], json.dumps(parameters).encode()
     try:
         done = subprocess.run(command, input=question, capture_output=True, timeout=MAX_SECONDS, check=False)
     except subprocess.TimeoutExpired:
-        raise TrialFailed(f"a trial game took over {MAX_SECONDS} seconds") from None
+        raise ValueError(f"a trial game took over {MAX_SECONDS} seconds") from None
     if done.returncode:
-        raise TrialFailed("OpenSpiel crashed in a trial game")
+        raise ValueError("OpenSpiel crashed in a trial game")
     answer: dict[str, Any] | str = json.loads(done.stdout.splitlines()[-1])
     if isinstance(answer, str):
-        raise TrialFailed(answer)
+        raise ValueError(answer)
     return answer
 
 

@@ -53,10 +53,6 @@ class ZooOutline(Game):
         return self.cast.mask_space
 
     @property
-    def settings(self) -> dict[str, Any]:
-        return {}
-
-    @property
     def conditions(self) -> dict[str, Any]:
         return self.cast.conditions
 

@@ -105,8 +105,8 @@ class CompactGridNet(OrderNetwork):
     def initialise(self) -> None:
         initialise_layers(self, self.actor, self.critic, self.plan)
 
-    def logits(self, obs: np.ndarray, acting: Acting) -> Tensor:
-        return self._logits(*self._facts(obs, acting))
+    def logits(self, obs: Tensor, acting: Acting) -> Tensor:
+        return self._logits(*self._facts(on_host(obs), acting))
 
     def value(self, obs: Tensor) -> Tensor:
         return self._values(*self.tensors(*board_facts(on_host(obs))))

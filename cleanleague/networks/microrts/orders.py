@@ -1,7 +1,7 @@
 """A microRTS policy: an order for each unit that can act, and no logits for any other cell."""
 
 from abc import abstractmethod
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -123,18 +123,15 @@ class OrderNetwork(UnitNetwork):
     """It gives logits for each part of an order, as MicroRTS-Py's networks do."""
 
     @abstractmethod
-    def logits(self, obs: np.ndarray, acting: Acting) -> Tensor:
-        """[unit, flag]"""
+    def logits(self, obs: Any, acting: Acting) -> Tensor:
+        """[unit, flag]. `obs` is what `recall` gives."""
 
-    def acting_logits(self, obs: Tensor, acting: Acting) -> Tensor:
-        return self.logits(on_host(obs), acting)
-
-    def logits_and_values(self, obs: Tensor, acting: Acting) -> tuple[Tensor, Tensor]:
-        return self.acting_logits(obs, acting), self.value(obs)
+    @abstractmethod
+    def logits_and_values(self, obs: Any, acting: Acting) -> tuple[Tensor, Tensor]: ...
 
     def act(self, obs: Tensor, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:
         acting = Acting(*find_acting(on_host(mask)))
-        (logits,) = download([self.acting_logits(obs, acting)])
+        (logits,) = download([self.logits(obs, acting)])
         orders, logprobs = _choose(logits, acting.legal, torch.rand(len(logits), len(PART_SIZES)).numpy(), greedy)
         return as_actions(acting, mask, orders, logprobs)
 

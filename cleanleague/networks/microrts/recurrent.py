@@ -35,7 +35,7 @@ class RecurrentGridNet(CompactGridNet):
         after = self.memory.advance(self.memory_norm(self.memory_board(*board)).relu(), memory, positions)
         return _Recalled(obs, board, after), after
 
-    def acting_logits(self, obs: Any, acting: Acting) -> Tensor:
+    def logits(self, obs: Any, acting: Acting) -> Tensor:
         units = self.tensors(acting.rows, *unit_facts(on_host(obs.obs), *acting))
         return self._logits(*obs.board, *units, recalled=self.to_plan(obs.state))
 
@@ -43,4 +43,4 @@ class RecurrentGridNet(CompactGridNet):
         return self._values(*obs.board, recalled=self.to_critic(obs.state))
 
     def logits_and_values(self, obs: Any, acting: Acting) -> tuple[Tensor, Tensor]:
-        return self.acting_logits(obs, acting), self.value(obs)
+        return self.logits(obs, acting), self.value(obs)
