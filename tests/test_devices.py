@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import ppo_league
 import ppo_selfplay
 from cleanleague.networks import transfer
+from cleanleague.play.roster import Roster
 from cleanleague.storage.checkpoints import copy_weights, load_checkpoint
 from cleanleague.training import ranks
 from cleanleague.training.league import MAIN, League
@@ -82,13 +83,13 @@ def learner_with_a_rollout(flags):
 )
 def test_one_transfer_each_way_in_play_and_no_waiting_in_the_minibatch_loop(flags, uploads_a_minibatch, monkeypatch):
     args, run, learner = learner_with_a_rollout(flags)
-    roster, rows = run.league.roster, learner.rollout.decisions()
-    run.league.snapshot(learner)
-    roster.members["main_0"].network.to("meta")
-    learner.network.to("meta")
+    roster, rows = Roster(run.league.game, np.random.default_rng(0), "meta"), learner.rollout.decisions()
+    roster.add_checkpoint("main_0", run.league.checkpoint(learner))
+    roster.add("main", learner.network, 1, greedy=False)
     learner.optimizer = torch.optim.SGD(learner.network.parameters())
     players = np.resize([roster.number("main"), roster.number("main_0")], len(rows.obs))
-    args.update_epochs = 1
+    args.update_epochs, clip = 1, torch.nn.utils.clip_grad_norm_
+    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *given, foreach: clip(*given))  # Meta has no foreach.
     with Traffic() as traffic:
         roster.act(players, rows.obs, rows.mask, rows.memory.copy())
         times = 2 if learner.network.reads_on_host else 1  # microRTS's networks each pick out their own inputs.

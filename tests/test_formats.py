@@ -1,7 +1,9 @@
 """Files that earlier releases wrote. They are never made again: a new format version adds a folder beside them."""
 
+import importlib
 import json
 import shutil
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -38,10 +40,12 @@ def test_the_present_versions_have_fixtures():
 
 def test_checkpoints_keep_their_keys_and_their_moves(expected):
     for name, known in expected["checkpoints"].items():
-        assert load_checkpoint(Path(name)).key == known["key"]
+        checkpoint = load_checkpoint(Path(name))
+        assert checkpoint.key == known["key"]
         policy = cleanleague.load_policy(name)
+        seat = (checkpoint.conditions.get("seats") or [None])[0]  # Where none was named, the releases took the first.
         rows = zip(*np.load(name.replace(".safetensors", ".npz")).values(), strict=True)
-        assert [np.asarray(policy.predict(obs, mask)).tolist() for obs, mask in rows] == known["moves"]
+        assert [np.asarray(policy.predict(obs, mask, seat)).tolist() for obs, mask in rows] == known["moves"]
 
 
 def test_a_run_opens_whole_and_trains_on(expected):
@@ -55,6 +59,33 @@ def test_a_run_opens_whole_and_trains_on(expected):
         assert sorted({int(each["step"]) for each in learner.optimizer.state.values()}) == expected[learner.name]
     assert train(ppo_league, "--resume run --total-timesteps 2000").league.global_step >= 2000
     assert query("run/ledger.sqlite", "SELECT * FROM games")[: len(games)] == games
+
+
+@pytest.mark.parametrize(
+    ("name", "removed"),
+    [("columns", ""), ("recurrent", ""), ("gate", "--snapshot-rule gate"), ("teacher", "--upgo-coef 1.0 --teacher")],
+)
+def test_a_released_run_of_another_kind_gives_the_same_outputs_and_trains_on(name, removed, capsys):
+    with tarfile.open(FIXTURES / "v3/other_runs.tar.xz") as archive:
+        archive.extractall(filter="data")
+    known = json.loads(Path("expected.json").read_text())[name]
+    script, model = importlib.import_module(known["script"]), Path(name, f"models/main_{known['step']}.safetensors")
+    policy, weights = cleanleague.load_policy(model), load_checkpoint(model).weights
+
+    league = train(script, f"--resume {name}").league
+    said, (learner,) = capsys.readouterr().err, league.learners
+    assert f"no longer has {removed}" in said if removed else "no longer has" not in said
+    np.testing.assert_equal(copy_weights(learner.network), weights)
+    (group,) = learner.optimizer.param_groups  # Its stored state goes by the order of the weights.
+    assert [weight.sum().item() for weight in group["params"]] == pytest.approx(known["weight_sums"], abs=1e-5)
+    assert sorted({int(each["step"]) for each in learner.optimizer.state.values()}) == known["optimizer_steps"]
+
+    board = np.zeros(league.game.observation_space.shape, np.int8)
+    for move, outputs in enumerate(known["outputs"]):
+        assert [*policy.probabilities(board), policy.value(board)] == pytest.approx(outputs, abs=1e-6)
+        policy.predict(board)
+        board[-1, move, move % 2] = 1
+    assert train(script, f"--resume {name} --total-timesteps 800").league.global_step >= 800
 
 
 def test_an_evaluators_ledger_gives_its_leaderboard_with_no_new_game(expected, capsys):

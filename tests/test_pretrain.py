@@ -105,18 +105,13 @@ def test_bad_flags_are_refused_before_anything_is_written(flags, message):
 
 
 @pytest.mark.parametrize(
-    ("flags", "advised"),
-    [
-        ("--env-id slimevolley", "--action-repeat 1"),
-        (
-            "--env-id slimevolley --action-repeat 2 --reward-weight 1 2 --gamma 0.9",
-            "--gamma 0.9 --reward-weight 1.0 2.0",
-        ),
-    ],
+    ("flags", "advised", "repeat"),
+    [("", "", 1), ("--action-repeat 2 --reward-weight 1 2 --gamma 0.9", " --gamma 0.9 --reward-weight 1.0 2.0", 2)],
 )
-def test_the_printed_command_keeps_the_settings_that_the_clone_needs(flags, advised, capsys):
-    train(pretrain, f"{flags} --total-timesteps 1 --output clone.safetensors")
-    assert capsys.readouterr().out.endswith(f"--pretrain clone.safetensors {advised}\n")
+def test_the_printed_command_keeps_the_settings_that_the_clone_needs(flags, advised, repeat, capsys):
+    train(pretrain, f"--env-id slimevolley {flags} --num-steps 8 --total-timesteps 1 --output clone.safetensors")
+    assert capsys.readouterr().out.endswith(f"--pretrain clone.safetensors{advised}\n")
+    assert train_args(ppo_league, f"--pretrain clone.safetensors{advised}").action_repeat == repeat
 
 
 def test_an_output_that_cannot_be_written_is_refused_before_training():
