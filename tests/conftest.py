@@ -7,6 +7,7 @@ import toy_games
 from benchmarks import cluster
 from cleanleague.games import GAMES
 from cleanleague.play.failures import Failures
+from cleanleague.rating import plots
 
 # Set for the tests' subprocesses too: nothing here may reach W&B, or send onnxruntime's telemetry.
 os.environ.update(WANDB_MODE="offline", WANDB_ERROR_REPORTING="false", WANDB_SILENT="true", ORT_DISABLE_TELEMETRY="1")
@@ -33,6 +34,14 @@ def no_game_fails_unseen(request, monkeypatch):
     """The product plays on past a game that raises, which would hide the toy games' own assertions."""
     if not request.node.get_closest_marker("failing_games"):
         monkeypatch.setattr(Failures, "show", lambda _, report: report and pytest.fail(report))
+
+
+@pytest.fixture(autouse=True)
+def figures_only_where_read(request, monkeypatch):
+    """Drawing a report's figures takes many times as long as a toy game's whole tournament."""
+    if not request.node.get_closest_marker("figures"):
+        for name in ("rating_curves", "leaderboard_bars", "payoff_image", "experiment_curves"):
+            monkeypatch.setattr(plots, name, lambda *_: "<svg></svg>")
 
 
 @pytest.fixture

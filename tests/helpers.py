@@ -112,6 +112,14 @@ def comparable(value):
     return value.tolist() if isinstance(value, torch.Tensor) else value
 
 
+def without_rates(state):
+    """A learner's state but for its learning rates, which a resumed run takes from its flags at each update."""
+    state = comparable(state)
+    for group in state["optimizer"]["param_groups"]:
+        group.update(lr=None, initial_lr=None)
+    return state
+
+
 def wait_until(condition):
     deadline = time.monotonic() + 90
     while not condition():

@@ -76,9 +76,9 @@ def learner_with_a_rollout(flags):
         ("masked --hidden-sizes 256 256", 1),
         ("connect4 --agent cnn --num-bot-envs 0 --num-selfplay-envs 4", 1),
         ("masked --recurrent", 2),
-        (RTS, 2),
-        (f"{RTS} --agent gridnet-compact", 3),
-        (f"{RTS} --agent gridnet", 3),
+        (RTS, 3),  # The orders go up by themselves, when the distribution is asked about them.
+        (f"{RTS} --agent gridnet-compact", 4),
+        (f"{RTS} --agent gridnet", 4),
     ],
 )
 def test_one_transfer_each_way_in_play_and_no_waiting_in_the_minibatch_loop(flags, uploads_a_minibatch, monkeypatch):

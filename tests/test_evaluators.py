@@ -160,6 +160,7 @@ def test_an_earlier_leaderboard_anchors_the_same_contents_and_not_the_same_name(
         assert (board(f"{folder}/ratings/slimevolley")[name]["sigma"] == earlier) == frozen
 
 
+@pytest.mark.figures
 def test_a_large_field_is_thinned_evenly_and_either_evaluator_rebuilds_the_report():
     save_run("runs/a", 9)
     save_run("runs/b", 2, first_seed=20)
@@ -182,6 +183,7 @@ def test_a_large_field_is_thinned_evenly_and_either_evaluator_rebuilds_the_repor
 
 
 @pytest.mark.parametrize("count", [3, 45])
+@pytest.mark.figures
 def test_names_stay_text(count, capsys):
     name = "=<img src=x> [bold] $a_$"
     save_player(f"runs/{name}/models/main_0.safetensors", player=name, seed=99)

@@ -101,6 +101,7 @@ def test_runs_with_one_name_are_split_by_the_flags_that_matter(compare, flags, e
     assert {row.experiment: row.mean for row in found.rows} == expected
 
 
+@pytest.mark.figures
 def test_the_evaluator_writes_the_tables_and_figures_and_keeps_identical_starts(capsys):
     for name, action in (("<b>high", 3), ("low", 0)):
         for seed in range(3):

@@ -128,6 +128,7 @@ def test_each_map_is_labelled_by_the_bot_that_wins_there(capsys, monkeypatch):
     assert capsys.readouterr().out.count("to find the best bot") == 1, "The resumed run keeps its bots."
 
 
+@pytest.mark.figures
 def test_results_are_given_by_map(capsys):
     write_map("open.xml", "L...l"), write_map("<b>walled.xml", "L.#.l")
     evaluate(

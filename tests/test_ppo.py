@@ -124,6 +124,7 @@ def test_every_decision_is_trained_on_exactly_once():
 
 def one_learner(flags):
     args = train_args(ppo_selfplay, flags)
+    args.check()
     league = League(args, ppo_selfplay.Agent)
     envs = (
         args.num_bot_envs,

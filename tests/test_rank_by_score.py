@@ -37,6 +37,7 @@ def tally_of(scores):
 
 
 @pytest.mark.slow
+@pytest.mark.figures
 def test_in_poker_always_betting_takes_the_pots_and_the_equilibrium_the_chips(capsys):
     evaluate(league_eval, BOTS)
     assert "wins more often than equilibrium, but scores less" in capsys.readouterr().err

@@ -9,7 +9,7 @@ import scipy.stats
 import team_games
 import torch
 from gymnasium import spaces
-from helpers import comparable, edited, evaluate, query, read_csv, train
+from helpers import edited, evaluate, query, read_csv, train, without_rates
 
 import cleanleague
 import league_eval
@@ -192,7 +192,7 @@ def test_a_league_with_roles_resumes_and_is_rated(flags):
     first = train(ppo_league, flags).league
     assert len(first.snapshots) > 2
     restored = train(ppo_league, f"--resume run --total-timesteps {first.global_step}").league
-    assert comparable(restored.learners[0].state()) == comparable(first.learners[0].state())
+    assert without_rates(restored.learners[0].state()) == without_rates(first.learners[0].state())
     averaged = first.learners[0].model.by_role
     assert all(own.game_adapter.count > 100 for own in averaged)
     evaluate(league_eval, "--env-id team_games:Orchestra --models-dir run --num-games 3 --max-checkpoints 2")
