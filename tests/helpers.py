@@ -113,10 +113,11 @@ def comparable(value):
 
 
 def without_rates(state):
-    """A learner's state but for its learning rates, which a resumed run takes from its flags at each update."""
+    """A league's state but for its learning rates, which a resumed run takes from its flags at each update."""
     state = comparable(state)
-    for group in state["optimizer"]["param_groups"]:
-        group.update(lr=None, initial_lr=None)
+    for learner in state["learners"].values():
+        for group in learner["optimizer"]["param_groups"]:
+            group.update(lr=None, initial_lr=None)
     return state
 
 

@@ -44,7 +44,7 @@ def test_help_shows_the_games_own_defaults(capsys):
     with pytest.raises(SystemExit):
         train_args(ppo_selfplay, "--env-id duel --help")
     words = " ".join(capsys.readouterr().out.replace("│", " ").split())
-    assert words.split("--num-steps INT")[-1].split("(default: ")[1].startswith("8)")
+    assert words.split("--num-steps X")[-1].split("(default: ")[1].startswith("8)")
 
 
 @pytest.mark.parametrize(

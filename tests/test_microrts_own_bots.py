@@ -110,6 +110,7 @@ def played(run):
     return list(run.league.game.own_bots)
 
 
+@pytest.mark.slow
 def test_a_run_trains_against_a_bot_and_resumes_with_its_own_copy_of_the_jar(capsys):
     first = played(train(ppo_selfplay, f"{SMALL} --bots {RAIDER} --total-timesteps 1000"))
     assert [tag for tag in scalars("run") if tag.startswith("win_rate/") and "Raider" in tag]

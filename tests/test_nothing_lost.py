@@ -157,6 +157,7 @@ def test_a_loss_that_is_not_finite_stops_the_run_though_the_weights_are():
     assert {path: path.read_bytes() for path in Path("run").rglob("*.s*")} == before
 
 
+@pytest.mark.slow
 def test_resuming_one_state_gives_one_run_whatever_the_workers():
     flags = "--env-id duel --num-bot-envs 2 --phase-steps 200 --lock-step --no-anneal-lr"
     train(ppo_league, f"{flags} --total-timesteps 1500")

@@ -165,6 +165,7 @@ def test_a_restart_under_the_c10d_rendezvous_finishes_the_same_run(launch):
     assert max(load_checkpoint(path).global_step for path in (folder / "models").iterdir()) >= 2000
 
 
+@pytest.mark.slow
 def test_bad_input_gets_one_message_from_all_ranks(launch):
     save_player("other.safetensors", game="tictactoe")
     assert (

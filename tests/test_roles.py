@@ -153,9 +153,8 @@ def test_the_roster_plays_each_row_as_its_own_players_network_does(name):
     torch.testing.assert_close(network.act(obs, mask, greedy=True)[0], own, atol=1e-4, rtol=0)
 
 
-@pytest.mark.parametrize(
-    "flags", ["--agent mlp", pytest.param("--recurrent --num-workers 2 --lock-step", marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", ["--agent mlp", "--recurrent --num-workers 2 --lock-step"])
 def test_every_role_learns_its_own_part_and_load_policy_plays_it(flags):
     torch.manual_seed(0)
     flags += " --ent-coef 0.05 --learning-rate 0.003 --gamma 0 --total-timesteps 24000"
@@ -192,7 +191,7 @@ def test_a_league_with_roles_resumes_and_is_rated(flags):
     first = train(ppo_league, flags).league
     assert len(first.snapshots) > 2
     restored = train(ppo_league, f"--resume run --total-timesteps {first.global_step}").league
-    assert without_rates(restored.learners[0].state()) == without_rates(first.learners[0].state())
+    assert without_rates(restored.state())["learners"]["main"] == without_rates(first.state())["learners"]["main"]
     averaged = first.learners[0].model.by_role
     assert all(own.game_adapter.count > 100 for own in averaged)
     evaluate(league_eval, "--env-id team_games:Orchestra --models-dir run --num-games 3 --max-checkpoints 2")
@@ -222,6 +221,7 @@ def test_a_bot_with_continuous_actions_is_cloned():
     assert (drum["beat"], drum["stick"][0].tolist(), drum["stick"][1][0]) == (2, [1, 0], pytest.approx(0, abs=0.3))
 
 
+@pytest.mark.slow
 def test_a_batched_game_may_have_many_seats_and_continuous_actions():
     flags = (
         f"--env-kwargs players=4 --num-bot-envs 16 --num-steps 4 {SHARP} --learning-rate 0.003 --total-timesteps 1e5"

@@ -23,6 +23,7 @@ from helpers import (
     scalars,
     train,
     train_args,
+    without_rates,
 )
 
 import cleanleague
@@ -50,7 +51,7 @@ def test_resume_restores_everything_after_the_folder_has_moved():
     league = League(args, ppo_league.Agent)
     ppo_league.add_learners(args, league)
     with open_run(league) as run:
-        assert comparable(league.state()) == comparable(first.league.state())
+        assert without_rates(league.state()) == without_rates(first.league.state())
         assert league.payoff.record("main", "fixed1_rival").games > 0
         assert league.learners[1].resets > 0
         assert len(league.snapshots) == 5

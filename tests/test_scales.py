@@ -223,9 +223,11 @@ def test_compiled_players_of_every_kind_act_together():
     players, seats, obs = rng.integers(5, size=60), rng.integers(2, size=60), rng.random((60, 2, 4, 5), np.float32)
     mask = np.ones((60, 3), np.int8)
     actions, logprobs = roster.act(players, obs, mask, seats=seats)
-    told = torch.tensor(networks[0].game_adapter.with_seats(obs, seats))  # An untold network gets such rows too.
+    told = torch.tensor(networks[0].game_adapter.with_seats(obs, seats))
     assert torch.equal(told[:, 2, 3, 4], torch.tensor(seats).float())
-    expected = torch.stack([each.evaluate(told, torch.tensor(mask), torch.tensor(actions))[0] for each in networks])
+    rows = [told if each.row_shape == told.shape[1:] else torch.tensor(obs) for each in networks]
+    mask, actions = torch.tensor(mask), torch.tensor(actions)
+    expected = torch.stack([each.evaluate(own, mask, actions)[0] for each, own in zip(networks, rows, strict=True)])
     np.testing.assert_allclose(logprobs, expected.detach()[players, np.arange(60)], atol=1e-5)
 
 
