@@ -35,6 +35,7 @@ class Args(RunArgs):
 
     exp_name: str = Path(__file__).stem
     """the name of this experiment"""
+    total_timesteps: int | None = None
     max_minutes: Positive | None = 3.0
     """end the run, and its schedules, by the clock"""
     num_workers: int | None = 0

@@ -97,8 +97,8 @@ def test_neither_forward_nor_the_critic_runs_in_a_traced_step():
         calls.clear()
         with torch.profiler.profile() as profile:
             roster.act(players, np.ones((5, 3), np.float32), np.ones((5, 4), np.int8))
-    products = [each.name for each in profile.events() if each.name in ("aten::addmm", "aten::bmm")]
-    assert not calls and sorted(products) == ["aten::addmm"] * 2 + ["aten::bmm"] * 2
+    products = [each.name for each in profile.events() if each.name in ("aten::addmm", "aten::mm", "aten::bmm")]
+    assert not calls and len(products) == 4 and products.count("aten::bmm") == 2  # Two layers, in two graphs.
 
 
 @pytest.mark.parametrize("agent", ["net:Net", "mlp"])
@@ -137,7 +137,7 @@ def test_a_change_that_the_batched_form_would_miss_is_noticed_at_the_next_update
     roster = make_roster(agent=agent)
     assert_plays_its_own(roster, "00123")
     roster.members["1"].network.actor.register_forward_hook(lambda _, __, logits: 3 * logits)
-    roster.refresh("0")
+    roster.refresh("1")
     for seed in range(2):
         assert_plays_its_own(roster, "00123", seed)
     assert "other logits than its own forward()" in capsys.readouterr().err

@@ -195,7 +195,7 @@ RECIPES = {
         num_games=100,
     ),
     "microrts-terms": Recipe(
-        "What cloning, a teacher, UPGO and fading shaped reward each add in microRTS",
+        "What cloning and fading shaped reward each add in microRTS",
         (
             CLONE,
             *(Stage(name, "ppo_league.py", f"{ALONE} {own}", steps=3e6, after="clone") for name, own in TERMS.items()),

@@ -3,42 +3,95 @@
 A packaged version would put its own layout into resume states, which must open in every later release.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 
 MAX_SIDE = 512  # A longer side keeps its plain axes, since finding others takes cubic time.
-AXES_STEPS = 32  # Axes serve this many steps, or a fifth of all steps so far if that is less.
+AXES_STEPS = (8, 32)  # Axes serve a fifth of all steps so far, within these bounds.
+
+State = dict[str, Any]
 
 
-def _rotate(matrix: Tensor, rows: Tensor | None, columns: Tensor | None, back: bool = False) -> Tensor:
-    if rows is not None:
-        matrix = torch.mm(rows if back else rows.t(), matrix)
-    return matrix if columns is None else torch.mm(matrix, columns.t() if back else columns)
+def _sides(shape: Sequence[int]) -> dict[str, int]:
+    """Those that get axes of their own."""
+    sides = dict(zip(("row", "column"), shape, strict=True)) if len(shape) == 2 else {}
+    return {side: size for side, size in sides.items() if 1 < size <= MAX_SIDE}
 
 
-def _new_state(gradient: Tensor) -> dict[str, Any]:
-    state = {"step": 0, "mean": torch.zeros_like(gradient), "square": torch.zeros_like(gradient)}
-    for side, size in zip(("row", "column"), gradient.shape, strict=False):
-        if gradient.ndim == 2 and 1 < size <= MAX_SIDE:
-            state[f"{side}_covariance"] = gradient.new_zeros(size, size)
-            state[f"{side}_axes"] = torch.eye(size, dtype=gradient.dtype, device=gradient.device)
+def _new_state(weight: Tensor) -> State:
+    shape = weight.flatten(1).shape if weight.ndim > 1 else weight.shape
+    state: State = {"step": 0, "mean": weight.new_zeros(shape), "square": weight.new_zeros(shape)}
+    for side, size in _sides(shape).items():
+        state[f"{side}_covariance"] = weight.new_zeros(size, size)
+        state[f"{side}_axes"] = torch.eye(size, dtype=weight.dtype, device=weight.device)
     return state
 
 
-def _find_axes(state: dict[str, Any]) -> None:
-    """Turns to the eigenvectors of the covariances, and takes the averages along."""
-    state["axes_step"] = state["step"]
-    turns: list[Tensor | None] = [None, None]
-    for number, side in enumerate(("row", "column")):
-        if (old := state.get(f"{side}_axes")) is not None:
+def _rotate(matrices: Tensor, left: Tensor | None, right: Tensor | None) -> None:
+    """In place."""
+    if left is not None and right is not None:
+        torch.bmm(torch.bmm(left, matrices), right, out=matrices)
+    elif left is not None:
+        matrices.copy_(torch.bmm(left, matrices))
+    elif right is not None:
+        matrices.copy_(torch.bmm(matrices, right))
+
+
+class _Stack:
+    """The matrices of one shape. Each weight's state becomes a view of these stacks, so that one call serves all."""
+
+    def __init__(self, states: list[State], work: Tensor, mean: Tensor, square: Tensor) -> None:
+        self.work, self.mean, self.square, self.sides = work, mean, square, _sides(work.shape[1:])
+        self.stacked = {"mean": mean, "square": square}
+        for name in (f"{side}_{kind}" for side in self.sides for kind in ("covariance", "axes")):
+            self.stacked[name] = torch.stack([state[name] for state in states])
+        for name, stack in self.stacked.items():
+            for state, own in zip(states, stack, strict=True):
+                state[name] = own.copy_(state[name])
+        rows, columns = (self.stacked.get(f"{side}_axes") for side in ("row", "column"))
+        self.there = None if rows is None else rows.mT, columns
+        self.back = rows, None if columns is None else columns.mT
+        factors = {"row": (work, work.mT), "column": (work.mT, work)} if self.sides else {}
+        self.covariances = [(self.stacked[f"{side}_covariance"], *factors[side]) for side in self.sides]
+
+    def find_axes(self) -> None:
+        """Turns to the eigenvectors of the covariances, and takes the averages along."""
+        turns = {}
+        for side in self.sides:
             # In float32 it can fail to converge. A NaN is left for the check of the losses to report.
-            axes = torch.linalg.eigh(state[f"{side}_covariance"].nan_to_num(0, 0, 0).double())[1].to(old.dtype)
-            state[f"{side}_axes"], turns[number] = axes.contiguous(), old.T @ axes
-    rows, columns = (None if turn is None else turn * turn for turn in turns)
-    state["mean"] = _rotate(state["mean"], turns[0], turns[1])
-    state["square"] = _rotate(state["square"], rows, columns)
+            new = torch.linalg.eigh(self.stacked[f"{side}_covariance"].nan_to_num(0, 0, 0).double())[1]
+            axes = self.stacked[f"{side}_axes"]
+            turns[side] = axes.mT @ new.to(axes.dtype)
+            axes.copy_(new)
+        rows, columns = turns["row"].mT if "row" in turns else None, turns.get("column")
+        _rotate(self.mean, rows, columns)
+        _rotate(self.square, *(None if turn is None else turn * turn for turn in (rows, columns)))
+
+
+class _Joined:
+    """Weights that step together. Their averages lie end to end, and so does the room for their gradients."""
+
+    def __init__(self, weights: list[Tensor], states: list[State]) -> None:
+        by_shape = defaultdict(list)
+        for weight, state in zip(weights, states, strict=True):
+            by_shape[state["mean"].shape].append((weight, state))
+        joined = weights[0].new_zeros(3, sum(weight.numel() for weight in weights))
+        self.work, self.mean, self.square = joined
+        self.weights, self.works, self.stacks = list[Tensor](), list[Tensor](), list[_Stack]()
+        for shape, members in by_shape.items():
+            own, joined = joined.tensor_split([len(members) * shape.numel()], 1)
+            self.stacks.append(
+                _Stack([state for _, state in members], *(each.view(len(members), *shape) for each in own))
+            )
+            self.weights += [weight for weight, _ in members]
+            self.works += [
+                work.view(weight.shape) for work, (weight, _) in zip(self.stacks[-1].work, members, strict=True)
+            ]
+        self.means = [state["mean"] for state in states]
 
 
 class Soap(torch.optim.Optimizer):
@@ -59,35 +112,44 @@ class Soap(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = closure() if closure else None
         for group in self.param_groups:
-            if weights := [weight for weight in group["params"] if weight.grad is not None]:
-                self._move(weights, group)
+            in_step = defaultdict(list)  # A weight that has gone without a gradient lags behind the others.
+            for weight in group["params"]:
+                if weight.grad is not None:
+                    state = self.state[weight] = self.state[weight] or _new_state(weight)
+                    in_step[state["step"], weight.dtype, weight.device].append((weight, state))
+            for members in in_step.values():
+                self._move(*map(list, zip(*members, strict=True)), group)
         return loss
 
-    def _move(self, weights: list[Tensor], group: dict[str, Any]) -> None:
-        (momentum, decay), rate = group["betas"], float(group["lr"])
-        states, axes, rotated = [self.state[weight] for weight in weights], [], []
-        for weight, state in zip(weights, states, strict=True):
-            gradient: Any = weight.grad if weight.ndim <= 2 else weight.grad.flatten(1)  # type: ignore[union-attr]
-            state |= {} if state else _new_state(gradient)
-            if state["step"] - state.get("axes_step", 0) >= max(8, min(AXES_STEPS, state["step"] / 5)):
-                _find_axes(state)
-            state["step"] += 1
-            axes.append((state.get("row_axes"), state.get("column_axes")))
-            if axes[-1][0] is not None:
-                state["row_covariance"].addmm_(gradient, gradient.t(), beta=decay, alpha=1 - decay)
-            if axes[-1][1] is not None:
-                state["column_covariance"].addmm_(gradient.t(), gradient, beta=decay, alpha=1 - decay)
-            rotated.append(_rotate(gradient, *axes[-1]))
+    def _join(self, weights: list[Tensor], states: list[State]) -> _Joined:
+        """It is kept until the states are cleared or loaded. A copy of an optimizer has only torch's own attributes."""
+        kept, key = vars(self).setdefault("_joined", {}), id(weights[0])
+        if key not in kept or [*map(id, kept[key].means)] != [id(state["mean"]) for state in states]:
+            kept[key] = _Joined(weights, states)
+        joined: _Joined = kept[key]
+        return joined
 
-        means, squares = ([state[name] for state in states] for name in ("mean", "square"))
-        torch._foreach_lerp_(means, rotated, 1 - momentum)
-        torch._foreach_lerp_(squares, torch._foreach_mul(rotated, rotated), 1 - decay)
-        started = [(1 - decay ** state["step"]) ** 0.5 for state in states]  # Both averages start at zero.
-        spreads = torch._foreach_sqrt(squares)
-        torch._foreach_add_(spreads, [group["eps"] * each for each in started])
+    def _move(self, weights: list[Tensor], states: list[State], group: dict[str, Any]) -> None:
+        (momentum, decay), rate, step = group["betas"], float(group["lr"]), states[0]["step"]
+        joined, axes_step = self._join(weights, states), states[0].get("axes_step", 0)
+        if step - axes_step >= min(max(AXES_STEPS[0], step / 5), AXES_STEPS[1]):
+            axes_step = step
+            for stack in joined.stacks:
+                stack.find_axes()
+        for state in states:
+            state["step"], state["axes_step"] = step + 1, axes_step
+
+        torch._foreach_copy_(joined.works, [weight.grad for weight in joined.weights])
+        for stack in joined.stacks:
+            for covariance, left, right in stack.covariances:
+                covariance.baddbmm_(left, right, beta=decay, alpha=1 - decay)
+            _rotate(stack.work, *stack.there)
+        joined.mean.lerp_(joined.work, 1 - momentum)
+        joined.square.lerp_(joined.work.square_(), 1 - decay)
+        started = (1 - decay ** (step + 1)) ** 0.5  # Both averages start at zero.
+        torch.div(joined.mean, joined.square.sqrt().add_(group["eps"] * started), out=joined.work)
+        for stack in joined.stacks:
+            _rotate(stack.work, *stack.back)
         if group["weight_decay"]:
             torch._foreach_mul_(weights, 1 - rate * group["weight_decay"])
-        for number, direction in enumerate(torch._foreach_div(means, spreads)):
-            weight, direction = weights[number], _rotate(direction, *axes[number], back=True)
-            size = rate * started[number] / (1 - momentum ** states[number]["step"])
-            weight.sub_(direction if weight.ndim <= 2 else direction.view(weight.shape), alpha=size)
+        torch._foreach_add_(joined.weights, joined.works, alpha=-rate * started / (1 - momentum ** (step + 1)))

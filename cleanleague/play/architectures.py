@@ -86,7 +86,8 @@ class Architecture:
         self.example, self._device = example, device
         self._adapter, self._reads_columns = example.game_adapter, example.reads_columns
         self.actors: dict[int, tracing.Actor] = {}
-        self.runs_in_turn = self._needs_check = False
+        self.runs_in_turn = False
+        self._unchecked: set[int] = set()  # The players whose weights, or whose trace, are new.
         self._traces: dict[tuple[int, int], tracing.Trace] = {}  # By the number of players, and of rows for each.
         self._passes: Counter[tuple[int, int]] = Counter()
         self._prepared: dict[tuple[tuple[int, ...], int], tuple[Any, list[Tensor]]] = {}  # By players and rows.
@@ -98,9 +99,9 @@ class Architecture:
         """For a player that is new or has learnt, or with None for one that has left."""
         self._prepared.clear()
         self._tensors.pop(number, None)
-        self._needs_check = True
         if network:
-            self.actors[number] = tracing.Actor(network)
+            self.actors[number] = self.actors.get(number) or tracing.Actor(network)
+            self._unchecked.add(number)
             if (missing := number + 1 - len(self._slots)) > 0:
                 self._slots = np.pad(self._slots, (0, missing), constant_values=-1)
                 self._last_calls = np.pad(self._last_calls, (0, missing))
@@ -113,16 +114,20 @@ class Architecture:
         rows = self._adapter.with_seats(obs, seats) if self._adapter else obs
         inputs = [column_inputs.describe(rows) if self._reads_columns else rows, memory][: 1 + bool(memory.size)]
         answer = None if self.runs_in_turn else self._together(players, inputs)
-        if answer and self._needs_check:
-            self._needs_check, own = False, self._in_turn(players, inputs)
-            # Weights that are not finite have a message of their own.
-            if any((abs(a - b) > 1e-4 * (1 + abs(b).max())).any() for a, b in zip(answer, own, strict=True)):
-                self._give_up("its batched form gave other logits than its own forward()")
-                answer = own
+        if answer and self._unchecked and not self._is_right(answer, players, inputs):
+            self._give_up("its batched form gave other logits than its own forward()")
+            answer = None
         answer = answer or self._in_turn(players, inputs)
         if memory.size:
             memory[:] = answer[1]
         return answer[0]
+
+    def _is_right(self, answer: Columns, players: np.ndarray, inputs: Columns) -> bool:
+        rows = np.flatnonzero([player in self._unchecked for player in players.tolist()])
+        self._unchecked.clear()
+        own = self._in_turn(players[rows], [each[rows] for each in inputs]) if len(rows) else []
+        # Weights that are not finite have a message of their own.
+        return not any((abs(a[rows] - b) > 1e-4 * (1 + abs(b).max())).any() for a, b in zip(answer, own, strict=False))
 
     def _give_up(self, reason: str) -> None:
         self.runs_in_turn = True
@@ -169,7 +174,8 @@ class Architecture:
                 self._tensors[number] = [*self.actors[number].tensors().values()]
             self._prepared[key] = trace.run, trace.prepare([self._tensors[number] for number in numbers])
         run, weights = self._prepared[key]
-        outputs: Sequence[Tensor] = run(*inputs, *weights)
+        with torch.inference_mode():
+            outputs: Sequence[Tensor] = run(*inputs, *weights)
         return outputs
 
     def _trace(self, numbers: tuple[int, ...], inputs: list[Tensor], passes_saved: int) -> tracing.Trace | None:
@@ -179,7 +185,7 @@ class Architecture:
                 try:
                     with torch.no_grad(), torch.random.fork_rng(devices=[]):
                         self._traces[size] = tracing.trace(self.actors[numbers[0]], inputs, len(numbers))
-                    self._needs_check = True
+                    self._unchecked.update(numbers)
                 except Exception as error:  # The user's code may do anything under a tracer.
                     if is_out_of_memory(error):
                         raise

@@ -49,7 +49,7 @@ class _MainFlags:
     """games against --bots and --opponents, on each rank"""
     num_selfplay_envs: int = 96
     """players in self-play games, two to a game, on each rank"""
-    total_timesteps: int | None = None
+    total_timesteps: int | None = 100_000_000
     """game ticks lived by learning seats, over all learners; no limit if only --max-minutes is given"""
     max_minutes: Positive | None = None
     """end the run, and its schedules, by the clock"""
