@@ -6,13 +6,12 @@ import sys
 import time
 from collections import deque
 from dataclasses import dataclass, field
-from multiprocessing.connection import wait
 
 import numpy as np
 
 from cleanleague.games.interface import Failure, Game, GameBatch, Ready, Seat, empty_rows, ready_of
 from cleanleague.play.shared_memory import Buffers, Order, Reply, Start, step_shards
-from cleanleague.util.processes import DEFAULT_TIMEOUT, Child, WorkerLost
+from cleanleague.util.processes import DEFAULT_TIMEOUT, Child, WorkerLost, with_answers
 
 LONGEST_WAIT_SECONDS = 0.25  # The caller gets a turn this often, to hear Ctrl-C.
 SECONDS_TO_CLOSE = 2.0
@@ -160,14 +159,16 @@ class SpreadBatch(GameBatch):
         self._failures.clear()
         return failures
 
+    def render(self, game: int) -> np.ndarray:
+        raise NotImplementedError("Games are filmed in one process.")
+
     def close(self) -> None:
         atexit.unregister(self.close)
         self._pool.close()
 
     def _receive(self, timeout: float) -> None:
         while busy := {s.worker.child: s.worker for s in self._shards if s.busy and s.worker.child}:
-            readable = wait([child.connection for child in busy], timeout)
-            answered = [child for child in busy if child.connection in readable]
+            answered = with_answers(busy, timeout)
             if time.monotonic() > self._look_for_deaths_at:  # A game's own process may hold a connection open.
                 self._look_for_deaths_at = time.monotonic() + LONGEST_WAIT_SECONDS
                 answered += [child for child in busy if child not in answered and not child.process.is_alive()]

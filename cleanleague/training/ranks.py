@@ -27,6 +27,7 @@ from cleanleague.util import errors
 from cleanleague.util.errors import UserError, is_out_of_memory, require, warn
 
 T = TypeVar("T")
+SPIN_SECONDS = shared_sums.SPIN_SECONDS if hasattr(os, "sched_yield") else 0.0
 STORE_SETTING = "CLEANLEAGUE_RANK_STORE"  # The file through which the ranks of --num-ranks meet.
 START_TIMEOUT = timedelta(minutes=15)  # A new machine may have an engine to fetch.
 
@@ -177,12 +178,27 @@ def choose_device(cuda: bool) -> torch.device:
     return device
 
 
+@contextlib.contextmanager
+def _starting_polite_threads() -> Iterator[None]:
+    """Threads that start in here never push a running one off its core.
+
+    With a rank on every core, Gloo's thread would displace the one whose lock it needs, and spin for a time slice.
+    """
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(AttributeError, OSError):  # Only Linux has this policy, and a sandbox may bar it.
+            if os.sched_getscheduler(0) == os.SCHED_OTHER:
+                os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+                stack.callback(os.sched_setscheduler, 0, os.SCHED_OTHER, os.sched_param(0))
+        yield
+
+
 def start_training(device: torch.device, timeout: float) -> None:
     """Wait for the others to be ready. From here on, a rank that is `timeout` seconds late counts as lost."""
     if count() > 1:
         with _others_answering():
             dist.barrier()
-            _world.host_group = dist.new_group(backend="gloo", timeout=timedelta(seconds=timeout))
+            with _starting_polite_threads():
+                _world.host_group = dist.new_group(backend="gloo", timeout=timedelta(seconds=timeout))
             if device.type == "cuda":
                 _world.gpu_group = dist.new_group(backend="nccl", timeout=timedelta(seconds=timeout))
         if shared_sums.IS_SUPPORTED and count_here() == count():
@@ -260,7 +276,12 @@ def average(tensor: Tensor) -> Tensor:
     with _others_answering():
         if _world.sums and is_plain and total.nbytes <= shared_sums.MOST_BYTES:
             return torch.from_numpy(_world.sums.add_up(total.detach().numpy()))
-        dist.all_reduce(total, group=_world.gpu_group if total.is_cuda else _world.host_group)
+        work = dist.all_reduce(total, group=_world.gpu_group if total.is_cuda else _world.host_group, async_op=True)
+        assert work
+        sleep_at = time.monotonic() + SPIN_SECONDS
+        while total.is_cpu and not work.is_completed() and time.monotonic() < sleep_at:
+            os.sched_yield()
+        work.wait()
     return total
 
 

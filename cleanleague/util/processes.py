@@ -6,15 +6,16 @@ import faulthandler
 import multiprocessing
 import os
 import pickle
+import select
 import signal
 import sys
 import threading
 import time
 import traceback
 import types
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from multiprocessing import resource_tracker
-from multiprocessing.connection import Connection
+from multiprocessing.connection import Connection, wait
 from typing import Any
 
 import psutil
@@ -120,7 +121,7 @@ class Child:
         """Waits for the oldest open question's. Raises what the child raised."""
         try:
             # A process that the game started may hold the connection open after the child has gone.
-            while not self.connection.poll(WATCH_SECONDS):
+            while not with_answers([self], WATCH_SECONDS):
                 if not self.process.is_alive():
                     raise EOFError
             value, error = self.connection.recv()
@@ -165,3 +166,14 @@ class Child:
                     time.sleep(WATCH_SECONDS)
                 self.kill()
                 return
+
+
+def with_answers(children: Collection[Child], timeout: float) -> list[Child]:
+    """Those that have answered or hung up. multiprocessing's own `wait` costs more than a step of a fast game."""
+    if not hasattr(select, "poll"):
+        ready = wait([child.connection for child in children], timeout)
+        return [child for child in children if child.connection in ready]
+    by_number, poll = {child.connection.fileno(): child for child in children}, select.poll()
+    for number in by_number:
+        poll.register(number, select.POLLIN)
+    return [by_number[number] for number, _ in poll.poll(1000 * timeout)]
