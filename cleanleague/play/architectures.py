@@ -3,8 +3,7 @@
 import itertools
 import math
 from collections import Counter
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -23,6 +22,7 @@ PASSES_A_TRACE, PASSES_THE_FIRST_TRACE = 200, 1000
 RECENT_CALLS = 16  # A player stays in the stack while it has had a row within this many calls.
 MOST_COMPILED_WEIGHTS = 30_000  # Up to this size an actor stays in the CPU's cache.
 
+Graph = tuple[Callable[..., Sequence[Tensor]], list[Tensor]]  # A trace, with some players' weights.
 Columns = list[np.ndarray]  # Rows or their logits, and then the rows' memory if the network has one.
 
 
@@ -90,14 +90,14 @@ class Architecture:
         self._unchecked: set[int] = set()  # The players whose weights, or whose trace, are new.
         self._traces: dict[tuple[int, int], tracing.Trace] = {}  # By the number of players, and of rows for each.
         self._passes: Counter[tuple[int, int]] = Counter()
-        self._prepared: dict[tuple[tuple[int, ...], int], tuple[Any, list[Tensor]]] = {}  # By players and rows.
+        self._graphs: dict[tuple[tuple[int, ...], int], Graph] = {}  # By players and rows.
         self._tensors: dict[int, list[Tensor]] = {}
         self._stacked: tuple[int, ...] = ()
         self._slots, self._last_calls, self._calls = np.zeros(0, np.int64), np.zeros(0, np.int64), RECENT_CALLS
 
     def set_weights(self, number: int, network: FlatNetwork | None) -> None:
         """For a player that is new or has learnt, or with None for one that has left."""
-        self._prepared.clear()
+        self._graphs.clear()
         self._tensors.pop(number, None)
         if network:
             self.actors[number] = self.actors.get(number) or tracing.Actor(network)
@@ -149,7 +149,7 @@ class Architecture:
         lead, lead_height, num_others, height, places = _lay_out(players, self._slots, self._last_calls, self._calls)
         if not len(places):
             recent = np.flatnonzero(self._last_calls >= self._calls - RECENT_CALLS)
-            self._prepared = {key: own for key, own in self._prepared.items() if key[0] != self._stacked}
+            self._graphs = {key: own for key, own in self._graphs.items() if key[0] != self._stacked}
             self._stacked, self._slots[:] = tuple(np.resize(recent, _rounded_up(len(recent), 1)).tolist()), -1
             self._slots[recent] = range(len(recent))
             places = _lay_out(players, self._slots, self._last_calls, self._calls)[-1]
@@ -157,33 +157,34 @@ class Architecture:
         if size > 8 * len(players) + 256:
             return None
         blocks = [_scattered(np.ascontiguousarray(each), places, size) for each in inputs]
-        parts = [self._run((lead,), [each[:lead_height] for each in blocks], 1)]
-        if num_others:
-            parts.append(self._run(self._stacked, [each[lead_height:] for each in blocks], num_others))
-        if not all(parts):
+        parts = [((lead,), [each[:lead_height] for each in blocks], 1)]
+        parts += [(self._stacked, [each[lead_height:] for each in blocks], num_others)] if num_others else []
+        if len(graphs := [*filter(None, itertools.starmap(self._graph, parts))]) < len(parts):
             return None
-        return [np.concatenate(download(column)).take(places, 0) for column in zip(*parts, strict=True)]
+        sent, width = upload([each for _, own, _ in parts for each in own], self._device), len(inputs)
+        with torch.inference_mode():
+            outputs = [run(*sent[n * width :][:width], *weights) for n, (run, weights) in enumerate(graphs)]
+        arrived = download([*itertools.chain(*outputs)])
+        return [np.concatenate(arrived[column::width]).take(places, 0) for column in range(width)]
 
-    def _run(self, numbers: tuple[int, ...], blocks: Columns, passes_saved: int) -> Sequence[Tensor]:
-        """Empty until there is a trace of this size."""
-        inputs, key = upload(blocks, self._device), (numbers, len(blocks[0]))
-        if key not in self._prepared:
-            if not (trace := self._trace(numbers, inputs, passes_saved)):
-                return ()
+    def _graph(self, numbers: tuple[int, ...], blocks: Columns, passes_saved: int) -> Graph | None:
+        """None until there is a trace of this size."""
+        key = numbers, len(blocks[0])
+        if key not in self._graphs and (
+            trace := self._trace(*key, blocks, passes_saved)
+        ):
             for number in {*numbers} - self._tensors.keys():
                 self._tensors[number] = [*self.actors[number].tensors().values()]
-            self._prepared[key] = trace.run, trace.prepare([self._tensors[number] for number in numbers])
-        run, weights = self._prepared[key]
-        with torch.inference_mode():
-            outputs: Sequence[Tensor] = run(*inputs, *weights)
-        return outputs
+            self._graphs[key] = trace.run, trace.prepare([self._tensors[number] for number in numbers])
+        return self._graphs.get(key)
 
-    def _trace(self, numbers: tuple[int, ...], inputs: list[Tensor], passes_saved: int) -> tracing.Trace | None:
-        if (size := (len(numbers), len(inputs[0]))) not in self._traces and not self.runs_in_turn:
+    def _trace(self, numbers: tuple[int, ...], height: int, blocks: Columns, passes_saved: int) -> tracing.Trace | None:
+        if (size := (len(numbers), height)) not in self._traces and not self.runs_in_turn:
             self._passes[size] += passes_saved
             if self._passes[size] >= (PASSES_A_TRACE if self._traces else PASSES_THE_FIRST_TRACE):
                 try:
                     with torch.no_grad(), torch.random.fork_rng(devices=[]):
+                        inputs = upload(blocks, self._device)
                         self._traces[size] = tracing.trace(self.actors[numbers[0]], inputs, len(numbers))
                     self._unchecked.update(numbers)
                 except Exception as error:  # The user's code may do anything under a tracer.

@@ -127,7 +127,9 @@ class Roster:
         if 0 < len(players) <= self._max_rows and self._architectures:
             return self._draw(players, self._logits(players, obs, mask, memory, seats), mask)
         space = self.game.action_space
-        actions = np.zeros((len(players), *(space.shape or ())), space.dtype)
+        shape = space.shape or ()
+        shape = (mask.shape[1], *shape[1:]) if self._gridnets else shape  # A caller may list only the units in play.
+        actions = np.zeros((len(players), *shape), space.dtype)
         logprobs = np.empty(len(players), np.float32)
         if len(players) > self._max_rows:
             for rows in (slice(start, start + self._max_rows) for start in range(0, len(players), self._max_rows)):

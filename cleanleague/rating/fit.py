@@ -17,7 +17,7 @@ from scipy import sparse, special
 from scipy.sparse.linalg import cg
 
 from cleanleague.rating.tally import Tally
-from cleanleague.util.errors import warn
+from cleanleague.util.errors import require
 
 MU, SIGMA, BETA = trueskill.MU, trueskill.SIGMA, trueskill.BETA
 DRAW_MARGIN = float(special.ndtri((trueskill.DRAW_PROBABILITY + 1) / 2)) * math.sqrt(2) * BETA
@@ -114,6 +114,5 @@ def fit_ratings(
         if max(np.abs(step).max(), np.abs(precision**-0.5 - old_sigma).max()) < TOLERANCE:
             break
     else:
-        if np.abs(step).max() > 1e-3:
-            warn(f"The ratings were still moving by {np.abs(step).max():.2g} after {MAX_ITERATIONS} iterations.")
+        require(np.abs(step).max() <= 1e-3, "These results give no settled ratings. Add games between more pairs.")
     return {name: anchors.get(name, Rating(float(mu[i]), float(precision[i] ** -0.5))) for name, i in index.items()}

@@ -21,7 +21,7 @@ from cleanleague.rating.tournament import Tournament
 from cleanleague.storage.ledger import LEDGER_FILE, as_rated_in, keys_by_name
 from cleanleague.util.command_line import command_for, hints
 from cleanleague.util.cpu import tune_process, usable_cores
-from cleanleague.util.errors import UserError, did_you_mean, require, warn
+from cleanleague.util.errors import did_you_mean, require, warn
 
 MAX_DEFAULT_WORKERS = 8  # Each holds torch and an engine, about 0.6 GB.
 OFF_THE_PUBLISHED_SCALE = "With --quick, fog, other maps or tick caps, ratings do not compare with published ones."
@@ -105,14 +105,16 @@ def open_tournaments(
     fields: list[tuple[Game | None, list[Entrant]]] = [(None, [])]
     if args.search_folder or args.evals or args.bots:
         fields = [*find_entrants(args, anchors, args.env_id or anchored_game)]
+    for game in [game for game, _ in fields if game and game.is_cooperative]:
+        reason = (
+            f"{game.name} cannot be rated: its seats share one reward, so nobody has an opponent. Compare its runs by "
+            "charts/episodic_return. If its seats do compete, give its module a winner() and, with more than two "
+            "seats, its TEAMS."
+        )
+        require(fields := [each for each in fields if each[0] is not game], reason)
+        warn(f"Skipped: {reason}")
     fields = [(game and _as_in_ledger(args, game), entrants) for game, entrants in fields]
     for game, entrants in fields:
-        if game and game.is_cooperative:
-            raise UserError(
-                f"{game.name} cannot be rated: its seats share one reward, so nobody has an opponent. Compare its runs "
-                "by charts/episodic_return, or name another game with --env-id. If its seats do compete, give its "
-                "module a winner() and, with more than two seats, its TEAMS."
-            )
         if game and args.num_games and args.num_games < 2 * (num_maps := len(game.map_names)) and not purpose:
             warn(f"A pair needs --num-games {2 * num_maps} to play both seats of every map. With fewer, it skips some.")
         if lone_player_meets_bots and game and len(entrants) == 1 and entrants[0].checkpoint:

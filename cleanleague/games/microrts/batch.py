@@ -33,7 +33,7 @@ def _warn_of_failure(bot: str, failure: str) -> None:
     """Once for each kind of exception, whose message may differ every time."""
     if (kind := (bot, failure.split()[0])) not in _warned_of:
         _warned_of.add(kind)
-        warn(f"{bot} failed with {failure}. It gives no orders on such ticks, so it may play below its strength.")
+        warn(f"{bot} failed with {failure}. It gives no orders on such ticks, and is rated as it plays.")
 
 
 def _call(method: Callable[..., None], *arguments: Any) -> None:
