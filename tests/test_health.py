@@ -88,8 +88,8 @@ def test_players_that_start_out_strong_may_draw(monkeypatch, capsys):
 
 
 def test_a_truncation_on_another_rank_still_counts(monkeypatch):
-    episodes, finish_game = [], Learner.finish_game
-    monkeypatch.setattr(Learner, "finish_game", lambda *given: episodes.append(finish_game(*given)) or episodes[-1])
+    episodes, finish = [], Learner.finish_games
+    monkeypatch.setattr(Learner, "finish_games", lambda *given: episodes.extend(new := finish(*given)) or new)
     train(ppo_selfplay, f"--env-id hopeless_games:DrawnOrTruncated {SMALL} --total-timesteps 1")
     sent = [health.is_truncated(agreement._without_observations(episode)) for episode in episodes]
     assert sent == [episode.outcome != 0 for episode in episodes]

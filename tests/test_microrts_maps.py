@@ -192,10 +192,10 @@ def test_each_network_gets_the_defaults_that_were_chosen_for_it(flags, named, ex
         assert (args.agent, args.optimizer, args.gamma) == expected
 
 
-def test_a_rank_without_the_pretrain_file_can_check_its_flags():
+def test_a_rank_checks_its_flags_with_its_own_copy_of_the_pretrain_file():
     save_agent("start.safetensors", "gridnet-general")
     args = train_args(ppo_selfplay, "--env-id microrts --pretrain start.safetensors")
-    Path("start.safetensors").unlink()
+    args.pretrain = Path("start.safetensors").rename("copy.safetensors")
     args.check()
     assert args.agent == "gridnet-general"
 

@@ -30,7 +30,7 @@ heed_ctrl_c = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  #
 @pytest.fixture
 def gpu(monkeypatch):
     """The call that makes a tensor on the GPU."""
-    monkeypatch.setattr(ranks, "torch", MagicMock(device=torch.device, __version__="2"))
+    monkeypatch.setattr(ranks, "torch", MagicMock(device=torch.device, std_mean=torch.std_mean, __version__="2"))
     ranks.torch.cuda.device_count.return_value = 2
     return ranks.torch.ones
 

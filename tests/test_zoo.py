@@ -167,7 +167,7 @@ def test_parts_have_the_log_probabilities_and_entropy_of_independent_draws(agent
     network = new_network(game, agent, (8,))
     obs, mask = torch.randn(5, *game.observation_space.shape), torch.tensor([[0, 0, 1, 0, 1]] * 5)
     actions, logprobs = network.act(obs, mask, greedy=False)
-    logits = network.logits(obs).T
+    logits = network(obs)[0]
     first, second = (torch.distributions.Categorical(logits=each) for each in (logits[:, :2], logits[:, [2, 4]]))
     assert 1 not in actions[:, 1]
     expected = first.log_prob(actions[:, 0]) + second.log_prob(actions[:, 1] // 2)
