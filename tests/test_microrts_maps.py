@@ -101,8 +101,8 @@ def test_a_run_logs_its_win_rate_on_each_map():
         ppo_selfplay,
         f"{SMALL} --train-maps easy.xml walled.xml --bots passiveAI --max-ticks 200 --total-timesteps 8000",
     )
-    rates = {tag: points[-1][1] for tag, points in scalars("run").items() if tag.startswith("map_win_rate/")}
-    assert rates["map_win_rate/walled"] == 0 < rates["map_win_rate/easy"]
+    rates = {name: [rate for _, rate in scalars("run")[f"map_win_rate/{name}"]] for name in ("walled", "easy")}
+    assert max(rates["walled"]) == 0 < max(rates["easy"])  # Any one point may hold only games from the unarmed side.
 
 
 def test_each_map_is_labelled_by_the_bot_that_wins_there(capsys, monkeypatch):
