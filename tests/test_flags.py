@@ -53,7 +53,7 @@ def test_help_shows_the_games_own_defaults(capsys):
         (ppo_selfplay, "--env-id slimevoley", "Did you mean 'slimevolley'"),
         (ppo_selfplay, "--bots Baselin", "Did you mean 'baseline'"),
         (ppo_selfplay, "--agent mpl", "Choose from: mlp"),
-        (ppo_selfplay, "--num-selfplay-envs 0", "no games"),
+        (ppo_selfplay, "--num-selfplay-envs 0 --num-bot-envs 0", "no games"),
         (ppo_selfplay, "--num-selfplay-envs 3", "even"),
         (ppo_selfplay, "--gamma 1.5", "--gamma is 1.5, and must be at least 0 and at most 1"),
         (ppo_selfplay, "--learning-rate nan", "finite"),
