@@ -140,7 +140,7 @@ def times_right(path):
         policy.reset()
         obs, _ = env.reset(seed)
         while env.agents:
-            obs, rewards, *_ = env.step({"first": policy.predict(obs["first"]), "second": 0})
+            obs, rewards, *_ = env.step({"first": policy.predict(obs["first"], seat="first"), "second": 0})
         right += rewards["first"]
     return right
 
