@@ -84,7 +84,10 @@ def test_each_role_gets_a_file_with_its_scaling_and_its_seat():
     ],
 )
 def test_an_edited_agent_is_exported_or_refused_with_the_reason(change, reason):
-    model = trained("--env-id tictactoe", edited(ppo_selfplay, ("obs = obs.flatten(1)", f"obs = {change}")))
+    model = trained(
+        "--env-id tictactoe",
+        edited(ppo_selfplay, ("        features = self.", f"        obs = {change}\n        features = self.")),
+    )
     if reason:
         with pytest.raises(UserError, match=reason):
             evaluate(export, f"{model} --agent mine:Agent --output agent.onnx")

@@ -88,7 +88,9 @@ def test_the_demo_installs_only_the_dependencies_and_each_has_a_pin():
 def test_a_trainer_that_was_copied_and_edited_runs(monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(ROOT))
     text = (ROOT / "ppo_league.py").read_text()
-    text = text.replace("    num_steps: int", '    grudge: float = 0.5\n    """a flag of my own"""\n    num_steps: int')
+    text = text.replace(
+        "    num_steps: Count", '    grudge: float = 0.5\n    """a flag of my own"""\n    num_steps: Count'
+    )
     text = text.replace(
         "    coin = league.rng.random()\n", "    Path('mine').write_text(str(args.grudge))\n    coin = 1\n"
     )

@@ -42,7 +42,7 @@ def edit_state(change):
 
 def flip_a_weights_bit():
     content = bytearray(Path("run/resume.state").read_bytes())
-    weights = torch.load("run/resume.state")["league"]["learners"]["main"]["network"]["actor.0.weight"]
+    weights = torch.load("run/resume.state")["league"]["learners"]["main"]["network"]["module.actor.0.weight"]
     content[content.index(weights.numpy().tobytes())] ^= 1
     Path("run/resume.state").write_bytes(content)
 

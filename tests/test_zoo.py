@@ -156,7 +156,7 @@ def test_actions_of_several_parts_are_learned_under_their_masks(name, start):
     run = train(ppo_selfplay, f"--env-id zoo_games:{name} {SMALL} --total-timesteps 8000 --learning-rate 0.01 --greedy")
     policy = cleanleague.load_policy(f"run/models/main_{run.league.global_step}.safetensors")
     for cue in ([0, 0], [0, 1], [1, 0], [1, 1]):
-        action = policy.predict({"cue": cue, "clock": 1}, getattr(zoo_games, name).mask)
+        action = policy.predict({"cue": cue, "clock": 1}, getattr(zoo_games, name).mask, "a")
         assert (action[:2] - start).tolist() == cue
 
 
@@ -225,7 +225,7 @@ def test_a_checkpoint_never_imports_code_by_itself():
     load_zoo_game.cache_clear()
     Path("imported").unlink()
 
-    assert cleanleague.load_policy(game_model).predict([0]) in (0, 1)
+    assert cleanleague.load_policy(game_model).predict([0], seat="a") in (0, 1)
     for attempt, advice in (
         (lambda: evaluate(trueskill_eval, "--models-dir game"), "name it with --env-id"),
         (lambda: evaluate(trueskill_eval, "--models-dir net"), "name it with --agent"),
