@@ -181,7 +181,8 @@ def test_inputs_beyond_the_limits_are_refused_under_a_cap_on_memory_and_time():
     result = subprocess.run(words, preexec_fn=cap, capture_output=True, text=True, env=os.environ | threads)
     assert result.returncode == 0, result.stderr
     assert "Rating 4 players" in result.stdout
-    assert result.stderr.count("Skipped: ") == len(hostile) + 3
+    skipped = "\n".join(line for line in result.stderr.splitlines() if "Skipped: " in line)  # Grouped by reason.
+    assert all(f"models/{name}.safetensors" in skipped for name in (*hostile, "nested", "header", "huge"))
     assert "\x1b" not in result.stderr
 
 
