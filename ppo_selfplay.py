@@ -45,8 +45,8 @@ class Args(PPOArgs):
     """passes over those decisions"""
     optimizer: Literal["adam", "soap"] = "soap"
     """soap gets much more out of noisy gradients, but is slow for layers that are hundreds wide"""
-    learning_rate: Positive = 4e-3
-    """the learning rate at the start"""
+    learning_rate: Positive = 0.012
+    """the learning rate at the start; soap moves the policy less than adam does at one rate"""
     anneal_lr: bool = True
     """lower the learning rate to 0 over the run"""
     gamma: Share = 0.99
@@ -97,9 +97,10 @@ class Args(PPOArgs):
 
 # A game takes the rows of all the families that it belongs to, from the top down. A run prints what that changed.
 PRESETS = Args.presets = {
-    "all but slimevolley": {"optimizer": "adam", "reward_scale": 1.0, "anneal_entropy": False, "action_repeat": 1},
+    "all but slimevolley": {"optimizer": "adam", "learning_rate": 4e-3, "reward_scale": 1.0, "anneal_entropy": False}
+    | {"action_repeat": 1},
     # SlimeVolley from --pretrain with no bot envs would drift into tricks that beat only its own kind.
-    "fine-tuning": {"average_coef": 0.25, "average_window": 0.1, "play_average": True},
+    "fine-tuning": {"average_coef": 0.25, "average_window": 0.1, "play_average": True, "learning_rate": 4e-3},
     "tictactoe": {"num_selfplay_envs": 512, "num_steps": 16, "num_minibatches": 16, "update_epochs": 2}
     | {"gae_lambda": 0.8, "ent_coef": 0.3, "total_timesteps": 20_000_000, "snapshot_steps": 500_000},
     "connect4": {"agent": "columns", "hidden_sizes": (64, 64, 64), "num_selfplay_envs": 1024, "num_steps": 16}

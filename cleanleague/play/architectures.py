@@ -170,9 +170,7 @@ class Architecture:
     def _graph(self, numbers: tuple[int, ...], blocks: Columns, passes_saved: int) -> Graph | None:
         """None until there is a trace of this size."""
         key = numbers, len(blocks[0])
-        if key not in self._graphs and (
-            trace := self._trace(*key, blocks, passes_saved)
-        ):
+        if key not in self._graphs and (trace := self._trace(*key, blocks, passes_saved)):
             for number in {*numbers} - self._tensors.keys():
                 self._tensors[number] = [*self.actors[number].tensors().values()]
             self._graphs[key] = trace.run, trace.prepare([self._tensors[number] for number in numbers])
