@@ -21,10 +21,11 @@ from cleanleague.cli.trainer import parse_args
 from cleanleague.networks import TRUNKS, FusedSequential, Memory, Network, SeatStates, Soap, take_rows
 from cleanleague.training import ranks
 from cleanleague.training.args import Count, Part, Positive, PPOArgs, Share, Weight, Whole
+from cleanleague.training.health import warn_of_long_phases
 from cleanleague.training.league import MAIN, League, Learner
 from cleanleague.training.rollout import ENDED, UNKNOWN, Decisions, shuffle_chunks
 from cleanleague.training.run import Run
-from cleanleague.util.errors import require, warn
+from cleanleague.util.errors import require
 from cleanleague.util.limits import MAX_LEARNERS
 
 MAIN_EXPLOITER, LEAGUE_EXPLOITER = "exploiter", "league"  # With MAIN, the roles. Learners are named after them.
@@ -329,18 +330,6 @@ def as_exploiter(args: Args, league: League, learner: Learner) -> Args:
     return replace(args, learning_rate=own.learning_rate, ent_coef=own.ent_coef, anneal_lr=False, anneal_entropy=False)
 
 
-def warn_of_endless_phases(args: Args, league: League) -> None:
-    rounds = league.expected_steps / sum(learner.rollout.batch_size for learner in league.learners)
-    for learner in league.learners:
-        steps = rounds * learner.rollout.batch_size * (1 if learner.role == MAIN else 1 - args.exploiter_start)
-        if steps < (longest := 2 * phase_steps(args, league, learner)):
-            warn(
-                f"{learner.name} can count on about {steps:,.0f} steps, and a phase takes up to {longest:,.0f}, so it "
-                "may never enter the pool. Train for longer, or lower --phase-steps."
-            )
-            return
-
-
 # The PPO core, from here to `train_once`, is the same in both trainers, but for what is marked "League only".
 
 Sizes = tuple[int, ...]
@@ -639,7 +628,7 @@ def main(args: Args) -> Run:
                 if snapshot_is_due(args, league, learner):
                     end_phase(args, league, learner)
             if before < 0.02 <= run.progress:  # By now the run's length in steps is known, also under --max-minutes.
-                warn_of_endless_phases(args, league)
+                warn_of_long_phases(league, partial(phase_steps, args, league), args.exploiter_start)
             if model_is_due(args, run):  # An exploiter means most just before a reset, and the pool has it then.
                 run.save_models(main_agents)
     return run

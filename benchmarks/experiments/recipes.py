@@ -58,6 +58,7 @@ PPO_SELF_PLAY = (-0.371, "published: PPO self-play, -0.371")
 DI_ENGINE = (0.0, "published: the top of DI-engine's charts, 0")
 
 BOT_ONLY = "--num-selfplay-envs 0 --bots baseline"
+SLOW = "--learning-rate 0.004"  # For long runs, and for those that go on from trained weights.
 SPECIALIST = (
     f"{BOT_ONLY} --num-bot-envs 1024 --num-minibatches 16 --vf-coef 0.05 --penalty-weight 0.3 --ent-coef 0.005 "
     "--snapshot-steps 1e12"
@@ -66,8 +67,8 @@ STEADY = f"{SPECIALIST} --no-anneal-lr --no-anneal-entropy"
 # A carried ball lures baseline to the net, where a deep shot beats it. PPO seldom finds carrying by itself, so points
 # through the fence, which need a carry, pay ten times a real point at first, then less than one, and at last nothing.
 CARRY = f"{STEADY} --reward-weight 1 10 --gamma 0.993 --learning-rate 0.005 --num-models 7"
-SHOOT = f"{STEADY} --reward-weight 10 4 --reward-scale 4 --gamma 0.995 --num-models 10"
-POLISH = f"{SPECIALIST} --reward-weight 10 0 --reward-scale 4 --gamma 0.995 --num-models 12"
+SHOOT = f"{STEADY} {SLOW} --reward-weight 10 4 --reward-scale 4 --gamma 0.995 --num-models 10"
+POLISH = f"{SPECIALIST} {SLOW} --reward-weight 10 0 --reward-scale 4 --gamma 0.995 --num-models 12"
 SELF_PLAY = "--num-selfplay-envs 512 --learning-rate 0.006 --ent-coef 0.005 --latest-fraction 0.8"
 # The shipped agents' leagues. Their exploiters never rest, and restart from the first stage's weights.
 RESTLESS = (
@@ -77,7 +78,7 @@ RESTLESS = (
 # Such exploiters need phases this long to find anything.
 LEAGUE = (
     "--num-bot-envs 128 --bots baseline baseline baseline baseline baseline baseline chaser random "
-    f"--num-selfplay-envs 384 --gamma 0.993 --ent-coef 0.005 --phase-steps 1e7 {RESTLESS}"
+    f"--num-selfplay-envs 384 --gamma 0.993 --ent-coef 0.005 --phase-steps 1e7 {SLOW} {RESTLESS}"
 )
 ONE_MAP = "--env-id microrts --agent gridnet-compact --max-ticks 2000 --bots coacAI workerRushAI lightRushAI mayari"
 CLONE = Stage("clone", "pretrain.py", f"{ONE_MAP} --clone coacAI --num-selfplay-envs 8 --num-models 2", steps=1.5e6)

@@ -1,17 +1,17 @@
-"""Says so, once, when a run's games show that it cannot be learning.
+"""Says so, once, when a run's games or its length show that it cannot be learning.
 
 Each symptom has to hold for every game from the start of the run, so one game without it rules it out for good.
 That is why a solved game may end in draws without a word.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from cleanleague.games import GAMES
 from cleanleague.games.openspiel import PREFIX
 from cleanleague.games.seating import NO_OPPONENT
 from cleanleague.training import ranks
-from cleanleague.training.league import League
+from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Episode, Learner
 from cleanleague.util.errors import warn
 
@@ -28,6 +28,18 @@ def is_truncated(episode: Episode) -> bool:
         if step.cut_off_obs is not None:
             return True
     return False
+
+
+def warn_of_long_phases(league: League, phase_steps: Callable[[Learner], float], exploiter_start: float) -> None:
+    rounds = league.expected_steps / sum(learner.rollout.batch_size for learner in league.learners)
+    for learner in league.learners:
+        steps = rounds * learner.rollout.batch_size * (1 if learner.role == MAIN else 1 - exploiter_start)
+        if steps < (longest := 2 * phase_steps(learner)):
+            warn(
+                f"{learner.name} can count on about {steps:,.0f} steps, and a phase takes up to {longest:,.0f}, so it "
+                "may never enter the pool. Train for longer, or lower --phase-steps."
+            )
+            return
 
 
 class Health:
