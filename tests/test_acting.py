@@ -87,7 +87,8 @@ def test_each_row_gets_its_own_players_logits_from_a_trace(game, agent, recurren
     for seed in range(3):
         assert_plays_its_own(roster, "010203030", seed)
     (architecture,) = roster._architectures.values()
-    assert architecture._traces.keys() == {(1, 5), (4, 8)} and not capsys.readouterr().err
+    assert architecture._traces.keys() == ({(1, 16), (4, 16)} if game in ("duel", "slimevolley") else {(1, 5), (4, 8)})
+    assert not capsys.readouterr().err
 
 
 def test_neither_forward_nor_the_critic_runs_in_a_traced_step():
@@ -168,3 +169,16 @@ def test_a_mask_of_other_numbers_is_refused(mask):
     save_player("a.safetensors", "tictactoe")
     with pytest.raises(UserError, match="a 1 for each legal action"):
         cleanleague.load_policy("a.safetensors").predict(np.zeros((3, 3, 2)), mask)
+
+
+def test_a_hook_that_closes_over_weights_never_lends_them_to_another_player(capsys):
+    roster = make_roster(count=0)
+    for name in "01":
+        network = new_network(roster.game, "net:Net", (8, 8))
+        own = network.module
+        own.heat = torch.nn.Parameter(torch.tensor(1.0 + 3 * int(name)))
+        own.actor.register_forward_hook(lambda _, __, logits, own=own: logits * own.heat)
+        roster.add(name, network, 1, greedy=False)
+    for names in ("00", "00", "11"):
+        assert_plays_its_own(roster, names)
+    assert "closure" in capsys.readouterr().err

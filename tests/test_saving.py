@@ -1,5 +1,7 @@
 """A checkpoint plays as its network did, and its critic keeps its meaning."""
 
+import itertools
+import signal
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,9 +14,11 @@ import cleanleague
 import ppo_league
 import ppo_selfplay
 from cleanleague.games import load_game
-from cleanleague.networks import new_network
+from cleanleague.networks import Memory, SeatStates, new_network
 from cleanleague.networks.critic import rescale_critic
+from cleanleague.networks.fingerprint import fingerprint, has_fingerprint
 from cleanleague.storage.checkpoints import check_playable, load_checkpoint
+from cleanleague.training.live_rating import meet_bots
 from cleanleague.util.errors import UserError
 
 NETWORK = """
@@ -143,3 +147,69 @@ def test_memory_starts_afresh_with_each_deal(monkeypatch):
     (batch,) = batches
     is_first = batch.positions == 0  # A chunk ends with its deal.
     assert is_first.sum() > 64 and not batch.memory[is_first].any() and batch.memory[~is_first].any(1).all()
+
+
+def test_a_player_is_never_built_from_other_code_than_it_was_trained_with():
+    write_network("type(self).sign = getattr(self, 'sign', 1)", "units = self.sign * units")
+    kind = type(train(ppo_selfplay, OWN).league.learners[0].network.module)
+    checkpoint, kind.sign = load_checkpoint(last_model(), "net:Net"), -1
+    with pytest.raises(UserError, match="another version of net:Net"):
+        meet_bots(load_game("duel"), checkpoint, list(load_game("duel").bots), 0)
+
+
+def test_a_fingerprint_shows_how_the_memory_is_used(monkeypatch):
+    network = new_network(load_game("duel"), "mlp", (8, 8), recurrent=True)
+    recorded, advance = fingerprint(network), Memory.advance
+    monkeypatch.setattr(Memory, "advance", lambda self, units, state, places: advance(self, units, 0.9 * state, places))
+    assert not has_fingerprint(network, recorded)
+
+
+def test_a_second_memory_is_refused():
+    memory, states = Memory(3, 4), SeatStates(torch.zeros(2, 4))
+    memory(torch.zeros(2, 3), states)
+    with pytest.raises(UserError, match="one Memory"):
+        memory(torch.zeros(2, 3), states)
+
+
+def test_an_assignment_to_the_network_reaches_the_agent():
+    write_network("self.register_buffer('heat', torch.ones(()))", "units = units * self.heat")
+    network = new_network(load_game("duel"), "net:Net", (8,))
+    network.heat = torch.zeros(())
+    torch.testing.assert_close(network(torch.randn(1, 3))[0][0], network.actor.bias)
+
+
+def test_a_stop_during_an_update_saves_a_network_with_batch_norm(monkeypatch):
+    write_network("self.norm = nn.BatchNorm1d(8)", "units = self.norm(units)")
+    loss, calls = ppo_selfplay.ppo_loss, itertools.count()
+
+    def interrupted(*given):
+        if next(calls) == 9:
+            signal.raise_signal(signal.SIGINT)
+        return loss(*given)
+
+    monkeypatch.setattr(ppo_selfplay, "ppo_loss", interrupted)
+    with pytest.raises(SystemExit, match="130"):
+        train(ppo_selfplay, OWN.replace("1000", "1e9") + " --update-epochs 7")
+    assert load_checkpoint(last_model(), "net:Net").weights["module.norm.running_mean"].any()
+
+
+def test_a_resume_keeps_an_optimisers_running_options_and_takes_edited_ones(monkeypatch):
+    class Counting(torch.optim.SGD):
+        def step(self):
+            self.param_groups[0]["count"] += 1
+
+    def learner(flags, kind=Counting, **options):
+        def make(args, network):
+            return kind([{"params": network.parameters(), "count": 0}], args.learning_rate, **options)
+
+        monkeypatch.setattr(ppo_selfplay, "make_optimizer", make)
+        return train(ppo_selfplay, flags).league.learners[0]
+
+    write_network()
+    first = learner(OWN, momentum=0.5)
+    second = learner("--resume run --agent net:Net --total-timesteps 1500", momentum=0.9)
+    (before,), (after,) = first.optimizer.param_groups, second.optimizer.param_groups
+    assert after["count"] / before["count"] == pytest.approx(second.decisions / first.decisions, rel=0.1)
+    assert after["momentum"] == 0.9
+    with pytest.raises(UserError, match="trained with Counting, and not RMSprop"):
+        learner("--resume run --agent net:Net --total-timesteps 3000", torch.optim.RMSprop)

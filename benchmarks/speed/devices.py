@@ -1,4 +1,4 @@
-"""Training speed on a CPU core and on the GPU, and what --compile and --mixed-precision change."""
+"""Training speed on a CPU core and on the GPU."""
 
 import tempfile
 from dataclasses import dataclass
@@ -24,8 +24,6 @@ SETTINGS = {
 class Args:
     device: Literal["cuda", "cpu"] = "cuda"
     """where the network trains"""
-    switches: bool = False
-    """also time --compile and --mixed-precision, which takes several times as long"""
 
 
 def speed(flags: str) -> float:
@@ -37,16 +35,14 @@ def speed(flags: str) -> float:
 
 def main(args: Args) -> None:
     if args.device == "cuda" and not torch.cuda.is_available():
-        print("Skipped: torch finds no CUDA GPU. --device cpu --switches times the two flags on a CPU.")
+        print("Skipped: torch finds no CUDA GPU. --device cpu times a CPU core alone.")
         return
     print(torch.cuda.get_device_name() if args.device == "cuda" else "One CPU core")
     for title, flags in SETTINGS.items():
         on_cpu = speed(f"{flags} --no-cuda")
         print(f"{title}: {on_cpu:,.0f} steps/s on a CPU core", flush=True)
-        switches = ["--compile"] * ("--env-id" not in flags or "cnn" in flags) + ["--mixed-precision"]
-        for switch in ["--cuda"] * (args.device == "cuda") + switches * args.switches:
-            ratio = speed(f"{flags} --cuda {args.device == 'cuda'} {switch}") / on_cpu
-            print(f"  {ratio:.2f}x with {switch}", flush=True)
+        if args.device == "cuda":
+            print(f"  {speed(f'{flags} --cuda') / on_cpu:.2f}x on the GPU", flush=True)
 
 
 if __name__ == "__main__":

@@ -45,6 +45,18 @@ class Network(nn.Module, ABC):
         super().__init__(*args, **kwargs)
         self.game_adapter: GameAdapter | None = None  # New networks for a user's game have one.
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        """`network.temperature = 2` sets the one that `Agent` reads, in every role."""
+        is_own = name.startswith("_") or name in vars(self) or hasattr(type(self), name)
+        holders = [] if is_own else [each for each in self._wrapped() if hasattr(each, name)]
+        for each in holders:
+            setattr(each, name, value)
+        if not holders:
+            super().__setattr__(name, value)
+
+    def _wrapped(self) -> Sequence[nn.Module]:
+        return ()
+
     @classmethod
     def for_training(cls, game: Game, hidden_sizes: Sequence[int]) -> Self:
         """The network of this kind that suits a new run."""

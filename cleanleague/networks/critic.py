@@ -16,9 +16,9 @@ def _multiply(layer: nn.Module, factor: float) -> None:
 
 def _scales_only_values(network: FlatNetwork, layer: nn.Module) -> bool:
     """It is tried, since a user's module may give its values in any way."""
-    logits, values = probe_outputs(network)
+    logits, values, _ = probe_outputs(network)
     _multiply(layer, -2)  # A power of two can be undone exactly.
-    other_logits, other_values = probe_outputs(network)
+    other_logits, other_values, _ = probe_outputs(network)
     _multiply(layer, -0.5)
     return torch.equal(logits, other_logits) and torch.allclose(-2 * values, other_values, rtol=1e-5, atol=0)
 

@@ -1,6 +1,7 @@
 """A checkpoint holds weights and not code. These checks show whether two networks' code computes the same."""
 
 import contextlib
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -24,12 +25,18 @@ def _probe_rows(shape: tuple[int, ...], kind: int) -> Tensor:
 
 
 @torch.no_grad()
-def probe_outputs(network: FlatNetwork, kind: int = 0) -> tuple[Tensor, Tensor]:
-    rows, memory = _probe_rows(network.row_shape, kind), torch.zeros(NUM_ROWS, network.memory_size)
+def probe_outputs(network: FlatNetwork, kind: int = 0, remembers: bool = False) -> tuple[Tensor, Tensor, Tensor]:
+    """The logits, the values and the next state."""
+    rows, memory = _probe_rows(network.row_shape, kind), remembers * _probe_rows((network.memory_size,), 2).tanh()
     with torch.random.fork_rng(devices=[]), unnormalised(network.game_adapter):
         torch.default_generator.manual_seed(0)  # The network may draw noise.
-        logits, values, *_ = network(network.recall(rows.to(network.device), memory.to(network.device))[0])
-    return logits.cpu(), values.cpu()
+        inputs, after = network.recall(rows.to(network.device), memory.to(network.device))
+        logits, values, *_ = network(inputs)
+    return logits.cpu(), values.cpu(), after.cpu()
+
+
+def _summed(columns: Tensor) -> Tensor:
+    return columns @ torch.linspace(1, 2, columns.shape[1]) / math.sqrt(columns.shape[1])
 
 
 def _flat_roles(network: Network) -> list[FlatNetwork]:
@@ -39,13 +46,15 @@ def _flat_roles(network: Network) -> list[FlatNetwork]:
 def fingerprint(network: Network) -> list[float]:
     """The outputs on fixed inputs. Checkpoints up to version 3 hold only those for flags, which come first."""
     roles, found = _flat_roles(network), []
-    for logits, values in (probe_outputs(role, 0) for role in roles):
+    for logits, values, _ in (probe_outputs(role, 0) for role in roles):
         found += [logits.T[:MAX_LOGITS].flatten(), values]
     for role in roles:
         for kind in range(4):
             with contextlib.suppress(RuntimeError, IndexError, ValueError, AssertionError):  # It may look inputs up.
-                logits, values = probe_outputs(role, kind)
-                found += [logits @ torch.linspace(1, 2, logits.shape[1]) / logits.shape[1] ** 0.5, values]
+                logits, values, _ = probe_outputs(role, kind)
+                found += [_summed(logits), values]
+    for logits, values, after in (probe_outputs(role, remembers=True) for role in roles if role.memory_size):
+        found += [_summed(logits), values, _summed(after)]
     return [number for part in found for number in part.tolist()]
 
 

@@ -62,6 +62,9 @@ class FlatNetwork(Network):
                 raise
             return getattr(self.module, name)
 
+    def _wrapped(self) -> list[nn.Module]:
+        return [self.module] if "module" in self._modules else []
+
     def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Parameter]]:
         return self.module.named_parameters(*args, **kwargs)
 

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from cleanleague.networks.base import check_hidden_sizes, refuse_tracing
 from cleanleague.networks.transfer import upload
+from cleanleague.util.errors import require
 
 
 @dataclass
@@ -34,6 +35,7 @@ class Memory(nn.Module):
         update_gate.copy_(torch.linspace(0, 4, len(update_gate)))
 
     def forward(self, features: Tensor, states: SeatStates) -> Tensor:
+        require(states.after is None, "A seat has one state, so forward() may call one Memory, once. Make it wider.")
         states.after = self.advance(features, states.before, states.positions)
         return torch.cat([features, states.after], 1)
 

@@ -52,15 +52,18 @@ class RoleNetworks(Network):
 
     def __init__(self, game: Game, networks: Sequence[Network]) -> None:
         super().__init__()
-        self.networks, self._roles = nn.ModuleList(networks), game.roles
         self.agent = next((each.agent for each in networks if each.agent != "mlp"), "mlp")
         self.config = {**networks[0].config, "roles": [each.config for each in networks]}
         self.memory_size = max(each.memory_size for each in networks)
         (self._action_width,), (self._num_logits,) = game.action_space.shape or (), game.mask_space.shape or ()
+        self.networks, self._roles = nn.ModuleList(networks), game.roles
 
     @property
     def by_role(self) -> list[Network]:
         return [each for each in self.networks if isinstance(each, Network)]
+
+    def _wrapped(self) -> list[nn.Module]:
+        return [each for role in self.by_role for each in role._wrapped()] if "networks" in self._modules else []
 
     def named_parameters(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, nn.Parameter]]:
         """Each role's weights under its `Agent`'s own names, so that one name selects a layer in every role."""

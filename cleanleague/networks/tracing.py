@@ -48,6 +48,7 @@ def trace(actor: Actor, inputs: Sequence[Tensor], num_players: int) -> Trace:
     """For exactly as many rows as `inputs` have. With several players, each has an equal share of them."""
     from torch.fx.experimental.proxy_tensor import make_fx  # Late, since it takes seconds.
 
+    originals = {each.untyped_storage().data_ptr() for each in actor.tensors().values() if each.numel()}
     actor = copy.deepcopy(actor)  # Whatever its forward() stores must not reach the real one.
     tensors = actor.tensors()
     before = copy.deepcopy(tensors), actor(*inputs)
@@ -66,6 +67,8 @@ def trace(actor: Actor, inputs: Sequence[Tensor], num_players: int) -> Trace:
         # Fake tensors hold no values, so a branch on one raises, and cannot be frozen into the graph.
         tracer = make_fx(function, tracing_mode="fake", _allow_non_fake_inputs=True)
         module = tracer(list(inputs), [_stack([each] * num_players) for each in tensors.values()])
+        if any(each.untyped_storage().data_ptr() in originals for each in (*module.parameters(), *module.buffers())):
+            raise ValueError("it reaches weights through a closure, which would give every player the first one's")
         from_rows, from_weights = _split(module, len(inputs))
         example = (*inputs, *Trace(from_rows, from_weights).prepare([[*tensors.values()]] * num_players))
         run = torch.jit.trace(from_rows, example, check_trace=False).forward

@@ -2,7 +2,8 @@
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType
 
 from torch import Tensor, nn
 
@@ -64,5 +65,6 @@ def summary_layers(inputs: int, outputs: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(inputs, 2 * inputs), nn.ReLU(), nn.Linear(2 * inputs, outputs))
 
 
-TRUNKS: dict[str, Callable[[tuple[int, ...], Sequence[int]], nn.Module]]
-TRUNKS = {"mlp": DenseTrunk, "cnn": ConvTrunk, "columns": ColumnTrunk}
+# Checkpoints name these, so they cannot be replaced. A trunk of your own goes into `Agent`.
+TRUNKS: Mapping[str, Callable[[tuple[int, ...], Sequence[int]], nn.Module]]
+TRUNKS = MappingProxyType({"mlp": DenseTrunk, "cnn": ConvTrunk, "columns": ColumnTrunk})

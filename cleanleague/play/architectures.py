@@ -20,6 +20,7 @@ from cleanleague.util.jit import jit
 # has to import the tracer.
 PASSES_A_TRACE, PASSES_THE_FIRST_TRACE = 200, 1000
 RECENT_CALLS = 16  # A player stays in the stack while it has had a row within this many calls.
+MOST_LIGHT_WEIGHTS = 100_000
 MOST_COMPILED_WEIGHTS = 30_000  # Up to this size an actor stays in the CPU's cache.
 
 Graph = tuple[Callable[..., Sequence[Tensor]], list[Tensor]]  # A trace, with some players' weights.
@@ -46,16 +47,17 @@ def _rounded_up(count: int, digits: int) -> int:
 
 @jit
 def _lay_out(
-    players: np.ndarray, slots: np.ndarray, last_calls: np.ndarray, call: int
+    players: np.ndarray, slots: np.ndarray, last_calls: np.ndarray, call: int, least: int
 ) -> tuple[int, int, int, int, np.ndarray]:
     """The player with the most rows and its block's height, then the number of other players and their blocks' height.
 
+    A block's height is at least `least`, and the first block's is a multiple of its square.
     Last is each row's place in the blocks. There are none if the stack lacks a player, or holds too many idle ones.
     """
     counts = np.bincount(players)
     lead = int(counts.argmax())
-    lead_height, counts[lead] = _rounded_up(counts[lead], 3), 0
-    others, height = np.flatnonzero(counts), _rounded_up(counts.max(), 1)
+    lead_height, counts[lead] = _rounded_up(-(-counts[lead] // least**2), 3) * least**2, 0
+    others, height = np.flatnonzero(counts), max(least, _rounded_up(counts.max(), 1))
     last_calls[others] = call
     is_stale = (slots[others] < 0).any() or 2 * (last_calls >= call - RECENT_CALLS).sum() <= slots.max()
     places, counts[:] = np.empty(0 if len(others) and is_stale else len(players), np.int64), 0
@@ -85,6 +87,9 @@ class Architecture:
     def __init__(self, example: FlatNetwork, device: torch.device) -> None:
         self.example, self._device = example, device
         self._adapter, self._reads_columns = example.game_adapter, example.reads_columns
+        # Where rows cost next to nothing, blocks come in coarser sizes, and so need fewer traces.
+        is_light = len(example.input_shape) == 1 and sum(map(torch.numel, example.parameters())) <= MOST_LIGHT_WEIGHTS
+        self._least = 4 if is_light else 1
         self.actors: dict[int, tracing.Actor] = {}
         self.runs_in_turn = False
         self._unchecked: set[int] = set()  # The players whose weights, or whose trace, are new.
@@ -146,22 +151,25 @@ class Architecture:
     def _together(self, players: np.ndarray, inputs: Columns) -> Columns | None:
         """None where running in turn is as good."""
         self._calls += 1
-        lead, lead_height, num_others, height, places = _lay_out(players, self._slots, self._last_calls, self._calls)
+        layout = players, self._slots, self._last_calls, self._calls, self._least
+        lead, lead_height, num_others, height, places = _lay_out(*layout)
         if not len(places):
             recent = np.flatnonzero(self._last_calls >= self._calls - RECENT_CALLS)
             self._graphs = {key: own for key, own in self._graphs.items() if key[0] != self._stacked}
-            self._stacked, self._slots[:] = tuple(np.resize(recent, _rounded_up(len(recent), 1)).tolist()), -1
+            count = max(self._least, _rounded_up(len(recent), 1))
+            self._stacked, self._slots[:] = tuple(np.resize(recent, count).tolist()), -1
             self._slots[recent] = range(len(recent))
-            places = _lay_out(players, self._slots, self._last_calls, self._calls)[-1]
+            places = _lay_out(*layout)[-1]
         size = lead_height + len(self._stacked) * height * bool(num_others)
         if size > 8 * len(players) + 256:
             return None
         blocks = [_scattered(np.ascontiguousarray(each), places, size) for each in inputs]
-        parts = [((lead,), [each[:lead_height] for each in blocks], 1)]
-        parts += [(self._stacked, [each[lead_height:] for each in blocks], num_others)] if num_others else []
-        if len(graphs := [*filter(None, itertools.starmap(self._graph, parts))]) < len(parts):
+        parts = [((lead,), [each[:lead_height] for each in blocks])]
+        parts += [(self._stacked, [each[lead_height:] for each in blocks])] if num_others else []
+        graphs = [graph for part in parts if (graph := self._graph(*part, passes_saved=1 + num_others))]
+        if len(graphs) < len(parts):
             return None
-        sent, width = upload([each for _, own, _ in parts for each in own], self._device), len(inputs)
+        sent, width = upload([each for _, own in parts for each in own], self._device), len(inputs)
         with torch.inference_mode():
             outputs = [run(*sent[n * width :][:width], *weights) for n, (run, weights) in enumerate(graphs)]
         arrived = download([*itertools.chain(*outputs)])

@@ -107,6 +107,12 @@ class Checkpoint:
         with torch.random.fork_rng(devices=[]):  # Loading a player must not change a seeded run.
             network = build_network(game, self.agent, self.network, kind)
         network.load_state_dict({name: torch.tensor(array) for name, array in self.weights.items()})
+        if self.fingerprint and kind is None and not has_fingerprint(network.eval(), self.fingerprint):
+            raise _OtherCode(
+                f"{self.player}_{self.global_step} was trained with another version of {self.agent}, which gave other "
+                "outputs. Restore that code, and give a changed network a new name or a new file. If its forward() "
+                "reads a flag or a global, keep that value in a buffer."
+            )
         return network.eval()
 
     def save(self, path: Path) -> None:
@@ -115,6 +121,10 @@ class Checkpoint:
         version = 4 if self.fingerprint or "trunk" in parts else 3 if parts & {"adapter", "roles"} else 2
         metadata = {_METADATA_KEY: json.dumps({"format_version": version, **described})}
         write_atomically(path, safetensors.numpy.save(self.weights, metadata))
+
+
+class _OtherCode(UserError):
+    """A user's network no longer computes what it did in training."""
 
 
 def copy_weights(network: Network) -> dict[str, np.ndarray]:
@@ -216,6 +226,8 @@ def check_playable(checkpoint: Checkpoint, path: Path, game: Game) -> Network:
         if not is_user_code(checkpoint.agent):
             _check_weights(checkpoint, game)
         network = checkpoint.build(game)
+    except _OtherCode as error:
+        raise UserError(f"{path}: {error}") from None
     except (ValueError, RuntimeError, TypeError) as error:
         reason = " ".join(str(error).split())[:200]
         require(
@@ -223,11 +235,6 @@ def check_playable(checkpoint: Checkpoint, path: Path, game: Game) -> Network:
             f"{path} plays {checkpoint.game}, and does not fit {game.name}. Give the same --env-kwargs.",
         )
         raise UserError(f"{path} describes a network that cannot be built. Use another checkpoint. {reason}") from None
-    require(
-        not checkpoint.fingerprint or has_fingerprint(network, checkpoint.fingerprint),
-        f"{path} was trained with another version of {checkpoint.agent}, which gave other outputs. "
-        "Restore that code, and give a changed network a new name or a new file.",
-    )
     return network
 
 

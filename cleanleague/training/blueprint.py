@@ -134,6 +134,10 @@ class Blueprint:
             network = new_network(game, args.agent, args.hidden_sizes, args.recurrent, self._kind, self._trunk)
         if any(isinstance(layer, nn.modules.dropout._DropoutNd) and layer.p for layer in network.modules()):
             warn("Dropout acts in updates and not in play, so it adds noise to PPO's probability ratios.")
+        if any(isinstance(layer, nn.modules.batchnorm._BatchNorm) for layer in network.modules()):
+            warn(
+                "BatchNorm's statistics differ between updates and play, which adds noise to PPO's probability ratios."
+            )
         return network
 
     def sample(self) -> Network:

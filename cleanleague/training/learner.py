@@ -1,6 +1,7 @@
 """One network in training, with its own games."""
 
 import copy
+import functools
 import operator
 from collections import Counter
 from collections.abc import Sequence
@@ -118,10 +119,17 @@ class Learner:
             "Carry on from the last good state with --resume and a lower --learning-rate."
         )
 
+    @functools.cached_property
+    def _made_with(self) -> list[dict[str, str]]:
+        """The optimiser's options before its first step. A run reads them as it opens."""
+        groups = self.optimizer.param_groups
+        return [{name: repr(value) for name, value in each.items() if name != "params"} for each in groups]
+
     def state(self) -> dict[str, Any]:
         return {
             "network": self.network.state_dict(),
             "optimizer": self.optimizer.state_dict(),
+            "optimizer_made": [type(self.optimizer).__name__, self._made_with],
             "start_weights": self.start_weights,
             "rng": self.rng.bit_generator.state,
             "games_started": dict(self.games_started),
@@ -129,15 +137,24 @@ class Learner:
             "extras": extras_state(self._kept()),
         }
 
+    def _restore_optimizer(self, state: dict[str, Any]) -> None:
+        """Today's rate counts, and so does any option that has been edited. Other entries may be its running state."""
+        fresh, name = [dict(group) for group in self.optimizer.param_groups], type(self.optimizer).__name__
+        kind, made_with = state.get("optimizer_made", (name, [{}] * len(fresh)))
+        require(kind == name, f"The run was trained with {kind}, and not {name}. To change that, use --pretrain.")
+        made_now = self._made_with
+        self.optimizer.load_state_dict(state["optimizer"])
+        for own, saved, then, now in zip(fresh, self.optimizer.param_groups, made_with, made_now, strict=True):
+            own |= {key: saved[key] for key in now.keys() - {"lr", "initial_lr"} if then.get(key) == now[key]}
+        self.optimizer.param_groups[:] = fresh
+
     def restore(self, state: dict[str, Any], reward_scales: tuple[float, float]) -> None:
         """`reward_scales` are the one that the state was trained with, and the one from now on."""
         self.network.load_state_dict(state["start_weights"])
         rescale_critic(self.network, *reward_scales)
         self.start_weights = copy.deepcopy(self.network.state_dict())
         self.network.load_state_dict(state["network"])
-        options = [dict(group) for group in self.optimizer.param_groups]  # The script's and the flags' of today count.
-        self.optimizer.load_state_dict(state["optimizer"])
-        self.optimizer.param_groups[:] = options
+        self._restore_optimizer(state)
         self.rng.bit_generator.state = state["rng"]
         self.games_started = Counter(state["games_started"])
         self.steps, self.decisions, self.steps_since_snapshot, self.resets = map(operator.index, state["counts"])

@@ -249,6 +249,8 @@ class Run:
             if not is_whole:
                 return False  # The last saved state stands, since this one may be half changed.
             self._ended_at = time.monotonic()
+            for learner in self.league.learners:
+                learner.network.eval()  # An update may have been cut short.
             self._log()
             for learner in self.league.learners:
                 learner.arena.matches.clear()
