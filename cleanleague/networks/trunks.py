@@ -22,6 +22,14 @@ class DenseTrunk(nn.Sequential):
         super().__init__(nn.Flatten(), *_dense([math.prod(shape), *hidden_sizes], nn.Tanh))
 
 
+class BoardLinear(nn.Linear):
+    """A dense layer over [board, channel, cell]. It reorders its weights, since reordering the boards costs more."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        by_cell = self.weight.unflatten(1, (CHANNELS, -1)).mT.flatten(1)
+        return nn.functional.linear(input.mT.flatten(1), by_cell, self.bias)
+
+
 class ConvTrunk(nn.Sequential):
     """Two or more 3 x 3 convolutions over a board of [row, column, plane], and then dense layers."""
 
@@ -33,7 +41,10 @@ class ConvTrunk(nn.Sequential):
             self.extend([nn.Conv2d(channels, CHANNELS, 3, stride, padding=1), nn.ReLU(inplace=True)])
             height, width, channels = math.ceil(height / stride), math.ceil(width / stride), CHANNELS
         check_hidden_sizes(hidden_sizes, height * width * channels, 1)
-        self.extend([nn.Flatten(), *_dense([height * width * channels, *hidden_sizes], nn.ReLU)])
+        self.append(nn.Flatten(2 if hidden_sizes else 1))
+        if hidden_sizes:
+            self.extend([BoardLinear(height * width * channels, hidden_sizes[0]), nn.ReLU()])
+            self.extend(_dense(hidden_sizes, nn.ReLU))
 
     def forward(self, input: Tensor) -> Tensor:
         features: Tensor = super().forward(input.permute(0, 3, 1, 2))

@@ -7,6 +7,7 @@ import numpy as np
 
 from cleanleague.util.jit import jit
 
+BLOCK = 192  # This many rows go through all the layers at once, so that they stay in the CPU's cache.
 _f32 = np.float32
 # Sums may be reordered, so that they vectorise, but NaN must still come through as NaN.
 _vectorised = jit(fastmath={"reassoc", "contract", "nsz", "arcp"}, error_model="numpy")
@@ -36,33 +37,40 @@ def _layers(weights: np.ndarray, widths: np.ndarray) -> list[tuple[np.ndarray, n
 @_vectorised
 def forward(weights: np.ndarray, widths: np.ndarray, inputs: np.ndarray) -> list[np.ndarray]:
     """The inputs, and each layer's outputs."""
-    units = [inputs]
-    for weight, bias in _layers(weights, widths):
-        sums = np.dot(units[-1], weight.T)
-        for row in range(len(sums)):
-            for unit in range(len(bias)):
-                sums[row, unit] += bias[unit]
-        flat = sums.reshape(-1)
-        for index in range(len(flat) if len(units) < len(widths) - 1 else 0):
-            flat[index] = _tanh(flat[index])
-        units.append(sums)
+    units, layers = [inputs], _layers(weights, widths)
+    for width in widths[1:]:
+        units.append(np.empty((len(inputs), width), _f32))
+    for start in range(0, len(inputs), BLOCK):
+        for layer, (weight, bias) in enumerate(layers):
+            sums = units[layer + 1][start : start + BLOCK]
+            np.dot(units[layer][start : start + BLOCK], weight.T, sums)
+            for row in range(len(sums)):
+                for unit in range(len(bias)):
+                    sums[row, unit] += bias[unit]
+            flat = sums.reshape(-1)
+            for index in range(len(flat) if layer < len(layers) - 1 else 0):
+                flat[index] = _tanh(flat[index])
     return units
 
 
 @_vectorised
 def backward(
-    weights: np.ndarray, widths: np.ndarray, units: tuple[np.ndarray, ...], gradient: np.ndarray
+    weights: np.ndarray, widths: np.ndarray, units: tuple[np.ndarray, ...], of_outputs: np.ndarray
 ) -> np.ndarray:
     """The gradient of `weights`, from that of the last layer's outputs."""
-    found = np.zeros_like(weights)
-    layers, of_layers = _layers(weights, widths), _layers(found, widths)
-    for layer in range(len(layers) - 1, -1, -1):
-        of_weight, of_bias = of_layers[layer]
-        np.dot(gradient.T, units[layer], of_weight)
-        np.dot(np.ones(len(gradient), _f32), gradient, of_bias)
-        if layer:
-            gradient = np.dot(gradient, layers[layer][0])
-            flat, seen = gradient.reshape(-1), units[layer].reshape(-1)
-            for index in range(len(flat)):
-                flat[index] *= _f32(1) - seen[index] * seen[index]
+    found, of_block, ones = np.zeros_like(weights), np.empty_like(weights), np.ones(BLOCK, _f32)
+    layers, of_layers = _layers(weights, widths), _layers(of_block, widths)
+    for start in range(0, len(of_outputs), BLOCK):
+        gradient = of_outputs[start : start + BLOCK]
+        for layer in range(len(layers) - 1, -1, -1):
+            (of_weight, of_bias), inputs = of_layers[layer], units[layer][start : start + BLOCK]
+            np.dot(gradient.T, inputs, of_weight)
+            np.dot(ones[: len(gradient)], gradient, of_bias)
+            if layer:
+                gradient = np.dot(gradient, layers[layer][0])
+                flat, seen = gradient.reshape(-1), inputs.reshape(-1)
+                for index in range(len(flat)):
+                    flat[index] *= _f32(1) - seen[index] * seen[index]
+        for index in range(len(found)):
+            found[index] += of_block[index]
     return found
