@@ -39,7 +39,7 @@ class Args(PPOArgs):
 
     num_steps: Count = 128
     """an update uses (bot envs + self-play envs) x this many decisions"""
-    num_minibatches: Count = 8
+    num_minibatches: Count = 4
     """minibatches in each pass over those decisions"""
     update_epochs: Count = 1
     """passes over those decisions"""
@@ -98,9 +98,10 @@ class Args(PPOArgs):
 # A game takes the rows of all the families that it belongs to, from the top down. A run prints what that changed.
 PRESETS = Args.presets = {
     "all but slimevolley": {"optimizer": "adam", "learning_rate": 4e-3, "reward_scale": 1.0, "anneal_entropy": False}
-    | {"action_repeat": 1},
+    | {"num_minibatches": 8, "action_repeat": 1},
     # SlimeVolley from --pretrain with no bot envs would drift into tricks that beat only its own kind.
-    "fine-tuning": {"average_coef": 0.25, "average_window": 0.1, "play_average": True, "learning_rate": 4e-3},
+    "fine-tuning": {"average_coef": 0.25, "average_window": 0.1, "play_average": True}
+    | {"learning_rate": 4e-3, "num_minibatches": 8},
     "tictactoe": {"num_selfplay_envs": 512, "num_steps": 16, "num_minibatches": 16, "update_epochs": 2}
     | {"gae_lambda": 0.8, "ent_coef": 0.3, "total_timesteps": 20_000_000, "snapshot_steps": 500_000},
     "connect4": {"agent": "columns", "hidden_sizes": (64, 64, 64), "num_selfplay_envs": 1024, "num_steps": 16}

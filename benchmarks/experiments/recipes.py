@@ -58,7 +58,8 @@ PPO_SELF_PLAY = (-0.371, "published: PPO self-play, -0.371")
 DI_ENGINE = (0.0, "published: the top of DI-engine's charts, 0")
 
 BOT_ONLY = "--num-selfplay-envs 0 --bots baseline"
-SLOW = "--learning-rate 0.004"  # For long runs, and for those that go on from trained weights.
+SLOW = "--learning-rate 0.004"  # These recipes were tuned at this rate.
+PLAIN_PPO = f"{BOT_ONLY} --num-bot-envs 256 --num-minibatches 8 {SLOW}"
 SPECIALIST = (
     f"{BOT_ONLY} --num-bot-envs 1024 --num-minibatches 16 --vf-coef 0.05 --penalty-weight 0.3 --ent-coef 0.005 "
     "--snapshot-steps 1e12"
@@ -69,7 +70,7 @@ STEADY = f"{SPECIALIST} --no-anneal-lr --no-anneal-entropy"
 CARRY = f"{STEADY} --reward-weight 1 10 --gamma 0.993 --learning-rate 0.005 --num-models 7"
 SHOOT = f"{STEADY} {SLOW} --reward-weight 10 4 --reward-scale 4 --gamma 0.995 --num-models 10"
 POLISH = f"{SPECIALIST} {SLOW} --reward-weight 10 0 --reward-scale 4 --gamma 0.995 --num-models 12"
-SELF_PLAY = "--num-selfplay-envs 512 --learning-rate 0.006 --ent-coef 0.005 --latest-fraction 0.8"
+SELF_PLAY = "--num-selfplay-envs 512 --num-minibatches 8 --learning-rate 0.006 --ent-coef 0.005 --latest-fraction 0.8"
 # The shipped agents' leagues. Their exploiters never rest, and restart from the first stage's weights.
 RESTLESS = (
     "--restart-from start --exploiter-start 0 --idle-effort 1 --no-exploiter-schedules --no-learn-from-exploiters "
@@ -78,7 +79,7 @@ RESTLESS = (
 # Such exploiters need phases this long to find anything.
 LEAGUE = (
     "--num-bot-envs 128 --bots baseline baseline baseline baseline baseline baseline chaser random "
-    f"--num-selfplay-envs 384 --gamma 0.993 --ent-coef 0.005 --phase-steps 1e7 {SLOW} {RESTLESS}"
+    f"--num-selfplay-envs 384 --gamma 0.993 --ent-coef 0.005 --phase-steps 1e7 --num-minibatches 8 {SLOW} {RESTLESS}"
 )
 ONE_MAP = "--env-id microrts --agent gridnet-compact --max-ticks 2000 --bots coacAI workerRushAI lightRushAI mayari"
 CLONE = Stage("clone", "pretrain.py", f"{ONE_MAP} --clone coacAI --num-selfplay-envs 8 --num-models 2", steps=1.5e6)
@@ -150,7 +151,7 @@ RECIPES = {
     "all-rounder": Recipe(
         "A minute of self-play, then fourteen of a league with bots",
         (
-            Stage("warm-up", "ppo_selfplay.py", "--num-selfplay-envs 256", minutes=1),
+            Stage("warm-up", "ppo_selfplay.py", f"--num-selfplay-envs 256 --num-minibatches 8 {SLOW}", minutes=1),
             Stage("league", "ppo_league.py", LEAGUE, minutes=14),
         ),
         (11,),  # So that it shares no starting weights with its rivals.
@@ -160,7 +161,7 @@ RECIPES = {
     ),
     "ppo": Recipe(
         "Plain PPO against baseline, 30M steps",
-        (Stage("train", "ppo_selfplay.py", f"{BOT_ONLY} --num-bot-envs 256", steps=3e7),),
+        (Stage("train", "ppo_selfplay.py", PLAIN_PPO, steps=3e7),),
         FIVE_SEEDS,
         *PPO_RECORD,
     ),
@@ -174,7 +175,7 @@ RECIPES = {
     "pretrained-league": Recipe(
         "5M steps against baseline, then a league without bots that starts from that model",
         (
-            Stage("pretrain", "ppo_selfplay.py", f"{BOT_ONLY} --num-bot-envs 256", steps=5e6),
+            Stage("pretrain", "ppo_selfplay.py", PLAIN_PPO, steps=5e6),
             Stage("league", "ppo_league.py", "", steps=3e7),
         ),
         FIVE_SEEDS,

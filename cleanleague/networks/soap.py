@@ -107,6 +107,14 @@ class Soap(torch.optim.Optimizer):
     ) -> None:
         super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay})
 
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """torch's own marks this for the profiler, which a small network's update would notice."""
+        if not set_to_none:
+            return super().zero_grad(set_to_none)
+        for group in self.param_groups:
+            for weight in group["params"]:
+                weight.grad = None
+
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         with torch.enable_grad():

@@ -26,14 +26,20 @@ def _layout(shapes: tuple[tuple[int, ...], ...]) -> tuple[np.ndarray, list[slice
     return np.array(widths), [*itertools.starmap(slice, itertools.pairwise(ends))]
 
 
+def _forward(widths: np.ndarray, inputs: Tensor, *weights: Tensor) -> tuple[Tensor, tuple[Any, ...]]:
+    """The outputs, and what the backward kernel needs."""
+    joined = np.concatenate([each.numpy() for each in weights], None)
+    *units, outputs = dense.forward(joined, widths, np.ascontiguousarray(inputs.numpy()))
+    return torch.from_numpy(outputs), (joined, widths, tuple(units))
+
+
 class _TanhLayers(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, layers: nn.Sequential, layout: Any, inputs: Tensor, *weights: Tensor) -> Tensor:
         ctx.save_for_backward(inputs, *weights)
-        joined, rows = np.concatenate([each.numpy() for each in weights], None), np.ascontiguousarray(inputs.numpy())
-        *units, outputs = dense.forward(joined, layout[0], rows)
-        ctx.layers, ctx.places, ctx.arrays = layers, layout[1], (joined, layout[0], tuple(units))
-        return torch.from_numpy(outputs)
+        ctx.layers, ctx.places = layers, layout[1]
+        outputs, ctx.arrays = _forward(layout[0], inputs, *weights)
+        return outputs
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -67,7 +73,7 @@ class FusedSequential(nn.Sequential):
             if len(firsts):
                 outputs = run(input[firsts], *weights).T.contiguous()
                 return outputs.gather(1, kinds.expand(len(outputs), -1)).T
-        outputs = run(input, *weights)
+        outputs = run(input, *weights) if torch.is_grad_enabled() else _forward(layout[0], input, *weights)[0]
         return outputs
 
     def _weights(self) -> list[Tensor]:
