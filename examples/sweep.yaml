@@ -10,8 +10,8 @@ early_terminate:
 parameters:
   learning_rate:
     distribution: log_uniform_values
-    min: 0.0003
-    max: 0.01
+    min: 0.001
+    max: 0.03
   ent_coef:
     distribution: log_uniform_values
     min: 0.001

@@ -30,7 +30,7 @@ def objective(study: Args, trial: optuna.Trial) -> float:
         total_timesteps=study.total_timesteps,
         exp_name=f"trial{trial.number}",
         max_eval_workers=0,
-        learning_rate=trial.suggest_float("learning_rate", 3e-4, 1e-2, log=True),
+        learning_rate=trial.suggest_float("learning_rate", 3e-4, 3e-2, log=True),
         ent_coef=trial.suggest_float("ent_coef", 1e-3, 1e-1, log=True),
     )
     args.check()

@@ -113,7 +113,7 @@ class Network(nn.Module, ABC):
     def value(self, obs: Tensor) -> Tensor: ...
 
     def values_in_parts(self, obs: Tensor, memory: Tensor, max_rows: int) -> Tensor:
-        """The values of a whole rollout, with at most `max_rows` in the layers at once. It calls `recall` itself."""
+        """The values of a whole rollout, `max_rows` at a time unless the network is light. It calls `recall` itself."""
         parts = zip(obs.split(max_rows), memory.split(max_rows), strict=True)
         return torch.cat([self.value(self.recall(*part)[0]) for part in parts])
 

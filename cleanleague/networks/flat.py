@@ -18,6 +18,8 @@ from cleanleague.networks.stock import stored_name
 from cleanleague.util.errors import UserError, require
 from cleanleague.util.limits import MAX_MAPPED_INPUTS
 
+MOST_LIGHT_WEIGHTS, LIGHT_ROWS = 100_000, 8000
+
 
 class FlatNetwork(Network):
     """`module` is the script's `Agent`, or another class like it. Its layers and weights keep their names here."""
@@ -44,6 +46,8 @@ class FlatNetwork(Network):
         example, num_logits = torch.zeros(3, *shape), self.layout.num_logits
         self.input_shape = tuple(self.inputs(example).shape[1:])
         self.module = build_module(kind or module_class(agent, config), self.input_shape, num_logits, agent, config)
+        # Whether a row costs next to nothing, beside the cost of a call.
+        self.is_light = len(self.input_shape) == 1 and sum(map(torch.numel, self.parameters())) <= MOST_LIGHT_WEIGHTS
         self.eval()  # Only an update runs in training mode.
         with torch.no_grad():
             answer = self._call_module(torch.zeros(3, *self.input_shape), SeatStates(torch.zeros(3, self.memory_size)))
@@ -118,6 +122,9 @@ class FlatNetwork(Network):
         policy = self.policy_and_value(obs, mask)[0]
         actions = policy.pick(greedy)
         return actions, policy.log_prob(actions)
+
+    def values_in_parts(self, obs: Tensor, memory: Tensor, max_rows: int) -> Tensor:
+        return super().values_in_parts(obs, memory, max(max_rows, LIGHT_ROWS * self.is_light))
 
     def value(self, obs: Any) -> Tensor:
         values: Tensor = self(obs)[1]

@@ -117,8 +117,7 @@ class Soap(torch.optim.Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
-        with torch.enable_grad():
-            loss = closure() if closure else None
+        loss = closure and torch.enable_grad()(closure)()
         for group in self.param_groups:
             in_step = defaultdict(list)  # A weight that has gone without a gradient lags behind the others.
             for weight in group["params"]:

@@ -20,7 +20,6 @@ from cleanleague.util.jit import jit
 # has to import the tracer.
 PASSES_A_TRACE, PASSES_THE_FIRST_TRACE = 200, 1000
 RECENT_CALLS = 16  # A player stays in the stack while it has had a row within this many calls.
-MOST_LIGHT_WEIGHTS = 100_000
 MOST_COMPILED_WEIGHTS = 30_000  # Up to this size an actor stays in the CPU's cache.
 
 Graph = tuple[Callable[..., Sequence[Tensor]], list[Tensor]]  # A trace, with some players' weights.
@@ -87,9 +86,7 @@ class Architecture:
     def __init__(self, example: FlatNetwork, device: torch.device) -> None:
         self.example, self._device = example, device
         self._adapter, self._reads_columns = example.game_adapter, example.reads_columns
-        # Where rows cost next to nothing, blocks come in coarser sizes, and so need fewer traces.
-        is_light = len(example.input_shape) == 1 and sum(map(torch.numel, example.parameters())) <= MOST_LIGHT_WEIGHTS
-        self._least = 4 if is_light else 1
+        self._least = 4 if example.is_light else 1  # Coarser sizes of block need fewer traces.
         self.actors: dict[int, tracing.Actor] = {}
         self.runs_in_turn = False
         self._unchecked: set[int] = set()  # The players whose weights, or whose trace, are new.
