@@ -4,6 +4,7 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Sequence
+from typing import cast
 
 import numpy as np
 import torch
@@ -153,7 +154,7 @@ class Architecture:
         if not len(places):
             recent = np.flatnonzero(self._last_calls >= self._calls - RECENT_CALLS)
             self._graphs = {key: own for key, own in self._graphs.items() if key[0] != self._stacked}
-            count = max(self._least, _rounded_up(len(recent), 1))
+            count = max(self._least, _rounded_up(len(recent), 1)) if len(recent) > 1 else 1
             self._stacked, self._slots[:] = tuple(np.resize(recent, count).tolist()), -1
             self._slots[recent] = range(len(recent))
             places = _lay_out(*layout)[-1]
@@ -161,16 +162,26 @@ class Architecture:
         if size > 8 * len(players) + 256:
             return None
         blocks = [_scattered(np.ascontiguousarray(each), places, size) for each in inputs]
-        parts = [((lead,), [each[:lead_height] for each in blocks])]
-        parts += [(self._stacked, [each[lead_height:] for each in blocks])] if num_others else []
-        graphs = [graph for part in parts if (graph := self._graph(*part, passes_saved=1 + num_others))]
-        if len(graphs) < len(parts):
+        leads, others = [each[:lead_height] for each in blocks], [each[lead_height:] for each in blocks if num_others]
+        graphs = [self._graph((lead,), leads, 1 + num_others)]
+        graphs += [self._graph(self._stacked, others, 1 + num_others)] if others else []
+        if None in graphs:
             return None
-        sent, width = upload([each for _, own in parts for each in own], self._device), len(inputs)
-        with torch.inference_mode():
-            outputs = [run(*sent[n * width :][:width], *weights) for n, (run, weights) in enumerate(graphs)]
-        arrived = download([*itertools.chain(*outputs)])
+        width = len(inputs)
+        arrived = download(self._run(cast(list[Graph], graphs), upload(leads + others, self._device), width))
         return [np.concatenate(arrived[column::width]).take(places, 0) for column in range(width)]
+
+    def _run(self, graphs: list[Graph], sent: list[Tensor], width: int) -> list[Tensor]:
+        """For a light network, a call into oneDNN, such as GELU's, takes longer to set up than torch's own to run."""
+        had_onednn, outputs = torch._C._get_mkldnn_enabled(), list[Tensor]()
+        torch._C._set_mkldnn_enabled(had_onednn and not self.example.is_light)
+        try:
+            with torch.inference_mode():
+                for run, weights in graphs:
+                    outputs += run(*sent[len(outputs) : len(outputs) + width], *weights)
+        finally:
+            torch._C._set_mkldnn_enabled(had_onednn)
+        return outputs
 
     def _graph(self, numbers: tuple[int, ...], blocks: Columns, passes_saved: int) -> Graph | None:
         """None until there is a trace of this size."""
