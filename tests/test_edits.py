@@ -71,7 +71,8 @@ def test_a_flag_beats_a_preset_which_beats_a_default_and_is_announced(capsys):
     (line,) = (line for line in capsys.readouterr().out.splitlines() if "--num-steps" in line)
     assert line.split(": ")[-1] == (
         "--num-selfplay-envs 512 --action-repeat 1 --num-steps 16 --num-minibatches 16 --optimizer adam "
-        "--gae-lambda 0.8 --ent-coef 0.25 --no-anneal-entropy --reward-scale 1.0 --snapshot-steps 500000"
+        "--learning-rate 0.004 --gae-lambda 0.8 --ent-coef 0.25 --no-anneal-entropy --reward-scale 1.0 "
+        "--snapshot-steps 500000"
     )
 
 

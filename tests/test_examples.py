@@ -143,7 +143,8 @@ def test_the_batched_game_is_learnt_and_plays_without_its_code():
     run = train(ppo_selfplay, "--env-id fast_nim:Nim --total-timesteps 50000 --greedy")
     del sys.modules["fast_nim"]
     policy = cleanleague.load_policy(f"run/models/main_{run.league.global_step}.safetensors")
-    assert [policy.predict(np.eye(21)[n], np.arange(3) < n) + 1 for n in (1, 2, 3, 5, 6, 7)] == [1, 2, 3, 1, 2, 3]
+    taken = [policy.predict(np.eye(21)[n], np.arange(3) < n, seat="0") + 1 for n in (1, 2, 3, 5, 6, 7)]
+    assert taken == [1, 2, 3, 1, 2, 3]
     assert "fast_nim" not in sys.modules
 
 
