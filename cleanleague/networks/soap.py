@@ -125,7 +125,7 @@ class Soap(torch.optim.Optimizer):
                     state = self.state[weight] = self.state[weight] or _new_state(weight)
                     in_step[state["step"], weight.dtype, weight.device].append((weight, state))
             for members in in_step.values():
-                self._move(*map(list, zip(*members, strict=True)), group)
+                self._move([weight for weight, _ in members], [state for _, state in members], group)
         return loss
 
     def _join(self, weights: list[Tensor], states: list[State]) -> _Joined:
@@ -146,7 +146,7 @@ class Soap(torch.optim.Optimizer):
         for state in states:
             state["step"], state["axes_step"] = step + 1, axes_step
 
-        torch._foreach_copy_(joined.works, [weight.grad for weight in joined.weights])
+        torch._foreach_copy_(joined.works, [weight.grad for weight in joined.weights])  # type: ignore[misc]
         for stack in joined.stacks:
             for covariance, left, right in stack.covariances:
                 covariance.baddbmm_(left, right, beta=decay, alpha=1 - decay)

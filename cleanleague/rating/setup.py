@@ -105,13 +105,13 @@ def open_tournaments(
     fields: list[tuple[Game | None, list[Entrant]]] = [(None, [])]
     if args.search_folder or args.evals or args.bots:
         fields = [*find_entrants(args, anchors, args.env_id or anchored_game)]
-    for game in [game for game, _ in fields if game and game.is_cooperative]:
+    for shared in [game for game, _ in fields if game and game.is_cooperative]:
         reason = (
-            f"{game.name} cannot be rated: its seats share one reward, so nobody has an opponent. Compare its runs by "
-            "charts/episodic_return. If its seats do compete, give its module a winner() and, with more than two "
+            f"{shared.name} cannot be rated: its seats share one reward, so nobody has an opponent. Compare its runs "
+            "by charts/episodic_return. If its seats do compete, give its module a winner() and, with more than two "
             "seats, its TEAMS."
         )
-        require(fields := [each for each in fields if each[0] is not game], reason)
+        require(fields := [each for each in fields if each[0] is not shared], reason)
         warn(f"Skipped: {reason}")
     fields = [(game and _as_in_ledger(args, game), entrants) for game, entrants in fields]
     for game, entrants in fields:
