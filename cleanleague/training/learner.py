@@ -121,9 +121,9 @@ class Learner:
 
     @functools.cached_property
     def _made_with(self) -> list[dict[str, str]]:
-        """The optimiser's options before its first step. A run reads them as it opens."""
-        groups = self.optimizer.param_groups
-        return [{name: repr(value) for name, value in each.items() if name != "params"} for each in groups]
+        """The optimiser's options before its first step, but for its rate. A run's first save reads them."""
+        groups, others = self.optimizer.param_groups, ("params", "lr", "initial_lr")
+        return [{name: repr(value) for name, value in each.items() if name not in others} for each in groups]
 
     def state(self) -> dict[str, Any]:
         return {
@@ -145,7 +145,7 @@ class Learner:
         made_now = self._made_with
         self.optimizer.load_state_dict(state["optimizer"])
         for own, saved, then, now in zip(fresh, self.optimizer.param_groups, made_with, made_now, strict=True):
-            own |= {key: saved[key] for key in now.keys() - {"lr", "initial_lr"} if then.get(key) == now[key]}
+            own |= {key: saved[key] for key in now if then.get(key) == now[key]}
         self.optimizer.param_groups[:] = fresh
 
     def restore(self, state: dict[str, Any], reward_scales: tuple[float, float]) -> None:
