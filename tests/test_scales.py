@@ -78,14 +78,14 @@ def moments(rows):
 @pytest.mark.parametrize(
     ("name", "flags"),
     [
-        *((name, "") for name in ("Distant", "Minute", "Vast", "Loose", "Planes")),
+        *((name, "") for name in ("Distant", "Minute", "Vast", "Loose")),
+        ("Planes", "--learning-rate 0.002"),  # The preset's. At the higher rate, a cnn fails for about half the seeds.
         ("Distant", "--recurrent"),
         ("Distant", "--agent scaled_games:Net"),
     ],
 )
 def test_any_scale_is_learnt_from_both_seats(name, flags):
-    flags += f" {ENOUGH}"
-    run = train(ppo_selfplay, f"--env-id scaled_games:{name} {SMALL} {flags}")
+    run = train(ppo_selfplay, f"--env-id scaled_games:{name} {SMALL} {ENOUGH} {flags}")
     assert wrong_answers(last_model(run), getattr(scaled_games, name)(), run.args.agent) == []
     scores = {abs(score) for (score,) in query("run/ledger.sqlite", "SELECT score FROM games")}
     assert name == "Minute" or max(scores) == pytest.approx(1.5 * getattr(scaled_games, name).prize)
