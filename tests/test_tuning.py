@@ -63,7 +63,7 @@ def test_a_run_as_a_sweeps_agent_starts_it_logs_the_sweeps_metric():
     flags += [f"'--{name}={value}'" for name, value in values.items()]
     assert sweep["program"] == "ppo_selfplay.py"
     run = train(ppo_selfplay, f"{' '.join(flags)} --total-timesteps 1 --max-eval-workers 1")
-    assert (run.args.learning_rate, run.args.hidden_sizes) == (0.01, (128, 128))
+    assert (run.args.learning_rate, run.args.hidden_sizes) == (0.03, (128, 128))
     scores = [row[sweep["metric"]["name"]] for row in history("run") if sweep["metric"]["name"] in row]
     assert scores == [pytest.approx(run.summary.score)]
 
