@@ -42,6 +42,7 @@ class Entrant:
     in_pool: bool = False  # A snapshot, whose weights may differ from those of the model of the same step.
     copies: tuple["Entrant", ...] = ()  # Files with the same contents, such as the start of each run with one seed.
     own_key: str = ""  # For a bot whose key is not its name, or a network whose code has changed.
+    path: Path | None = None  # The checkpoint's file.
 
     @property
     def key(self) -> str:
@@ -144,7 +145,8 @@ def _name_all(found: Found, bots: Collection[str]) -> dict[Path, Entrant]:
     entrants = {}
     for path, checkpoint in found.items():
         folder, in_series, in_pool = _run_folder(path), any(map(str.isdigit, path.stem)), path.parent.name == "pool"
-        entrants[path] = Entrant(names[path], checkpoint, printable(runs[folder]), in_series, folder, in_pool)
+        run = printable(runs[folder])
+        entrants[path] = Entrant(names[path], checkpoint, run, in_series, folder, in_pool, path=path)
     return entrants
 
 
