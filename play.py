@@ -27,6 +27,8 @@ class Args(EvaluatorGameFlags):
     """the game, if only bots are named or it is your own (None: the checkpoints')"""
     env_kwargs: tuple[str, ...] = ()
     """the game's arguments, as in size=7 fog=true (empty: the checkpoints' own)"""
+    search: int = 0
+    """checkpoints search with this many simulations a move, in a game that can be copied"""
     agent: str | None = None
     """your own network, as module:Class"""
     seed: int | None = None
@@ -67,6 +69,7 @@ class Table(Sitting):
             seen = obs.copy(), mask.copy(), memory.copy()
             number = np.array([self.roster.number(name)])
             actions[row] = self.roster.act(number, obs, mask, memory, np.array([seat]))[0][0]
+            self.roster.search(number, actions[row : row + 1], lambda _: self.batch.position(0))
             names = self.batch.seat_view(0, seat).action_names
             self.decisions[self.sides[seat]] = Decision(name, seat, *seen, names, int(actions[row].flat[0]))
         self.batch.send(actions)
@@ -89,6 +92,8 @@ def main(args: Args) -> None:
     check_range(args, "seed", 0)
     tune_process(1)
     lineup, rng = find_lineup(args), np.random.default_rng(args.seed)
+    for name, checkpoint in lineup.checkpoints.items():
+        lineup.checkpoints[name] = checkpoint.with_search(args.search, lineup.game, name)
     serve(lineup, lambda players, seat: Table(lineup, players, seat, rng), args.port)
 
 

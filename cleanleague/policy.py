@@ -13,6 +13,7 @@ import torch
 from cleanleague.games.interface import Game
 from cleanleague.networks import Network
 from cleanleague.play.roster import Roster
+from cleanleague.play.search import search_moves
 from cleanleague.storage.checkpoints import check_playable, load_checkpoint
 from cleanleague.storage.outlines import game_of
 from cleanleague.util.errors import UserError, require, unknown_name
@@ -41,11 +42,12 @@ class Policy:
     One policy can play several seats of a game, if each call names its seat.
     """
 
-    def __init__(self, path: str | os.PathLike[str], agent: str | None = None) -> None:
+    def __init__(self, path: str | os.PathLike[str], agent: str | None = None, search: int = 0) -> None:
         self._file = file = Path(path).expanduser()
         self._checkpoint = load_checkpoint(file, agent)
         self._game = game_of(self._checkpoint, file)
         self._network = check_playable(self._checkpoint, file, self._game)
+        self._checkpoint = self._checkpoint.with_search(search, self._game, file)
         # Dice of its own, seeded from torch, so that torch.manual_seed makes a sampling player repeatable.
         self._dice = np.random.default_rng(int(torch.randint(2**62, ())))
         self._parts = [
@@ -110,6 +112,7 @@ class Policy:
         return list(names).index(str(seat))
 
     def _inputs(self, obs: Any, mask: Any, seat: Any, needs_mask: bool) -> tuple[Network, Any, torch.Tensor]:
+        seat = self._game.seat_in(obs, seat)
         part, state, row, row_mask = self._read(obs, mask, seat, needs_mask)
         rows, adapter = torch.tensor(row[None]), part.network.game_adapter
         rows = adapter.with_seats(rows, self._seat_number(part, seat)) if adapter else rows
@@ -128,6 +131,13 @@ class Policy:
         return float(network.value_in_game_units(inputs)[0]) / self._checkpoint.known_reward_scale(self._file)
 
     def predict(self, obs: Any, mask: Any = None, seat: Any = None) -> Any:
+        seat, checkpoint = self._game.seat_in(obs, seat), self._checkpoint
+        if checkpoint.search:
+            position = self._game.position_of(obs)
+            allowed = position.legal_actions() if mask is None else np.flatnonzero(mask)
+            require({*allowed} >= {*position.legal_actions()}, "A search considers every legal move. Give it no mask.")
+            task = [position], checkpoint.search, int(self._dice.integers(2**62))
+            return search_moves(self._game, self._network, checkpoint.reward_scale, *task)[0]
         part, state, row, row_mask = self._read(obs, mask, seat)
         seats = np.array([self._seat_number(part, seat)])
         if state.steps % self._checkpoint.action_repeat == 0:

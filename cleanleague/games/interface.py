@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from cleanleague.games.actions import ActionLayout
 from cleanleague.games.seating import TWO_SEATS, Seating
 from cleanleague.games.traits import Bots, Options, Scheduling, Showing, TrainingAdvice
+from cleanleague.games.traits import Turn as Turn
 from cleanleague.games.views import board_sentence
 from cleanleague.util.errors import UserError, warn
 
@@ -30,6 +31,7 @@ class Seat(NamedTuple):
     classic: bool = False  # Masks and waiting exactly as in the game's original environment, where ours differ.
     adviser: str | None = None  # A bot that watches the caller play, for `advice`.
     alert: bool = False  # In microRTS, whether a waiting unit wakes when an enemy near it acts.
+    opening: int = 0  # The game starts with this many random moves, which the caller does not see.
 
 
 class Match(NamedTuple):
@@ -159,6 +161,10 @@ class GameBatch(ABC):
     def seat_view(self, game: int, seat: int) -> SeatView:
         """For play.py. It is asked of a seat that must act, or after the game's end."""
         return SeatView()
+
+    def position(self, game: int) -> Any:
+        """In a game that can be searched, where it stands now. Clone it before playing on."""
+        raise NotImplementedError
 
     def advice(self) -> np.ndarray:
         """For each row of the last `recv`, the legal action that its seat's adviser would take. Ask once, then `send`.
@@ -306,6 +312,10 @@ class Game(Options, Bots, TrainingAdvice, Scheduling, Showing, ABC):
             raise UserError("The observation holds NaN or infinity, so no action can be chosen.")
         return obs, mask
 
+    def seat_in(self, obs: Any, seat: Any) -> Any:
+        """The seat that a call to `predict` is for."""
+        return seat
+
     def read_view(self, obs: Any, mask: Any, seat: Any, needs_mask: bool) -> tuple[np.ndarray, np.ndarray]:
         """`read_original`, for a game whose rows also depend on the seat."""
         return self.read_original(obs, mask)
@@ -320,6 +330,14 @@ def empty_rows(game: Game, count: int) -> list[np.ndarray]:
     obs, mask = (np.zeros((count, *(s.shape or ())), s.dtype) for s in (game.observation_space, game.mask_space))
     games, seats, ticks = np.zeros((3, count), np.int32)
     return [games, seats, obs, mask, np.zeros(count, np.float32), ticks, np.zeros(count, np.bool_)]
+
+
+def legal_masks(turns: Sequence[Turn], num_actions: int) -> np.ndarray:
+    masks, actions = np.zeros((len(turns), num_actions), np.int8), [each for *_, legal in turns for each in legal]
+    if actions and not 0 <= min(actions) <= max(actions) < num_actions:
+        raise UserError(f"legal_actions() lists an action outside 0 to {num_actions - 1}. Mend that, or num_actions.")
+    masks[np.repeat(np.arange(len(turns)), [len(legal) for *_, legal in turns]), actions] = 1
+    return masks
 
 
 def ready_of(columns: list[np.ndarray], finished: list[Result]) -> Ready:

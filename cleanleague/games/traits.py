@@ -1,5 +1,6 @@
 """The optional parts of a `Game`, one class for each job. Every attribute has a default that is safe for any game."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
@@ -8,14 +9,20 @@ from typing import Any, Literal
 import numpy as np
 
 from cleanleague.games.seating import Seating
-from cleanleague.util.errors import require, unknown_name
+from cleanleague.util.errors import UserError, require, unknown_name
+from cleanleague.util.limits import MAX_SIMULATIONS
 
 # The rows that a trainer's table of presets can have. A game lists its own in `families`.
 FAMILIES = (
     *("all but slimevolley", "slimevolley", "fine-tuning", "tictactoe", "connect4", "showdown"),
     *("microrts", "microrts by cells", "mixed play", "large board", "openspiel", "poker"),
-    *("own game", "free-for-all", "continuous"),
+    *("own game", "free-for-all", "continuous", "nothing hidden", "board"),
 )
+LADDER = ("mcts100", "mcts1000")  # The rungs that are listed. Any other number of simulations can be named.
+OPENING_MOVES = 4
+HIDES_SOMETHING = "hides something from its players, and a search would see it"
+Turn = tuple[Any, int, Sequence[int]]  # A position, a seat that must act in it, and that seat's legal actions.
+_LEARNER_NAMES = re.compile(r"all|(main|exploiter|league|fixed)\d*(_.*)?")
 
 
 def own_game_families(seating: Seating, lists_actions: bool) -> tuple[str, ...]:
@@ -28,6 +35,38 @@ def own_game_families(seating: Seating, lists_actions: bool) -> tuple[str, ...]:
 class Bot:
     random: bool  # Whether it can play one position in two ways.
     timed: bool = False  # Whether it thinks by the wall clock, so that a busy machine weakens it.
+
+
+def read_bots(module: object) -> dict[str, Any]:
+    """The BOTS of a user's module."""
+    bots = getattr(module, "BOTS", {})
+    is_table = isinstance(bots, Mapping) and all(isinstance(n, str) and n and callable(b) for n, b in bots.items())
+    require(is_table, "its BOTS must map names to functions or classes")
+    for name in bots:
+        require(not _LEARNER_NAMES.fullmatch(name), f"the name {name!r} in its BOTS is taken. Choose another")
+    return dict(bots)
+
+
+def simulations_of(bot: object) -> int:
+    """0 for a name that is not of the form mcts<N>."""
+    found = isinstance(bot, str) and re.fullmatch(r"mcts([1-9][0-9]*)", bot)
+    return int(found[1]) if found else 0
+
+
+class BotsWithMcts(dict[str, Bot]):
+    """A game's own bots and then, if it can be searched, the `LADDER`. Every other mcts<N> is in it too, unlisted."""
+
+    def __init__(self, own: Mapping[str, Bot], game: "Bots") -> None:
+        self._has_mcts, self.own = not game.why_no_search, list(own)
+        super().__init__({**own, **dict.fromkeys(LADDER * self._has_mcts, Bot(random=True))})
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or (self._has_mcts and 0 < simulations_of(name) <= MAX_SIMULATIONS)
+
+    def __missing__(self, name: str) -> Bot:
+        if name not in self:
+            raise KeyError(name)
+        return Bot(random=True)
 
 
 @dataclass(frozen=True)
@@ -50,11 +89,32 @@ class GameOptions:
 NO_OPTIONS = GameOptions()
 
 
-class Bots:
+class Searching:
+    """What MCTS and a checkpoint's search need. The game's batch must also have `position`."""
+
+    why_no_search: str = "cannot be copied, as a search needs"  # It follows the game's name. Empty if it can be searched.
+    is_zero_sum: bool = True
+    opening_moves: int = 0  # Random ones, with which a rated game starts if its players would always play the same.
+
+    def payoffs(self, position: Any) -> Sequence[float]:
+        """What each seat has been paid so far."""
+        raise NotImplementedError
+
+    def rows_of(self, turns: Sequence[Turn]) -> tuple[np.ndarray, np.ndarray]:
+        """The observations and the masks."""
+        raise NotImplementedError
+
+    def position_of(self, obs: Any) -> Any:
+        """From what a searching policy's `predict` is given."""
+        raise NotImplementedError
+
+
+class Bots(Searching):
     """The game's scripted players, and their published ratings."""
 
     name: str
     bots: Mapping[str, Bot] = MappingProxyType({})  # Weakest first.
+    engine_bots: Collection[str] = ("random",)  # With `opening_moves`, those that the batch plays, with dice.
     training_bots: tuple[str, ...] = ()  # The default for --bots in the trainers.
     unrecorded_training_bots: tuple[str, ...] = ()  # If another, that of runs whose config.json does not list it.
     # Names that --anchors accepts, each with its bots' mu and sigma, and the one that rates a run as it trains.
@@ -69,12 +129,23 @@ class Bots:
     @property
     def tournament_bots(self) -> Sequence[str]:
         """The default for --bots in the evaluators."""
-        return list(self.bots)
+        own = [name for name in self.bots if not self.is_mcts(name)]
+        return [*own, *LADDER[:1] * ("nothing hidden" in getattr(self, "families", ()) and not self.why_no_search)]
+
+    @property
+    def quick_bots(self) -> list[str]:
+        """Those of them that can afford a hundred games against every model of a run."""
+        return [name for name in self.tournament_bots if not self.is_mcts(name)]
 
     @property
     def cloning_bots(self) -> Sequence[str]:
         """Those among which pretrain.py looks for the best. A tie goes to the later one."""
-        return self.tournament_bots[-1:]
+        return self.quick_bots[-1:]
+
+    def is_mcts(self, name: str) -> bool:
+        """Whether it is our MCTS, and not a bot of the user's with such a name."""
+        bots = self.bots
+        return isinstance(bots, BotsWithMcts) and name in bots and name not in bots.own
 
     def bot_key(self, word: str) -> str:
         """From a flag's word for a bot to its key in `bots` and in ledgers. They differ for the user's own."""
@@ -92,6 +163,9 @@ class Bots:
     def check_bots(self, names: Sequence[str]) -> None:
         for name in map(self.bot_key, names):
             if name not in self.bots:
+                if simulations_of(name):
+                    require(not self.why_no_search, f"{name} cannot play: {self.name} {self.why_no_search}.")
+                    raise UserError(f"{name} has more than {MAX_SIMULATIONS:,} simulations. Give it fewer.")
                 raise unknown_name(f"{self.name} bot", name, self.bot_words)
             require(name not in self.barred_bots, f"{name} {self.barred_bots.get(name)}. Leave it out.")
 

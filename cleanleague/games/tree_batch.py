@@ -5,6 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from cleanleague.games.interface import Ending, GameBatch, LastStep, Ready, Result, Seat
+from cleanleague.games.positions import Position
+from cleanleague.games.positions.picture import draw
 from cleanleague.games.rng import uniform
 from cleanleague.games.seating import TWO_SEATS, Seating
 from cleanleague.games.tree import CHANCE, TERMINAL, Tree
@@ -156,11 +158,11 @@ class TreeBatch(GameBatch):
         self,
         tree: Tree,
         num_games: int,
-        draw_node: Callable[[int], np.ndarray],
+        position_at: Callable[[int], Position],
         deals: int = 1,
         seating: Seating = TWO_SEATS,
     ) -> None:
-        self._tree, self._draw_node, self._deals, self._seating = tree, draw_node, deals, seating
+        self._tree, self._position_at, self._deals, self._seating = tree, position_at, deals, seating
         self._games, self._dice = np.zeros((num_games, WIDTH), np.int64), np.zeros((num_games, 2), DICE)
         self._accounts = np.zeros((num_games, seating.count), ACCOUNT)
         self._dice_states, self._account_bytes = self._dice["rng"], self._accounts.view(np.uint8)
@@ -199,5 +201,8 @@ class TreeBatch(GameBatch):
             raise ValueError(f"{self._rows.shape[1]} seats are waiting, but {len(actions)} actions came.")
         _move_all(self._tree.nodes, self._games, self._dice, self._rows, actions)
 
+    def position(self, game: int) -> Position:
+        return self._position_at(int(self._games[game, NODE]))
+
     def render(self, game: int) -> np.ndarray:
-        return self._draw_node(int(self._games[game, NODE]))
+        return draw(self.position(game))

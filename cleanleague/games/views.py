@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+MOST_BOARD_CELLS = 400  # Go has 361.
 MOST_COLOURS = 4  # A picture's channels, or a stack of frames.
 
 
@@ -16,6 +17,12 @@ def has_planes_first(shape: tuple[int, ...]) -> bool:
     is_squarer = max(middle / last, last / middle) < max(first / middle, middle / first)
     are_many = abs(middle - last) == 1 and first >= 1.5 * max(middle, last) and last > MOST_COLOURS
     return is_squarer and (middle == last or first <= MOST_COLOURS or are_many)
+
+
+def is_board(shape: tuple[int, ...], planes_first: bool = False) -> bool:
+    """Whether it suits the residual network: it is no strip, and no picture with a cell for each pixel."""
+    sides = shape[1:] if planes_first else shape[:2]
+    return len(shape) == 3 and min(sides) >= 3 and sides[0] * sides[1] <= MOST_BOARD_CELLS
 
 
 def board_sentence(shape: tuple[int, ...], planes_first: bool) -> str:

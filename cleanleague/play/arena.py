@@ -81,7 +81,14 @@ class Arena:
         """Each ready seat's action, from the network that sits there, and its log-probability."""
         players = _by_row(self._numbers, ready.game, ready.seat)
         if not self._roster.memory_size:
-            return self._roster.act(players, ready.obs, ready.mask, None, ready.seat)
+            chosen = self._roster.act(players, ready.obs, ready.mask, None, ready.seat)
+        else:
+            chosen = self._act_from_memory(players, ready)
+        if self._roster.searchers:
+            self._roster.search(players, chosen[0], lambda row: self.games.position(int(ready.game[row])))
+        return chosen
+
+    def _act_from_memory(self, players: np.ndarray, ready: Ready) -> tuple[np.ndarray, np.ndarray]:
         self.memory.before = self.memory.states[ready.game, ready.seat]
         if self.game.options.deals:  # Each deal is a game of its own, as it is in a tournament.
             self.memory.before[ready.terminal] = 0

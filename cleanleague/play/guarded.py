@@ -1,6 +1,7 @@
 """A batch of games in this process that is built again when it raises."""
 
 import contextlib
+from typing import Any
 
 import numpy as np
 
@@ -61,6 +62,10 @@ class GuardedBatch(GameBatch):
         self._collect_failures()
         failures, self._failures = self._failures, []
         return failures
+
+    def position(self, game: int) -> Any:
+        assert self._batch
+        return self._batch.position(game)
 
     def render(self, game: int) -> np.ndarray:
         assert self._batch

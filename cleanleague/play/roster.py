@@ -2,8 +2,8 @@
 
 import json
 import sys
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Callable, Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -15,6 +15,7 @@ from cleanleague.networks.flat import FlatNetwork
 from cleanleague.networks.kernels.acting import draw_actions
 from cleanleague.networks.transfer import download
 from cleanleague.play.architectures import Architecture, SmallMLPs, is_small_mlp
+from cleanleague.play.search import search_moves
 from cleanleague.storage.checkpoints import Checkpoint
 
 
@@ -36,6 +37,8 @@ class Roster:
         """No forward pass takes more than `max_rows`."""
         self.game = game
         self.memory_size = 0  # The widest state that any member has needed.
+        self.varies_openings = False  # Set it before the first game, for games that are rated.
+        self.searchers: dict[str, Checkpoint] = {}
         self._max_rows = max_rows or sys.maxsize
         self.members: dict[str, Member] = {}
         self._rng = rng
@@ -73,6 +76,7 @@ class Roster:
 
     def add_checkpoint(self, name: str, checkpoint: Checkpoint) -> None:
         self.add(name, checkpoint.build(self.game), checkpoint.action_repeat, checkpoint.greedy, checkpoint.classic)
+        self.searchers |= {name: checkpoint} if checkpoint.search else {}
 
     def refresh(self, name: str) -> None:
         """Let a member play with its network's present weights."""
@@ -108,8 +112,22 @@ class Roster:
         key = *players, seed % len(seating.splits)
         if not (dealt := self._dealt.get(key)):
             names = seating.deal(players, seed)
-            dealt = self._dealt[key] = np.array([*map(self.number, names)]), tuple(map(self.seat, names))
+            opening = self.game.opening_moves * (self.varies_openings and all(map(self._needs_opening, players)))
+            seats = tuple(self.seat(name)._replace(opening=opening) for name in names)
+            dealt = self._dealt[key] = np.array([*map(self.number, names)]), seats
         return dealt
+
+    def _needs_opening(self, name: str) -> bool:
+        """A checkpoint that samples varies its games by itself, and so does a bot that is built into the game."""
+        return name not in self.game.engine_bots if name in self.game.bots else bool(self._greedy[self.number(name)])
+
+    def search(self, players: np.ndarray, actions: np.ndarray, position_at: Callable[[int], Any]) -> None:
+        """Replaces the actions of the players that search. `position_at` takes the number of a row."""
+        for name, checkpoint in self.searchers.items():
+            number, network, _ = self.members[name]
+            if rows := np.flatnonzero(players == number).tolist():
+                task = [*map(position_at, rows)], checkpoint.search, int(self._rng.integers(2**62))
+                actions[rows] = search_moves(self.game, network, checkpoint.reward_scale, *task)
 
     def act(
         self,

@@ -9,11 +9,12 @@ import numpy as np
 import threadpoolctl
 
 from cleanleague.games.interface import Failure, Game, Result, Seat, empty_rows
+from cleanleague.games.traits import simulations_of
 from cleanleague.play.guarded import GuardedBatch
 from cleanleague.util.processes import CONTEXT
 
 Start = tuple[int, tuple[Seat, ...], int]
-_CALLER = -1
+_CALLER = -1  # In place of a bot's number. Lower numbers count the simulations of an unlisted MCTS.
 
 
 class Order(NamedTuple):
@@ -56,13 +57,14 @@ class Buffers:
             assert not any(seat.adviser for seat in seats), "Workers give no advice."
             words = [game, seed]
             for seat in seats:
-                bot = self._bots.index(seat.bot) if seat.bot else _CALLER
+                bot = self._bots.index(seat.bot) if seat.bot in self._bots else _CALLER - simulations_of(seat.bot)
                 words += bot, seat.action_repeat, seat.classic, seat.alert
             self._starts[row] = words
 
     def read_starts(self, count: int) -> Iterator[Start]:
         def seat(bot: int, action_repeat: int, classic: int, alert: int) -> Seat:
-            return Seat(None if bot == _CALLER else self._bots[bot], action_repeat, bool(classic), alert=bool(alert))
+            name = None if bot == _CALLER else self._bots[bot] if bot >= 0 else f"mcts{_CALLER - bot}"
+            return Seat(name, action_repeat, bool(classic), alert=bool(alert))
 
         for game, seed, *words in self._starts[:count].tolist():
             yield game, tuple(map(seat, words[::4], words[1::4], words[2::4], words[3::4])), seed

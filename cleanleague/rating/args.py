@@ -12,7 +12,7 @@ from cleanleague.games.traits import GameOptions
 from cleanleague.networks import check_agent
 from cleanleague.util.command_line import check_range, check_types
 from cleanleague.util.errors import require
-from cleanleague.util.limits import MAX_PROCESSES, MAX_TIMEOUT_SECONDS
+from cleanleague.util.limits import MAX_PROCESSES, MAX_SIMULATIONS, MAX_TIMEOUT_SECONDS
 from cleanleague.util.processes import DEFAULT_TIMEOUT
 from cleanleague.util.user_code import importable_name
 
@@ -25,6 +25,8 @@ class _TournamentFlags:
     """play only these checkpoints and bots, along with any in --bots or --anchors"""
     bots: tuple[str, ...] | None = None
     """the bots that take part, or `all`; the flag alone means none (None: the fast ones, unless --evals is given)"""
+    search: int = field(default=0, kw_only=True)
+    """also rate each checkpoint as <name>+search<N>, searching with this many simulations a move"""
     quick: bool = False
     """leave out the bots that search by the wall clock, even if --bots or --anchors names them"""
     results: tuple[Path, ...] = ()
@@ -71,6 +73,7 @@ class EvalArgs(EvaluatorGameFlags, _TournamentFlags):
         check_types(self)
         check_range(self, "num_games", 1)
         check_range(self, "seed", 0)
+        check_range(self, "search", 0, MAX_SIMULATIONS)
         check_range(self, "num_workers", 0, MAX_PROCESSES)
         check_range(self, "worker_timeout", 0, MAX_TIMEOUT_SECONDS, exclusive=True)
         require(

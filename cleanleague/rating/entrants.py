@@ -10,6 +10,7 @@ from pathlib import Path
 from cleanleague.games import GAMES, load_game
 from cleanleague.games.interface import Game
 from cleanleague.games.names import base_name, check_recorded_kwargs
+from cleanleague.games.traits import simulations_of
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.conditions import as_trained
 from cleanleague.storage.checkpoints import (
@@ -177,7 +178,7 @@ def _select(word: str, named: dict[Path, Entrant], game_bots: Iterable[str]) -> 
 def _game_with_bots(names: Collection[str], has_own: bool = False) -> str:
     """With no checkpoint to say which game is meant: the first of those that know the most of these bots."""
     games = [game for game in GAMES if load_game(game).has_own_bots or not has_own]
-    return max(games, key=lambda game: len(load_game(game).bots.keys() & set(names)))
+    return max(games, key=lambda game: sum(name in load_game(game).bots for name in {*names}))
 
 
 def _choose_bots(args: EvalArgs, game: Game, anchors: Collection[str]) -> list[str]:
@@ -188,7 +189,14 @@ def _choose_bots(args: EvalArgs, game: Game, anchors: Collection[str]) -> list[s
     if ALL_BOTS in wanted:
         wanted.update(game.bots.keys() - game.barred_bots.keys())
     too_slow = {name for name, bot in game.bots.items() if bot.timed and args.quick and name not in evals}
-    return [name for name in game.bots if name in wanted - too_slow]
+    unlisted = sorted(filter(game.is_mcts, wanted.difference(game.bots)), key=simulations_of)
+    return [name for name in (*game.bots, *unlisted) if name in wanted - too_slow]
+
+
+def _searching(entrant: Entrant, simulations: int, game: Game) -> Entrant:
+    assert entrant.checkpoint
+    name, checkpoint = f"{entrant.name}+search{simulations}", entrant.checkpoint
+    return replace(entrant, name=name, checkpoint=checkpoint.with_search(simulations, game, entrant.name), in_series=False, copies=())
 
 
 def _only(env_id: str, by_game: Mapping[str, Found]) -> defaultdict[str, Found]:
@@ -234,6 +242,9 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
         names = [name for name in names if load_game(name).has_options] or names
     games = [args.game(name) for name in names]
     all_bots = list(dict.fromkeys([*(bot for game in games for bot in game.bot_words), *own_bots]))
+    for word in filter(simulations_of, (*args.evals, *(args.bots or ()))):
+        next((game for game in games if word in game.bots), games[0]).check_bots([word])  # It says why there is none.
+        all_bots.append(word)
     taken = [*all_bots, *(name for game in games for bot in game.bots for name in (bot, game.bot_name(bot)))]
     for bot in args.bots or ():
         if bot not in (*all_bots, ALL_BOTS):
@@ -265,6 +276,7 @@ def find_entrants(args: EvalArgs, anchors: Collection[str], env_id: str | None) 
             for entrant in checkpoints:
                 if entrant.checkpoint and warn_of_other_conditions(entrant.checkpoint, entrant.name, game):
                     break  # One example says enough.
-            entrants = [*checkpoints, *(Entrant(game.bot_name(bot), own_key=bot) for bot in bots)]
+            searchers = [_searching(each, args.search, game) for each in checkpoints if args.search]
+            entrants = [*checkpoints, *searchers, *(Entrant(game.bot_name(bot), own_key=bot) for bot in bots)]
             fields.append((game, sorted(entrants, key=lambda entrant: typed.get(entrant.key, len(args.evals)))))
     return fields

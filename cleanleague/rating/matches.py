@@ -27,7 +27,8 @@ def _digest(*parts: object) -> int:
 def nth_match(game: Game, players: tuple[str, str], number: int, seed: int) -> Match:
     """A pair's n-th game in this seating, so that a later tournament never replays an old one. Maps take turns."""
     start = (_digest(sorted(players)) + number) % game.num_starts
-    return Match(players, _digest(seed, players, number) // game.num_starts * game.num_starts + start)
+    seating = sorted(players) if game.opening_moves else players  # Each opening is then played from both sides.
+    return Match(players, _digest(seed, seating, number) // game.num_starts * game.num_starts + start)
 
 
 def substitute(game: Game, match: Match) -> Match:
@@ -46,7 +47,9 @@ def is_timed(game: Game, match: Match) -> bool:
 
 
 def has_chance(game: Game, checkpoints: Mapping[str, Checkpoint], players: Sequence[str]) -> bool:
-    return game.random or any(not checkpoints[p].greedy if p in checkpoints else game.bots[p].random for p in players)
+    if game.random or game.opening_moves:
+        return True
+    return any(not checkpoints[p].greedy if p in checkpoints else game.bots[p].random for p in players)
 
 
 def play_matches(
@@ -67,6 +70,7 @@ def play_matches(
     """
     seed, watch = matches[0].seed, StallWatch(game, quiet)
     roster = Roster(game, np.random.default_rng(seed))
+    roster.varies_openings = on_frame is None
     for name, checkpoint in checkpoints.items():
         roster.add_checkpoint(name, checkpoint)
     arena = Arena(roster, min(len(matches), game.games_at_once), on_frame is not None, failures=failures)

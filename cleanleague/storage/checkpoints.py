@@ -24,7 +24,7 @@ from cleanleague.networks.transfer import download
 from cleanleague.storage.run_files import read_config
 from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.files import require_format, require_size, write_atomically
-from cleanleague.util.limits import MAX_ACTION_REPEAT, MAX_CHECKPOINT_BYTES, MAX_CONFIG_BYTES
+from cleanleague.util.limits import MAX_ACTION_REPEAT, MAX_CHECKPOINT_BYTES, MAX_CONFIG_BYTES, MAX_SIMULATIONS
 from cleanleague.util.shipped import locate
 from cleanleague.util.user_code import is_in_running_script, is_same_code, is_user_code
 
@@ -69,6 +69,7 @@ class Checkpoint:
     role: str = ""  # Its learner's.
     fingerprint: list[float] = field(default_factory=list)  # What a user's network gave for fixed inputs.
     reward_scale: float = 0.0  # What its critic counts a reward of 1 as, or 0 if that was not recorded.
+    search: int = 0  # Simulations for each move. It is chosen for play, and is never stored.
 
     @property
     def is_main(self) -> bool:
@@ -85,7 +86,7 @@ class Checkpoint:
         conditions = self.conditions | {"normalised": isinstance(adapter, dict) and adapter.get("normalise")}
         return [f"in {self.game}"] * (words_of(self.game) != words_of(game.name)) + game.differences(conditions)
 
-    def known_reward_scale(self, path: Path) -> float:
+    def known_reward_scale(self, path: object) -> float:
         require(
             self.reward_scale,
             f"{path} does not record its --reward-scale, so its values cannot be put in the game's units. "
@@ -93,10 +94,25 @@ class Checkpoint:
         )
         return self.reward_scale
 
+    def with_search(self, simulations: int, game: Game, name: object) -> Checkpoint:
+        """With 0 simulations, it is itself."""
+        is_count = isinstance(simulations, int | np.integer) and 0 <= simulations <= MAX_SIMULATIONS
+        require(is_count, f"A search takes 0 to {MAX_SIMULATIONS:,} simulations, not {simulations!r}.")
+        if not simulations:
+            return self
+        cannot, fix = f"{name} cannot search:", "Leave the search out."
+        require(not game.why_no_search, f"{cannot} {game.name} {game.why_no_search}. {fix}")
+        is_duel = game.seating.count == 2 and game.is_zero_sum
+        require(is_duel, f"{cannot} its critic values only one seat, so it needs a zero-sum game for two. {fix}")
+        require(not self.network.get("recurrent"), f"{cannot} it has a memory, which a position does not hold. {fix}")
+        self.known_reward_scale(name)
+        return replace(self, search=int(simulations), greedy=True)
+
     @functools.cached_property
     def key(self) -> str:
         """Equal for two checkpoints exactly when they play alike, whatever their names."""
         style = [self.game, self.agent, self.network, self.action_repeat, self.greedy, *["classic"] * self.classic]
+        style += [{"search": self.search}] * bool(self.search)
         digest = hashlib.sha256(json.dumps(style, sort_keys=True).encode())
         for name in sorted(self.weights):
             digest.update(name.encode() + self.weights[name].tobytes())

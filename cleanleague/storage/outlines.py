@@ -6,6 +6,7 @@ from cleanleague.games import load_game
 from cleanleague.games.custom.outline import BatchedOutline
 from cleanleague.games.interface import Game
 from cleanleague.games.names import is_registry_id
+from cleanleague.games.positions.plain import PlainOutline
 from cleanleague.games.seating import Seating
 from cleanleague.games.traits import GameOptions
 from cleanleague.storage.checkpoints import Checkpoint
@@ -21,6 +22,8 @@ def game_of(checkpoint: Checkpoint, path: Path) -> Game:
 
     try:
         seating = Seating(list(checkpoint.conditions.get("seats", "01")))  # Seats without names go by their numbers.
+        if "position" in checkpoint.conditions:
+            return PlainOutline(checkpoint.game, checkpoint.conditions["position"])
         if "arrays" in checkpoint.conditions:
             return BatchedOutline(checkpoint.game, checkpoint.conditions["arrays"], seating)
         return ZooOutline(checkpoint.game, Cast.of_conditions(checkpoint.conditions), seating)

@@ -13,4 +13,5 @@ MAX_ENVS = 1_000_000
 MAX_PROCESSES = 1_024  # Or threads.
 MAX_TIMEOUT_SECONDS = 100_000_000  # Gloo counts nanoseconds, and would overflow.
 MAX_MAPPED_INPUTS = 512
+MAX_SIMULATIONS = 1_000_000  # For one move.
 MAX_SEATS, MAX_TEAMS = 1_000, 10  # Ten teams can be split between two players in 126 ways.

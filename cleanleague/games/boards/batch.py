@@ -7,7 +7,8 @@ from collections.abc import Mapping
 import numpy as np
 from PIL import Image, ImageDraw
 
-from cleanleague.games.boards.rules import Rules, bit_at, bot_action, has_line, move_bit, perfect_action
+from cleanleague.games.boards.position import BoardPosition, cell_bits
+from cleanleague.games.boards.rules import Rules, bot_action, has_line, move_bit, perfect_action
 from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat, SeatView
 from cleanleague.games.rng import uniform
 from cleanleague.util.jit import jit
@@ -129,7 +130,7 @@ class BoardBatch(GameBatch):
         self._mask = np.zeros((num_games, rules.num_actions), np.int8)
         self._no_rewards, self._no_rounds = np.zeros(num_games, np.float32), np.zeros(num_games, np.bool_)
         self._waiting, self._ended = np.zeros(0, np.int32), np.zeros((num_games, 5), np.int64)
-        self._bits = np.array([bit_at(rules, *cell) for cell in np.ndindex(rules.height, rules.width)])
+        self._bits = cell_bits(rules)
 
     @functools.cached_property
     def _bytes(self) -> memoryview:
@@ -164,6 +165,10 @@ class BoardBatch(GameBatch):
         if len(actions) != len(self._waiting):
             raise ValueError(f"{len(self._waiting)} seats are waiting, but {len(actions)} actions came.")
         _play_all(self._shape, self._boards, self._waiting, actions)
+
+    def position(self, game: int) -> BoardPosition:
+        marks, seat = self._boards[game]["marks"].tolist(), self._boards[game]["moves"] % 2
+        return BoardPosition(self._rules, marks[seat], marks[1 - seat])
 
     def seat_view(self, game: int, seat: int) -> SeatView:
         rules, marks = self._rules, self._boards[game]["marks"]

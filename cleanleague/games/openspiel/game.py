@@ -1,40 +1,41 @@
-"""An OpenSpiel game. A tick is a move by one seat, or by several at once."""
+"""An OpenSpiel game."""
 
 import functools
 import importlib.metadata
 import math
-from types import MappingProxyType
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyspiel
 from gymnasium import spaces
 
-from cleanleague.games.interface import Game, GameBatch
+from cleanleague.games.interface import Game, GameBatch, Turn, legal_masks
 from cleanleague.games.openspiel import PREFIX
-from cleanleague.games.openspiel.batch import SpielBatch
-from cleanleague.games.openspiel.picture import draw
+from cleanleague.games.openspiel.rules import Rules
 from cleanleague.games.openspiel.strings import Parameters, parse, spell
-from cleanleague.games.openspiel.table import Rules
 from cleanleague.games.openspiel.trial import MAX_PLAYERS, try_out
 from cleanleague.games.openspiel.unfold import has_small_inputs, hides_information, state_at, unfold
 from cleanleague.games.openspiel.view import View
+from cleanleague.games.positions import Position
+from cleanleague.games.positions.batch import PositionBatch, PositionGame
+from cleanleague.games.positions.bots import PositionBots
+from cleanleague.games.positions.picture import plain_text
 from cleanleague.games.seating import NO_OPPONENT, seat_flags
-from cleanleague.games.traits import Bot, GameOptions
+from cleanleague.games.traits import HIDES_SOMETHING, OPENING_MOVES, Bot, BotsWithMcts, GameOptions
 from cleanleague.games.tree import Tree
 from cleanleague.games.tree_batch import TreeBatch
+from cleanleague.games.views import is_board
 from cleanleague.util.errors import UserError, printable, require, warn
 
 MAX_WIDTH = 100_000  # Of a tensor, and of a mask.
 LEAST_CNN_CELLS = 25
 
 
-class SpielGame(Game):
-    bots = MappingProxyType({"random": Bot(random=True)})
-    training_bots = ("random",)
+class SpielGame(PositionGame):
+    training_bots, plain_agents = ("random",), ("resnet",)
     win_reward = None
-    has_action_repeat = False
-    frames_per_second = 2
+    faults = (RuntimeError,)  # As OpenSpiel's own errors are.
 
     def __init__(self, parameters: Parameters, deals: int = 1) -> None:
         """The parameters are trusted. `game_named` checks those of a game string."""
@@ -59,7 +60,14 @@ class SpielGame(Game):
         self.shows_everything = kind.information == pyspiel.GameType.Information.PERFECT_INFORMATION
         self.agents = ("mlp",)
         if view.is_board:
-            self.agents = ("cnn", "mlp") if math.prod(view.shape[:2]) >= LEAST_CNN_CELLS else ("mlp", "cnn")
+            is_large = math.prod(view.shape[:2]) >= LEAST_CNN_CELLS
+            self.agents = ("cnn", "mlp", "resnet") if is_large else ("mlp", "cnn", "resnet")
+        if not self.shows_everything or kind.dynamics != pyspiel.GameType.Dynamics.SEQUENTIAL:
+            self.why_no_search = HIDES_SOMETHING
+        else:
+            self.why_no_search = "draws chance that it does not list, and a search would see it coming" * self.rules.hides_chance
+        self.is_zero_sum = kind.utility == pyspiel.GameType.Utility.ZERO_SUM
+        self.bots = BotsWithMcts({"random": Bot(random=True)}, self)
 
     def in_deals(self, deals: int) -> "SpielGame":
         return _trusted(spell(self.rules.parameters), deals)
@@ -85,10 +93,24 @@ class SpielGame(Game):
 
     @functools.cached_property
     def families(self) -> tuple[str, ...]:  # type: ignore[override]
+        if self._is_large_open_duel:
+            return ("all but slimevolley", "nothing hidden", *["board"] * is_board(self.view.shape))
         is_simultaneous = self.rules.type.dynamics == pyspiel.GameType.Dynamics.SIMULTANEOUS
         is_like_poker = (hides_information(self.rules) or is_simultaneous) and self.has_deals
         special = ("poker",) * is_like_poker + ("large board",) * (self.agents[0] == "cnn")
         return ("all but slimevolley", "mixed play", "openspiel", *special)
+
+    @property
+    def _is_large_open_duel(self) -> bool:
+        return not self.why_no_search and self.seating.count == 2 and not self.is_cooperative and not self.has_deals
+
+    @property
+    def opening_moves(self) -> int:  # type: ignore[override]
+        return OPENING_MOVES * (self._is_large_open_duel and not self.random)
+
+    @property
+    def games_a_job(self) -> int:  # type: ignore[override]
+        return 64 if self._is_large_open_duel else Game.games_a_job  # MCTS takes up to seconds for each.
 
     @property
     def exploit_steps(self) -> int:  # type: ignore[override]
@@ -124,9 +146,35 @@ class SpielGame(Game):
 
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
         if watched or not (tree := self._unfolded):
-            return SpielBatch(self.rules, self.view, watched)
-        deals = self.options.deals or 1
-        return TreeBatch(tree, num_games, lambda node: draw(state_at(self.rules, tree, node)), deals, self.seating)
+            batch: GameBatch = PositionBatch(self, watched)
+        else:
+            position_at = functools.partial(state_at, self.rules, tree)
+            batch = TreeBatch(tree, num_games, position_at, self.options.deals or 1, self.seating)
+        return batch if self.why_no_search else PositionBots(batch, self)
+
+    def new_position(self, seed: int) -> Position:
+        return self.rules.new_state(seed)
+
+    def payoffs(self, position: Position) -> Sequence[float]:
+        return self.rules.returns(position)
+
+    def rows_of(self, turns: Sequence[Turn]) -> tuple[np.ndarray, np.ndarray]:
+        tensors = np.array([self.view.tensor(state, seat) for state, seat, _ in turns], np.float32)
+        obs = self.view.arrange(tensors.reshape(-1, self.view.size), [seat for _, seat, _ in turns])
+        return obs, legal_masks(turns, self.view.num_actions)
+
+    def position_of(self, obs: Any) -> Position:
+        require(isinstance(obs, pyspiel.State), "A search needs the pyspiel.State, and not its tensor.")
+        self.view.mover(obs, None)
+        return obs
+
+    def seat_text(self, position: Position, seat: int) -> str:
+        kind = self.rules.type
+        if self.shows_everything:
+            return plain_text(str(position))
+        if kind.provides_information_state_string:  # It holds all that the seat has seen, and not only the present.
+            return plain_text(position.information_state_string(seat))
+        return plain_text(position.observation_string(seat)) if kind.provides_observation_string else ""
 
     @property
     def coding(self) -> dict[str, Any]:

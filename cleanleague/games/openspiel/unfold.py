@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 import pyspiel
 
-from cleanleague.games.openspiel.table import Rules, Table, choices, play
+from cleanleague.games.openspiel.rules import Rules
 from cleanleague.games.openspiel.view import View
+from cleanleague.games.positions.batch import Table, choices, play
 from cleanleague.games.tree import CHANCE, NODE, TERMINAL, Tree
 from cleanleague.util import heartbeat
 
@@ -46,7 +47,7 @@ def _looks_small(rules: Rules) -> bool:
 def has_small_inputs(rules: Rules, view: View) -> bool:
     """Whether a few random games show only values between -1 and 1, such as flags."""
     for seed in range(INPUT_GAMES):
-        table = Table(rules, seed)
+        table = Table(rules.new_state(seed), seed)
         while table.waiting and table.ticks < MAX_DEPTH:
             if any(max(map(abs, view.tensor(table.state, seat))) > 1 for seat in table.waiting):
                 return False

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import pyspiel
 
-from cleanleague.games.openspiel.table import Rules, choices
+from cleanleague.games.openspiel.rules import Rules
 from cleanleague.games.openspiel.trial import load
+from cleanleague.games.positions.batch import choices
 from cleanleague.games.seating import seat_flags
 from cleanleague.util.errors import UserError, require
 
@@ -71,7 +72,7 @@ class View:
         numbers = "0 or 1" if last == 1 else f"a number from 0 to {last}"
         require(seat in (None, *range(last + 1)), f"A seat in this OpenSpiel game is {numbers}, not {seat!r}.")
         if isinstance(obs, pyspiel.State):
-            seat = self._mover(obs, seat)
+            seat = self.mover(obs, seat)
             obs, mask = self.tensor(obs, seat), obs.legal_actions_mask(seat) if mask is None else mask
         require(
             mask is not None or not needs_mask,
@@ -98,7 +99,7 @@ class View:
         )
         return tensor, mask
 
-    def _mover(self, state: Any, seat: int | None) -> int:
+    def mover(self, state: Any, seat: int | None) -> int:
         theirs, ours = state.get_game(), self._rules.game
         both = (theirs.get_type().short_name, theirs.num_distinct_actions(), theirs.num_players())
         require(

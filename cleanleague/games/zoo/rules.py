@@ -3,27 +3,16 @@
 import inspect
 import math
 import numbers
-import re
 from collections.abc import Mapping
 from types import ModuleType
 from typing import Any
 
 from cleanleague.games.registry import COOPERATIVE, JOINED_PREFIXES
 from cleanleague.games.seating import Seating, Teams, halves_of, teams_by_name
+from cleanleague.games.traits import read_bots
 from cleanleague.games.zoo.table import Table
 from cleanleague.util.errors import require
 from cleanleague.util.limits import MAX_TEAMS
-
-_LEARNER_NAMES = re.compile(r"all|(main|exploiter|league|fixed)\d*(_.*)?")
-
-
-def _read_bots(module: ModuleType | None) -> dict[str, Any]:
-    bots = getattr(module, "BOTS", {})
-    is_table = isinstance(bots, Mapping) and all(isinstance(n, str) and n and callable(b) for n, b in bots.items())
-    require(is_table, "its BOTS must map names to functions or classes")
-    for name in bots:
-        require(not _LEARNER_NAMES.fullmatch(name), f"the name {name!r} in its BOTS is taken. Choose another")
-    return dict(bots)
 
 
 def _takes_seat(bot: Any) -> bool:
@@ -67,7 +56,7 @@ def _is_number(value: Any) -> bool:
 class HouseRules:
     def __init__(self, module: ModuleType | None, env: Any) -> None:
         names = [str(agent) for agent in env.possible_agents]
-        self.bots, teams = _read_bots(module), _read_teams(module, env, names)
+        self.bots, teams = read_bots(module), _read_teams(module, env, names)
         self.is_crowd = teams is None and len(names) > MAX_TEAMS  # It can be played only if it proves cooperative.
         self.seating = Seating(names, halves_of(names) if self.is_crowd else teams)
         self.seating.check()

@@ -1,11 +1,10 @@
-"""A state as OpenSpiel prints it: for one seat, or hidden cards and all in a picture of a fixed size."""
+"""A position as it prints itself, hidden cards and all, in a picture of a fixed size."""
 
 import functools
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pyspiel
 from PIL import Image, ImageDraw, ImageFont
 from rich.text import Text
 
@@ -21,21 +20,12 @@ def _font(size: int) -> ImageFont.FreeTypeFont:
     return ImageFont.truetype(Path(matplotlib.get_data_path()) / "fonts/ttf/DejaVuSansMono.ttf", size)
 
 
-def _plain(text: str) -> str:
+def plain_text(text: str) -> str:
     return Text.from_ansi(text).plain.expandtabs()
 
 
-def seat_text(state: Any, seat: int) -> str:
-    kind = state.get_game().get_type()
-    if kind.information == pyspiel.GameType.Information.PERFECT_INFORMATION:
-        return _plain(str(state))
-    if kind.provides_information_state_string:  # It holds all that the seat has seen, and not only what it sees now.
-        return _plain(state.information_state_string(seat))
-    return _plain(state.observation_string(seat)) if kind.provides_observation_string else ""
-
-
 def draw(state: Any) -> np.ndarray:
-    lines = _plain(str(state)).splitlines()
+    lines = plain_text(str(state)).splitlines()
     if state.is_terminal():
         lines += ["", "Returns: " + ", ".join(f"{each:g}" for each in state.returns())]
     extent = max(1, LETTER_WIDTH * max(map(len, lines), default=0), LINE_HEIGHT * len(lines))
