@@ -119,7 +119,7 @@ _PAIR_LINES, _STONES, _GAPS = np.array(
 def describe_in_torch(boards: Tensor) -> Tensor:
     """Every tensor here is [board, side, row, column], or has 1 in place of some of those."""
     in_line, pair_lines, stones_at, gaps = (
-        torch.from_numpy(each).to(boards.device) for each in (_IN_LINE, _PAIR_LINES, _STONES, _GAPS)
+        torch.from_numpy(each).to(boards.device, non_blocking=True) for each in (_IN_LINE, _PAIR_LINES, _STONES, _GAPS)
     )
     rows, columns = torch.arange(HEIGHT, device=boards.device)[:, None], torch.arange(WIDTH, device=boards.device)
     stones = (boards != 0).float().permute(0, 3, 1, 2).flip(2)
