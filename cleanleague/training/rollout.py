@@ -430,14 +430,14 @@ class Rollout:
         return self._rows
 
 
-def require_room(game: Game, num_rows: int) -> None:
+def require_room(game: Game, num_rows: int, gpu: torch.device | None = None) -> None:
     """Memory is handed out only as it is touched, so too large a batch would be killed much later."""
     spaces = (game.observation_space, game.mask_space, game.action_space)
     needed = num_rows * sum(np.zeros(space.shape or (), space.dtype).nbytes for space in spaces)
     needed //= LEAST_PACKING if game.has_padded_rows else 1
-    there = psutil.virtual_memory().total
+    there = torch.get_device_module(gpu).mem_get_info(gpu)[1] if gpu else psutil.virtual_memory().total
     require(
         needed < there,
-        f"The rollouts need {needed / 1e9:,.0f} GB, and this machine has {there / 1e9:.0f}. "
+        f"The rollouts need {needed / 1e9:,.0f} GB, and this {'GPU' if gpu else 'machine'} has {there / 1e9:.0f}. "
         "Use fewer envs or fewer --num-steps.",
     )
