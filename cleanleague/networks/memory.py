@@ -41,9 +41,11 @@ class Memory(nn.Module):
 
     def advance(self, features: Tensor, before: Tensor, positions: Tensor | None) -> Tensor:
         """The state after each row."""
-        if positions is None:
-            gru = self.gru  # Its own forward cannot run for several players at once.
-            return torch.gru_cell(features, before, gru.weight_ih_l0, gru.weight_hh_l0, gru.bias_ih_l0, gru.bias_hh_l0)  # type: ignore[arg-type]
+        if positions is None:  # On a GPU, torch's own cell would take a launch for each of the stacked players.
+            seen = nn.functional.linear(features, self.gru.weight_ih_l0, self.gru.bias_ih_l0)  # type: ignore[arg-type]
+            recalled = nn.functional.linear(before, self.gru.weight_hh_l0, self.gru.bias_hh_l0)  # type: ignore[arg-type]
+            reset, keep, _ = (seen + recalled).sigmoid().chunk(3, 1)
+            return (seen.chunk(3, 1)[2] + reset * recalled.chunk(3, 1)[2]).tanh().lerp(before, keep)
         refuse_tracing("A memory finds its chunks")
         begins = positions.numpy() == 0
         begins[0] = True  # A minibatch may start in the middle of a chunk.

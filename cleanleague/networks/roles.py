@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cleanleague.games.interface import Game
 from cleanleague.networks.base import Distribution, Network, refuse_tracing
 from cleanleague.networks.distributions import ILLEGAL
-from cleanleague.networks.transfer import download, upload
+from cleanleague.networks.transfer import download
 
 
 class Part(NamedTuple):
@@ -19,6 +19,7 @@ class Part(NamedTuple):
 
     network: Network
     game: Game
+    host_rows: np.ndarray
     rows: Tensor
     inputs: Any
 
@@ -77,11 +78,15 @@ class RoleNetworks(Network):
             for name, stored in network.stored_names().items()
         }
 
+    def place(self, of_game: Sequence[np.ndarray], others: Sequence[np.ndarray] = ()) -> list[Tensor]:
+        """Observations stay on the host, where finding each role's rows makes no GPU wait."""
+        return [torch.as_tensor(of_game[0]), *super().place(of_game[1:], others)]
+
     def recall(self, obs: Tensor, memory: Tensor, positions: Tensor | None = None) -> tuple[list[Part], Tensor]:
         """A chunk holds one seat's decisions, so a role's rows still lie in whole chunks."""
         parts, states = [], []
         for part in self._split(obs):
-            own = None if positions is None else positions[part.rows.cpu()]
+            own = None if positions is None else positions[part.host_rows]
             inputs, state = part.network.recall(part.inputs, memory[part.rows], own)
             parts.append(part._replace(inputs=inputs))
             states.append(state)
@@ -121,10 +126,9 @@ class RoleNetworks(Network):
         seats, parts = download([obs[:, -1]])[0].astype(np.int64), []
         for role, network in zip(self._roles, self.by_role, strict=True):
             if len(own := np.flatnonzero(role.owns(seats[:, None]))):
-                (rows,) = upload([own], obs.device)
-                views, adapter = role.views(obs[rows]), network.game_adapter
+                views, adapter = role.views(obs[own]), network.game_adapter
                 views = adapter.with_seats(views, np.searchsorted(role.seats, seats[own])) if adapter else views
-                parts.append(Part(network, role.game, rows, views))
+                parts.append(Part(network, role.game, own, self.tensor(own), views.to(self.device, non_blocking=True)))
         return parts
 
     def _each(self, obs: Tensor | list[Part], call: Callable[[Part], Sequence[Tensor]]) -> list[Tensor]:

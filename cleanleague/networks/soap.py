@@ -91,11 +91,24 @@ class _Joined:
             self.works += [
                 work.view(weight.shape) for work, (weight, _) in zip(self.stacks[-1].work, members, strict=True)
             ]
-        self.means = [state["mean"] for state in states]
+        self.states, self.means = states, [state["mean"] for state in states]
+
+    def holds(self, states: list[State]) -> bool:
+        return [*map(id, self.means)] == [id(state["mean"]) for state in states]
+
+    def find_due_axes(self) -> None:
+        step = self.states[0]["step"]
+        if step - self.states[0].get("axes_step", 0) >= min(max(AXES_STEPS[0], step / 5), AXES_STEPS[1]):
+            for stack in self.stacks:
+                stack.find_axes()
+            for state in self.states:
+                state["axes_step"] = step
 
 
 class Soap(torch.optim.Optimizer):
     """Its options are AdamW's. The second of `betas` is also the decay of the gradients' covariances."""
+
+    _steps_find_axes = True
 
     def __init__(
         self,
@@ -107,13 +120,12 @@ class Soap(torch.optim.Optimizer):
     ) -> None:
         super().__init__(params, {"lr": lr, "betas": betas, "eps": eps, "weight_decay": weight_decay})
 
-    def zero_grad(self, set_to_none: bool = True) -> None:
-        """torch's own marks this for the profiler, which a small network's update would notice."""
-        if not set_to_none:
-            return super().zero_grad(set_to_none)
-        for group in self.param_groups:
-            for weight in group["params"]:
-                weight.grad = None
+    def find_axes(self) -> None:
+        """Finds those that are due, which makes a GPU wait. Once this has been called, `step` no longer does it."""
+        self._steps_find_axes = False
+        for joined in vars(self).get("_joined", {}).values():
+            if joined.holds(joined.states):
+                joined.find_due_axes()
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -131,20 +143,18 @@ class Soap(torch.optim.Optimizer):
     def _join(self, weights: list[Tensor], states: list[State]) -> _Joined:
         """It is kept until the states are cleared or loaded. A copy of an optimizer has only torch's own attributes."""
         kept, key = vars(self).setdefault("_joined", {}), id(weights[0])
-        if key not in kept or [*map(id, kept[key].means)] != [id(state["mean"]) for state in states]:
+        if key not in kept or not kept[key].holds(states):
             kept[key] = _Joined(weights, states)
         joined: _Joined = kept[key]
         return joined
 
     def _move(self, weights: list[Tensor], states: list[State], group: dict[str, Any]) -> None:
         (momentum, decay), rate, step = group["betas"], float(group["lr"]), states[0]["step"]
-        joined, axes_step = self._join(weights, states), states[0].get("axes_step", 0)
-        if step - axes_step >= min(max(AXES_STEPS[0], step / 5), AXES_STEPS[1]):
-            axes_step = step
-            for stack in joined.stacks:
-                stack.find_axes()
+        joined = self._join(weights, states)
+        if self._steps_find_axes:
+            joined.find_due_axes()
         for state in states:
-            state["step"], state["axes_step"] = step + 1, axes_step
+            state["step"] = step + 1
 
         torch._foreach_copy_(joined.works, [weight.grad for weight in joined.weights])  # type: ignore[misc]
         for stack in joined.stacks:

@@ -37,8 +37,6 @@ def upload(arrays: Sequence[np.ndarray], device: torch.device) -> list[Tensor]:
     tensors = [*map(torch.from_numpy, arrays)]
     if device == _CPU:
         return tensors
-    if not any(array.size for array in arrays):
-        return [torch.empty_like(each, device=device) for each in tensors]
     return unpack(pack(tensors, pinned=device.type == "cuda").to(device, non_blocking=True), tensors)
 
 

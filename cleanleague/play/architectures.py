@@ -1,8 +1,9 @@
 """Finds the logits of all the players that share an architecture, in far fewer calls than there are players."""
 
+import copy
 import itertools
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from typing import cast
 
@@ -20,7 +21,7 @@ from cleanleague.util.jit import jit
 # A trace takes as long as this many forward passes, so it is made once it would have saved them. The first also
 # has to import the tracer.
 PASSES_A_TRACE, PASSES_THE_FIRST_TRACE = 200, 1000
-RECENT_CALLS = 16  # A player stays in the stack while it has had a row within this many calls.
+RECENT_CALLS = 16  # A player stays in the stack, and on a GPU, while it has had a row within this many calls.
 MOST_COMPILED_WEIGHTS = 30_000  # Up to this size an actor stays in the CPU's cache.
 
 Graph = tuple[Callable[..., Sequence[Tensor]], list[Tensor]]  # A trace, with some players' weights.
@@ -94,14 +95,15 @@ class Architecture:
         self._traces: dict[tuple[int, int], tracing.Trace] = {}  # By the number of players, and of rows for each.
         self._passes: Counter[tuple[int, int]] = Counter()
         self._graphs: dict[tuple[tuple[int, ...], int], Graph] = {}  # By players and rows.
-        self._tensors: dict[int, list[Tensor]] = {}
+        self._placed: dict[int, tuple[tracing.Actor, list[Tensor]]] = {}
+        self._recent: deque[set[int]] = deque(maxlen=RECENT_CALLS)  # The players of the last calls, on a GPU.
         self._stacked: tuple[int, ...] = ()
         self._slots, self._last_calls, self._calls = np.zeros(0, np.int64), np.zeros(0, np.int64), RECENT_CALLS
 
     def set_weights(self, number: int, network: FlatNetwork | None) -> None:
         """For a player that is new or has learnt, or with None for one that has left."""
         self._graphs.clear()
-        self._tensors.pop(number, None)
+        self._placed.pop(number, None)
         if network:
             self.actors[number] = self.actors.get(number) or tracing.Actor(network)
             self._unchecked.add(number)
@@ -112,39 +114,51 @@ class Architecture:
             del self.actors[number]
             self._last_calls[number], self._slots[:] = 0, -1
 
+    def _on_device(self, number: int) -> tuple[tracing.Actor, list[Tensor]]:
+        """With its weights. A snapshot's own are on the host, so a GPU gets a copy."""
+        if number not in self._placed:
+            if (actor := self.actors[number]).network.device.type != self._device.type:
+                actor = copy.deepcopy(actor).to(self._device, non_blocking=True)
+            self._placed[number] = actor, [*actor.tensors().values()]
+        return self._placed[number]
+
     def logits(self, players: np.ndarray, obs: np.ndarray, memory: np.ndarray, seats: np.ndarray | None) -> np.ndarray:
         """It moves `memory` on, in place."""
         rows = self._adapter.with_seats(obs, seats) if self._adapter else obs
         inputs = [column_inputs.describe(rows) if self._reads_columns else rows, memory][: 1 + bool(memory.size)]
         answer = None if self.runs_in_turn else self._together(players, inputs)
-        if answer and self._unchecked and not self._is_right(answer, players, inputs):
-            self._give_up("its batched form gave other logits than its own forward()")
-            answer = None
-        answer = answer or self._in_turn(players, inputs)
+        answer = answer or download(self._in_turn(players, inputs))
+        if self._device.type != "cpu":
+            self._recent.append(set(players.tolist()))
+            self._placed = {key: own for key, own in self._placed.items() if any(key in each for each in self._recent)}
         if memory.size:
             memory[:] = answer[1]
         return answer[0]
 
-    def _is_right(self, answer: Columns, players: np.ndarray, inputs: Columns) -> bool:
-        rows = np.flatnonzero([player in self._unchecked for player in players.tolist()])
+    def _fetch(self, outputs: list[Tensor], places: np.ndarray, players: np.ndarray, inputs: Columns) -> Columns | None:
+        """Each row's outputs from its place in the blocks, or None if they fail the check. It is one wait on a GPU."""
+        rows = np.flatnonzero(np.isin(players, [*self._unchecked])) if self._unchecked else players[:0]
         self._unchecked.clear()
-        own = self._in_turn(players[rows], [each[rows] for each in inputs]) if len(rows) else []
+        checks = self._in_turn(players[rows], [each[rows] for each in inputs]) if len(rows) else []
+        arrived, end, width = download(outputs + checks), len(outputs), len(inputs)
+        answer, own = [np.concatenate(arrived[at:end:width]).take(places, 0) for at in range(width)], arrived[end:]
         # Weights that are not finite have a message of their own.
-        return not any((abs(a[rows] - b) > 1e-4 * (1 + abs(b).max())).any() for a, b in zip(answer, own, strict=False))
+        if any((abs(a[rows] - b) > 1e-4 * (1 + abs(b).max())).any() for a, b in zip(answer, own, strict=False)):
+            self._give_up("its batched form gave other logits than its own forward()")
+        return None if self.runs_in_turn else answer
 
     def _give_up(self, reason: str) -> None:
         self.runs_in_turn = True
         warn(f"The players of {self.example.agent} act one after another, which is slower, because {reason}.")
 
     @torch.no_grad()
-    def _in_turn(self, players: np.ndarray, inputs: Columns) -> Columns:
+    def _in_turn(self, players: np.ndarray, inputs: Columns) -> list[Tensor]:
         order = players.argsort(kind="stable")
         numbers, counts = (each.tolist() for each in np.unique(players, return_counts=True))
-        blocks = zip(
-            *(each.split(counts) for each in upload([own[order] for own in inputs], self._device)), strict=True
-        )
-        answers = [self.actors[number](*block) for number, block in zip(numbers, blocks, strict=True)]
-        return [each[order.argsort()] for each in download([*map(torch.cat, zip(*answers, strict=True))])]
+        *sent, places = upload([*(own[order] for own in inputs), order.argsort()], self._device)
+        blocks = zip(*(each.split(counts) for each in sent), strict=True)
+        answers = [self._on_device(number)[0](*block) for number, block in zip(numbers, blocks, strict=True)]
+        return [torch.cat(column).index_select(0, places) for column in zip(*answers, strict=True)]
 
     def _together(self, players: np.ndarray, inputs: Columns) -> Columns | None:
         """None where running in turn is as good."""
@@ -167,9 +181,8 @@ class Architecture:
         graphs += [self._graph(self._stacked, others, 1 + num_others)] if others else []
         if None in graphs:
             return None
-        width = len(inputs)
-        arrived = download(self._run(cast(list[Graph], graphs), upload(leads + others, self._device), width))
-        return [np.concatenate(arrived[column::width]).take(places, 0) for column in range(width)]
+        outputs = self._run(cast(list[Graph], graphs), upload(leads + others, self._device), len(inputs))
+        return self._fetch(outputs, places, players, inputs)
 
     def _run(self, graphs: list[Graph], sent: list[Tensor], width: int) -> list[Tensor]:
         """For a light network, a call into oneDNN, such as GELU's, takes longer to set up than torch's own to run."""
@@ -187,9 +200,7 @@ class Architecture:
         """None until there is a trace of this size."""
         key = numbers, len(blocks[0])
         if key not in self._graphs and (trace := self._trace(*key, blocks, passes_saved)):
-            for number in {*numbers} - self._tensors.keys():
-                self._tensors[number] = [*self.actors[number].tensors().values()]
-            self._graphs[key] = trace.run, trace.prepare([self._tensors[number] for number in numbers])
+            self._graphs[key] = trace.run, trace.prepare([self._on_device(number)[1] for number in numbers])
         return self._graphs.get(key)
 
     def _trace(self, numbers: tuple[int, ...], height: int, blocks: Columns, passes_saved: int) -> tracing.Trace | None:
@@ -199,7 +210,7 @@ class Architecture:
                 try:
                     with torch.no_grad(), torch.random.fork_rng(devices=[]):
                         inputs = upload(blocks, self._device)
-                        self._traces[size] = tracing.trace(self.actors[numbers[0]], inputs, len(numbers))
+                        self._traces[size] = tracing.trace(self._on_device(numbers[0])[0], inputs, len(numbers))
                     self._unchecked.update(numbers)
                 except Exception as error:  # The user's code may do anything under a tracer.
                     if is_out_of_memory(error):
@@ -231,5 +242,8 @@ class SmallMLPs(Architecture):
             self._packed = np.resize(self._packed, (2 * number + 1, len(packed)))
         self._packed[number] = packed
 
-    def _together(self, players: np.ndarray, inputs: Columns) -> Columns:
-        return [mlp_logits(self._packed, self._widths, players, inputs[0].reshape(len(players), -1))]
+    def _together(self, players: np.ndarray, inputs: Columns) -> Columns | None:
+        logits = mlp_logits(self._packed, self._widths, players, inputs[0].reshape(len(players), -1))
+        if not self._unchecked:
+            return [logits]
+        return self._fetch([torch.from_numpy(logits)], np.arange(len(players)), players, inputs)

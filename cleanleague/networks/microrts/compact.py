@@ -61,11 +61,10 @@ class FactTable(nn.Module):
         self.weight = nn.Parameter(torch.zeros(num_facts, width))
 
     def forward(self, facts: Tensor, starts: Tensor) -> Tensor:
-        if not torch.is_grad_enabled():  # torch has a faster kernel for weights that need no gradient.
-            return F.embedding_bag(facts, self.weight.detach(), starts, mode="sum")
-        if self.weight.is_cpu:
+        if self.weight.is_cpu and torch.is_grad_enabled():
             return cast(Tensor, _SumRows.apply(self.weight, facts, starts))
-        return F.embedding_bag(facts, self.weight, starts, mode="sum")
+        table = self.weight if torch.is_grad_enabled() else self.weight.detach()  # torch then has a faster kernel.
+        return F.embedding_bag(facts, table, starts, mode="sum")
 
 
 def head(widths: Sequence[int], num_outputs: int) -> nn.Sequential:
