@@ -27,6 +27,7 @@ class Member(NamedTuple):
 class Roster:
     """The players of one architecture act together, and one step draws all actions. microRTS's networks act in turn.
 
+    A network stays on its own device. Those that act together get a copy on `device` for as long as they play.
     In a game with roles, each role has a roster of its own, in which the players have the same numbers.
     """
 
@@ -53,7 +54,6 @@ class Roster:
         self._greedy = np.pad(self._greedy, (0, max(0, number + 1 - len(self._greedy))))
         self._greedy[number], self.memory_size = greedy, max(self.memory_size, network.memory_size)
         self.members[name] = Member(number, network, Seat(None, action_repeat, classic, alert=network.plays_alert))
-        network.to(self._device)
         if self._by_role:
             for roster, part in zip(self._by_role, network.by_role, strict=True):
                 roster.add(name, part, action_repeat, greedy, classic)
