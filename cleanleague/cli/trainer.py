@@ -26,7 +26,7 @@ from cleanleague.util.errors import require, warn
 from cleanleague.util.user_code import importable_name, is_user_code, needs_naming, remember_named
 
 Flags = Mapping[str, list[str]]
-_TYPED_MATTERS = {"cuda", "num_ranks", "agent", "hidden_sizes"}  # These act otherwise when they count as typed.
+_TYPED_MATTERS = {"num_ranks", "agent", "hidden_sizes"}  # These act otherwise when they count as typed.
 
 
 def _restore(args_class: type[RunArgsT], folder: Path, typed: Flags) -> RunArgsT:
@@ -135,7 +135,9 @@ def _start_ranks(args_class: type[RunArgsT], description: str | None, argv: Sequ
         if args.num_ranks == 1:
             return
         args.check()
-    if (count := count_ranks(args)) > 1:
+    scripts = (sys.modules.get(kind.__module__) for kind in args_class.__mro__)  # `Agent` stands beside `Args`.
+    agent_class = next(filter(None, (getattr(script, "Agent", None) for script in scripts)), None)
+    if (count := count_ranks(args, agent_class)) > 1:
         launch(count)
 
 

@@ -32,7 +32,7 @@ def show_help(args: Any, description: str | None) -> NoReturn:
             value, kind = getattr(args, name), fields[name]
             shown = shlex.join(map(str, value)) or "none" if isinstance(value, tuple) else value
             options: dict[str, Any] = {"help": f"{texts.get(name, '')} (default: {shown})".replace("%", "%%")}
-            if isinstance(value, bool):
+            if isinstance(value, bool) or kind == bool | None:
                 options["action"] = argparse.BooleanOptionalAction
             elif typing.get_origin(kind) is Literal:
                 options["choices"] = typing.get_args(kind)

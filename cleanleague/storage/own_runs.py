@@ -90,6 +90,8 @@ def saved_flags(folder: Path, given: Collection[str], defaults: Mapping[str, Any
     """The flags in a run's config that a resume may take. `given` names those that the user has given now."""
     config = read_config(folder)
     saved, record, left_out = config["args"], _record_of(config.get("run_id")), []
+    if saved.get("cuda") and "needs_gpu" not in config:  # Earlier versions stored true whether or not it was typed.
+        del saved["cuda"]
     for name, harmless in OUTWARD_FLAGS.items():
         if saved.get(name, harmless) not in (harmless, defaults[name], record.get(name, harmless)):
             left_out += flag_words(name, saved[name]) * (name not in given)

@@ -105,6 +105,7 @@ class RunFolder:
             "run_id": run_id,
             "script": Path(sys.argv[0]).name,
             "world_size": world_size,
+            "needs_gpu": bool(flags["cuda"]),
             "args": flags | {"resume": None},
             "training_bots": training_bots,
             "versions": {"cleanleague": VERSION, "python": platform.python_version(), **versions},

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from cleanleague.networks import Network, take_rows
+from cleanleague.networks import Network, Soap, take_rows
 from cleanleague.play.arena import Arena
 from cleanleague.play.failures import Failures
 from cleanleague.play.roster import Roster
@@ -44,13 +44,13 @@ class League:
         tune_process(args.num_threads)
         self.game = args.training_game()
         ranks.join()
-        hardware.check_ranks(args)
+        hardware.check_ranks(args, agent_class)
         self._streams = RandomStreams(args.seed)
         self.rng = self._streams.matchmaking
         self.shared_rng = self.rng  # For league decisions, which every rank must make alike.
         self._blueprint = Blueprint(args, self.game, agent_class)
-        self.spares_gpu = hardware.may_use_gpu(args) and hardware.prefers_cpu(args, self._blueprint.sample())
-        self.device = ranks.choose_device(args.cuda and not self.spares_gpu)
+        self.spares_gpu = hardware.spares_gpu(args, self._blueprint)
+        self.device = hardware.choose_device(False if self.spares_gpu else args.cuda)
         self.roster = Roster(self.game, self._streams.actions, self.device, args.inference_batch_size)
         self._pool = pool = Pool(self.roster)
         self.snapshots, self.fixed_opponents, self.unwritten = pool.snapshots, pool.fixed_opponents, pool.unwritten
@@ -87,6 +87,8 @@ class League:
         network = self._blueprint.new_network()
         start_weights = ranks.from_first(lambda: copy.deepcopy(network.state_dict()))
         network.load_state_dict(start_weights)
+        if self.device.type != "cpu" and not (network.reads_on_host or self.game.roles):
+            require_room(self.game, 2 * batch_size, self.device)  # It is held twice while its rows are picked.
         network.to(self.device)
         self.roster.add(name, network, self.args.action_repeat, greedy=False, classic=self.args.classic)
         games = self._workers.make_batch(num_games) if self.num_workers else None
@@ -155,6 +157,8 @@ class League:
         """Have every learner play with its latest weights."""
         for learner in self.learners:
             self.roster.refresh(learner.name)
+            if isinstance(learner.optimizer, Soap) and self.device.type != "cpu":
+                learner.optimizer.find_axes()  # Between updates, a GPU has no queue of work that it would hold up.
 
     def checkpoint(self, learner: Learner, network: Network | None = None) -> Checkpoint:
         """Of the learner's `model`, unless another network of the same kind is given."""

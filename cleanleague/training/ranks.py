@@ -24,7 +24,7 @@ from torch import Tensor
 
 from cleanleague.training import shared_sums
 from cleanleague.util import errors
-from cleanleague.util.errors import UserError, is_out_of_memory, require, warn
+from cleanleague.util.errors import UserError
 
 T = TypeVar("T")
 SPIN_SECONDS = shared_sums.SPIN_SECONDS if hasattr(os, "sched_yield") else 0.0
@@ -137,45 +137,6 @@ def join() -> None:
         return True
 
     errors.is_news = is_first_on_this_machine
-
-
-def _fault_of(gpu: torch.device) -> str:
-    """torch calls a GPU available even if this build has no kernels for it, so one kernel is tried."""
-    try:
-        torch.ones(1, device=gpu).add(1).item()
-    except Exception as error:  # Starting CUDA has several kinds of error.
-        if is_out_of_memory(error):
-            raise
-        return str(error).strip().partition("\n")[0] or type(error).__name__
-    return ""
-
-
-def choose_device(cuda: bool) -> torch.device:
-    """Each rank takes a GPU of its own, or all take CPUs."""
-    join()
-    cuda = cuda and torch.cuda.is_available()
-    require(
-        len(set(gather(cuda))) == 1, "Only some of the machines have a GPU. Leave the others out, or add --no-cuda."
-    )
-    if not cuda:
-        return torch.device("cpu")
-    device = torch.device("cuda")
-    if count() > 1:
-        require(
-            count_here() <= torch.cuda.device_count(),
-            f"This machine has {count_here()} ranks and {torch.cuda.device_count()} GPUs, and a rank needs its own. "
-            "Lower --num-ranks or torchrun's --nproc-per-node, or add --no-cuda.",
-        )
-        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-    if fault := next(filter(None, gather(_fault_of(device))), None):
-        warn(
-            f"torch {torch.__version__} cannot use the GPU ({fault}), so training runs on the CPU. "
-            "Install a build of torch that supports this GPU and its driver, or add --no-cuda."
-        )
-        return torch.device("cpu")
-    if count() > 1:
-        torch.cuda.set_device(device)
-    return device
 
 
 @contextlib.contextmanager
