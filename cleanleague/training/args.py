@@ -121,8 +121,8 @@ class _OutputFlags:
 class _HardwareFlags:
     """Hardware"""
 
-    cuda: bool = True
-    """use the GPU when there is one; a small mlp stays on the CPU unless you type this"""
+    cuda: bool | None = None
+    """train on a GPU, and stop if there is none (None: use one if it is there, unless the network is a small mlp)"""
     num_ranks: int | Literal["auto"] = 1
     """processes that train together, each with its own envs; auto takes one for each GPU, or for each core up to 8"""
     rank_timeout: _Timeout = 300.0
