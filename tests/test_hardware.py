@@ -1,4 +1,4 @@
-"""--num-ranks, the hint about idle cores, and the choice of a device."""
+"""--num-ranks, the hint about idle cores, and the ranks' shared memory."""
 
 import json
 import os
@@ -10,13 +10,11 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-import torch
-from helpers import TINY, command, edited, train, train_args, wait_until
+from helpers import TINY, command, train, train_args, wait_until
 from test_surroundings import heed_ctrl_c
 
 import ppo_selfplay
-from cleanleague.cli.trainer import parse_args
-from cleanleague.training import hardware, ranks, shared_sums
+from cleanleague.training import hardware, shared_sums
 from cleanleague.util.errors import UserError
 
 SMALL = f"--env-id tictactoe {TINY} --max-eval-workers 0 --no-cuda --run-dir run"
@@ -44,27 +42,6 @@ def test_ranks_that_cannot_be_started_are_refused():
     with pytest.raises(UserError, match="--num-ranks is 0"):
         train(ppo_selfplay, "--num-ranks 0")
     assert not Path("run").exists() and not Path("runs").exists()
-
-
-@pytest.mark.parametrize(
-    ("flags", "is_edited", "takes_gpu"),
-    [
-        ("", False, False),
-        ("--cuda", False, True),
-        ("--hidden-sizes 512 512", False, True),
-        ("--hidden-sizes 512 512 --no-cuda", False, False),
-        ("--agent cnn", False, True),
-        ("--recurrent", False, True),
-        ("", True, True),
-    ],
-)
-def test_the_network_decides_on_the_gpu_unless_the_user_has(flags, is_edited, takes_gpu, monkeypatch):
-    script, asked = edited(ppo_selfplay, ("nn.Tanh()", "nn.ReLU()")) if is_edited else ppo_selfplay, []
-    monkeypatch.setattr(hardware, "may_use_gpu", lambda args: args.cuda)
-    monkeypatch.setattr(ranks, "choose_device", lambda cuda: asked.append(cuda) or torch.device("cpu"))
-    args = parse_args(script.Args, None, f"--env-id tictactoe {flags}".split())
-    league = script.League(args, script.Agent)
-    assert (asked, league.spares_gpu) == ([takes_gpu], args.cuda and not takes_gpu)
 
 
 @pytest.mark.slow

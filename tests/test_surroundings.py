@@ -20,7 +20,7 @@ import ppo_selfplay
 from cleanleague import cli
 from cleanleague.games.showdown import install, server
 from cleanleague.storage.run_folder import read_state
-from cleanleague.training import ranks
+from cleanleague.training import hardware, ranks
 from cleanleague.util.errors import UserError
 
 NO_KERNEL = "CUDA error: no kernel image is available for execution on the device"
@@ -30,15 +30,18 @@ heed_ctrl_c = functools.partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  #
 @pytest.fixture
 def gpu(monkeypatch):
     """The call that makes a tensor on the GPU."""
-    monkeypatch.setattr(ranks, "torch", MagicMock(device=torch.device, std_mean=torch.std_mean, __version__="2"))
-    ranks.torch.cuda.device_count.return_value = 2
-    return ranks.torch.ones
+    monkeypatch.setattr(hardware, "torch", MagicMock(device=torch.device, __version__="2"))
+    hardware.torch.get_device_module().device_count.return_value = 2
+    return hardware.torch.ones
 
 
-def test_a_gpu_without_kernels_leaves_training_to_the_cpu(gpu, capsys):
-    assert ranks.choose_device(True) == torch.device("cuda")
+def test_a_gpu_without_kernels_leaves_training_to_the_cpu_unless_cuda_is_typed(gpu, capsys):
+    assert hardware.choose_device(None) == torch.device("cuda")
     gpu.side_effect = RuntimeError(f"{NO_KERNEL}\nFor debugging, consider...")
-    league = train(ppo_selfplay, "--env-id duel --cuda --total-timesteps 1").league
+    with pytest.raises(UserError, match=NO_KERNEL):
+        hardware.choose_device(True)
+    args = ppo_selfplay.Args(env_id="duel", recurrent=True, total_timesteps=1, max_eval_workers=0)
+    league = ppo_selfplay.main(args).league
     assert league.device.type == "cpu"
     assert league.global_step > 0
     assert f"({NO_KERNEL}), so training runs on the CPU" in capsys.readouterr().err
@@ -49,13 +52,13 @@ def test_ranks_fall_back_together(gpu, others_fault, device, monkeypatch):
     monkeypatch.setattr(ranks, "count", lambda: 2)
     monkeypatch.setattr(ranks, "gather", lambda value: [others_fault if isinstance(value, str) else value, value])
     monkeypatch.setenv("LOCAL_RANK", "1")
-    assert ranks.choose_device(True) == torch.device(device)
+    assert hardware.choose_device(None) == torch.device(device)
 
 
 def test_a_gpu_that_is_full_at_the_start_is_not_taken_for_an_unsupported_one(gpu):
     gpu.side_effect = RuntimeError("CUDA error: out of memory")
     with pytest.raises(SystemExit, match="GPU's memory is full"):
-        cli.run_script(lambda: ranks.choose_device(True))
+        cli.run_script(lambda: hardware.choose_device(None))
 
 
 @pytest.mark.parametrize(
