@@ -1,104 +1,118 @@
-"""What a GPU needs of the loop, checked without one on torch's `meta` device, which holds shapes and no numbers."""
+"""The choice of a device, its memory, and files that name one."""
 
-from collections import Counter
+import dataclasses
+import gc
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from helpers import same_weights, train, train_args
+from helpers import edited, same_weights, train
 from microrts_helpers import fresh_network, microrts
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import ppo_league
 import ppo_selfplay
+from benchmarks.speed.launches import new_league
+from cleanleague.cli import trainer
 from cleanleague.networks import transfer
-from cleanleague.play.roster import Roster
+from cleanleague.play.architectures import RECENT_CALLS
 from cleanleague.storage.checkpoints import copy_weights, load_checkpoint
-from cleanleague.training import ranks
-from cleanleague.training.league import MAIN, League
+from cleanleague.training import hardware, ranks
 from cleanleague.util.errors import UserError
+from tests.simulated_device import NAME, plugged_in
 
-aten = torch.ops.aten
-RTS = "microrts --train-maps basesWorkers8x8A --num-bot-envs 2 --num-selfplay-envs 4 --num-steps 4"
-
-
-class Traffic(TorchDispatchMode):
-    """Counts copies to and from the meta device, and answers a read from it with zeros."""
-
-    def __init__(self):
-        super().__init__()
-        self.counts = Counter()
-
-    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-        kwargs = kwargs or {}
-        if function.overloadpacket is aten.to:  # Inference mode shows it whole, and not as the copy that it may be.
-            with self:
-                return function.decompose(*args, **kwargs)
-        if function is aten._local_scalar_dense.default and args[0].is_meta:
-            self.counts["down"] += 1
-            return 0
-        if function is aten.copy_.default and args[0].is_cpu and args[1].is_meta:
-            self.counts["down"] += 1
-            return args[0].zero_()
-        if function is aten._to_copy.default and kwargs.get("device", args[0].device) != args[0].device:
-            if args[0].is_meta:
-                self.counts["down"] += 1
-                return torch.zeros(args[0].shape, dtype=args[0].dtype)
-            self.counts["up" if kwargs.get("non_blocking") else "up, waiting"] += 1
-        elif len({each.device for each in args if isinstance(each, torch.Tensor) and each.ndim}) > 1:
-            raise AssertionError(f"{function} was given tensors of both devices.")
-        return function(*args, **kwargs)
-
-    def take(self):
-        counts, self.counts = dict(self.counts), Counter()
-        return counts
+SHORT = "--env-id duel --total-timesteps 1 --max-eval-workers 0 --run-dir run"
 
 
-class Carefree:
-    def stop_if_asked(self):
-        pass
+@pytest.fixture
+def device():
+    with plugged_in() as backend:
+        yield backend
 
 
-def learner_with_a_rollout(flags):
-    args = train_args(ppo_selfplay, f"--env-id {flags} --latest-fraction 1")
-    run = Carefree()
-    league = run.league = League(args, ppo_selfplay.Agent)
-    envs = (args.num_bot_envs, args.num_selfplay_envs // 2, 24)
-    learner = league.add_learner(MAIN, MAIN, lambda network: torch.optim.SGD(network.parameters()), *envs)
-    ppo_selfplay.collect_rollout(args, run, learner)
-    return args, run, learner
+def league_of(flags, script=ppo_selfplay):
+    return script.League(trainer.parse_args(script.Args, None, flags.split()), script.Agent)
 
 
 @pytest.mark.parametrize(
-    ("flags", "uploads_a_minibatch"),
+    ("flags", "is_edited", "takes_gpu"),
     [
-        ("masked --hidden-sizes 256 256", 1),
-        ("connect4 --agent cnn --num-bot-envs 0 --num-selfplay-envs 4", 1),
-        ("masked --recurrent", 2),
-        (RTS, 3),  # The orders go up by themselves, when the distribution is asked about them.
-        (f"{RTS} --agent gridnet-compact", 4),
-        (f"{RTS} --agent gridnet", 4),
+        ("", False, False),
+        ("--cuda", False, True),
+        ("--hidden-sizes 256 256", False, True),
+        ("--hidden-sizes 256 256 --no-cuda", False, False),
+        ("--agent cnn", False, True),
+        ("--recurrent", False, True),
+        ("", True, True),
     ],
 )
-def test_one_transfer_each_way_in_play_and_no_waiting_in_the_minibatch_loop(flags, uploads_a_minibatch, monkeypatch):
-    args, run, learner = learner_with_a_rollout(flags)
-    roster, rows = Roster(run.league.game, np.random.default_rng(0), "meta"), learner.rollout.decisions()
-    roster.add_checkpoint("main_0", run.league.checkpoint(learner))
-    roster.add("main", learner.network, 1, greedy=False)
-    learner.optimizer = torch.optim.SGD(learner.network.parameters())
-    players = np.resize([roster.number("main"), roster.number("main_0")], len(rows.obs))
-    args.update_epochs, clip = 1, torch.nn.utils.clip_grad_norm_
-    monkeypatch.setattr(torch.nn.utils, "clip_grad_norm_", lambda *given, foreach: clip(*given))  # Meta has no foreach.
-    with Traffic() as traffic:
-        roster.act(players, rows.obs, rows.mask, rows.memory.copy())
-        times = 2 if learner.network.reads_on_host else 1  # microRTS's networks each pick out their own inputs.
-        assert traffic.take() == {"up": times, "down": times}
-        batch = ppo_selfplay.make_batch(args, learner, 24)
-        assert traffic.take()["down"] == 1
-        for minibatches in (2, 6):
-            ppo_selfplay.update(args, run, learner, batch, 24 // minibatches)
-            assert traffic.take() == {"up": minibatches * uploads_a_minibatch, "down": 2}  # To log the losses.
+def test_the_network_decides_on_the_simulated_gpu_and_so_on_the_ranks(flags, is_edited, takes_gpu, device, monkeypatch):
+    script, started = edited(ppo_selfplay, ("nn.Tanh()", "nn.ReLU()")) if is_edited else ppo_selfplay, []
+    league = league_of(f"--env-id tictactoe {flags}", script)
+    assert (league.device.type, league.spares_gpu) == (NAME if takes_gpu else "cpu", not (flags or is_edited))
+
+    device.count = 3
+    monkeypatch.setattr(hardware, "usable_cores", lambda: 64)
+    monkeypatch.setattr(trainer, "launch", started.append)
+    monkeypatch.setattr("sys.argv", f"script --env-id tictactoe --num-ranks auto {flags}".split())
+    trainer.parse_args(script.Args, None)
+    assert started == [3 if takes_gpu else 8]
+
+
+def test_typed_cuda_is_an_error_where_there_is_no_gpu(monkeypatch):
+    monkeypatch.setattr(hardware, "count_gpus", lambda: 0)
+    monkeypatch.setattr(hardware, "_fault_of", lambda gpu: "No CUDA GPUs are available")
+    with pytest.raises(UserError, match=r"has --cuda, but torch .* cannot use a GPU .* add --no-cuda"):
+        train(ppo_selfplay, f"{SHORT} --cuda")
+    assert not Path("run").exists()
+    copied = dataclasses.replace(ppo_selfplay.Args(env_id="duel"), seed=2)  # It passes every flag by name.
+    assert ppo_selfplay.League(copied).device.type == "cpu"
+
+
+def test_a_resume_remembers_typed_cuda_on_the_simulated_gpu(device):
+    train(ppo_selfplay, f"{SHORT} --cuda")
+    for _ in range(2):
+        assert train(ppo_selfplay, "--resume run").league.device.type == NAME
+    assert ppo_selfplay.main(ppo_selfplay.Args(env_id="duel", resume="run")).league.device.type == NAME
+
+    config = json.loads(Path("run/config.json").read_text())
+    del config["needs_gpu"]  # As the releases wrote it, with true for a flag that nobody had typed.
+    Path("run/config.json").write_text(json.dumps(config))
+    assert train(ppo_selfplay, "--resume run").league.spares_gpu
+
+
+def test_a_simulated_gpu_gets_full_precision_and_repeatable_convolutions(device):
+    cudnn, matmul = torch.backends.cudnn, torch.backends.cuda.matmul
+    wanted = {(cudnn, "allow_tf32"): False, (cudnn, "benchmark"): False, (cudnn, "deterministic"): True}
+    wanted[matmul, "allow_tf32"] = False
+    for place, value in wanted.items():
+        setattr(*place, not value)
+    league_of("--env-id duel --cuda")
+    assert {place: getattr(*place) for place in wanted} == wanted
+
+
+def test_only_snapshots_in_play_take_the_simulated_gpus_memory(device):
+    def weights_held():
+        gc.collect()
+        return round((device.used_bytes - before) / size)
+
+    gc.collect()
+    before, league = device.used_bytes, new_league("--env-id duel --hidden-sizes 200 200")
+    size = sum(each.nbytes for each in league.learners[0].network.parameters())
+    assert weights_held() == 1
+    for names in (["main", *league.pool()], ["main", "main_3"]):
+        players = np.array([*map(league.roster.number, names)])
+        for _ in range(RECENT_CALLS):
+            league.roster.act(players, np.zeros((len(names), 3), np.float32), np.ones((len(names), 4), np.int8))
+        assert weights_held() == len(names)
+
+
+def test_a_batch_that_the_simulated_gpu_cannot_hold_is_refused_at_the_start(device):
+    device.total_bytes = 10**6
+    with pytest.raises(UserError, match=r"this GPU has .* fewer --num-steps"):
+        train(ppo_selfplay, f"{SHORT} --cuda --num-steps 10000")
+    assert not Path("run").exists()
 
 
 def test_packing_keeps_every_type_and_shape():
@@ -127,13 +141,10 @@ def test_a_pt_file_that_names_a_gpu_loads_on_a_cpu(monkeypatch):
     assert same_weights(load_checkpoint(Path("agent.pt")).weights, copy_weights(network))
 
 
-def test_more_ranks_than_gpus_are_refused(monkeypatch):
+def test_more_ranks_than_simulated_gpus_are_refused(device, monkeypatch):
     monkeypatch.setattr(ranks, "count", lambda: 2)
     monkeypatch.setattr(ranks, "gather", lambda value: [value] * 2)
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
-    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
-    monkeypatch.setenv("LOCAL_RANK", "0")
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "2")
     with pytest.raises(UserError, match="2 ranks and 1 GPUs"):
-        ranks.choose_device(True)
-    assert ranks.choose_device(False).type == "cpu"
+        hardware.choose_device(None)
+    assert hardware.choose_device(False).type == "cpu"

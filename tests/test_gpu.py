@@ -8,20 +8,28 @@ import numpy as np
 import pytest
 import torch
 from helpers import ROOT, TINY, same_weights, train
-from test_devices import RTS, learner_with_a_rollout
 
 import cleanleague
 import ppo_league
 import ppo_selfplay
 from benchmarks.cluster import torchrun
+from benchmarks.speed import launches
 from cleanleague.networks import transfer
 from cleanleague.storage.checkpoints import copy_weights
+from tests import simulated_device
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="torch finds no CUDA GPU")
+RTS = "microrts --train-maps basesWorkers8x8A --num-bot-envs 2 --num-selfplay-envs 4 --num-steps 4"
 NETWORKS = ["masked", "masked --hidden-sizes 256 256", "masked --recurrent", RTS]
 NETWORKS += [f"{RTS} --agent {name}" for name in ("gridnet-compact", "gridnet")]
 NETWORKS += [f"connect4 {TINY}", f"connect4 {TINY} --agent cnn", f"connect4 {TINY} --agent test_gpu:Rows"]
 NETWORKS += ["masked --optimizer soap", "masked --optimizer adam"]
+
+
+@pytest.fixture(autouse=True)
+def no_other_accelerator():
+    if hasattr(torch, simulated_device.NAME):
+        pytest.skip("the simulated device has been registered in this process; run `make gpu`")
 
 
 class Rows(torch.nn.Module):
@@ -58,14 +66,14 @@ def test_a_run_resumes_on_the_other_device(flags, first, then):
 
 @pytest.mark.parametrize("flags", NETWORKS)
 def test_the_minibatch_loop_never_waits_for_the_gpu(flags):
-    args, run, learner = learner_with_a_rollout(f"{flags} --cuda")
-    learner.optimizer = ppo_selfplay.make_optimizer(args, learner.network)
+    league = launches.new_league(f"--env-id {flags}")
+    launches.train_once(league)
+    args, learner = league.args, league.learners[0]
     batch, args.update_epochs = ppo_selfplay.make_batch(args, learner, 24), 1
-    ppo_selfplay.update(args, run, learner, batch, 4)
     torch.cuda.set_sync_debug_mode("warn")
     try:
         with pytest.warns(UserWarning, match="synchronizing") as caught:
-            ppo_selfplay.update(args, run, learner, batch, 4)
+            launches.by_turn(league, lambda run: ppo_selfplay.update(args, run, learner, batch, 4))
     finally:
         torch.cuda.set_sync_debug_mode("default")
     assert len(caught) == 2  # To log the losses.
