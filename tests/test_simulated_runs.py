@@ -89,7 +89,6 @@ def test_simulated_pretraining_learns_the_weights_of_the_cpu(flags):
     "flags", ["--optimizer soap --average-coef 0.1", pytest.param("--optimizer adam --recurrent", marks=slow)]
 )
 def test_a_run_resumes_on_the_simulated_device_from_the_cpu_and_the_reverse(flags):
-    # It is saved after 12 steps of the optimiser. On a GPU, axes that are due at a resume come an update later.
     saved = train_on_both(ppo_selfplay, f"--env-id masked {flags} --total-timesteps 90 --snapshot-steps 30")
     further = []
     for before, folder, flag in zip(saved, ("cpu", "device"), ("--cuda", "--no-cuda"), strict=True):

@@ -36,7 +36,7 @@ NETWORKS = {
     "Connect Four, cnn": "--env-id connect4 --agent cnn",
     "microRTS": RTS,
     "microRTS, gridnet": f"{RTS} --agent gridnet",
-    "microRTS, recurrent": f"{RTS} --recurrent",
+    "microRTS, recurrent": f"{RTS} --agent gridnet-compact --recurrent",
 }
 
 

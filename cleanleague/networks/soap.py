@@ -93,9 +93,6 @@ class _Joined:
             ]
         self.states, self.means = states, [state["mean"] for state in states]
 
-    def holds(self, states: list[State]) -> bool:
-        return [*map(id, self.means)] == [id(state["mean"]) for state in states]
-
     def find_due_axes(self) -> None:
         step = self.states[0]["step"]
         if step - self.states[0].get("axes_step", 0) >= min(max(AXES_STEPS[0], step / 5), AXES_STEPS[1]):
@@ -123,37 +120,40 @@ class Soap(torch.optim.Optimizer):
     def find_axes(self) -> None:
         """Finds those that are due, which makes a GPU wait. Once this has been called, `step` no longer does it."""
         self._steps_find_axes = False
-        for joined in vars(self).get("_joined", {}).values():
-            if joined.holds(joined.states):
+        for group in self.param_groups:
+            for joined in self._in_step([each for each in group["params"] if self.state.get(each)]):
                 joined.find_due_axes()
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
         loss = closure and torch.enable_grad()(closure)()
         for group in self.param_groups:
-            in_step = defaultdict(list)  # A weight that has gone without a gradient lags behind the others.
-            for weight in group["params"]:
-                if weight.grad is not None:
-                    state = self.state[weight] = self.state[weight] or _new_state(weight)
-                    in_step[state["step"], weight.dtype, weight.device].append((weight, state))
-            for members in in_step.values():
-                self._move([weight for weight, _ in members], [state for _, state in members], group)
+            for joined in self._in_step([each for each in group["params"] if each.grad is not None]):
+                self._move(joined, group)
         return loss
+
+    def _in_step(self, weights: list[Tensor]) -> list[_Joined]:
+        """A weight that has gone without a gradient lags behind the others."""
+        alike = defaultdict(list)
+        for weight in weights:
+            state = self.state[weight] = self.state[weight] or _new_state(weight)
+            alike[state["step"], weight.dtype, weight.device].append(weight)
+        return [self._join(own, [self.state[weight] for weight in own]) for own in alike.values()]
 
     def _join(self, weights: list[Tensor], states: list[State]) -> _Joined:
         """It is kept until the states are cleared or loaded. A copy of an optimizer has only torch's own attributes."""
         kept, key = vars(self).setdefault("_joined", {}), id(weights[0])
-        if key not in kept or not kept[key].holds(states):
+        if key not in kept or [*map(id, kept[key].means)] != [id(state["mean"]) for state in states]:
             kept[key] = _Joined(weights, states)
         joined: _Joined = kept[key]
+        joined.states = states  # Loading may put the same tensors into new dicts.
         return joined
 
-    def _move(self, weights: list[Tensor], states: list[State], group: dict[str, Any]) -> None:
-        (momentum, decay), rate, step = group["betas"], float(group["lr"]), states[0]["step"]
-        joined = self._join(weights, states)
+    def _move(self, joined: _Joined, group: dict[str, Any]) -> None:
+        (momentum, decay), rate, step = group["betas"], float(group["lr"]), joined.states[0]["step"]
         if self._steps_find_axes:
             joined.find_due_axes()
-        for state in states:
+        for state in joined.states:
             state["step"] = step + 1
 
         torch._foreach_copy_(joined.works, [weight.grad for weight in joined.weights])  # type: ignore[misc]
@@ -168,5 +168,5 @@ class Soap(torch.optim.Optimizer):
         for stack in joined.stacks:
             _rotate(stack.work, *stack.back)
         if group["weight_decay"]:
-            torch._foreach_mul_(weights, 1 - rate * group["weight_decay"])
+            torch._foreach_mul_(joined.weights, 1 - rate * group["weight_decay"])
         torch._foreach_add_(joined.weights, joined.works, alpha=-rate * started / (1 - momentum ** (step + 1)))
