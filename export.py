@@ -132,7 +132,9 @@ def expected_outputs(graph: Graph, inputs: Arrays, checkpoint: Checkpoint) -> Ar
     rows = network.game_adapter.with_seats(rows, inputs.get("seat", graph.seat)) if network.game_adapter else rows
     mask = torch.ones(len(rows), layout.num_logits)
     mask[:, : layout.num_flags] = torch.from_numpy(inputs.get("mask", np.zeros((len(rows), 0))))
-    read, memory = network.recall(torch.from_numpy(rows), torch.from_numpy(inputs.get("memory", rows)))
+    read, memory = network.recall(
+        network.with_moves(torch.from_numpy(rows), mask), torch.from_numpy(inputs.get("memory", rows))
+    )
     expected = {"value": network.value_in_game_units(read) / (checkpoint.reward_scale or 1.0), "next_memory": memory}
     if layout.num_continuous:
         expected["mode"] = network.act(read, mask, greedy=True)[0][:, len(layout.sizes) :]

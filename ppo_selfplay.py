@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from cleanleague.cli import run_script
 from cleanleague.cli.trainer import parse_args
-from cleanleague.networks import TRUNKS, FusedSequential, Memory, Network, SeatStates, Soap, take_rows
+from cleanleague.networks import TRUNKS, CellLogits, FusedSequential, Memory, Network, SeatStates, Soap, take_rows
 from cleanleague.training import ranks
 from cleanleague.training.args import Count, Part, Positive, PPOArgs, Share, Weight, Whole
 from cleanleague.training.league import MAIN, League, Learner
@@ -113,6 +113,11 @@ PRESETS = Args.presets = {
     | {"average_coef": 0.3, "average_window": 0.04, "play_average": True, "num_minibatches": 4}
     | {"latest_fraction": 0.9},
     "large board": {"agent": "cnn"},
+    # Two players who take turns and see everything. A weighty value loss keeps the policy's noise out of a trunk.
+    "nothing hidden": {"hidden_sizes": (128, 128), "num_selfplay_envs": 512, "num_steps": 8, "num_minibatches": 16}
+    | {"optimizer": "soap", "gamma": 1.0, "gae_lambda": 0.7, "ent_coef": 0.07, "anneal_entropy": True}
+    | {"total_timesteps": 10_000_000, "max_pool_size": 10, "latest_fraction": 0.9, "snapshot_steps": 200_000},
+    "board": {"agent": "resnet", "hidden_sizes": (64, 64, 64, 64), "learning_rate": 8e-3, "vf_coef": 15.0},
     "openspiel": {"hidden_sizes": (128, 128), "num_selfplay_envs": 256, "num_steps": 16, "update_epochs": 2}
     | {"learning_rate": 1e-3, "gamma": 1.0, "total_timesteps": 5_000_000, "snapshot_steps": 100_000},
     # Small games with hidden cards. Their odds are only as exact as the gradients, so batches are large.
@@ -187,7 +192,8 @@ class Agent(nn.Module):
             for inputs, outputs in pairwise(widths):
                 stack.extend([nn.Linear(inputs, outputs), nn.Tanh()])
             stack.append(nn.Linear(widths[-1], num_outputs))
-        gains = {self.actor[-1]: 0.01, self.critic[-1]: 1.0}  # The policy starts out nearly uniform.
+        self.by_cell = CellLogits(shape, self.trunk.channels, num_logits) if trunk == "resnet" else None
+        gains = {self.actor[-1]: 0.01, self.by_cell: 0.01, self.critic[-1]: 1.0}  # The policy starts nearly uniform.
         for layer in self.modules():
             if isinstance(layer, nn.Linear | nn.Conv2d):
                 nn.init.orthogonal_(layer.weight, gains.get(layer, sqrt(2)))
@@ -197,6 +203,8 @@ class Agent(nn.Module):
     def forward(self, obs: Tensor, states: SeatStates | None = None) -> tuple[Tensor, ...]:
         """Logits as [sample, action], and values. The game's input scaling comes before this, and its mask after."""
         features = self.memory(self.trunk(obs), states) if self.memory else self.trunk(obs)
+        if self.by_cell:  # The trunk `resnet` gives a summary of the board, and the features of each cell.
+            return self.actor(features[0]) + self.by_cell(features[1]), self.critic(features[0]).flatten()
         # Behind the trunk `columns`, the heads give a logit and a value for each column.
         return self.actor(features).flatten(1), self.critic(features).flatten(1).mean(1)
 

@@ -82,6 +82,9 @@ PRESETS = Args.presets = {
     | {"learning_rate": 2e-3, "ent_coef": 0.03},
     "mixed play": {"greedy": False, "num_minibatches": 4},
     "large board": {"agent": "cnn"},
+    "nothing hidden": {"hidden_sizes": (128, 128), "num_selfplay_envs": 256, "num_steps": 16, "gamma": 1.0}
+    | {"total_timesteps": 1_000_000},
+    "board": {"agent": "resnet", "hidden_sizes": (64, 64, 64, 64)},
     "openspiel": {"hidden_sizes": (128, 128), "num_selfplay_envs": 256, "num_steps": 16, "update_epochs": 2}
     | {"learning_rate": 1e-3, "gamma": 1.0, "ent_coef": 0.08, "total_timesteps": 5_000_000},
     "poker": {"hidden_sizes": (64, 64), "num_selfplay_envs": 4096, "num_deals": 64, "total_timesteps": 200_000_000}

@@ -112,11 +112,12 @@ class Policy:
         return list(names).index(str(seat))
 
     def _inputs(self, obs: Any, mask: Any, seat: Any, needs_mask: bool) -> tuple[Network, Any, torch.Tensor]:
-        seat = self._game.seat_in(obs, seat)
+        seat, needs_mask = self._game.seat_in(obs, seat), needs_mask or "cell_actions" in self._network.config
         part, state, row, row_mask = self._read(obs, mask, seat, needs_mask)
         rows, adapter = torch.tensor(row[None]), part.network.game_adapter
         rows = adapter.with_seats(rows, self._seat_number(part, seat)) if adapter else rows
-        return part.network, part.network.recall(rows, torch.tensor(state.memory))[0], torch.tensor(row_mask[None])
+        network, masks = part.network, torch.tensor(row_mask[None])
+        return network, network.recall(network.with_moves(rows, masks), torch.tensor(state.memory))[0], masks
 
     @torch.inference_mode()
     def probabilities(self, obs: Any, mask: Any = None, seat: Any = None) -> np.ndarray:

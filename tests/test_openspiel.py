@@ -19,11 +19,12 @@ from cleanleague.util.errors import UserError
 
 pyspiel = pytest.importorskip("pyspiel")
 
-from cleanleague.games.openspiel import view  # noqa: E402
 from cleanleague.games.openspiel.batch import SpielBatch  # noqa: E402
+from cleanleague.games.openspiel.table import Table  # noqa: E402
+
+from cleanleague.games.openspiel import view  # noqa: E402
 from cleanleague.games.openspiel.game import SpielGame  # noqa: E402
 from cleanleague.games.openspiel.strings import parse, spell  # noqa: E402
-from cleanleague.games.openspiel.table import Table  # noqa: E402
 
 GOOFSPIEL = "goofspiel(imp_info=True,num_cards=3)"
 REPEATED = "repeated_game(num_repetitions=3,stage_game=matrix_pd())"

@@ -92,7 +92,9 @@ NO_OPTIONS = GameOptions()
 class Searching:
     """What MCTS and a checkpoint's search need. The game's batch must also have `position`."""
 
-    why_no_search: str = "cannot be copied, as a search needs"  # It follows the game's name. Empty if it can be searched.
+    why_no_search: str = (
+        "cannot be copied, as a search needs"  # It follows the game's name. Empty if it can be searched.
+    )
     is_zero_sum: bool = True
     opening_moves: int = 0  # Random ones, with which a rated game starts if its players would always play the same.
 
@@ -174,7 +176,6 @@ class TrainingAdvice:
     """What the trainers should know in order to learn the game."""
 
     agents: tuple[str, ...] = ("mlp",)  # The networks that can play it.
-    plain_agents: tuple[str, ...] = ()  # Those of them that cannot be recurrent.
     families: Sequence[str] = ("all but slimevolley",)  # The rows of the trainers' presets that apply to it.
     defaults: Mapping[str, Any] = MappingProxyType({})  # Flag values of its own, which beat those presets.
     # What an MLP reads in place of the flat observation: a row of weights for each input, with its offset last.

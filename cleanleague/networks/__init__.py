@@ -9,6 +9,7 @@ import torch
 from cleanleague.games.interface import Game, Role
 from cleanleague.networks.adapter import adapter_settings
 from cleanleague.networks.base import Network
+from cleanleague.networks.board import CellLogits, find_cell_actions
 from cleanleague.networks.custom import takes
 from cleanleague.networks.flat import FlatNetwork
 from cleanleague.networks.kernels.layer import FusedSequential
@@ -24,7 +25,7 @@ from cleanleague.networks.trunks import TRUNKS
 from cleanleague.util.errors import require, unknown_name, warn
 from cleanleague.util.user_code import import_named, is_user_code
 
-__all__ = ["TRUNKS", "FusedSequential", "Memory", "Network", "SeatStates", "Soap", "take_rows"]
+__all__ = ["TRUNKS", "CellLogits", "FusedSequential", "Memory", "Network", "SeatStates", "Soap", "take_rows"]
 
 GRIDNETS: dict[str, type[Network]] = {
     kind.agent: kind for kind in (CompactGridNet, GeneralGridNet, GridNet, LargeGridNet)
@@ -111,8 +112,10 @@ def _new_config(game: Game, agent: str, hidden_sizes: Sequence[int], recurrent: 
     config |= {"recurrent": True} if recurrent else {}
     if takes(own, "trunk", "recurrent") if own else agent != "mlp" and not recurrent:
         config["trunk"] = trunk if own else agent
-    if is_like_agent and game.input_map is not None and config.get("trunk", agent) != "cnn":
+    if is_like_agent and game.input_map is not None and config.get("trunk", agent) not in ("cnn", "resnet"):
         config["mapped_inputs"] = len(game.input_map)
+    if config.get("trunk") == "resnet" and (numbering := find_cell_actions(game)):
+        config["cell_actions"] = numbering
     if adapter := adapter_settings(game):
         config["adapter"] = adapter
         if own and adapter["normalise"]:

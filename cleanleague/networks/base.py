@@ -77,6 +77,10 @@ class Network(nn.Module, ABC):
             return [*map(torch.as_tensor, of_game), *upload(others, self.device)]
         return upload([*map(np.asarray, of_game), *others], self.device)
 
+    def with_moves(self, obs: Any, mask: Tensor) -> Any:
+        """`resnet` reads one more plane, of the cells that have a legal action. Whatever takes a mask adds it."""
+        return obs
+
     def tensor(self, array: np.ndarray) -> Tensor:
         """The array on this network's device."""
         return upload([array], self.device)[0]

@@ -1,9 +1,10 @@
 """The network of every game but microRTS: the game's input scaling, a torch module, and the mask."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -11,6 +12,7 @@ from cleanleague.games.interface import Game
 from cleanleague.networks import column_inputs
 from cleanleague.networks.adapter import GameAdapter
 from cleanleague.networks.base import Network
+from cleanleague.networks.board import CellActions
 from cleanleague.networks.custom import build_module, module_class
 from cleanleague.networks.distributions import FlatActions
 from cleanleague.networks.memory import SeatStates
@@ -36,7 +38,13 @@ class FlatNetwork(Network):
         self.row_shape = shape = self.game_adapter.row_shape if self.game_adapter else game.observation_space.shape
         trunk = config.get("trunk", agent)
         self.reads_columns = trunk == "columns"
-        self._moves_planes = trunk == "cnn" and bool(self.game_adapter and self.game_adapter.planes_first)
+        self._moves_planes = trunk in ("cnn", "resnet") and bool(self.game_adapter and self.game_adapter.planes_first)
+        self.cell_actions, self._planes_axis = None, 1 if self._moves_planes else 3
+        if numbering := config.get("cell_actions"):
+            height, width = shape[1:] if self._moves_planes else shape[:2]
+            self.cell_actions = CellActions(height, width, self.layout.num_logits, **numbering)
+            self._own_planes = shape[self._planes_axis - 1]
+            self.row_shape = shape = tuple(size + (axis == self._planes_axis) for axis, size in enumerate(shape, 1))
         input_map = None
         if (count := config.get("mapped_inputs")) is not None:
             require(count in range(1, MAX_MAPPED_INPUTS + 1), f"It may map 1 to {MAX_MAPPED_INPUTS} inputs.")
@@ -82,13 +90,29 @@ class FlatNetwork(Network):
                 state_dict[prefix + name] = state_dict.pop(prefix + stored)
         super()._load_from_state_dict(state_dict, prefix, *rest)
 
+    def with_moves(self, obs: Any, mask: Tensor) -> Any:
+        if not self.cell_actions or obs.shape[1:] == self.row_shape:
+            return obs
+        plane = self.cell_actions.by_cell(mask).to(obs.dtype).amax(3)
+        return torch.cat([obs, plane.unsqueeze(self._planes_axis)], self._planes_axis)
+
+    def place(self, of_game: Sequence[np.ndarray], others: Sequence[np.ndarray] = ()) -> list[Tensor]:
+        obs, *rest = super().place(of_game, others)
+        return [self.with_moves(obs, rest[0]) if of_game[1:] else obs, *rest]
+
     def inputs(self, obs: Tensor) -> Tensor:
         """What the module reads, as [sample, *input_shape]."""
         return self.scaled(column_inputs.described(obs) if self.reads_columns else obs)
 
     def scaled(self, rows: Tensor) -> Tensor:
         """The part of `inputs` that depends on what this network has stored."""
-        rows = self.game_adapter(rows) if self.game_adapter else rows.float()
+        if self.cell_actions and rows.shape[1:] != self.row_shape:
+            raise UserError("This network also reads the legal moves. Give it network.with_moves(obs, mask).")
+        if self.cell_actions and self.game_adapter:
+            rows, moves = rows.split(self._own_planes, self._planes_axis)
+            rows = torch.cat([self.game_adapter(rows), moves.float()], self._planes_axis)
+        else:
+            rows = self.game_adapter(rows) if self.game_adapter else rows.float()
         if (input_map := self.input_map) is not None:
             return torch.addmm(input_map[:, -1], rows.flatten(1), input_map[:, :-1].T)
         return rows.permute(0, 2, 3, 1) if self._moves_planes else rows.contiguous()
@@ -101,6 +125,7 @@ class FlatNetwork(Network):
         logits, values, *others = self._call_module(inputs, states := SeatStates(memory, positions))
         if self.memory_size and states.after is None:
             raise UserError(f"With --recurrent, the forward() of {self.agent} must pass `states` to its Memory.")
+        logits = self.cell_actions.in_game_order(logits) if self.cell_actions else logits
         return (logits, values.flatten(), *others), memory if states.after is None else states.after
 
     def recall(self, obs: Tensor, memory: Tensor, positions: Tensor | None = None) -> tuple[Any, Tensor]:
@@ -115,7 +140,7 @@ class FlatNetwork(Network):
         return self.run(self.inputs(obs), obs)[0]
 
     def policy_and_value(self, obs: Any, mask: Tensor) -> tuple[Any, ...]:
-        logits, *others = self(obs)
+        logits, *others = self(self.with_moves(obs, mask))
         return FlatActions(self.layout, logits, mask), *others
 
     def act(self, obs: Any, mask: Tensor, greedy: bool) -> tuple[Tensor, Tensor]:

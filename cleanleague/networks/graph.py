@@ -40,6 +40,7 @@ class Graph(nn.Module):
         given, network, layout = dict(zip(self.input_names, tensors, strict=True)), self.network, self.network.layout
         rows, adapter = given["obs"].reshape(-1, *self._shape) / self.unit, network.game_adapter
         rows = adapter.with_seats(rows, given.get("seat", self.seat)) if adapter else rows
+        rows = network.with_moves(rows, given["mask"]) if layout.sizes else rows
         inputs, memory = network.recall(rows, given.get("memory", rows))
         logits, values, *_ = network(inputs)
         found = {"value": values * (adapter.reward_unit.float() if adapter else 1) / (self._reward_scale or 1)}

@@ -1,4 +1,4 @@
-"""The modules that checkpoints of `mlp`, `cnn` and `columns` are loaded into, where no trainer's `Agent` is at hand."""
+"""The modules that checkpoints of the built-in networks are loaded into, where no trainer's `Agent` is at hand."""
 
 import itertools
 import math
@@ -9,6 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from cleanleague.networks.board import CellLogits
 from cleanleague.networks.kernels.layer import FusedSequential
 from cleanleague.networks.memory import Memory, SeatStates
 from cleanleague.networks.trunks import TRUNKS, summary_layers
@@ -21,7 +22,7 @@ def _head(widths: Sequence[int], num_outputs: int) -> nn.Sequential:
 
 
 def _draw_weights(agent: Any, parts: Sequence[nn.Module]) -> None:
-    gains = {agent.actor[-1]: 0.01, agent.critic[-1]: 1.0}
+    gains = {agent.actor[-1]: 0.01, getattr(agent, "by_cell", None): 0.01, agent.critic[-1]: 1.0}
     for layer in (layer for part in parts for layer in part.modules() if isinstance(layer, nn.Linear | nn.Conv2d)):
         nn.init.orthogonal_(layer.weight, gains.get(layer, math.sqrt(2)))
         if layer.bias is not None:
@@ -42,10 +43,14 @@ class StockAgent(nn.Module):
             [hidden_sizes[-1] * (1 + recurrent), hidden_sizes[-1]] if has_trunk else [math.prod(shape), *hidden_sizes]
         )
         self.actor, self.critic = _head(widths, 1 if trunk == "columns" else num_logits), _head(widths, 1)
+        self.by_cell = CellLogits(shape, self.trunk.channels, num_logits) if trunk == "resnet" else None
         _draw_weights(self, [self])
 
     def forward(self, obs: Tensor, states: SeatStates | None = None) -> tuple[Tensor, Tensor]:
         features = self.memory(self.trunk(obs), states) if self.memory else self.trunk(obs)
+        if self.by_cell:
+            summary, cells = features
+            return self.actor(summary) + self.by_cell(cells), self.critic(summary).flatten()
         return self.actor(features).flatten(1), self.critic(features).flatten(1).mean(1)
 
 

@@ -8,6 +8,7 @@ from types import MappingProxyType
 from torch import Tensor, nn
 
 from cleanleague.networks.base import check_hidden_sizes
+from cleanleague.networks.board import ResidualTrunk
 
 CHANNELS = 32
 MAX_CELLS = 400  # A Go board keeps its full detail. Anything larger is halved until it is no larger.
@@ -78,4 +79,4 @@ def summary_layers(inputs: int, outputs: int) -> nn.Sequential:
 
 # Checkpoints name these, so they cannot be replaced. A trunk of your own goes into `Agent`.
 TRUNKS: Mapping[str, Callable[[tuple[int, ...], Sequence[int]], nn.Module]]
-TRUNKS = MappingProxyType({"mlp": DenseTrunk, "cnn": ConvTrunk, "columns": ColumnTrunk})
+TRUNKS = MappingProxyType({"mlp": DenseTrunk, "cnn": ConvTrunk, "columns": ColumnTrunk, "resnet": ResidualTrunk})

@@ -88,6 +88,7 @@ class Architecture:
     def __init__(self, example: FlatNetwork, device: torch.device) -> None:
         self.example, self._device = example, device
         self._adapter, self._reads_columns = example.game_adapter, example.reads_columns
+        self._reads_moves = bool(example.cell_actions)
         self._least = 4 if example.is_light else 1  # Coarser sizes of block need fewer traces.
         self.actors: dict[int, tracing.Actor] = {}
         self.runs_in_turn = False
@@ -122,9 +123,13 @@ class Architecture:
             self._placed[number] = actor, [*actor.tensors().values()]
         return self._placed[number]
 
-    def logits(self, players: np.ndarray, obs: np.ndarray, memory: np.ndarray, seats: np.ndarray | None) -> np.ndarray:
+    def logits(
+        self, players: np.ndarray, obs: np.ndarray, mask: np.ndarray, memory: np.ndarray, seats: np.ndarray | None
+    ) -> np.ndarray:
         """It moves `memory` on, in place."""
         rows = self._adapter.with_seats(obs, seats) if self._adapter else obs
+        if self._reads_moves:
+            rows = self.example.with_moves(torch.from_numpy(rows), torch.from_numpy(mask)).numpy()
         inputs = [column_inputs.describe(rows) if self._reads_columns else rows, memory][: 1 + bool(memory.size)]
         answer = None if self.runs_in_turn else self._together(players, inputs)
         answer = answer or download(self._in_turn(players, inputs))

@@ -164,14 +164,15 @@ class Roster:
     ) -> np.ndarray:
         if len(self._architectures) == 1:
             (only,) = self._architectures.values()
-            return only.logits(players, obs, memory, seats)
+            return only.logits(players, obs, mask, memory, seats)
         logits = np.empty(mask.shape, np.float32)
         for each in self._architectures.values():
             is_own, width = np.zeros(len(self._greedy), np.bool_), each.example.memory_size
             is_own[[*each.actors]] = True
             if len(rows := np.flatnonzero(is_own[players])):
                 states = memory[rows, :width]
-                logits[rows] = each.logits(players[rows], obs[rows], states, None if seats is None else seats[rows])
+                own_seats = None if seats is None else seats[rows]
+                logits[rows] = each.logits(players[rows], obs[rows], mask[rows], states, own_seats)
                 memory[rows, :width] = states
         return logits
 

@@ -18,7 +18,9 @@ PRIOR_TEMPERATURE = 2.0
 
 
 @torch.inference_mode()
-def _evaluate(game: Game, network: Network, leaves: Sequence[Position]) -> list[tuple[int, float, list[tuple[int, float]]]]:
+def _evaluate(
+    game: Game, network: Network, leaves: Sequence[Position]
+) -> list[tuple[int, float, list[tuple[int, float]]]]:
     """For each leaf, the mover, its value, and the legal actions with their priors."""
     turns = [(leaf, leaf.current_player(), leaf.legal_actions()) for leaf in leaves]
     (obs, mask), adapter, movers = game.rows_of(turns), network.game_adapter, [mover for _, mover, _ in turns]

@@ -196,7 +196,13 @@ def _choose_bots(args: EvalArgs, game: Game, anchors: Collection[str]) -> list[s
 def _searching(entrant: Entrant, simulations: int, game: Game) -> Entrant:
     assert entrant.checkpoint
     name, checkpoint = f"{entrant.name}+search{simulations}", entrant.checkpoint
-    return replace(entrant, name=name, checkpoint=checkpoint.with_search(simulations, game, entrant.name), in_series=False, copies=())
+    return replace(
+        entrant,
+        name=name,
+        checkpoint=checkpoint.with_search(simulations, game, entrant.name),
+        in_series=False,
+        copies=(),
+    )
 
 
 def _only(env_id: str, by_game: Mapping[str, Found]) -> defaultdict[str, Found]:

@@ -28,8 +28,8 @@ from cleanleague.util.limits import MAX_ACTION_REPEAT, MAX_CHECKPOINT_BYTES, MAX
 from cleanleague.util.shipped import locate
 from cleanleague.util.user_code import is_in_running_script, is_same_code, is_user_code
 
-# Earlier files read as they are. Version 2 brought input maps, 3 adapters and roles, and 4 heads behind a trunk and
-# longer fingerprints. A file is marked with the lowest version that holds it, so that older releases open it.
+# Earlier files read as they are. Version 2 brought input maps, 3 adapters and roles, and 4 heads behind a trunk,
+# `resnet` and longer fingerprints. A file is marked with the lowest version that holds it, for older releases.
 FORMAT_VERSION = 4
 SUFFIX = ".safetensors"
 PUBLISHED_SUFFIX = ".pt"

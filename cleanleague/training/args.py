@@ -86,7 +86,7 @@ class _NetworkFlags:
     """The network"""
 
     agent: str = "mlp"
-    """the script's Agent as mlp, or behind the trunk cnn or columns; module:Class; or a GridNet for microRTS"""
+    """the script's Agent as mlp, or behind the trunk resnet, cnn or columns; module:Class; or a GridNet for microRTS"""
     hidden_sizes: tuple[Count, ...] = (64, 64)
     """the widths of the hidden layers"""
     recurrent: bool = False
@@ -184,8 +184,8 @@ class RunArgs(TrainerGameFlags, _HardwareFlags, _OutputFlags, _NetworkFlags, _Op
             elif self.bots and not self.num_bot_envs:
                 self.num_bot_envs = max(1, self.num_selfplay_envs // 8)
         self.take_from_pretrained()
-        if self.recurrent and self.agent in game.plain_agents and not self.was_given("agent"):
-            self.agent = next(agent for agent in game.agents if agent not in game.plain_agents)
+        if self.recurrent and self.agent in ("columns", "resnet") and not self.was_given("agent"):
+            self.agent = game.agents[0]  # Those two have no place for a memory.
         self.take_presets()
 
     def check(self) -> None:

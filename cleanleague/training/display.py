@@ -29,6 +29,7 @@ class Display:
         self._shown_at = time.monotonic()
         self._has_shown_a_rollout = self._is_closed = False
         self.exploitability: float | None = None  # The main agent's latest exact figure.
+        self.ladder = ""  # Its latest scores against MCTS.
         self._told = {each.snapshot: each.verdict for each in league.findings}
 
     def show(self, progress: float, seconds: float, final: bool = False, in_long_rollout: bool = False) -> None:
@@ -39,7 +40,7 @@ class Display:
         self._shown_at = time.monotonic()
         step = self._league.global_step
         left = _clock(seconds * (1 - progress) / progress) if progress else "?"
-        status = f"{progress:4.0%}  step {step:,}  {step / max(seconds, 1e-9):,.0f} steps/s  {left} left"
+        status = f"{progress:4.0%}  step {step:,}  {step / max(seconds, 1e-9):,.0f} steps/s  {left} left{self.ladder}"
         if self.exploitability is not None:
             status += f"  exploitability {self.exploitability:.3f}"
         if in_long_rollout:  # Its steps are counted only after the update.

@@ -206,7 +206,7 @@ class League:
         self._pool.remove_old_files(folder, [learner.name for learner in self.learners])
 
     def state(self) -> dict[str, Any]:
-        listed = {*self.pool(), *self.game.bots, *(learner.name for learner in self.learners)}
+        listed = {*self.pool(), *self.game.bots, *self.args.bots, *(learner.name for learner in self.learners)}
         return {
             "global_step": self.global_step,
             "reward_scale": self._blueprint.reward_scale,
@@ -251,7 +251,7 @@ class League:
 
     def _release_pruned(self) -> None:
         """A pruned snapshot gets no new games, and is let go when its last one has ended."""
-        needed = {*self.pool(), *self.game.bots}
+        needed = {*self.pool(), *self.game.bots, *self.args.bots}
         for learner in self.learners:
             needed.update([learner.name], *(match.players for match in learner.arena.matches.values()))
         self.roster.keep_only(needed)

@@ -26,6 +26,7 @@ from cleanleague.storage.run_files import ANCHORS_FILE
 from cleanleague.storage.tables import write_table
 from cleanleague.storage.tracking import Tracker
 from cleanleague.training.args import RunArgs
+from cleanleague.training.ladder import Ladder, Record, climb
 from cleanleague.training.league import MAIN
 from cleanleague.training.metrics import prefix
 from cleanleague.util.errors import warn
@@ -40,21 +41,22 @@ _failures = Failures()  # One for all of a worker's jobs, so that it shows one t
 
 def _games_a_seat(game: Game, *players_are_random: bool) -> int:
     """The same number on each map. Repeats of a game without chance are one game, not more evidence."""
-    wanted = (SLOW_GAMES_A_SEAT if game.slow else GAMES_A_SEAT) if game.random or any(players_are_random) else 1
+    varies = game.random or game.opening_moves or any(players_are_random)
+    wanted = (SLOW_GAMES_A_SEAT if game.slow else GAMES_A_SEAT) if varies else 1
     return math.ceil(wanted / game.num_starts) * game.num_starts
 
 
 def rate_bots(game: Game) -> dict[str, Rating]:
     """The seed is fixed, so that every run has the same scale."""
-    if len(game.tournament_bots) == 1:  # It is the scale's origin, so there is no doubt about where it stands.
-        return {game.tournament_bots[0]: Rating(sigma=LONE_BOT_SIGMA)}
+    if len(game.quick_bots) == 1:  # It is the scale's origin, so there is no doubt about where it stands.
+        return {game.quick_bots[0]: Rating(sigma=LONE_BOT_SIGMA)}
     matches = []
-    for a, b in itertools.combinations(game.tournament_bots, 2):
+    for a, b in itertools.combinations(game.quick_bots, 2):
         matches += both_seats(game, a, b, _games_a_seat(game, game.bots[a].random, game.bots[b].random), seed=0)
     tally = Tally()
     for record in without_repeats(game, {}, play_matches(game, {}, matches, failures=_failures)) if matches else ():
         tally.add(record.first, record.second, record.outcome)
-    return fit_ratings(tally, game.tournament_bots)
+    return fit_ratings(tally, game.quick_bots)
 
 
 def play_bots(game: Game, path: Path, agent: str, bots: list[str], seed: int) -> list[LedgerRow]:
@@ -77,14 +79,14 @@ def mean_scores(games: list[LedgerRow], bots: list[str]) -> dict[str, float]:
 
 
 def film(game: Game, path: Path, agent: str, seed: int, video: Path) -> Path:
-    match = Match((path.stem, game.tournament_bots[-1]), seed)
+    match = Match((path.stem, game.quick_bots[-1]), seed)
     return record_video(game, {path.stem: load_checkpoint(path, agent)}, match, video)
 
 
 class LiveRating:
     def __init__(self, args: RunArgs, game: Game, folder: Path, tracker: Tracker) -> None:
         self._args, self._game, self._folder, self._tracker = args, game, folder, tracker
-        self.bots = list(game.tournament_bots)
+        self.bots, self.ladder = game.quick_bots, None if game.why_no_search else Ladder()
         self._workers = LocalRunner(max(args.max_eval_workers, args.capture_video), args.worker_timeout)
         self._jobs: deque[tuple[Future[Any], Callable[[Any], None], tuple[Any, ...]]] = deque()
         self._last_error = ""
@@ -112,6 +114,17 @@ class LiveRating:
             player = checkpoint.player
             job = (play_bots, self._game, path, args.agent, self.bots, args.seed)
             self._submit(lambda games: self._take_rating(name, player, step, minutes, games), *job)
+        is_main = args.max_eval_workers and checkpoint.player == MAIN
+        if is_main and self.ladder and minutes and progress and (allowed := self.ladder.allow(60 * minutes, progress)):
+            self._submit(
+                lambda found: self._take_climb(name, step, *found),
+                climb,
+                self._game,
+                path,
+                args.agent,
+                args.seed,
+                *allowed,
+            )
         video_due = progress and int(progress[0] * MAX_VIDEOS) < int(progress[1] * MAX_VIDEOS)
         if args.capture_video and checkpoint.player == MAIN and video_due:
             video = self._folder / "videos" / f"{name}.mp4"
@@ -169,6 +182,12 @@ class LiveRating:
             ratings = self.anchors | {model: Rating(*row[:2]) for model, row in self.rated.items()}
             rows = leaderboard_rows(ratings, {model: [int(n) for n in row[2:]] for model, row in self.rated.items()})
             self._tracker.mirror.log_table("leaderboard", LEADERBOARD_COLUMNS, rows, step)
+
+    def _take_climb(self, name: str, step: int, records: dict[str, Record], seconds_left: float) -> None:
+        assert self.ladder
+        self.ladder.add(name, records, seconds_left)
+        for bot, record in records.items():
+            self._tracker.log({f"ladder/{bot}/score": record.score, f"ladder/{bot}/games": sum(record)}, step)
 
     def _take_video(self, path: Path, step: int) -> None:
         if self._tracker.mirror:

@@ -178,6 +178,7 @@ class RunOutput:
 
     def show(self, progress: float, seconds: float, final: bool = False, in_long_rollout: bool = False) -> None:
         self.ratings.collect()
+        self._display.ladder = self.ratings.ladder.latest if self.ratings.ladder else ""
         self._display.show(progress, seconds, final, in_long_rollout)
         if final:
             self._display.close()
@@ -264,7 +265,7 @@ class RunOutput:
         return (
             f"{name} scores {score:+.2f} a game against the bots ({SCORE_KEY}). Its TrueSkill is "
             f"{self.ratings.latest[MAIN]:.1f}, on the scale of {args.anchors or source or self.path / ANCHORS_FILE}.\n"
-        )
+        ) + (self.ratings.ladder.sentence(name) if self.ratings.ladder else "")
 
     def _own_code(self) -> list[str]:
         """The flags without which another command would refuse to import the user's game or network."""

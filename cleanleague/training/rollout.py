@@ -334,7 +334,7 @@ class Rollout:
             rows.obs[row], rows.mask[row], rows.actions[row] = pack_rows(obs[None])[0], b"", b""
         else:
             rows.obs[row] = self._adapter.with_seats(obs[None], seat)[0] if self._adapter else obs
-            rows.actions[row] = 0
+            rows.mask[row] = rows.actions[row] = 0
 
     def drop_game(self, game: int) -> None:
         """Its last decisions never learn their outcome, so they only lend their values to those before."""

@@ -23,7 +23,7 @@ def summarise(league: League, seconds: float, ratings: LiveRating | None) -> Sum
     learner = next((each for each in league.learners if each.role == MAIN), league.learners[0])
     scores = ratings.scores.get(f"{learner.name}_{league.global_step}") if ratings else None
     if scores is None:
-        bots = ratings.bots if ratings else list(game.tournament_bots)
+        bots = ratings.bots if ratings else game.quick_bots
         scores = mean_scores(meet_bots(game, league.checkpoint(learner), bots, args.seed), bots)
     require(scores, "No game against a bot was finished, so there is no score. Mend the cause above.")
     exact = exact_exploitability(game, learner.model, args.greedy) if can_be_exact(game, learner.model) else None

@@ -120,7 +120,8 @@ class Sitting(ABC):
     def _opinion(self, decision: Decision) -> dict[str, Any]:
         network, checkpoint = self.roster.members[decision.player].network, self._lineup.checkpoints[decision.player]
         obs = network.game_adapter.with_seats(decision.obs, decision.seat) if network.game_adapter else decision.obs
-        inputs = network.recall(torch.tensor(obs), torch.tensor(decision.memory[:, : network.memory_size]))[0]
+        rows = network.with_moves(torch.tensor(obs), torch.tensor(decision.mask))
+        inputs = network.recall(rows, torch.tensor(decision.memory[:, : network.memory_size]))[0]
         value, moves = float(network.value_in_game_units(inputs)[0]) / (checkpoint.reward_scale or 1), []
         if self._lineup.can_play:
             chances = network.action_log_probs(inputs, torch.tensor(decision.mask))[0].exp().tolist()

@@ -23,7 +23,7 @@ class BoardGame(Game):
     rules: Rules
     depths: Mapping[str, int]  # Of each bot's search, in moves by either side.
     agents: tuple[str, ...] = ("mlp", "cnn", "resnet")
-    plain_agents, why_no_search = ("columns", "resnet"), ""
+    why_no_search = ""
     training_bots = ("block_win",)
     random = False
     has_action_repeat = False

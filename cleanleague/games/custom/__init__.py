@@ -54,7 +54,7 @@ def _completed(kind: Any, env_id: str) -> type[Game]:
             for name in usual.keys() - own:
                 setattr(self, name, usual[name])
             if "agents" not in own and len(shape) == 3:
-                self.agents = ("mlp", "cnn")
+                self.agents = ("mlp", "cnn", "resnet")
             self.knows_win_reward, self.guesses_planes, self._own = "win_reward" in own, "planes_first" not in own, own
             self.own_rank_by = self.rank_by if "rank_by" in own else None
 

@@ -21,7 +21,7 @@ def describe_arrays(game: Game) -> dict[str, Any]:
 
 
 class BatchedOutline(Game):
-    agents = ("mlp", "cnn")
+    agents = ("mlp", "cnn", "resnet")
 
     def __init__(self, name: str, arrays: Mapping[str, Any], seating: Seating = TWO_SEATS) -> None:
         self.name, self._shape, self._sizes = name, tuple(map(int, arrays["shape"])), arrays["actions"]

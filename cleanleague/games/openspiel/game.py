@@ -33,7 +33,7 @@ LEAST_CNN_CELLS = 25
 
 
 class SpielGame(PositionGame):
-    training_bots, plain_agents = ("random",), ("resnet",)
+    training_bots = ("random",)
     win_reward = None
     faults = (RuntimeError,)  # As OpenSpiel's own errors are.
 
@@ -65,7 +65,9 @@ class SpielGame(PositionGame):
         if not self.shows_everything or kind.dynamics != pyspiel.GameType.Dynamics.SEQUENTIAL:
             self.why_no_search = HIDES_SOMETHING
         else:
-            self.why_no_search = "draws chance that it does not list, and a search would see it coming" * self.rules.hides_chance
+            self.why_no_search = (
+                "draws chance that it does not list, and a search would see it coming" * self.rules.hides_chance
+            )
         self.is_zero_sum = kind.utility == pyspiel.GameType.Utility.ZERO_SUM
         self.bots = BotsWithMcts({"random": Bot(random=True)}, self)
 

@@ -31,7 +31,7 @@ class PositionBots(GameBatch):
         self._inside: dict[tuple[Seat, ...], tuple[Seat, ...] | None] = {}  # None for seats that need no help.
         self._helped: dict[int, _Helped] = {}
         self._rows: list[tuple[int, int]] = []  # The game and the seat, while any game is helped.
-        self._is_callers = np.zeros(0, np.bool_)
+        self._is_callers, self._masks = np.zeros(0, np.bool_), np.zeros((0, 0))
 
     def _plays(self, bot: str | None) -> bool:
         return bot in self._own_bots or bool(bot and self._game.is_mcts(bot))
@@ -54,18 +54,19 @@ class PositionBots(GameBatch):
             return ready
         for result in ready.finished:
             self._helped.pop(result.game, None)
-        self._rows = list(zip(ready.game.tolist(), ready.seat.tolist(), strict=True))
+        self._rows, self._masks = list(zip(ready.game.tolist(), ready.seat.tolist(), strict=True)), ready.mask
         helped = ((self._helped.get(game), seat) for game, seat in self._rows)
         self._is_callers = np.array([not (own and (own.opening_left or own.seats[n].bot)) for own, n in helped], bool)
         return ready_of([column[self._is_callers] for column in ready[:-1]], ready.finished)
 
-    def _move(self, game: int, bot: str | None) -> int:
+    def _move(self, row: int, bot: str | None) -> int:
         """With no bot, it is a random one."""
-        position, rng = self.batch.position(game), self._helped[game].rng
-        legal = list(position.legal_actions())
+        game, legal = self._rows[row][0], np.flatnonzero(self._masks[row] == self._masks[row].max()).tolist()
+        rng = self._helped[game].rng
         heartbeat.beat()
         if not bot:
             return int(legal[rng.integers(len(legal))])
+        position = self.batch.position(game)
         if bot not in self._own_bots:
             return mcts_move(self._game, position, simulations_of(bot), random.Random(int(rng.integers(2**62))))
         action = self._own_bots[bot](position.clone(), rng)
@@ -80,7 +81,7 @@ class PositionBots(GameBatch):
             for row in np.flatnonzero(~self._is_callers).tolist():
                 game, seat = self._rows[row]
                 own = self._helped[game]
-                actions[row] = self._move(game, None if own.opening_left else own.seats[seat].bot)
+                actions[row] = self._move(row, None if own.opening_left else own.seats[seat].bot)
                 own.opening_left = max(0, own.opening_left - 1)
         self.batch.send(actions)
 
@@ -88,7 +89,7 @@ class PositionBots(GameBatch):
         actions = self.batch.advice()
         for row, (game, seat) in enumerate(self._rows):
             if game in self._helped and self._plays(adviser := self._helped[game].seats[seat].adviser):
-                actions[row] = self._move(game, adviser)
+                actions[row] = self._move(row, adviser)
         return actions[self._is_callers] if self._rows else actions
 
     def position(self, game: int) -> Position:
@@ -102,3 +103,6 @@ class PositionBots(GameBatch):
 
     def take_failures(self) -> list[Failure]:
         return self.batch.take_failures()
+
+    def close(self) -> None:
+        self.batch.close()

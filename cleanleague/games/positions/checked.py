@@ -37,7 +37,9 @@ class CheckedPosition:
 
     def legal_actions(self) -> list[int]:
         if not (legal := list(self.own.legal_actions())):
-            raise self._slip("legal_actions() gave none, though the game is not over. End it, or add an action to pass.")
+            raise self._slip(
+                "legal_actions() gave none, though the game is not over. End it, or add an action to pass."
+            )
         return legal
 
     def chance_outcomes(self) -> list[tuple[int, float]]:

@@ -67,7 +67,9 @@ class SearchTree:
         if node.visits <= len(node.children):
             return node.children[node.visits - 1]
         reach, seat = UCT_EXPLORATION * self._size * math.sqrt(math.log(node.visits)), node.mover
-        return max(node.children, key=lambda c: c.proven[seat] if c.proven else c.total / c.visits + reach / c.visits**0.5)
+        return max(
+            node.children, key=lambda c: c.proven[seat] if c.proven else c.total / c.visits + reach / c.visits**0.5
+        )
 
     def _by_puct(self, node: Node) -> Node:
         reach, seat = PUCT_EXPLORATION * self._size * math.sqrt(node.visits), node.mover

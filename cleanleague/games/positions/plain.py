@@ -39,7 +39,6 @@ class PlainOutline(Game):
         self.why_no_search = described["why_no_search"] and str(described["why_no_search"])
         self.planes_first = bool(described["planes_first"])
         self.agents = ("mlp", "cnn", "resnet") if len(self._shape) > 1 else ("mlp",)
-        self.plain_agents = ("resnet",)
 
     @functools.cached_property
     def observation_space(self) -> spaces.Box:
@@ -99,7 +98,9 @@ class PlainOutline(Game):
         if hasattr(obs, "observation_tensor"):
             (obs,), (legal,) = self.rows_of([(obs, int(seat), list(obs.legal_actions()))])
             mask = legal if mask is None else mask
-        require(mask is not None or not needs_mask, "An observation does not show the legal actions. Give the position.")
+        require(
+            mask is not None or not needs_mask, "An observation does not show the legal actions. Give the position."
+        )
         return self.read_original(np.expand_dims(obs, 2) if np.ndim(obs) == 2 else obs, mask)
 
 
@@ -123,7 +124,9 @@ class PlainGame(PlainOutline, PositionGame):
         hides = f"{HIDES_SOMETHING} (if it does not, set SHOWS_EVERYTHING = True in its module)"
         described = {"shape": list(found.shape), "actions": int(own.num_actions), "seats": found.num_seats}
         described["why_no_search"] = UNLISTED_CHANCE if not found.is_repeatable else hides * (not self.shows_everything)
-        described["planes_first"] = len(found.shape) == 3 and bool(getattr(module, "PLANES_FIRST", has_planes_first(found.shape)))
+        described["planes_first"] = len(found.shape) == 3 and bool(
+            getattr(module, "PLANES_FIRST", has_planes_first(found.shape))
+        )
         super().__init__(name, described | {"by_score": rank_by == "score"})
         self.seating.check()
         self.num_starts, self.random, self.repeatable = len(self.seating.splits), found.has_chance, found.is_repeatable

@@ -36,7 +36,9 @@ def _view(position: CheckedPosition) -> View:
     require(np.isfinite(obs).all(), "its observation_tensor() holds NaN, None or infinity. Give only finite numbers")
     for action in legal:
         require(
-            isinstance(action, int | np.integer) and not isinstance(action, bool) and 0 <= action < position.own.num_actions,
+            isinstance(action, int | np.integer)
+            and not isinstance(action, bool)
+            and 0 <= action < position.own.num_actions,
             f"its legal_actions() lists {action!r}. List whole numbers from 0 to num_actions - 1, and not flags",
         )
     require(len({*legal}) == len(legal), "its legal_actions() lists an action twice. List their numbers, and not flags")
@@ -47,7 +49,9 @@ def _apply(position: CheckedPosition, action: int) -> None:
     try:
         position.apply_action(action)
     except Exception as error:
-        raise UserError(f"its apply_action({action}) raised {error!r}, though that action was legal. Mend it") from error
+        raise UserError(
+            f"its apply_action({action}) raised {error!r}, though that action was legal. Mend it"
+        ) from error
 
 
 def _random_game(position: CheckedPosition, dice: random.Random) -> tuple[list[int], list[View]]:
@@ -108,7 +112,10 @@ def find_out(new_game: NewGame) -> Findings:
     shape, *other_shapes = {view[1][0] for view in seen}
     num_seats, *other_counts = {len(views[-1][0]) for _, views in games}
     require(not other_shapes, "its observation_tensor() changes shape. Pad it to one shape")
-    require(0 < len(shape) <= 3 and 0 < np.prod(shape) <= MAX_NUMBERS, f"its observation_tensor() has the shape {shape}. Give it 1 to {MAX_NUMBERS:,} numbers on up to three axes")
+    require(
+        0 < len(shape) <= 3 and 0 < np.prod(shape) <= MAX_NUMBERS,
+        f"its observation_tensor() has the shape {shape}. Give it 1 to {MAX_NUMBERS:,} numbers on up to three axes",
+    )
     require(
         not other_counts and max(view[0] for view in seen) < num_seats,
         "its returns() does not list a number for each current_player(). Number the players from 0",

@@ -11,9 +11,11 @@ import pettingzoo
 
 from cleanleague.games.interface import GameBatch, Seat
 from cleanleague.games.names import base_name, is_registry_id, kwargs_of
+from cleanleague.games.positions.bots import PositionBots
 from cleanleague.games.registry import make_registered, version_of
 from cleanleague.games.seating import NO_OPPONENT
-from cleanleague.games.traits import Bot, own_game_families
+from cleanleague.games.traits import OPENING_MOVES, Bot, own_game_families
+from cleanleague.games.views import is_board
 from cleanleague.games.zoo.batch import ZooBatch
 from cleanleague.games.zoo.cast import Cast
 from cleanleague.games.zoo.old_names import allow_old_names
@@ -28,6 +30,7 @@ from cleanleague.util.user_code import check_call, import_named, keeping_traceba
 
 LEAST_STEP_SECONDS = 2e-4  # A faster game gains little from workers, and keeps its repeatable runs.
 MAX_DEFAULT_WORKERS = 32
+OPEN_BOARDS = ("classic/chess", "classic/connect_four", "classic/go")  # PettingZoo's own that hide nothing.
 
 
 class ZooGame(ZooOutline):
@@ -35,6 +38,7 @@ class ZooGame(ZooOutline):
 
     games_a_job, games_at_once = 64, 16
     may_be_lopsided = True
+    why_no_search = "is a PettingZoo game, which cannot be copied as a plain class of rules can"
 
     def __init__(self, name: str, findings: Findings | None = None) -> None:
         base, self._kwargs = base_name(name), kwargs_of(name)
@@ -48,7 +52,7 @@ class ZooGame(ZooOutline):
         except UserError as error:
             raise UserError(f"{name} cannot be played: {error}.") from None
         self.frames_per_second = int(getattr(env, "metadata", {}).get("render_fps") or 4)
-        self.num_starts = len(self.seating.splits)
+        self.num_starts, self._takes_turns = len(self.seating.splits), isinstance(env, pettingzoo.AECEnv)
         with contextlib.suppress(Exception, SystemExit):  # It may count on a reset, or end with sys.exit().
             env.close()
         self._findings = findings or Findings()  # What the copy that plays the trial games is given.
@@ -92,6 +96,16 @@ class ZooGame(ZooOutline):
         self.action_names = list(getattr(module, "ACTION_NAMES", ()))
         self.shows_everything = bool(getattr(module, "SHOWS_EVERYTHING", False))
         self.is_cooperative = self._has_no_opponent
+        is_open = self.shows_everything or self.name.startswith(OPEN_BOARDS)
+        is_duel = self._takes_turns and self.seating.count == 2 and not (self.roles or self.is_cooperative)
+        if (
+            is_open
+            and is_duel
+            and self.action_layout.is_one_pick
+            and is_board(self.observation_space.shape, self.planes_first)
+        ):
+            self.families, self.engine_bots = ("all but slimevolley", "nothing hidden", "board"), tuple(self.bots)
+            self.opening_moves = OPENING_MOVES * (not self.random)
         self.has_guessed_score = findings.pays_in_sizes and not (self.rules.rank_by or self.rules.has_judge)
         self.rank_by = self.rules.rank_by or ("score" if self.has_guessed_score else "wins")
         self.hides_returns = self.rules.has_judge and self.rank_by == "wins"
@@ -128,7 +142,7 @@ class ZooGame(ZooOutline):
                 batch.render(0)
 
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
-        return ZooBatch(self, watched)
+        return PositionBots(ZooBatch(self, watched), self) if self.opening_moves else ZooBatch(self, watched)
 
     def make_table(self, watched: bool = False) -> Table:
         return Table(self.make_env(watched), reseeds=self._findings.replays)

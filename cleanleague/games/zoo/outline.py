@@ -30,7 +30,7 @@ class ZooOutline(Game):
         self.observation_unit = 1.0 if cast.has_roles else self.codec.divisors
         self.planes_first = has_planes_first(cast.observation_space.shape)
         has_board = any(len(codec.observation_space.shape) == 3 for codec in cast.codecs)
-        self.agents = ("cnn", "mlp") if has_board else ("mlp",)
+        self.agents = ("cnn", "mlp", *["resnet"] * (not cast.has_roles)) if has_board else ("mlp",)
         self.roles = [self._role(codec, seats) for codec, seats in cast.roles] if cast.has_roles else []
 
     def _role(self, codec: Codec, seats: tuple[int, ...]) -> Role:
