@@ -21,6 +21,7 @@ from cleanleague.games import GAMES
 from cleanleague.games.interface import Game, Seat
 from cleanleague.networks.flat import FlatNetwork
 from cleanleague.networks.graph import Graph
+from cleanleague.storage.best import checkpoint_for
 from cleanleague.storage.checkpoints import Checkpoint, check_playable, load_checkpoint
 from cleanleague.storage.outlines import game_of
 from cleanleague.util.errors import UserError, printable, require, unknown_name, warn
@@ -36,7 +37,7 @@ Arrays = dict[str, np.ndarray]
 @dataclass
 class Args:
     model: Positional[Path]
-    """a checkpoint, or hf://owner/repo/file"""
+    """a checkpoint, a run's folder for the checkpoint that its rating chose, or hf://owner/repo/file"""
     output: Path | None = None
     """the file to write; a checkpoint with roles gets one for each role (None: the model's name, with .onnx)"""
     seat: str | None = None
@@ -168,7 +169,8 @@ def main(args: Args) -> None:
     os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # onnxruntime reads it as it is imported, which the exporter may do too.
     has_extra = all(map(importlib.util.find_spec, ("onnx", "onnxscript", "onnxruntime")))
     require(has_extra, "Exporting needs ONNX. Run: pip install -e '.[onnx]'")
-    args.model, output = args.model.expanduser(), (args.output or Path(f"{args.model.stem}.onnx")).expanduser()
+    args.model = checkpoint_for(args.model.expanduser())
+    output = (args.output or Path(f"{args.model.stem}.onnx")).expanduser()
     require(output.suffix.lower() == ".onnx", f"--output is {output}. Give a file name that ends in .onnx.")
     checkpoint = load_checkpoint(args.model, args.agent and importable_name(args.agent))
     done = []

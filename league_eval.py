@@ -4,10 +4,11 @@ import importlib.util
 import itertools
 import re
 import shlex
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,7 +20,9 @@ from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.crossplay import CrossPlay
 from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.exact import can_be_exact, exact_exploitability
+from cleanleague.rating.experiments import UNEVEN_STEPS
 from cleanleague.rating.exploits import COMPUTED, Exploit
+from cleanleague.rating.playoff import Best, Playoff
 from cleanleague.rating.publish import publish
 from cleanleague.rating.setup import open_tournaments
 from cleanleague.rating.terminal import print_table
@@ -33,6 +36,7 @@ MAX_PRINTED_PLAYERS, MAX_PRINTED_ROWS = 8, 30
 SCORE = "score (95% interval)"
 WARM_LEARNING_RATE, WARM_ENT_COEF = 1e-3, 0.01  # A new run's own would undo a warm start.
 SCORE_GAMES_A_PLAYER = 20_000  # The luck of one hand of poker is ten to a hundred times a good player's edge.
+T = TypeVar("T")
 
 
 @dataclass
@@ -40,7 +44,7 @@ class Args(EvalArgs):
     num_games: int | None = None
     """games for each pair, split over the seats (None: 40, by score 20,000 a player, for microRTS 6 a map)"""
     max_checkpoints: int = 24
-    """the table's cost is the square of its size, so beyond this many each run is thinned evenly; --evals never is"""
+    """the table's cost is the square of its size, so beyond this many the runs are thinned alike; --evals never is"""
     exploitability: bool = False
     """see how a best response scores against each main agent's last checkpoint, or against each one in --evals"""
     exact: bool = True
@@ -53,29 +57,52 @@ class Args(EvalArgs):
     """more flags for its ppo_selfplay.py, as in --exploit-flags='--hidden-sizes 256 256'"""
 
 
-def evenly_spaced(names: list[str], count: int) -> list[str]:
+def evenly_spaced(items: list[T], count: int) -> list[T]:
     """Always includes the last."""
-    return [names[index] for index in np.linspace(len(names) - 1, 0, count).round().astype(int)[::-1]]
+    return [items[index] for index in np.linspace(len(items) - 1, 0, min(count, len(items))).round().astype(int)[::-1]]
+
+
+def at_steps(series: dict[str, int], steps: list[int]) -> list[str]:
+    """The checkpoint that is nearest to each step, and the last."""
+    nearest = [min(series, key=lambda name: abs(series[name] - step)) for step in steps[:-1]]
+    return [*nearest, max(reversed(series), key=series.__getitem__)]
 
 
 def choose_checkpoints(args: Args, tournament: Tournament) -> list[str]:
-    """Every run gets an equal share of the table, and its main agents get two thirds of that."""
+    """Every main agent is rated at the same steps, or the runs' curves would not compare. Exploiters get a third."""
     checkpoints = tournament.checkpoints
     if args.evals or len(checkpoints) <= args.max_checkpoints:
         return list(checkpoints)
-    runs: defaultdict[str, list[str]] = defaultdict(list)
-    for name in sorted(checkpoints, key=lambda name: tournament.entrants[name].age):
-        runs[tournament.entrants[name].run].append(name)
-    chosen = []
-    # The places are dealt round the runs, so that none gets more than it can use.
-    turns = (run for turn in range(len(checkpoints)) for run, names in runs.items() if turn < len(names))
-    for run, count in Counter(itertools.islice(turns, max(args.max_checkpoints, len(runs)))).items():
-        names = runs[run]
-        mains = [name for name in names if checkpoints[name].is_main]
-        others = [name for name in names if name not in mains]
-        num_others = min(len(others), max(count // 3, count - len(mains)))
-        chosen += evenly_spaced(mains, count - num_others) + evenly_spaced(others, num_others)
-    print(f"The table has {len(chosen)} of the {len(checkpoints)} checkpoints. --max-checkpoints sets how many.")
+    mains, others = defaultdict[tuple[str, str], dict[str, int]](dict), defaultdict[str, list[str]](list)
+    saved = defaultdict[tuple[str, str], set[int]](set)  # The steps of the models. Snapshots fall at odd ones.
+    for file, name in sorted(tournament.files.items(), key=lambda each: each[0].age):
+        if not checkpoints[name].is_main:
+            others[file.run].append(name)
+            continue
+        learner, step = (file.run, checkpoints[name].player), file.age[0]
+        mains[learner][name] = step
+        if not (file.in_pool and step):
+            saved[learner].add(step)
+    # Of the longest runs, the one with the fewest models sets the steps.
+    end = max((max(own) for own in saved.values()), default=0)
+    steps = sorted(min((own for own in saved.values() if UNEVEN_STEPS * max(own) >= end), key=len, default=()))
+    if len(mains) == 1 or not steps:  # Nothing has to line up.
+        steps = sorted(step for series in mains.values() for step in series.values())
+
+    def table(count: int) -> list[str]:
+        chosen = [name for series in mains.values() for name in at_steps(series, evenly_spaced(steps, count))]
+        return list(
+            dict.fromkeys(
+                [
+                    *chosen,
+                    *(name for own in others.values() for name in evenly_spaced(own, count // 2 if mains else count)),
+                ]
+            )
+        )
+
+    tables = (table(count) for count in range(args.max_checkpoints, 1, -1))
+    chosen = next((each for each in tables if len(each) <= args.max_checkpoints), None) or table(1)
+    warn(f"The table has {len(chosen)} of the {len(checkpoints)} checkpoints. --max-checkpoints sets how many.")
     return chosen
 
 
@@ -145,6 +172,12 @@ def measure_exploitability(args: Args, tournament: Tournament, targets: list[str
         tries = train_responses(args, game, tournament.checkpoints[name], tournament.folder)
         candidates = [*tries, *exploits.best_rivals(tournament, name)]
         exploits.choose_response(tournament, name, candidates, args.exploit_games, args.seed)
+
+
+def choose_best(args: Args, tournament: Tournament) -> Best | None:
+    """The winner of trueskill_eval.py's playoff if it held one among these checkpoints, or else the best rated."""
+    playoff = Playoff(tournament, args.exact)
+    return (playoff.remembered() or playoff.verdict(playoff.contenders[0])) if playoff.contenders else None
 
 
 def show_rows(title: str, columns: Sequence[str], rows: Sequence[Sequence[object]], names: int = 2) -> None:
@@ -224,7 +257,7 @@ def main(args: Args) -> None:
             )
         tournament.remember_cross_play(players)
         show_findings(tournament, table)
-        publish(args, tournament, table)
+        publish(args, tournament, table, choose_best(args, tournament))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
-"""Rate checkpoints against the bots and each other, until every rating is sure enough."""
+"""Rate checkpoints against the bots and each other, and hold a playoff to find the one to keep."""
 
 import itertools
+import math
 import random
 from collections import Counter
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from cleanleague.games.interface import Match
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.exploits import update_exploits
 from cleanleague.rating.fit import Rating, match_quality
+from cleanleague.rating.playoff import Best, Playoff
 from cleanleague.rating.publish import publish
 from cleanleague.rating.scores import FieldScore, fit_scores
 from cleanleague.rating.setup import open_tournaments
@@ -22,6 +24,8 @@ SMALL_FIELD = 12  # Up to this many players, everyone meets everyone.
 LEAST_RIVALS = 4  # Bots alone cannot tell apart the checkpoints that beat them all.
 SMALL_SCORE_FIELD, LEAST_SCORE_RIVALS = 32, 16  # The same by score, which depends more on who the opponent is.
 CLOSE_ENOUGH = 0.01  # A score with a standard error under this share of the field's range needs no more games.
+FINAL_SHARE = 0.4  # Of the playoff's games, for the fresh ones that measure its winner.
+MOST_BOT_GAMES = 100  # In that final, against each bot.
 
 
 @dataclass
@@ -31,7 +35,9 @@ class Args(EvalArgs):
     max_games: int = 200_000
     """stop after this many new games of one game"""
     max_games_per_player: int | None = None
-    """give up on settling a player after this many games (None: 1,000; by score 20,000, or 200 in a slow game)"""
+    """give up on settling a player after this many games (None: 1,000, by score 20,000; if slow 40 a map, or 200)"""
+    playoff_games: int | None = None
+    """the most games for finding the checkpoint to keep; 0 goes by the rating alone (None: to suit the game)"""
 
 
 def games_a_pair(args: Args, tournament: Tournament) -> int:
@@ -40,8 +46,17 @@ def games_a_pair(args: Args, tournament: Tournament) -> int:
 
 def games_a_player(args: Args, tournament: Tournament) -> int:
     """The most. A sigma never settles for a player who wins every game, nor does the order of two equals."""
-    by_score = 200 if tournament.game and tournament.game.slow else 20_000
-    return args.max_games_per_player or (by_score if tournament.by_score else 1_000)
+    game = tournament.game
+    by_wins, by_score = (40 * game.num_starts, 200) if game and game.slow and not tournament.purpose else (1000, 20_000)
+    return args.max_games_per_player or (by_score if tournament.by_score else by_wins)
+
+
+def playoff_budget(args: Args, tournament: Tournament) -> int:
+    """A game that is quick to play has large jobs. A mean score is far noisier than a share of wins."""
+    if not (game := tournament.game) or tournament.purpose or len(tournament.checkpoints) < 2:
+        return 0
+    usual = 60 * game.num_starts if game.slow else 16 * game.games_a_job * (4 if tournament.by_score else 1)
+    return min(usual if args.playoff_games is None else args.playoff_games, args.max_games - tournament.new_games)
 
 
 def opening_pairs(tournament: Tournament) -> list[tuple[str, str]]:
@@ -195,6 +210,51 @@ def play_published_procedure(args: Args, tournament: Tournament) -> None:
     tournament.given_ratings |= tournament.anchors
 
 
+def knock_out(playoff: Playoff, budget: int) -> str:
+    """Successive halving (Karnin et al. 2013). Each round has an equal share of the games, so the best get the most."""
+    leader, most = playoff.contenders[0], max(2, math.isqrt(budget // 6))  # All must meet in the first round.
+    alive = list(dict.fromkeys([*playoff.contenders[:most], playoff.last_of(leader) or leader]))
+    rounds = math.ceil(math.log2(len(alive)))
+    for number in range(1, rounds + 1):
+        playoff.play(f"playoff {number}", itertools.combinations(alive, 2), budget // rounds)
+        scores = {name: [playoff.scores.get(name, rival) for rival in alive] for name in alive}
+        lead = {name: sum(each.value - playoff.scores.even for each in scores[name] if each) for name in alive}
+        alive = sorted(alive, key=lambda name: -lead[name])[: math.ceil(len(alive) / 2)]  # Ties keep their order.
+    return alive[0]
+
+
+def play_final(playoff: Playoff, winner: str, bots: list[str], budget: int) -> Best:
+    """The games that chose the winner flatter it, so new ones measure it. It gives way if the last beats it."""
+    playoff.start_afresh()
+    last, share = playoff.last_of(winner), budget * 3 // 10
+    if last and last != winner:
+        playoff.play("final with the last", [(winner, last)], share)
+        winner = last if playoff.scores.clearly_beats(last, winner) else winner
+    rivals = [name for name in playoff.contenders if name not in (winner, last)]
+    playoff.play("final with bots", [(winner, bot) for bot in bots], min(budget // 10, MOST_BOT_GAMES * len(bots)))
+    for number in (1, 2):  # The second half goes to those who are still level with it.
+        rivals = [name for name in rivals if not playoff.scores.clearly_beats(winner, name)]
+        playoff.play(f"final {number}", [(winner, name) for name in rivals[: share // 2]], share)
+    return playoff.verdict(winner)
+
+
+def choose_best(args: Args, tournament: Tournament) -> Best | None:
+    """Among many level checkpoints the first row of the leaderboard is luck, so the contenders play on."""
+    playoff, budget = Playoff(tournament), playoff_budget(args, tournament)
+    if not playoff.contenders:
+        return None
+    leader, game = playoff.contenders[0], tournament.game
+    if playoff.exploitability or not budget or not game:
+        return playoff.verdict(leader)
+    print(f"A playoff of up to {budget:,} games follows. --playoff-games sets how many.", flush=True)
+    bots = [name for name in tournament.bots if name in game.tournament_bots]  # The others may think for long.
+    final_games = int(FINAL_SHARE * budget)
+    tournament.progress.planned, tournament.progress.goal = 0, tournament.progress.done + budget
+    best = play_final(playoff, knock_out(playoff, budget - final_games), bots, final_games)
+    playoff.remember(best)
+    return best
+
+
 def verdict(args: Args, tournament: Tournament) -> str:
     """Says whether the ratings are as sure as was asked, and if not, why."""
     ratings = tournament.ratings()
@@ -231,14 +291,16 @@ def score_verdict(args: Args, tournament: Tournament) -> str:
 def main(args: Args) -> None:
     check_range(args, "highest_sigma", 0, exclusive=True)
     check_range(args, "max_games max_games_per_player", 1)
+    check_range(args, "playoff_games", 0)
     for tournament in open_tournaments(args, published_procedure=True):
         if len(tournament.entrants) >= 2:
             print(f"Rating {len(tournament.entrants)} players of {tournament.title}.", flush=True)
+            tournament.progress.planned = playoff_budget(args, tournament)
             play = play_until_ordered if tournament.by_score else play_until_sure
             (play_published_procedure if tournament.purpose else play)(args, tournament)
         print((score_verdict if tournament.by_score else verdict)(args, tournament), flush=True)
         update_exploits(tournament, args.seed)
-        publish(args, tournament)
+        publish(args, tournament, best=choose_best(args, tournament))
 
 
 if __name__ == "__main__":

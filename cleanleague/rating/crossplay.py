@@ -30,7 +30,7 @@ class Score(NamedTuple):
     high: float
 
     def __str__(self) -> str:
-        return f"{self.value:.0%} ({self.low:.0%} to {self.high:.0%})"
+        return f"{self.value:.1%} ({self.low:.1%} to {self.high:.1%})"
 
 
 class MeanScore(Score):
@@ -58,14 +58,36 @@ class Comparison(NamedTuple):
 
 
 def wilson_score(wins: int, draws: int, losses: int) -> Score:
-    """Wilson's interval. Counting a draw as half a win makes it a little too wide, never too narrow."""
+    """Wilson's interval, with the variance of a game that may be drawn. Draws therefore narrow it."""
     games = wins + draws + losses
     if not games:
         return Score(0.5, 0.0, 1.0)
     score, pull = (wins + draws / 2) / games, Z_95**2 / games
     centre = (score + pull / 2) / (1 + pull)
-    radius = Z_95 * (score * (1 - score) / games + pull / games / 4) ** 0.5 / (1 + pull)
+    variance = score * (1 - score) - draws / games / 4
+    radius = Z_95 * (variance / games + pull / games / 4) ** 0.5 / (1 + pull)
     return Score(score, max(centre - radius, 0.0), min(centre + radius, 1.0))
+
+
+class PairScores:
+    """Each player's `Score` against each opponent that it has met."""
+
+    def __init__(self, tally: Tally, by_score: bool) -> None:
+        self.tally, self.by_score, self.estimates = tally, by_score, pair_scores(tally) if by_score else {}
+        self.even = 0.0 if by_score else 0.5  # The value of a `Score` between equals.
+
+    def get(self, player: str, opponent: str) -> Score | None:
+        pair, record = (min(player, opponent), max(player, opponent)), self.tally.record(player, opponent)
+        if estimate := self.estimates.get(pair):
+            mean, reach = estimate.mean if player < opponent else -estimate.mean, Z_95 * estimate.error
+            return MeanScore(mean, mean - reach, mean + reach)
+        if self.by_score or not any(record):
+            return None
+        score = wilson_score(*record)
+        return Score(*3 * [score.value]) if pair in self.tally.exact else score
+
+    def clearly_beats(self, player: str, opponent: str) -> bool:
+        return (score := self.get(player, opponent)) is not None and score.low > self.even
 
 
 class CrossPlay:
@@ -75,7 +97,8 @@ class CrossPlay:
         self, tally: Tally, players: Sequence[str], entrants: Mapping[str, Entrant], by_score: bool = False
     ) -> None:
         self.players, self.by_score, self._tally = list(players), by_score, tally
-        self.even = 0.0 if by_score else 0.5  # The value of a `Score` between equals.
+        self._scores = PairScores(tally, by_score)
+        self.even = self._scores.even
         self.counts = tally.table(players)
         self.games = self.counts.sum(-1)
         self._margins = (self.counts[..., 0] - self.counts[..., 2]) / np.maximum(self.games, 1)
@@ -85,7 +108,7 @@ class CrossPlay:
             self._is_exact[a, b] = self._is_exact[b, a] = True
         if by_score:
             self.games[:], self._margins[:] = 0, 0
-            for (first, second), each in pair_scores(tally).items():
+            for (first, second), each in self._scores.estimates.items():
                 if first in place and second in place:
                     cells = [place[first], place[second]], [place[second], place[first]]
                     self._margins[cells] = each.mean, -each.mean
@@ -100,11 +123,7 @@ class CrossPlay:
                     self._main_agents[entrant.run, checkpoint.player].append((checkpoint.global_step, index))
 
     def score(self, player: int, opponent: int) -> Score:
-        if self.by_score:
-            mean, reach = float(self._margins[player, opponent]), Z_95 * float(self._errors[player, opponent])
-            return MeanScore(mean, mean - reach, mean + reach)
-        score = wilson_score(*self.counts[player, opponent].tolist())
-        return Score(*3 * [score.value]) if self._is_exact[player, opponent] else score
+        return self._scores.get(self.players[player], self.players[opponent]) or wilson_score(0, 0, 0)
 
     @functools.cached_property
     def comparisons(self) -> list[Comparison]:

@@ -55,19 +55,19 @@ def play_job(
     )
 
 
-def split_into_jobs(game: Game, matches: Iterable[Match], singly: bool) -> Iterator[list[Match]]:
+def split_into_jobs(game: Game, matches: Iterable[Match], size: int) -> Iterator[list[Match]]:
     """A game with a search bot is a job of its own, after the others: it is long, and may have to be played again."""
     timed = []
 
     def fast() -> Iterator[Match]:
         for match in matches:
-            if not singly and is_timed(game, match):
+            if size > 1 and is_timed(game, match):
                 timed.append(match)
             else:
                 yield match
 
     stream = fast()
-    while job := list(itertools.islice(stream, 1 if singly else game.games_a_job)):
+    while job := list(itertools.islice(stream, size)):
         yield job
     yield from ([match] for match in timed)
 

@@ -14,12 +14,12 @@ from scipy import stats
 from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.leaderboard import Level, learning_curves
 from cleanleague.storage.checkpoints import MAIN
-from cleanleague.storage.run_files import read_config
+from cleanleague.storage.run_files import CONFIG_FILE, STATE_FILE, read_config
 from cleanleague.util.command_line import flag_words
-from cleanleague.util.errors import UserError, printable
+from cleanleague.util.errors import UserError, printable, require
 
 LEAST_SEEDS = 3  # For a verdict.
-CURVE_POINTS = 50
+SAME_STEP = 0.02  # Runs save at the end of an update, so their steps may differ by this share of their length.
 UNEVEN_STEPS = 1.2  # The ratio of two lengths of training beyond which they are not alike.
 # Flags in which the seeds of one experiment may differ, since they do not change what is learnt.
 _NO_SETTINGS = {"seed", "run_dir", "resume", "cuda", "compile", "num_threads", "num_workers", "lock_step"}
@@ -48,6 +48,14 @@ class ExperimentPair(NamedTuple):
     verdict: str
 
 
+class SeedRow(NamedTuple):
+    experiment: str
+    seed: str
+    run: str
+    level: float  # Of its final model.
+    step: int
+
+
 class Curve(NamedTuple):
     steps: np.ndarray
     mean: np.ndarray
@@ -56,6 +64,7 @@ class Curve(NamedTuple):
 
 
 class _Run(NamedTuple):
+    name: str
     flags: Mapping[str, Any]
     points: np.ndarray  # [point, (step, level, error)]
 
@@ -67,6 +76,21 @@ def _flags_of(folder: Path) -> Mapping[str, Any]:
         return {"script": Path(str(config.get("script"))).stem.replace("-", "_"), **config["args"]}
     named = re.fullmatch(r".+?__(.+)__(\d+)__\d{10,}", folder.name)
     return {"exp_name": named[1], "seed": int(named[2])} if named else {}
+
+
+def check_configs(entrants: Sequence[Entrant]) -> None:
+    """Without its flags a run would drop out of its experiment, and change the verdict."""
+    files = [each for entrant in entrants for each in (entrant, *entrant.copies)]
+    runs = {each.folder for each in files if each.folder and each.path and each.path.parent.name == "models"}
+    if len(runs) < 2 or not any((folder / CONFIG_FILE).exists() for folder in runs):
+        return
+    for folder in sorted(runs):
+        fix = "It says which experiment the run belongs to. Restore it, or rate the other runs without this one."
+        if (folder / CONFIG_FILE).exists():
+            read_config(folder, fix)
+        else:
+            is_named_copy = _flags_of(folder) and not (folder / STATE_FILE).exists()
+            require(is_named_copy, f"{folder / CONFIG_FILE} is missing. {fix}")
 
 
 def _differing_flags(runs: Sequence[_Run]) -> list[list[str]]:
@@ -131,7 +155,7 @@ class Experiments:
                 self.cautions.append(f"The last model of {run} has no games, so its experiment goes without it.")
             elif "exp_name" in flags:
                 points = {entrant.age[0]: (entrant.age[0], *level) for entrant, level in curve if level}
-                by_name[str(flags["exp_name"])].append(_Run(flags, np.array(list(points.values()))))
+                by_name[str(flags["exp_name"])].append(_Run(run, flags, np.array(list(points.values()))))
         for name, each in itertools.chain.from_iterable(itertools.starmap(_split, by_name.items())):
             self._seeds[name].setdefault(str(each.flags.get("seed")), []).append(each)
         self._finals = {
@@ -140,9 +164,13 @@ class Experiments:
         }
         self.rows = sorted(map(self._row, self._finals), key=lambda row: -row.mean)
         self.pairs = [self._pair(*rows) for rows in itertools.combinations(self.rows, 2)]
-        for name, seeds in self._seeds.items():
-            if any(len(runs) > 1 for runs in seeds.values()):
-                self.cautions.append(f"Some runs of {name} share a --seed, and count as one. Give each its own.")
+        self.seeds: list[SeedRow] = []
+        for name in (row.experiment for row in self.rows):
+            for seed, runs in self._seeds[name].items():
+                self.seeds += [SeedRow(name, seed, run.name, run.points[-1, 1], int(run.points[-1, 0])) for run in runs]
+                if len(runs) > 1:
+                    listed = " and ".join(f"{run.name} (level {run.points[-1, 1]:.3g})" for run in runs)
+                    self.cautions.append(f"{listed} share a --seed, {seed}, and count as one. Give each its own.")
         if self.pairs and max(steps := [row.steps for row in self.rows]) > UNEVEN_STEPS * min(steps):
             self.cautions.append(
                 f"The experiments trained for unequal lengths, {min(steps):,} to {max(steps):,} steps."
@@ -150,17 +178,19 @@ class Experiments:
 
     @property
     def compares_runs(self) -> bool:
-        return sum(len(runs) for seeds in self._seeds.values() for runs in seeds.values()) > 1
+        return len(self.seeds) > 1
 
     def finals(self, name: str) -> np.ndarray:
         return self._finals[name][:, 1]
 
     def curve(self, name: str) -> Curve:
-        """Over the steps that all of its runs cover, with straight lines between each run's rated checkpoints."""
+        """At the steps at which each of its runs has a rated checkpoint, and at the end of the shortest."""
         seeds = list(self._seeds[name].values())
         own_steps = [run.points[:, 0] for runs in seeds for run in runs]
         last = min(each[-1] for each in own_steps)
-        steps = np.linspace(min(max(each[0] for each in own_steps), last), last, CURVE_POINTS)
+        steps = min(own_steps, key=len)
+        gaps = np.max([np.abs(np.subtract.outer(steps, each)).min(1) for each in own_steps], 0)
+        steps = np.append(steps[(gaps <= SAME_STEP * last) & (steps < (1 - SAME_STEP) * last)], last)
 
         def along(run: _Run) -> np.ndarray:
             return np.column_stack([np.interp(steps, run.points[:, 0], column) for column in run.points.T[1:]])

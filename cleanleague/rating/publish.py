@@ -1,6 +1,5 @@
 """Writes out a tournament: the CSV files, the report, the video and their mirror in W&B."""
 
-import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -8,21 +7,26 @@ from typing import Any
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.breakdowns import MAP_COLUMNS, SEAT_COLUMNS
 from cleanleague.rating.crossplay import CrossPlay, NashRow
-from cleanleague.rating.experiments import ExperimentPair, ExperimentRow
+from cleanleague.rating.experiments import ExperimentPair, ExperimentRow, SeedRow
 from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS
-from cleanleague.rating.plots import FILE_KINDS
-from cleanleague.rating.report import FIGURES, render_report
+from cleanleague.rating.playoff import Best
+from cleanleague.rating.report import render_report
 from cleanleague.rating.standings import Standings
 from cleanleague.rating.terminal import print_experiments, print_leaderboard, print_maps, print_seats
 from cleanleague.rating.tournament import Tournament
+from cleanleague.storage.best import BEST_FILE, write_best
 from cleanleague.storage.tables import write_table
 from cleanleague.storage.wandb_mirror import WandbMirror
 from cleanleague.util.command_line import plain_values
 from cleanleague.util.errors import printable, require, warn
 from cleanleague.util.files import write_atomically
+from cleanleague.util.shipped import locate
 
+MAX_PRINTED_GROUPS = 5
 TRACKED_TABLES = ("leaderboard", "nash", "seats", "maps", "exploitability", "experiments")
-CROSS_PLAY_COLUMNS = ("player", "opponent", "games", "score", "low", "high")
+SCORE_COLUMNS = ("score", "low", "high")
+RESULT_COLUMNS = ("wins", "draws", "losses", *SCORE_COLUMNS)
+CROSS_PLAY_COLUMNS = ("player", "opponent", "games", *SCORE_COLUMNS)
 FIELD_SCORE_COLUMNS = ("name", "field_score", "low", "high")
 EXPLOIT_COLUMNS = ("name", "exploitability", "low", "high", "wins", "draws", "losses", "points", "steps", "response")
 
@@ -33,14 +37,27 @@ def _tables(tournament: Tournament, standings: Standings) -> dict[str, tuple[Seq
     games = cross_play.games[cross_play.games > 0].tolist() if cross_play else []
     met = zip(cross_play.comparisons if cross_play else (), games, strict=True)
     runs = [(run, other, *score) for run, other, score in (cross_play.populations if cross_play else ())]
+    forgetting = [(name, earlier, *score) for name, earlier, score in (cross_play.forgetting if cross_play else ())]
+    cycles = [(*players, *weakest) for players, weakest in (cross_play.cycles if cross_play else ())]
     exploits = [(name, *e.score, *e[:3], e.points, e.steps, e.response) for name, e in standings.exploits.items()]
+    files = [
+        (file.name, printable(str(file.path)), file.run, file.age[0], file.name in standings.last_files, name)
+        for file, name in tournament.files.items()
+    ]
+    results = standings.best.results.items() if standings.best else ()
     return {
         "leaderboard": (LEADERBOARD_COLUMNS, standings.leaderboard),
+        "checkpoints": (("name", "path", "run", "step", "is_last", "rated_as"), files),
+        "best": (("opponent", *RESULT_COLUMNS), [(n, *r) for n, r in results]),
+        "seeds": (SeedRow._fields, standings.experiments.seeds),
         "payoff": (("player", "opponent", "wins", "draws", "losses"), list(tournament.tally.pairs())),
         "field_scores": (FIELD_SCORE_COLUMNS, [(name, *order[name].interval) for name in ranked if name in order]),
         "nash": (NashRow._fields, cross_play.nash if cross_play else ()),
         "crossplay": (CROSS_PLAY_COLUMNS, [(a, b, count, *score) for (a, b, score), count in met]),
-        "runs": (("run", "opponent", "score", "low", "high"), runs),
+        "cycles": (("first", "second", "third", *SCORE_COLUMNS), cycles),
+        "forgetting": (("player", "opponent", *SCORE_COLUMNS), forgetting),
+        "findings": (("snapshot", "score", "main_score", "hole"), standings.findings),
+        "runs": (("run", "opponent", *SCORE_COLUMNS), runs),
         "experiments": (ExperimentRow._fields, standings.experiments.rows),
         "experiment_pairs": (ExperimentPair._fields, standings.experiments.pairs),
         "exploitability": (EXPLOIT_COLUMNS, exploits),
@@ -61,17 +78,27 @@ def _film(args: EvalArgs, tournament: Tournament, ranked: Sequence[str]) -> Path
     return video
 
 
-def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None = None) -> None:
-    folder, tally, standings = tournament.folder, tournament.tally, Standings(tournament, cross_play)
-    leaderboard, ranked, experiments = standings.leaderboard, standings.ranked, standings.experiments
-    tournament.symptoms.warn_at_end(tally)
+def _write_best(args: EvalArgs, tournament: Tournament, best: Best) -> None:
+    path = tournament.entrants[best.name].path
+    assert path
+    steps = (file.age[0] for file in tournament.files if file.folder == tournament.entrants[best.name].folder)
+    facts = {"level_with": best.level_with, "loses_to": best.loses_to, "last": best.last, "last_step": max(steps)}
+    against_last = dict(zip(RESULT_COLUMNS, best.results.get(best.last or "", ()), strict=False)) or None
+    more = {"against_last": against_last, "fresh_games": best.is_fresh, "only_evals": bool(args.evals)}
+    write_best(tournament.folder, best.name, locate(path), **facts, **more, verdict=best.sentence(tournament))
+
+
+def publish(
+    args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None = None, best: Best | None = None
+) -> None:
+    folder, standings = tournament.folder, Standings(tournament, cross_play, best)
+    ranked, experiments = standings.ranked, standings.experiments
+    tournament.symptoms.warn_at_end(tournament.tally)
     if unrated := tournament.entrants.keys() - ranked:
         warn(f"{len(unrated)} players have no games yet, and are not on the leaderboard.")
     if dropped := tournament.failures.dropped:
         warn(f"{dropped:,} games were dropped unfinished. None counts as a result.")
-    require(leaderboard, "No game was finished, so there is nothing to rate. Mend the cause above, and run this again.")
-    if (groups := tally.count_groups(tournament.anchors)) > 1:
-        warn(f"The players fall into {groups} groups that never met. Ratings compare only within a group.")
+    require(ranked, "No game was finished, so there is nothing to rate. Mend the cause above, and run this again.")
 
     tables = _tables(tournament, standings)
     for name, (columns, rows) in tables.items():
@@ -79,11 +106,13 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
             write_table(folder / f"{name}.csv", columns, rows)
         else:  # An old one would describe other players than the files beside it.
             (folder / f"{name}.csv").unlink(missing_ok=True)
-    for name, kind in itertools.product(FIGURES, FILE_KINDS):
-        (folder / "figures" / f"{name}.{kind}").unlink(missing_ok=True)
-    report = render_report(tournament, standings)
-    write_atomically(folder / "report.html", report)
-    print_leaderboard(tournament.title, leaderboard, tournament.bots, standings.order)
+    if best:
+        _write_best(args, tournament, best)
+    else:
+        (folder / BEST_FILE).unlink(missing_ok=True)
+    for number, rows in enumerate(standings.groups[:MAX_PRINTED_GROUPS], start=1):
+        title = tournament.title + f", group {number} of {len(standings.groups):,}" * (len(standings.groups) > 1)
+        print_leaderboard(title, rows, tournament.bots, standings.order)
     print(f"TrueSkill is on {printable(tournament.scale)}.")
     if count := len(tournament.repeating):
         print(f"{count:,} of the pairs repeat one game in each seating, and that game counts once.")
@@ -96,8 +125,14 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
         print_experiments(experiments, bool(standings.order))
     for caution in [*standings.cautions, *experiments.cautions]:
         warn(caution)
+    report = render_report(tournament, standings)
+    write_atomically(folder / "report.html", report)
 
-    video = _film(args, tournament, ranked) if args.capture_video else None
+    video = (
+        _film(args, tournament, list(dict.fromkeys([best.name, *ranked])) if best else ranked)
+        if args.capture_video
+        else None
+    )
     if args.track:
         names = (args.wandb_project_name, args.wandb_entity, f"{tournament.title}__ratings")
         mirror = WandbMirror(*names, plain_values(args), folder)
@@ -109,3 +144,5 @@ def publish(args: EvalArgs, tournament: Tournament, cross_play: CrossPlay | None
             mirror.log_video("videos", video, None)
         mirror.close()
     print(f"\nReport: {folder / 'report.html'}", flush=True)
+    if best:
+        print(printable(best.sentence(tournament)), flush=True)

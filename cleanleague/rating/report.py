@@ -1,110 +1,119 @@
 """The HTML report: one file that opens offline."""
 
+import base64
 import datetime
-import importlib.resources
+import functools
+import itertools
 import math
-from collections.abc import Sequence
+import mimetypes
+from collections.abc import Iterable
 from pathlib import Path
-from typing import NamedTuple
 
 import jinja2
 from matplotlib.colors import to_hex
 from matplotlib.ticker import MaxNLocator
 
 from cleanleague.rating import plots
-from cleanleague.rating.crossplay import CrossPlay
+from cleanleague.rating.crossplay import PairScores
 from cleanleague.rating.exploits import COMPUTED
-from cleanleague.rating.scores import signed
+from cleanleague.rating.leaderboard import Level
 from cleanleague.rating.standings import Standings
 from cleanleague.rating.tournament import Tournament
-from cleanleague.storage.run_files import FINDINGS_COLUMNS, FINDINGS_FILE
-from cleanleague.storage.tables import read_table
-from cleanleague.util.errors import UserError, warn
+from cleanleague.util.errors import warnings_given
 from cleanleague.util.version import VERSION
 
-FIGURES = ("leaderboard", "ratings", "payoff", "experiments")
-MAX_TABLE_PLAYERS = plots.MAX_NAMED_PLAYERS
-TOP_ROWS = 20
+FIGURES = ("leaderboard", "ratings", "payoff", "experiments", "exploitability")
+MAX_ROWS = plots.MAX_NAMED_PLAYERS
+MAX_DOWNLOAD_BYTES, MAX_LOOKUP_PAIRS = 4 << 20, 125_000  # More would make the page slow to open.
 
 
-class Cell(NamedTuple):
-    text: str
-    colour: str
-    is_clear: bool
-    details: str
+def _address(folder: Path, name: str) -> str | None:
+    """The page holds the file itself, so that it can be sent alone. Only a very large one is linked."""
+    if not (path := folder / name).is_file():
+        return None
+    if path.stat().st_size > MAX_DOWNLOAD_BYTES:
+        return name
+    return f"data:{mimetypes.guess_type(name)[0]};base64,{base64.b64encode(path.read_bytes()).decode()}"
 
 
-def _heat_cells(tournament: Tournament, players: Sequence[str]) -> dict[tuple[str, str], Cell]:
-    table, cells = CrossPlay(tournament.tally, players, {}, tournament.by_score), {}
-    values = [each.score.value for each in table.comparisons]
-    limit = plots.colour_limit(values) if table.by_score else 0.5
-    decimals = max(0, 1 - math.floor(math.log10(limit)))  # Two digits for the deepest colour.
-    for player, opponent, score in table.comparisons:
-        text = f"{round(score.value, decimals) + 0.0:.{decimals}f}" if table.by_score else f"{100 * score.value:.0f}"
-        colour = to_hex(plots.SCORE_COLOURS(0.5 + (score.value - table.even) / limit / 2))
-        record = "-".join(map(str, tournament.tally.record(player, opponent)))
-        cells[player, opponent] = Cell(text, colour, not score.low <= table.even <= score.high, f"{record}, {score}")
-    return cells
+def _decimals(values: Iterable[float | None], digits: int = 3) -> int:
+    """As many as give the largest value these digits. A column then has one number of decimals."""
+    return max(0, digits - 1 - math.floor(math.log10(max((abs(each) for each in values if each), default=1))))
 
 
-def _findings(tournament: Tournament) -> list[tuple[str, ...]]:
-    """From the tables that the entrants' runs wrote as they trained."""
-    runs = {entrant.folder / FINDINGS_FILE: entrant.run for entrant in tournament.entrants.values() if entrant.folder}
-    found: list[tuple[str, ...]] = []
-    for path in sorted(filter(Path.exists, runs)):
-        try:
-            for row in read_table(path, FINDINGS_COLUMNS):
-                name = f"{runs[path]}/" * (len(runs) > 1) + row.name("snapshot")
-                scores = [f"{row.number(each):.0%}" if row.cells[each] else "" for each in ("score", "main_score")]
-                when = f" at step {row.count('closed_at'):,}" if row.cells["closed_at"] else ""
-                found.append((name, *scores, row.name("verdict").replace("no hole", "none") + when))
-        except UserError as error:
-            warn(f"Left out of the report: {error}")
-    return found
+def _draw(
+    tournament: Tournament, standings: Standings, bars: dict[str, tuple[float, ...]], in_table: list[str]
+) -> dict[str, object]:
+    """Each figure as SVG. They are also written to the folder figures/, with the ranks that the page has."""
+    files = {name: tournament.folder / "figures" / name for name in FIGURES}
+    for path, kind in itertools.product(files.values(), plots.FILE_KINDS):
+        path.with_suffix(f".{kind}").unlink(missing_ok=True)
+    rank, bots, unit = standings.rank, tournament.bots, tournament.unit * tournament.by_score
+    axis = f"field score ({unit})" if standings.order else "skill (mu)"
+    named = {*standings.ranked[:MAX_ROWS], *bots, *([standings.best.name] if standings.best else [])}
+    shown = {f"{name}  {rank[name]}": bars[name] for name in rank if name in bars and name in named}
+    grey = [f"{name}  {rank.get(name)}" for name in bots]
+    notes = f"\n{len(shown)} of the {len(rank):,} players" * (len(shown) < len(rank))
+    notes += "\ngroup.rank: groups do not compare" * (len(standings.groups) > 1)
+    in_payoff = {name: rank[name] for name in in_table or rank}
+    drawn: dict[str, object] = {
+        "leaderboard": plots.leaderboard_bars(shown, grey, axis + notes, files["leaderboard"]),
+        "ratings": plots.rating_curves(standings.levels, tournament.entrants, axis, files["ratings"]),
+        "payoff": plots.payoff_image(in_payoff, tournament.tally, bots, unit, files["payoff"]),
+    }
+    if standings.experiments.compares_runs:
+        levels = {bot: bars[bot][0] for bot in bots if bot in bars}
+        drawn["experiments"] = plots.experiment_curves(standings.experiments, levels, axis, files["experiments"])
+    found, path = standings.exploits.items(), files["exploitability"]
+    if exact := {name: Level(each.points, 0) for name, each in found if each.response == COMPUTED}:
+        axis = f"exploitability ({tournament.unit})"
+        drawn["exploitability"] = plots.rating_curves(exact, tournament.entrants, axis, path)
+    elif found:
+        scores = {name: each.score for name, each in found}
+        drawn["exploitability"] = plots.leaderboard_bars(scores, (), "the best response's score", path)
+    return drawn
 
 
 def render_report(tournament: Tournament, standings: Standings) -> str:
-    """The plots are also written to the folder figures/."""
-    leaderboard, ranked, order = standings.leaderboard, standings.ranked, standings.order
+    ranked, scores = standings.ranked, PairScores(tournament.tally, tournament.by_score)
     chosen = set(standings.cross_play.players if standings.cross_play else ranked)
-    in_table = [name for name in ranked if name in chosen] if len(chosen) <= MAX_TABLE_PLAYERS else []
-    if order:
-        bars = {name: score.interval for name, score in order.items()}
-    else:
-        bars = {row.name: (row.mu, row.mu - 2 * row.sigma, row.mu + 2 * row.sigma) for row in leaderboard}
+    in_table = [name for name in ranked if name in chosen] if len(chosen) <= MAX_ROWS else []
+    bars = {name: (value, value - 2 * error, value + 2 * error) for name, (value, error) in standings.levels.items()}
+    bars |= {name: score.interval for name, score in standings.order.items()}
     low, high = min(bar[1] for bar in bars.values()), max(bar[2] for bar in bars.values())
     padding = (high - low) / 25 or 1
     low, high = low - padding, high + padding
-
-    files = {name: tournament.folder / "figures" / name for name in FIGURES}
-    bots, by_score, experiment_curves = tournament.bots, tournament.by_score, None
-    shown = [name for rank, name in enumerate(ranked) if name in bars and (rank < MAX_TABLE_PLAYERS or name in bots)]
-    plots.leaderboard_bars({name: bars[name] for name in shown}, bots, bool(order), files["leaderboard"])
-    payoff_image = plots.payoff_image(in_table or ranked, tournament.tally, bots, by_score, files["payoff"])
-    if standings.experiments.compares_runs:
-        levels = {bot: bars[bot][0] for bot in bots if bot in bars}
-        experiment_curves = plots.experiment_curves(standings.experiments, levels, bool(order), files["experiments"])
-
-    environment = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    template = importlib.resources.files(__package__).joinpath("report.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(
+    place = {name: number for number, name in enumerate(ranked)}
+    met = sorted(tournament.tally.pairs(), key=lambda pair: min(place[pair[0]], place[pair[1]]))
+    reach = plots.colour_limit([each.mean for each in scores.estimates.values()]) if tournament.by_score else 0.5
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "templates"),
+        extensions=["jinja2.ext.do"],
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+    )
+    page = environment.get_template("report.html").render(
         vars(standings),
         tournament=tournament,
         date=datetime.date.today().isoformat(),
         version=VERSION,
         bars=bars,
-        signed=signed,
-        colour_of=lambda share: to_hex(plots.SCORE_COLOURS(float(share))),
-        rank={name: rank for rank, name in enumerate(ranked, start=1)},
-        top_rows=TOP_ROWS if len(ranked) > 1.5 * TOP_ROWS else len(ranked),
-        bots=set(tournament.bots),
-        position=lambda value: round(100 * (value - low) / (high - low), 2),
-        ticks=[round(tick, 12) + 0.0 for tick in MaxNLocator(6).tick_values(low, high) if low < tick < high],
-        curves=plots.rating_curves(leaderboard, tournament.entrants, order, files["ratings"]),
-        experiment_curves=experiment_curves,
+        scores=scores,
         in_table=in_table,
-        cells=_heat_cells(tournament, in_table),
-        payoff_image=payoff_image,
+        pairs=[
+            (place[a], place[b], *record, *(float(f"{each:.5g}") for each in scores.get(a, b) or ()))
+            for a, b, *record in met[:MAX_LOOKUP_PAIRS]
+        ],
+        num_pairs=len(met),
+        drawn=_draw(tournament, standings, bars, in_table),
+        address=functools.partial(_address, tournament.folder),
+        decimals=_decimals,
+        reach=reach,
+        colour_of=lambda lead: to_hex(plots.SCORE_COLOURS(0.5 + lead / 2)),
+        position=lambda value: round(100 * (value - low) / (high - low), 2),
+        ticks=[round(tick, 12) + 0.0 for tick in MaxNLocator(4).tick_values(low, high) if low < tick < high],
         computed=COMPUTED,
-        findings=_findings(tournament),
+        warnings=warnings_given,
     )
+    return page.encode(errors="replace").decode()  # A path may hold bytes that are not text.

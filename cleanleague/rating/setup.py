@@ -14,6 +14,7 @@ from cleanleague.games.interface import Game
 from cleanleague.play.jobs import JobRunner, LocalRunner
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.entrants import Entrant, find_entrants
+from cleanleague.rating.experiments import check_configs
 from cleanleague.rating.fit import Rating
 from cleanleague.rating.results_files import read_all_results, read_anchors
 from cleanleague.rating.scales import TRAINING_SCALE, training_anchors
@@ -21,7 +22,7 @@ from cleanleague.rating.tournament import Tournament
 from cleanleague.storage.ledger import LEDGER_FILE, as_rated_in, keys_by_name
 from cleanleague.util.command_line import command_for, hints
 from cleanleague.util.cpu import tune_process, usable_cores
-from cleanleague.util.errors import did_you_mean, require, warn
+from cleanleague.util.errors import did_you_mean, require, warn, warnings_given
 
 MAX_DEFAULT_WORKERS = 8  # Each holds torch and an engine, about 0.6 GB.
 OFF_THE_PUBLISHED_SCALE = "With --quick, fog, other maps or tick caps, ratings do not compare with published ones."
@@ -84,6 +85,7 @@ def open_tournaments(
 
     With `published_procedure`, a tournament on a published table of anchors keeps its games apart from all others.
     """
+    warnings_given.clear()
     args.check()
     _find_room_for_output(args)
     tune_process(1)
@@ -115,6 +117,7 @@ def open_tournaments(
         warn(f"Skipped: {reason}")
     fields = [(game and _as_in_ledger(args, game), entrants) for game, entrants in fields]
     for game, entrants in fields:
+        check_configs(entrants)
         if game and args.num_games and args.num_games < 2 * (num_maps := len(game.map_names)) and not purpose:
             warn(f"A pair needs --num-games {2 * num_maps} to play both seats of every map. With fewer, it skips some.")
         if lone_player_meets_bots and game and len(entrants) == 1 and entrants[0].checkpoint:
@@ -142,7 +145,10 @@ def open_tournaments(
 
     hints["carry on"] = f"To carry on: {command_for()} {shlex.join(sys.argv[1:])}"
     with contextlib.closing(_open_workers(args, fields)) as workers:
+        about_input = dict(warnings_given)
         for game, entrants in fields:
+            warnings_given.clear()  # One game's report should not repeat another's warnings.
+            warnings_given.update(about_input)
             inherited = training_anchors(game, entrants) if game and args.training_scale and not anchors else {}
             tournament = Tournament(args, game, entrants, anchors or inherited, workers, purpose)
             if tournament.anchors:

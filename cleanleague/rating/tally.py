@@ -26,6 +26,14 @@ class Tally:
             sums[1] += count * sign * score
             sums[2] += count * score**2
 
+    def add_pair(self, other: "Tally", pair: tuple[str, str]) -> None:
+        """Add another tally's games of this sorted pair."""
+        for outcome, count in zip((1, 0, -1), other.record(*pair), strict=True):
+            self.add(*pair, outcome, count)
+        if pair in other.score_sums:
+            self.score_sums[pair] = np.add(self.score_sums.get(pair, 0), other.score_sums[pair]).tolist()
+        self.exact |= other.exact & {pair}
+
     def record(self, player: str, opponent: str) -> tuple[int, int, int]:
         """The player's wins, draws and losses against the opponent."""
         wins, draws, losses = self._counts.get((min(player, opponent), max(player, opponent)), (0, 0, 0))
@@ -58,9 +66,9 @@ class Tally:
         records = [[self.record(player, opponent) for opponent in players] for player in players]
         return np.array(records, np.int64).reshape(len(players), len(players), 3)
 
-    def count_groups(self, linked: Collection[str] = ()) -> int:
-        """How many sets of players there are with no game between the sets. `linked` players share one scale."""
-        groups = DisjointSet(name for pair in self._counts for name in pair)
-        for player, opponent in [*self._counts, *itertools.pairwise(name for name in linked if name in groups)]:
+    def groups(self, linked: Collection[str] = ()) -> list[set[str]]:
+        """The sets of players with no game between one set and another. `linked` players share one scale."""
+        groups = DisjointSet([*linked, *(name for pair in self._counts for name in pair)])
+        for player, opponent in [*self._counts, *itertools.pairwise(linked)]:
             groups.merge(player, opponent)
-        return int(groups.n_subsets)
+        return list(groups.subsets())

@@ -3,11 +3,12 @@
 import contextlib
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from datetime import timedelta
 from typing import Literal
 
 from rich import box
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import BarColumn, Progress
 from rich.table import Table
 from rich.text import Text
 
@@ -18,24 +19,38 @@ from cleanleague.rating.scores import FieldScore, signed
 from cleanleague.util.errors import printable
 
 MAX_LEADERBOARD_ROWS, MAX_SEAT_ROWS, MAX_MAP_COLUMNS = 30, 10, 5
-LINE_SECONDS = 60.0
+LINE_SECONDS = 20.0
 
 
-@contextlib.contextmanager
-def progress_bar(title: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Gives a function that moves the bar on. Where output is not a terminal, it prints a line now and then."""
-    console, shown_at = Console(stderr=True), time.monotonic()
-    with Progress(console=console, transient=True, disable=not console.is_terminal) as progress:
-        task = progress.add_task(title, total=total)
+class GamesProgress:
+    """Counts a tournament's games over all of its rounds, and estimates the time that is left."""
 
-        def advance(count: int) -> None:
-            nonlocal shown_at
-            progress.advance(task, count)
-            if not console.is_terminal and time.monotonic() - shown_at > LINE_SECONDS:
-                shown_at = time.monotonic()
-                print(f"{title}: {progress.tasks[0].completed:,.0f} done.", flush=True)
+    def __init__(self) -> None:
+        self.done = 0
+        # What the script knows of the future: the games that follow the present stage, and the count at its end.
+        self.planned = self.goal = 0
+        self._shown_at = self._started_at = time.monotonic()
 
-        yield advance
+    @contextlib.contextmanager
+    def round_of(self, count: int) -> Iterator[Callable[[int], None]]:
+        """Gives a function that moves the bar on. Where output is not a terminal, it prints a line now and then."""
+        console, total = Console(stderr=True), max(self.done + count, self.goal) + self.planned
+        columns = BarColumn(), "{task.description}"
+        with Progress(*columns, console=console, transient=True, disable=not console.is_terminal) as bar:
+            task = bar.add_task("", total=total)
+
+            def advance(games: int) -> None:
+                self.done, now = self.done + games, time.monotonic()
+                text = f"{self.done:,} of about {total:,} games"
+                if self.done:
+                    text += f", {timedelta(seconds=round((now - self._started_at) * (total / self.done - 1)))} left"
+                bar.update(task, completed=self.done, description=text)
+                if not console.is_terminal and now - self._shown_at > LINE_SECONDS:
+                    self._shown_at = now
+                    print(f"{text}.", flush=True)
+
+            advance(0)
+            yield advance
 
 
 def print_table(title: str, columns: Sequence[str], rows: Sequence[Sequence[object]], names: int = 1) -> None:

@@ -1,10 +1,12 @@
 """One game's players and the games among them, kept in step with the ledger."""
 
 import contextlib
+import copy
 import functools
 import itertools
 import json
 import math
+import zlib
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from dataclasses import replace
@@ -28,7 +30,7 @@ from cleanleague.rating.repeated_games import Pair, once_each, pair_of, repeats_
 from cleanleague.rating.scales import FREE_SCALE
 from cleanleague.rating.symptoms import Symptoms
 from cleanleague.rating.tally import Tally
-from cleanleague.rating.terminal import progress_bar
+from cleanleague.rating.terminal import GamesProgress
 from cleanleague.rating.video import record_video
 from cleanleague.storage.checkpoints import Checkpoint
 from cleanleague.storage.ledger import LEDGER_FILE, GameKind, Ledger, LedgerRow, SeatTotal
@@ -37,6 +39,8 @@ from cleanleague.util.errors import require, warn
 from cleanleague.util.files import remove_partial_files
 from cleanleague.util.processes import WorkerLost
 from cleanleague.util.user_code import is_user_code, source_digest
+
+LEAST_JOB = 8
 
 
 class Tournament:
@@ -60,17 +64,18 @@ class Tournament:
         if game:
             game.check_rank_by(rank_by)
         self.by_score = rank_by == "score"
+        self.unit = "chips a hand" if "poker" in self.title else "points a game"  # Of a score.
         self.folder = args.output_folder / folder_name(self.title)
         self.entrants = {entrant.name: entrant for entrant in entrants}
         self.tally = Tally()
-        self.new_games = 0
+        self.new_games, self.progress = 0, GamesProgress()
         self.failures = Failures()
         self.symptoms = Symptoms(ends_by_clock=self.by_score)
         self.purpose = purpose
         self.caveat = ""  # For the report.
         self.scale = FREE_SCALE  # In words.
         self.given_ratings: dict[str, Rating] = {}  # When set, they stand in for the fit.
-        self._args, self._workers = args, workers
+        self._args, self._workers, self._seed = args, workers, args.seed
         self._known: dict[Match, LedgerRow] = {}
         self._names = {entrant.key: entrant.name for entrant in entrants}
         self._seatings: Counter[tuple[str, str]] = Counter()  # Games in the ledger, by who sat first and second.
@@ -122,6 +127,11 @@ class Tournament:
     @property
     def checkpoints(self) -> dict[str, Checkpoint]:
         return {name: entrant.checkpoint for name, entrant in self.entrants.items() if entrant.checkpoint}
+
+    @property
+    def files(self) -> dict[Entrant, str]:
+        """Every checkpoint's file, identical ones too, with the name under which it is rated."""
+        return {file: name for name, e in self.entrants.items() if e.checkpoint for file in (e, *e.copies)}
 
     def ratings(self) -> dict[str, Rating]:
         return self.given_ratings or fit_ratings(self.tally, self.entrants, self.anchors)
@@ -204,9 +214,21 @@ class Tournament:
         self.play(itertools.islice(in_turn(), count), count)
         self.recount()
 
+    def play_apart(self, stage: str, pairs: Iterable[tuple[str, str]], total: int) -> "Tournament":
+        """Returns a tournament of this stage's games alone. They have their own seeds, and no rating counts them."""
+        assert self.game
+        apart = copy.copy(self)
+        apart._seed, apart._imported, apart._counted_at = zlib.crc32(f"{self._seed} {stage}".encode()), (), None
+        apart.symptoms = Symptoms(has_warned=True)  # Its pairs are even, and may well draw every game.
+        with contextlib.closing(Ledger(self.folder / LEDGER_FILE, self.game, stage)) as apart._ledger:
+            apart.recount()
+            apart.play_pairs(pairs, total)
+        self.new_games = apart.new_games
+        return apart
+
     def match(self, first: str, second: str, number: int) -> Match:
         assert self.game
-        return nth_match(self.game, (self.entrants[first].key, self.entrants[second].key), number, self._args.seed)
+        return nth_match(self.game, (self.entrants[first].key, self.entrants[second].key), number, self._seed)
 
     def outcomes(self, matches: Sequence[Match]) -> list[int]:
         """For the first player of each match: from the ledger if it has been played, or else by playing it now."""
@@ -222,8 +244,11 @@ class Tournament:
             return
         assert self.game
         # The players in one job share their dice, and a game with a purpose must depend on nothing but itself.
-        jobs = split_into_jobs(self.game, matches, singly=bool(self.purpose))
-        with progress_bar(f"Playing {count:,} games", count) as advance:
+        size = 1 if self.purpose else self.game.games_a_job
+        if self.game.slow:  # Even a short round should keep several workers busy.
+            size = min(size, max(LEAST_JOB, -(-count // 4)))
+        jobs = split_into_jobs(self.game, matches, size)
+        with self.progress.round_of(count) as advance:
             played = play_jobs(self.game, jobs, self._checkpoints_in, self._workers, self.failures, self.symptoms)
             for asked, records in played:
                 self._book(asked, records)

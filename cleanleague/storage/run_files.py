@@ -29,10 +29,10 @@ def kept_copy(word: str, kind: str = "maps") -> Path:
     return Path(kind, hashlib.sha256(os.fsencode(word)).hexdigest()[:8], Path(word).name)
 
 
-def read_config(folder: Path) -> dict[str, Any]:
+def read_config(folder: Path, fix: str = "Restore it, or start a new run with --pretrain.") -> dict[str, Any]:
     path = folder / CONFIG_FILE
     require(path.is_file(), f"{folder} has no {CONFIG_FILE}, so it is not a run. Give --resume a folder under runs/.")
-    require_size(path, limits.MAX_CONFIG_BYTES, "Restore it, or start a new run with --pretrain.")
+    require_size(path, limits.MAX_CONFIG_BYTES, fix)
     try:
         config: dict[str, Any] = json.loads(path.read_bytes())
         require_format(path, config["format_version"], CONFIG_VERSION)
@@ -40,7 +40,7 @@ def read_config(folder: Path) -> dict[str, Any]:
     except UserError:
         raise
     except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise UserError(f"{path} is damaged ({error}). Restore it, or start a new run with --pretrain.") from None
+        raise UserError(f"{path} is damaged ({error}). {fix}") from None
     return config
 
 

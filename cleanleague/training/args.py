@@ -11,6 +11,7 @@ from cleanleague.games.flags import TrainerGameFlags, game_flags, identity_of, o
 from cleanleague.games.interface import Game
 from cleanleague.games.names import words_of
 from cleanleague.networks import check_agent
+from cleanleague.storage.best import checkpoint_for
 from cleanleague.storage.checkpoints import check_playable, load_checkpoint
 from cleanleague.storage.run_files import kept_copy
 from cleanleague.training.defaults import Presets
@@ -62,7 +63,7 @@ class _MainFlags:
     resume: Path | None = None
     """a run folder to carry on, with its own arguments unless others are given"""
     pretrain: Path | None = None
-    """a checkpoint that every learner starts from, with its network, reward scale and action repeat"""
+    """a checkpoint, or a run's best, that every learner starts from, with its network, reward scale and repeat"""
 
 
 @dataclass(kw_only=True)
@@ -168,7 +169,7 @@ class RunArgs(TrainerGameFlags, _HardwareFlags, _OutputFlags, _NetworkFlags, _Op
     def take_from_pretrained(self) -> None:
         """The checkpoint's weights hold only under these flags of its own."""
         if self.pretrain and not self.resume:
-            path = Path(self.pretrain)
+            path = self.pretrain = checkpoint_for(Path(self.pretrain))
             start = load_checkpoint(path, importable_name(self.agent), or_built_in=True, or_in_script=True)
             check_playable(start, path, load_game(self.game_name))
             self.inherit(agent=start.agent, recurrent=bool(start.network.get("recurrent")), classic=start.classic)

@@ -10,6 +10,7 @@ MAX_CHOICES = 30
 _NO_MEMORY = re.compile("can't allocate memory|out of memory|_STATUS_ALLOC_FAILED")
 # torchrun's ranks share a terminal, and replace this so that what they all have to say is said once.
 is_news: Callable[[str], bool] = bool
+warnings_given: dict[str, None] = {}  # In order and once each, for a report to repeat.
 
 
 class UserError(ValueError):
@@ -47,6 +48,7 @@ def printable(text: str) -> str:
 
 def warn(message: str) -> None:
     if is_news(message):
+        warnings_given[printable(message)] = None
         print(f"Warning: {printable(message)}", file=sys.stderr, flush=True)
 
 

@@ -9,6 +9,7 @@ from cleanleague.games.flags import game_flags, own_bots_in
 from cleanleague.games.interface import Game, Seat
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.entrants import ALL_BOTS, Entrant, find_entrants
+from cleanleague.storage.best import rated_best
 from cleanleague.storage.checkpoints import MAIN, SUFFIX, Checkpoint, load_checkpoint
 from cleanleague.storage.run_files import CONFIG_FILE
 from cleanleague.util.errors import UserError, require
@@ -41,8 +42,9 @@ def _files(word: str) -> list[Path]:
         return paths
     require(locate(path).is_file(), f"There is no checkpoint or run at {path}. Check the path.")
     folder = path.absolute().parent
-    is_in_run = folder.name == "models" and (folder.parent / CONFIG_FILE).exists()
-    return list(dict.fromkeys([path, *(sorted(path.parent.glob(f"[!.]*{SUFFIX}")) if is_in_run else ())]))
+    is_in_run = folder.name in ("models", "pool") and (folder.parent / CONFIG_FILE).exists()
+    models = path.parent if folder.name == "models" else folder.with_name("models")
+    return list(dict.fromkeys([path, *(sorted(models.glob(f"[!.]*{SUFFIX}")) if is_in_run else ())]))
 
 
 def _can_draw(game: Game) -> bool:
@@ -58,7 +60,7 @@ def _can_draw(game: Game) -> bool:
 
 
 def _meant(word: str, files: list[Path], entrants: list[Entrant], agents: list[str]) -> str:
-    """A folder stands for its main agent's last model."""
+    """A folder that no rating has chosen from stands for its main agent's last model."""
     if not files:
         return word
     loaded = [load_checkpoint(path, agents, or_built_in=True) for path in (files if Path(word).is_dir() else files[:1])]
@@ -69,7 +71,8 @@ def _meant(word: str, files: list[Path], entrants: list[Entrant], agents: list[s
 def find_lineup(args: Any) -> Lineup:
     """`args` are play.py's."""
     require(args.models, "Name a checkpoint, a run's folder or a bot, as in: pretrained/connect4.safetensors")
-    files = {word: _files(word) for word in args.models}
+    words = [str(rated_best(Path(word).expanduser()) or word) for word in args.models]
+    files = {word: _files(word) for word in words}
     search = EvalArgs(
         evals=tuple(str(each) for word, paths in files.items() for each in paths or [word]),
         bots=(ALL_BOTS,),
@@ -84,7 +87,7 @@ def find_lineup(args: Any) -> Lineup:
         if each.checkpoint:
             player = each.checkpoint.player if each.in_series else each.name
             series.setdefault((each.run, player != MAIN, player), []).append(each.name)
-    named = [_meant(game.bot_key(word), files[word], entrants, search.agents) for word in args.models[:2]]
+    named = [_meant(game.bot_key(word), files[word], entrants, search.agents) for word in words[:2]]
     lineup = Lineup(
         game,
         {each.name: each.checkpoint for each in everyone if each.checkpoint},
