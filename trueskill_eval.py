@@ -30,14 +30,23 @@ MOST_BOT_GAMES = 100  # In that final, against each bot.
 
 @dataclass
 class Args(EvalArgs):
-    highest_sigma: float = 1.4
-    """by wins, play until every sigma is under this"""
+    highest_sigma: float | None = None
+    """by wins, play until every sigma is under this (None: 1.4, or 2 in a slow game without --anchors)"""
     max_games: int = 200_000
     """stop after this many new games of one game"""
     max_games_per_player: int | None = None
-    """give up on settling a player after this many games (None: 1,000, by score 20,000; if slow 40 a map, or 200)"""
+    """give up on settling a player after this many games (None: 1,000, by score 20,000; if slow, 20 pairings or 200)"""
     playoff_games: int | None = None
     """the most games for finding the checkpoint to keep; 0 goes by the rating alone (None: to suit the game)"""
+
+
+def is_slow(tournament: Tournament) -> bool:
+    """Whether to save games. A published procedure is followed whatever it costs."""
+    return bool(tournament.game and tournament.game.slow and not tournament.purpose)
+
+
+def highest_sigma(args: Args, tournament: Tournament) -> float:
+    return args.highest_sigma or (2.0 if is_slow(tournament) and not args.anchors else 1.4)
 
 
 def games_a_pair(args: Args, tournament: Tournament) -> int:
@@ -46,8 +55,7 @@ def games_a_pair(args: Args, tournament: Tournament) -> int:
 
 def games_a_player(args: Args, tournament: Tournament) -> int:
     """The most. A sigma never settles for a player who wins every game, nor does the order of two equals."""
-    game = tournament.game
-    by_wins, by_score = (40 * game.num_starts, 200) if game and game.slow and not tournament.purpose else (1000, 20_000)
+    by_wins, by_score = (20 * games_a_pair(args, tournament), 200) if is_slow(tournament) else (1_000, 20_000)
     return args.max_games_per_player or (by_score if tournament.by_score else by_wins)
 
 
@@ -66,6 +74,12 @@ def opening_pairs(tournament: Tournament) -> list[tuple[str, str]]:
         pairs = list(itertools.combinations(players, 2))
     else:
         pairs = [(player, bot) for bot in tournament.bots for player in players if player != bot]
+        if is_slow(tournament):  # A job costs by the networks in it, so each one's games stay together.
+            pairs.sort(key=lambda pair: players.index(pair[0]))
+            ring = list(tournament.checkpoints)  # Its neighbours in training serve as a checkpoint's rivals.
+            pairs += [
+                (a, b) for n, a in enumerate(ring) for b in (2 * ring)[n + 1 : n + 1 + LEAST_RIVALS // 2] if a != b
+            ]
         pairs += [(a, b) for a, b, *_ in tournament.tally.pairs() if tournament.games_between(a, b)]
     once_each = {frozenset(pair): pair for pair in pairs}.values()
     return [(a, b) for a, b in once_each if not (a in tournament.anchors and b in tournament.anchors)]
@@ -73,7 +87,7 @@ def opening_pairs(tournament: Tournament) -> list[tuple[str, str]]:
 
 def unsure_players(args: Args, tournament: Tournament, ratings: dict[str, Rating]) -> list[str]:
     free = (name for name in ratings if name not in tournament.anchors)
-    return [name for name in free if ratings[name].sigma >= args.highest_sigma]
+    return [name for name in free if ratings[name].sigma >= highest_sigma(args, tournament)]
 
 
 def past_meetings(tournament: Tournament) -> tuple[list[dict[int, int]], list[set[int]]]:
@@ -98,6 +112,7 @@ def informative_matches(
     mu, sigma = np.array([ratings[name] for name in players]).T
     is_checkpoint = np.array([tournament.entrants[name].checkpoint is not None for name in players])
     met, barred = past_meetings(tournament)
+    is_unsure = sigma >= highest_sigma(args, tournament)
 
     matches = []
     for player in np.argsort(-sigma, kind="stable").tolist():
@@ -109,7 +124,7 @@ def informative_matches(
             continue
         if is_checkpoint[player] and np.count_nonzero(games[is_checkpoint]) < LEAST_RIVALS and strangers.any():
             candidates = strangers
-        elif sigma[player] >= args.highest_sigma and played < games_a_player(args, tournament) and allowed.any():
+        elif is_unsure[player] and played < games_a_player(args, tournament) and allowed.any():
             candidates = allowed
         else:
             continue
@@ -192,7 +207,7 @@ def play_published_procedure(args: Args, tournament: Tournament) -> None:
     dice = {name: random.Random(f"{args.seed} {tournament.entrants[name].key}") for name in ratings}
     for played in range(0, games_a_player(args, tournament), 2):
         pairs = []
-        for name in [name for name in ratings if ratings[name].sigma > args.highest_sigma]:
+        for name in [name for name in ratings if ratings[name].sigma > highest_sigma(args, tournament)]:
             best = sorted(anchors, key=lambda anchor: -trueskill.quality_1vs1(ratings[name], anchors[anchor]))
             pairs.append((name, dice[name].choice(best[:3])))
         if not (pairs := pairs[: max(0, args.max_games - tournament.new_games + 1) // 2]):
@@ -259,9 +274,9 @@ def verdict(args: Args, tournament: Tournament) -> str:
     """Says whether the ratings are as sure as was asked, and if not, why."""
     ratings = tournament.ratings()
     unsure = sorted(unsure_players(args, tournament, ratings), key=lambda name: -ratings[name].sigma)
-    played = f"Played {tournament.new_games:,} new games."
+    played, limit = f"Played {tournament.new_games:,} new games.", highest_sigma(args, tournament)
     if not unsure:
-        return f"{played} Every sigma is under {args.highest_sigma}."
+        return f"{played} Every sigma is under {limit}."
     listed = ", ".join(f"{name} ({ratings[name].sigma:.2f})" for name in unsure[:3])
     listed += f" and {len(unsure) - 3} more" if len(unsure) > 3 else ""
     totals, most = tournament.tally.totals(), games_a_player(args, tournament)
@@ -271,7 +286,7 @@ def verdict(args: Args, tournament: Tournament) -> str:
         reason = f"Reached --max-games-per-player {most}. Opponents of like strength would help."
     else:
         reason = "No game is left to play that would add evidence."
-    return f"{played} Sigma is not under {args.highest_sigma} for {listed}. {reason}"
+    return f"{played} Sigma is not under {limit} for {listed}. {reason}"
 
 
 def score_verdict(args: Args, tournament: Tournament) -> str:

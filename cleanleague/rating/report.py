@@ -54,7 +54,7 @@ def _draw(
     shown = {f"{name}  {rank[name]}": bars[name] for name in rank if name in bars and name in named}
     grey = [f"{name}  {rank.get(name)}" for name in bots]
     notes = f"\n{len(shown)} of the {len(rank):,} players" * (len(shown) < len(rank))
-    notes += "\ngroup.rank: groups do not compare" * (len(standings.groups) > 1)
+    notes += "\nRank 2.1 leads group 2.\nThe groups never met." * (len(standings.groups) > 1)
     in_payoff = {name: rank[name] for name in in_table or rank}
     drawn: dict[str, object] = {
         "leaderboard": plots.leaderboard_bars(shown, grey, axis + notes, files["leaderboard"]),

@@ -245,8 +245,8 @@ class Tournament:
         assert self.game
         # The players in one job share their dice, and a game with a purpose must depend on nothing but itself.
         size = 1 if self.purpose else self.game.games_a_job
-        if self.game.slow:  # Even a short round should keep several workers busy.
-            size = min(size, max(LEAST_JOB, -(-count // 4)))
+        if self.game.slow:  # Even a short round should keep two workers busy.
+            size = min(size, max(LEAST_JOB, -(-count // 2)))
         jobs = split_into_jobs(self.game, matches, size)
         with self.progress.round_of(count) as advance:
             played = play_jobs(self.game, jobs, self._checkpoints_in, self._workers, self.failures, self.symptoms)

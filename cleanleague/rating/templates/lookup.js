@@ -18,7 +18,7 @@ function show() {
   body.replaceChildren();
   for (const { other, record, score, low, high } of rows) {
     const verdict = score === undefined ? "no score" : low > even ? "wins" : high < even ? "loses" : "not settled";
-    const interval = score === undefined ? "" : `${figure(score)} (${figure(low)} to ${figure(high)})`;
+    const interval = score === undefined ? "" : `${figure(score)} (${figure(low)}\u00a0to\u00a0${figure(high)})`;
     const row = body.insertRow();
     for (const text of [names[other], verdict, interval, record.join("\u2011")]) row.insertCell().textContent = text;
   }
