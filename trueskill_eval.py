@@ -35,7 +35,7 @@ class Args(EvalArgs):
     max_games: int = 200_000
     """stop after this many new games of one game"""
     max_games_per_player: int | None = None
-    """give up on settling a player after this many games (None: 1,000, by score 20,000; if slow, 20 pairings or 200)"""
+    """give up on settling a player after this many games (None: 1,000, by score 20,000; if slow 40 a map, or 200)"""
     playoff_games: int | None = None
     """the most games for finding the checkpoint to keep; 0 goes by the rating alone (None: to suit the game)"""
 
@@ -274,9 +274,9 @@ def verdict(args: Args, tournament: Tournament) -> str:
     """Says whether the ratings are as sure as was asked, and if not, why."""
     ratings = tournament.ratings()
     unsure = sorted(unsure_players(args, tournament, ratings), key=lambda name: -ratings[name].sigma)
-    played, limit = f"Played {tournament.new_games:,} new games.", highest_sigma(args, tournament)
+    limit = highest_sigma(args, tournament)
     if not unsure:
-        return f"{played} Every sigma is under {limit}."
+        return f"Every sigma is under {limit}."
     listed = ", ".join(f"{name} ({ratings[name].sigma:.2f})" for name in unsure[:3])
     listed += f" and {len(unsure) - 3} more" if len(unsure) > 3 else ""
     totals, most = tournament.tally.totals(), games_a_player(args, tournament)
@@ -286,21 +286,21 @@ def verdict(args: Args, tournament: Tournament) -> str:
         reason = f"Reached --max-games-per-player {most}. Opponents of like strength would help."
     else:
         reason = "No game is left to play that would add evidence."
-    return f"{played} Sigma is not under {limit} for {listed}. {reason}"
+    return f"Sigma is not under {limit} for {listed}. {reason}"
 
 
 def score_verdict(args: Args, tournament: Tournament) -> str:
-    unsettled, played = unsettled_players(fit_scores(tournament.tally)), f"Played {tournament.new_games:,} new games."
+    unsettled = unsettled_players(fit_scores(tournament.tally))
     is_cut_short = tournament.new_games >= args.max_games
     if not unsettled and not is_cut_short:
-        return f"{played} The order is settled, apart from any players who are nearly level."
+        return "The order is settled, apart from any players who are nearly level."
     if is_cut_short:
-        return f"{played} The order may not be settled. Reached --max-games {args.max_games}. Run it again to go on."
+        return f"The order may not be settled. Reached --max-games {args.max_games}. Run it again to go on."
     listed = ", ".join(unsettled[:3]) + (f" and {len(unsettled) - 3} more" if len(unsettled) > 3 else "")
     pairs = itertools.product(tournament.entrants.keys() & unsettled, tournament.entrants)
     can_play = any(a != b and not tournament.is_exhausted(a, b) for a, b in pairs)
     advice = f" Raise --max-games-per-player from {games_a_player(args, tournament)} to play more." * can_play
-    return f"{played} The places of {listed} are not settled.{advice}"
+    return f"The places of {listed} are not settled.{advice}"
 
 
 def main(args: Args) -> None:
@@ -313,7 +313,8 @@ def main(args: Args) -> None:
             tournament.progress.planned = playoff_budget(args, tournament)
             play = play_until_ordered if tournament.by_score else play_until_sure
             (play_published_procedure if tournament.purpose else play)(args, tournament)
-        print((score_verdict if tournament.by_score else verdict)(args, tournament), flush=True)
+        tournament.summary = (score_verdict if tournament.by_score else verdict)(args, tournament)
+        print(f"Played {tournament.new_games:,} new games. {tournament.summary}", flush=True)
         update_exploits(tournament, args.seed)
         publish(args, tournament, best=choose_best(args, tournament))
 

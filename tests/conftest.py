@@ -1,8 +1,10 @@
 import os
+import shutil
 import sys
 
 import pytest
 import toy_games
+from selenium import webdriver
 
 from benchmarks import cluster
 from cleanleague.games import GAMES
@@ -50,6 +52,19 @@ def network():
         pytest.skip(f"needs {cluster.NEEDS}")
     with cluster.private_network() as words:
         yield words
+
+
+@pytest.fixture
+def browser():
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("needs chromium and chromedriver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    for name in ("headless", "no-sandbox", "disable-dev-shm-usage", "no-proxy-server", "window-size=1100,800"):
+        options.add_argument(f"--{name}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")  # It reaches nothing else.
+    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
+        yield driver
 
 
 def pytest_addoption(parser):

@@ -79,7 +79,7 @@ def test_waiting_for_sigma_stops_at_the_cap_and_says_so(capsys):
 
 def test_every_sigma_gets_under_the_limit_and_a_second_run_plays_only_what_is_new(capsys):
     save_run("runs/a", 14)
-    flags = "--models-dir runs --bots random --highest-sigma 0.7"
+    flags = "--models-dir runs --bots random --highest-sigma 0.7 --playoff-games 0"
     evaluate(trueskill_eval, flags)
     first, games = board("runs/ratings/slimevolley"), query(LEDGER, "SELECT * FROM games")
     assert len(first) == 15
@@ -93,7 +93,7 @@ def test_every_sigma_gets_under_the_limit_and_a_second_run_plays_only_what_is_ne
     assert board("runs/ratings/slimevolley")["renamed"] == first["main_3"] | {"name": "renamed"}
 
     key = save_player("runs/a/models/main_0.safetensors", "slimevolley", seed=99).key  # New contents, old name.
-    evaluate(trueskill_eval, "--models-dir runs --bots random --highest-sigma 1.4")
+    evaluate(trueskill_eval, "--models-dir runs --bots random --highest-sigma 1.4 --playoff-games 0")
     new = query(LEDGER, f"SELECT first, second FROM games WHERE id > {len(games)}")
     assert new
     assert all(key in pair for pair in new)
@@ -173,7 +173,7 @@ def test_a_large_field_is_thinned_evenly_and_either_evaluator_rebuilds_the_repor
     evaluate(league_eval, "--models-dir runs --evals random chaser")
     for name in ("nash.csv", "crossplay.csv", "report.html", "leaderboard.csv", "payoff.csv"):
         (folder / name).unlink()
-    evaluate(trueskill_eval, "--bots --num-games 4")
+    evaluate(trueskill_eval, "--bots --num-games 4 --playoff-games 100")
     report = (folder / "report.html").read_text()
     assert {row["name"] for row in read_csv(folder / "nash.csv")} == {row["name"] for row in nash}
     assert len(read_csv(folder / "crossplay.csv")) == 20
@@ -189,7 +189,7 @@ def test_names_stay_text(count, capsys):
     save_player(f"runs/{name}/models/main_0.safetensors", player=name, seed=99)
     for step in range(count):
         save_player(f"runs/plain/models/main_{step}.safetensors", seed=step, step=step)
-    evaluate(trueskill_eval, "--num-games 2 --highest-sigma 9")
+    evaluate(trueskill_eval, "--num-games 2 --highest-sigma 9 --playoff-games 100")
     assert "<img" not in Path("runs/ratings/duel/report.html").read_text()
     assert f"'{name}/main_0" in board("runs/ratings/duel")
     assert count > 30 or name in capsys.readouterr().out

@@ -51,6 +51,7 @@ def test_intervals_are_over_seeds_and_no_narrower_than_students(compare):
     assert (pair.low, pair.high) == pytest.approx(tuple(welch))
     assert (pair.probability, pair.verdict) == (pytest.approx(10.5 / 12), "not settled by these seeds")
     curve = found.curve("a")
+    assert curve.steps.tolist() == [0, 100]  # Only where the runs were rated.
     np.testing.assert_allclose(curve.mean, curve.steps * 0.3075)
     assert (curve.low[-1], curve.high[-1]) == pytest.approx((row.low, row.high))
 

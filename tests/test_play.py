@@ -3,7 +3,6 @@
 import contextlib
 import re
 import shlex
-import shutil
 import subprocess
 import time
 
@@ -87,19 +86,6 @@ def test_other_sites_and_other_files_are_refused():
 def test_a_wrong_path_gets_a_message(flags, message):
     with pytest.raises(UserError, match=message):
         client_for(flags)
-
-
-@pytest.fixture
-def browser():
-    if not (shutil.which("chromium") and shutil.which("chromedriver")):
-        pytest.skip("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = shutil.which("chromium")
-    for name in ("headless", "no-sandbox", "disable-dev-shm-usage", "no-proxy-server", "window-size=1100,800"):
-        options.add_argument(f"--{name}")
-    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")  # It reaches nothing else.
-    with webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver"))) as driver:
-        yield driver
 
 
 @contextlib.contextmanager

@@ -333,7 +333,7 @@ def test_a_players_overall_record_spans_both_columns():
 @pytest.mark.figures
 def test_names_that_the_font_lacks_stay_apart_in_the_figures(monkeypatch):
     monkeypatch.setattr(plots, "_FONTS", ["DejaVu Sans"])
-    svg = plots.leaderboard_bars(dict.fromkeys(["田中", "山田", "Жук"], (25, 20, 30)), [], False, Path("board"))
+    svg = plots.leaderboard_bars(dict.fromkeys(["田中", "山田", "Жук"], (25, 20, 30)), [], "skill", Path("board"))
     assert all(label in svg for label in ("[7530][4E2D]", "[5C71][7530]", "Жук"))
 
 

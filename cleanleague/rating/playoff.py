@@ -11,7 +11,6 @@ from cleanleague.rating.repeated_games import Pair, pair_of
 from cleanleague.rating.scores import Z_95, fit_scores
 from cleanleague.rating.tally import Tally
 from cleanleague.rating.tournament import Tournament
-from cleanleague.storage.checkpoints import MAIN
 
 MOST_NAMED, ROUNDING = 5, 1e-6
 
@@ -20,7 +19,7 @@ class Best(NamedTuple):
     """The checkpoint to keep. It is plain JSON, so that the ledger can remember it."""
 
     name: str
-    last: str | None  # The last checkpoint of its run.
+    last: str | None  # Its learner's last checkpoint.
     level_with: list[str]
     loses_to: list[str]
     results: dict[str, Sequence[float]]  # By opponent: its wins, draws and losses, and its `Score`.
@@ -45,7 +44,7 @@ class Best(NamedTuple):
             facts.append(f"it has not played the last checkpoint, {self.last}")
         facts += [f"it loses to {listed(self.loses_to)}"] * bool(self.loses_to)
         level = f"it could not be told from {listed(self.level_with)}"
-        facts.append(level if self.level_with else "no other checkpoint is level with it")
+        facts.append(level if self.level_with else "no other contender is level with it")
         return f"Keep {tournament.entrants[self.name].path}: {'; '.join(facts)}."
 
 
@@ -53,17 +52,18 @@ class Playoff:
     """`contenders` are the candidates that exact exploitability, or else the rating, leaves in the race, best first."""
 
     def __init__(self, tournament: Tournament, exact: bool = True) -> None:
-        self._tournament, played = tournament, tournament.tally.totals()
-        entrants = {name: tournament.entrants[name] for name in tournament.checkpoints if name in played}
+        self._tournament, self._files, played = tournament, tournament.files, tournament.tally.totals()
+        entrants = {name: tournament.entrants[name] for name in tournament.checkpoints}
         # An exploiter is trained to beat one opponent, so it is no agent to keep.
         mains = {name: e for name, e in entrants.items() if (e.checkpoint and e.checkpoint.is_main) or not e.in_series}
         self._candidates = mains or entrants
         fitted = fit_scores(tournament.tally) if tournament.by_score else tournament.ratings()
-        levels = {name: Level(*fitted[name][:2]) for name in self._candidates if name in fitted}
+        levels = {name: Level(*fitted[name][:2]) for name in self._candidates if name in fitted and name in played}
         ranked = sorted(levels, key=lambda name: -levels[name].value)
         self.exploitability = self._exact_figures() if exact else {}
         if figures := self.exploitability:
-            self.contenders = [name for name in ranked if figures[name] <= min(figures.values()) + ROUNDING]
+            lowest = min(figures.values()) + ROUNDING
+            self.contenders = [name for name in dict.fromkeys([*ranked, *figures]) if figures[name] <= lowest]
         else:
             top = levels[ranked[0]] if ranked else Level(0, 0)
             reach = {name: Z_95 * hypot(top.error, levels[name].error) for name in ranked}
@@ -79,14 +79,10 @@ class Playoff:
         return figures
 
     def last_of(self, name: str) -> str | None:
-        """The name under which the last checkpoint of this one's run was rated."""
+        """The name under which the last checkpoint of this one's learner was rated."""
         own = self._candidates[name]
-        series = [
-            (file.age, file.checkpoint.player == MAIN, rated)
-            for file, rated in self._tournament.files.items()
-            if file.checkpoint and rated in self._candidates and file.run == own.run and file.in_series
-        ]
-        return max(series)[2] if own.in_series else None
+        last = own.checkpoint and self._tournament.last_files.get((own.run, own.checkpoint.player))
+        return self._files[last] if last and own.in_series else None
 
     def start_afresh(self) -> None:
         """From here on, `scores` and the verdict rest only on the games that follow."""
@@ -94,13 +90,15 @@ class Playoff:
 
     def play(self, stage: str, pairs: Iterable[Sequence[str]], games: int) -> None:
         """Share out at most this many games, evenly over the pairs and their seats. The ledger keeps each stage's."""
-        open_pairs, tally = sorted(set(map(pair_of, pairs)) - self._exhausted), self.scores.tally
-        if open_pairs and (each := games // len(open_pairs) // 2 * 2):
-            played = self._tournament.play_apart(stage, open_pairs, each)
-            for pair in open_pairs:
-                tally.add_pair(played.tally, pair)
-            self._exhausted |= {pair for pair in open_pairs if played.is_exhausted(*pair)}
-            self.scores = PairScores(tally, self._tournament.by_score)
+        tournament, tally, wanted = self._tournament, self.scores.tally, set(map(pair_of, pairs)) - self._exhausted
+        known = {pair for pair in wanted if tournament.is_exhausted(*pair)}  # They could only repeat their rated games.
+        sources, unknown = dict.fromkeys(known, tournament), sorted(wanted - known)
+        if unknown and (each := games // len(unknown) // 2 * 2):
+            sources |= dict.fromkeys(unknown, tournament.play_apart(stage, unknown, each))
+        for pair, source in sources.items():
+            tally.add_pair(source.tally, pair)
+        self._exhausted |= {pair for pair, source in sources.items() if source.is_exhausted(*pair)}
+        self.scores = PairScores(tally, tournament.by_score)
 
     def verdict(self, winner: str) -> Best:
         """It rests on the rating's own games if there are no others."""
@@ -113,8 +111,10 @@ class Playoff:
             unbeaten = [name for name in unbeaten if not scores.clearly_beats(winner, name)]
         loses_to = [name for name in unbeaten if scores.clearly_beats(name, winner) and not self.exploitability]
         level_with = [name for name in unbeaten if name not in loses_to]
-        results = {name: (*scores.tally.record(winner, name), *score) for name, score in met.items()}
-        return Best(winner, last, level_with, loses_to, dict(results), is_fresh, self.exploitability)
+        results: dict[str, Sequence[float]] = {
+            name: (*scores.tally.record(winner, name), *score) for name, score in met.items()
+        }
+        return Best(winner, last, level_with, loses_to, results, is_fresh, self.exploitability)
 
     def remember(self, best: Best) -> None:
         self._tournament.write_note("playoff", [self._field(), best])

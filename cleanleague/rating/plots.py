@@ -93,8 +93,8 @@ def label_levels(axes: Axes, levels: Mapping[str, float]) -> None:
 
 
 def _line_style(number: int) -> dict[str, Any]:
-    """Neighbours differ in all three ways, and no two of the first 168 are alike."""
-    dashes, marker = ("-", "--", ":")[number % 3], "os^DvPX"[number % 7]
+    """Any two of the first 24 differ in at least two of colour, dashes and marker."""
+    dashes, marker = ("-", "--", ":")[number % 3], "os^DvPX<>*"[number % 10]
     return {"color": LINE_COLOURS[number % len(LINE_COLOURS)], "linestyle": dashes, "marker": marker, "markersize": 4}
 
 

@@ -25,6 +25,9 @@ from cleanleague.util.version import VERSION
 FIGURES = ("leaderboard", "ratings", "payoff", "experiments", "exploitability")
 MAX_ROWS = plots.MAX_NAMED_PLAYERS
 MAX_DOWNLOAD_BYTES, MAX_LOOKUP_PAIRS = 4 << 20, 125_000  # More would make the page slow to open.
+_TEMPLATES = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+_TEMPLATES.loader = jinja2.PackageLoader(__package__, "templates")
+_TEMPLATES.add_extension("jinja2.ext.do")
 
 
 def _address(folder: Path, name: str) -> str | None:
@@ -86,14 +89,7 @@ def render_report(tournament: Tournament, standings: Standings) -> str:
     place = {name: number for number, name in enumerate(ranked)}
     met = sorted(tournament.tally.pairs(), key=lambda pair: min(place[pair[0]], place[pair[1]]))
     reach = plots.colour_limit([each.mean for each in scores.estimates.values()]) if tournament.by_score else 0.5
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "templates"),
-        extensions=["jinja2.ext.do"],
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-    )
-    page = environment.get_template("report.html").render(
+    page = _TEMPLATES.get_template("report.html").render(
         vars(standings),
         tournament=tournament,
         date=datetime.date.today().isoformat(),

@@ -5,7 +5,7 @@ from pathlib import Path
 from cleanleague.rating.crossplay import CrossPlay
 from cleanleague.rating.experiments import Experiments
 from cleanleague.rating.exploits import Exploit, stored_exploits
-from cleanleague.rating.leaderboard import leaderboard_rows, learning_curves, levels_of
+from cleanleague.rating.leaderboard import leaderboard_rows, levels_of
 from cleanleague.rating.playoff import Best
 from cleanleague.rating.scores import find_disagreement, fit_scores
 from cleanleague.rating.tournament import Tournament
@@ -55,8 +55,7 @@ class Standings:
             for number, row in enumerate(rows, start=1)
         }
         self.ranked = list(self.rank)
-        curves = learning_curves(entrants, self.levels).values()
-        self.last_files = {last.name for *_, (last, _) in curves if last.in_series}  # Of each learner.
+        self.last_files = {file.name for file in tournament.last_files.values()}
         self.seats, self.maps = tournament.by_seat(), tournament.by_map()
         self.experiments, self.findings = Experiments(entrants, self.levels), _findings(tournament)
 

@@ -34,6 +34,7 @@ from cleanleague.rating.terminal import GamesProgress
 from cleanleague.rating.video import record_video
 from cleanleague.storage.checkpoints import Checkpoint
 from cleanleague.storage.ledger import LEDGER_FILE, GameKind, Ledger, LedgerRow, SeatTotal
+from cleanleague.storage.run_files import has_later_model
 from cleanleague.util import interrupts
 from cleanleague.util.errors import require, warn
 from cleanleague.util.files import remove_partial_files
@@ -72,7 +73,7 @@ class Tournament:
         self.failures = Failures()
         self.symptoms = Symptoms(ends_by_clock=self.by_score)
         self.purpose = purpose
-        self.caveat = ""  # For the report.
+        self.caveat = self.summary = ""  # For the report: its footnote, and how sure the ratings are.
         self.scale = FREE_SCALE  # In words.
         self.given_ratings: dict[str, Rating] = {}  # When set, they stand in for the fit.
         self._args, self._workers, self._seed = args, workers, args.seed
@@ -132,6 +133,13 @@ class Tournament:
     def files(self) -> dict[Entrant, str]:
         """Every checkpoint's file, identical ones too, with the name under which it is rated."""
         return {file: name for name, e in self.entrants.items() if e.checkpoint for file in (e, *e.copies)}
+
+    @functools.cached_property
+    def last_files(self) -> dict[tuple[str, str], Entrant]:
+        """By run and learner. A learner has none if its last model is not among the players."""
+        series = sorted((file for file in self.files if file.in_series), key=lambda file: file.age)
+        lasts = {(file.run, file.checkpoint.player): file for file in series if file.checkpoint}
+        return {key: file for key, file in lasts.items() if not has_later_model(file.folder, key[1], file.age[0])}
 
     def ratings(self) -> dict[str, Rating]:
         return self.given_ratings or fit_ratings(self.tally, self.entrants, self.anchors)

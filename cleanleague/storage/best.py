@@ -6,6 +6,8 @@ import os
 from pathlib import Path
 from typing import Any
 
+from cleanleague.storage.checkpoints import MAIN
+from cleanleague.storage.run_files import has_later_model
 from cleanleague.util.errors import UserError, printable, require, warn
 from cleanleague.util.files import require_format, write_atomically
 
@@ -33,7 +35,7 @@ def rated_best(given: Path) -> Path | None:
             best = json.loads(file.read_bytes())
             require_format(file, best.get("format_version", 1), FORMAT_VERSION)
             path = (file.parent / best.get("relative_path", best["path"])).resolve()
-            path, rated_step = path if path.exists() else Path(best["path"]), int(best.get("last_step") or 2**63)
+            path, rated_step = path if path.exists() else Path(best["path"]), int(best.get("last_step", 2**63))
         except UserError:
             raise
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
@@ -42,8 +44,7 @@ def rated_best(given: Path) -> Path | None:
             continue
         is_same = path.is_file() and best.get("sha256") in (None, _digest(path))
         require(is_same, f"{file} chose {path}, which has since gone or changed. Rate the run again, or name a file.")
-        steps = [each.stem.removeprefix("main_") for each in path.parent.parent.glob("models/main_*")]
-        if not best.get("only_evals") and any(step.isdecimal() and int(step) > rated_step for step in steps):
+        if not best.get("only_evals") and has_later_model(path.parent.parent, MAIN, rated_step):
             warn(f"The run has later models than {file} knows. Rate it again to give them a chance.")
         print(printable(f"Taking {path}, the checkpoint to keep by {file}."), flush=True)
         return path

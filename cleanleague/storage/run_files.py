@@ -66,6 +66,11 @@ def was_rated_in(folder: Path, game: Game) -> bool:
     return [json.loads(text) for (text,) in noted or _ledger_rows(folder, played)] == [rules_of(game)]
 
 
+def has_later_model(folder: Path | None, player: str, step: int) -> bool:
+    saved = (path.stem.rpartition("_") for path in folder.glob("models/*")) if folder else ()
+    return any(name == player and number.isdecimal() and int(number) > step for name, _, number in saved)
+
+
 def holds_training(folder: Path) -> bool:
     """False for a run that was killed before its first save, which has at most its config and starting weights."""
     players = [path.relative_to(folder) for name in ("models", "pool") for path in (folder / name).glob("[!.]*")]
