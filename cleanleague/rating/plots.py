@@ -127,7 +127,8 @@ def rating_curves(levels: Mapping[str, Level], entrants: Mapping[str, Entrant], 
         (steps, level, error), style = np.array(points).T, _line_style(number)
         label = player if len({career[0] for career in careers}) == 1 else run if player == MAIN else f"{run}: {player}"
         if is_exploiter or len(steps) == 1:  # An exploiter starts again after a snapshot, so no line joins its points.
-            axes.errorbar(steps, level, 2 * error, **style | {"linestyle": ""}, elinewidth=0.6, label=_label(label))
+            style["linestyle"] = ""
+            axes.errorbar(steps, level, 2 * error, **style, elinewidth=0.6, label=_label(label))
             continue
         axes.plot(steps, level, **style, linewidth=1.2, label=_label(label))
         if len(shown) <= MAX_LINES_WITH_BANDS:

@@ -45,7 +45,7 @@ def _decimals(values: Iterable[float | None], digits: int = 3) -> int:
 
 
 def _draw(
-    tournament: Tournament, standings: Standings, bars: dict[str, tuple[float, ...]], in_table: list[str]
+    tournament: Tournament, standings: Standings, bars: dict[str, tuple[float, float, float]], in_table: list[str]
 ) -> dict[str, object]:
     """Each figure as SVG. They are also written to the folder figures/, with the ranks that the page has."""
     files = {name: tournament.folder / "figures" / name for name in FIGURES}

@@ -74,7 +74,7 @@ def find_lineup(args: Any) -> Lineup:
     words = [str(rated_best(Path(word).expanduser()) or word) for word in args.models]
     files = {word: _files(word) for word in words}
     search = EvalArgs(
-        evals=tuple(str(each) for word, paths in files.items() for each in paths or [word]),
+        evals=tuple(each for word, paths in files.items() for each in [*map(str, paths)] or [word]),
         bots=(ALL_BOTS,),
         **{name: getattr(args, name) for name in ("env_id", "env_kwargs", "agent", *game_flags(args))},
     )
