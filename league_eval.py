@@ -62,9 +62,11 @@ def evenly_spaced(items: list[T], count: int) -> list[T]:
     return [items[index] for index in np.linspace(len(items) - 1, 0, min(count, len(items))).round().astype(int)[::-1]]
 
 
-def at_steps(series: dict[str, int], steps: list[int]) -> list[str]:
-    """The checkpoint that is nearest to each step, and the last."""
-    nearest = [min(series, key=lambda name: abs(series[name] - step)) for step in steps[:-1]]
+def thinned(series: dict[str, int], steps: list[int], count: int) -> list[str]:
+    """The last checkpoint, and those nearest to an even choice of the steps. With no steps to go by, any will do."""
+    if not steps or len({*series.values()}) == 1:
+        return evenly_spaced(list(series), count)
+    nearest = [min(series, key=lambda name: abs(series[name] - step)) for step in evenly_spaced(steps, count)[:-1]]
     return [*nearest, max(reversed(series), key=series.__getitem__)]
 
 
@@ -83,22 +85,15 @@ def choose_checkpoints(args: Args, tournament: Tournament) -> list[str]:
         mains[learner][name] = step
         if not (file.in_pool and step):
             saved[learner].add(step)
-    # Of the longest runs, the one with the fewest models sets the steps.
-    end = max((max(own) for own in saved.values()), default=0)
-    steps = sorted(min((own for own in saved.values() if UNEVEN_STEPS * max(own) >= end), key=len, default=()))
-    if len(mains) == 1 or not steps:  # Nothing has to line up.
-        steps = sorted(step for series in mains.values() for step in series.values())
+    # Of the longest runs that have a curve, the one with the fewest models sets the steps.
+    curves = [sorted(own) for own in saved.values() if len(own) > 2 and len(mains) > 1]
+    end = max((own[-1] for own in curves), default=0)
+    steps = min((own for own in curves if UNEVEN_STEPS * own[-1] >= end), key=len, default=[])
 
     def table(count: int) -> list[str]:
-        chosen = [name for series in mains.values() for name in at_steps(series, evenly_spaced(steps, count))]
-        return list(
-            dict.fromkeys(
-                [
-                    *chosen,
-                    *(name for own in others.values() for name in evenly_spaced(own, count // 2 if mains else count)),
-                ]
-            )
-        )
+        parts = [thinned(series, steps, count) for series in mains.values()]
+        parts += [evenly_spaced(names, count // 2 if mains else count) for names in others.values()]
+        return list(dict.fromkeys(itertools.chain(*parts)))
 
     tables = (table(count) for count in range(args.max_checkpoints, 1, -1))
     chosen = next((each for each in tables if len(each) <= args.max_checkpoints), None) or table(1)

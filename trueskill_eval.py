@@ -26,6 +26,7 @@ SMALL_SCORE_FIELD, LEAST_SCORE_RIVALS = 32, 16  # The same by score, which depen
 CLOSE_ENOUGH = 0.01  # A score with a standard error under this share of the field's range needs no more games.
 FINAL_SHARE = 0.4  # Of the playoff's games, for the fresh ones that measure its winner.
 MOST_BOT_GAMES = 100  # In that final, against each bot.
+MOST_CONTENDERS = 31  # With the last checkpoint, they take five rounds.
 
 
 @dataclass
@@ -76,10 +77,10 @@ def opening_pairs(tournament: Tournament) -> list[tuple[str, str]]:
         pairs = [(player, bot) for bot in tournament.bots for player in players if player != bot]
         if is_slow(tournament):  # A job costs by the networks in it, so each one's games stay together.
             pairs.sort(key=lambda pair: players.index(pair[0]))
-            ring = list(tournament.checkpoints)  # Its neighbours in training serve as a checkpoint's rivals.
-            pairs += [
-                (a, b) for n, a in enumerate(ring) for b in (2 * ring)[n + 1 : n + 1 + LEAST_RIVALS // 2] if a != b
-            ]
+            ring = list(tournament.checkpoints)
+            for place, name in enumerate(ring):  # Its neighbours in training serve as its rivals.
+                following = (ring[place + 1 :] + ring[:place])[: LEAST_RIVALS // 2]
+                pairs += [(name, rival) for rival in following]
         pairs += [(a, b) for a, b, *_ in tournament.tally.pairs() if tournament.games_between(a, b)]
     once_each = {frozenset(pair): pair for pair in pairs}.values()
     return [(a, b) for a, b in once_each if not (a in tournament.anchors and b in tournament.anchors)]
@@ -226,8 +227,9 @@ def play_published_procedure(args: Args, tournament: Tournament) -> None:
 
 
 def knock_out(playoff: Playoff, budget: int) -> str:
-    """Successive halving (Karnin et al. 2013). Each round has an equal share of the games, so the best get the most."""
-    leader, most = playoff.contenders[0], max(2, math.isqrt(budget // 6))  # All must meet in the first round.
+    """Successive halving. Each round has an equal share of the games, so the best contenders get the most."""
+    # The first round's share must be enough for every pair to meet. Those who are left out still play in the final.
+    leader, most = playoff.contenders[0], min(MOST_CONTENDERS, max(2, math.isqrt(budget // 6)))
     alive = list(dict.fromkeys([*playoff.contenders[:most], playoff.last_of(leader) or leader]))
     rounds = math.ceil(math.log2(len(alive)))
     for number in range(1, rounds + 1):

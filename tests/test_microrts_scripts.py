@@ -136,7 +136,7 @@ def test_both_evaluators_rate_our_agents_and_pt_files_beside_the_bots(capsys):
     save_agent("models/ours.safetensors")
     torch.save(fresh_network(microrts(), "gridnet").state_dict(), "models/theirs.pt")
     flags = "--models-dir models --output-dir ratings --eval-maps a.xml b.xml --bots workerRushAI lightRushAI"
-    evaluate(trueskill_eval, f"{flags} --highest-sigma 5 --num-workers 2")
+    evaluate(trueskill_eval, f"{flags} --highest-sigma 5 --playoff-games 0 --num-workers 2")
     assert "ours was trained on other maps" in capsys.readouterr().err
     names = [row["name"] for row in read_csv("ratings/microrts/leaderboard.csv")]
     assert sorted(names) == ["lightRushAI", "ours", "theirs", "workerRushAI"]

@@ -49,6 +49,13 @@ def test_thinned_runs_are_rated_at_the_same_steps_and_the_page_says_what_is_left
     assert "The table has 12 of the 34 checkpoints" in (FOLDER / "report.html").read_text()
 
 
+def test_files_without_steps_still_fill_the_table():
+    for seed, name in enumerate("abcdef"):
+        save_player(f"runs/{name}.safetensors", seed=seed)
+    evaluate(league_eval, "--max-checkpoints 4 --bots --num-games 2")
+    assert len(read_csv(FOLDER / "leaderboard.csv")) == 4
+
+
 @pytest.mark.parametrize("spoil", [Path.unlink, lambda path: path.write_text("{")])
 def test_a_run_without_its_config_stops_the_rating_before_any_game(spoil):
     for seed in (1, 2):

@@ -60,7 +60,7 @@ class Playoff:
         fitted = fit_scores(tournament.tally) if tournament.by_score else tournament.ratings()
         levels = {name: Level(*fitted[name][:2]) for name in self._candidates if name in fitted and name in played}
         ranked = sorted(levels, key=lambda name: -levels[name].value)
-        self.exploitability = self._exact_figures() if exact else {}
+        self.exploitability = self._exact_figures() if exact and len(self._candidates) > 1 else {}
         if figures := self.exploitability:
             lowest = min(figures.values()) + ROUNDING
             self.contenders = [name for name in dict.fromkeys([*ranked, *figures]) if figures[name] <= lowest]

@@ -66,10 +66,10 @@ def _tables(tournament: Tournament, standings: Standings) -> dict[str, tuple[Seq
     }
 
 
-def _film(args: EvalArgs, tournament: Tournament, ranked: Sequence[str]) -> Path | None:
+def _film(args: EvalArgs, tournament: Tournament, ranked: Sequence[str], best: Best | None) -> Path | None:
     names = list(tournament.entrants) if len(args.evals) == 2 else [n for n in ranked if n in tournament.entrants]
-    if len(args.evals) != 2 and (agent := next((name for name in names if name in tournament.checkpoints), None)):
-        names.insert(0, names.pop(names.index(agent)))
+    if len(args.evals) != 2 and best:
+        names = list(dict.fromkeys([best.name, *names]))
     if len(names) < 2:
         warn("There is no video, since imported results cannot be replayed. Name two players with --evals.")
         return None
@@ -128,11 +128,7 @@ def publish(
     report = render_report(tournament, standings)
     write_atomically(folder / "report.html", report)
 
-    video = (
-        _film(args, tournament, list(dict.fromkeys([best.name, *ranked])) if best else ranked)
-        if args.capture_video
-        else None
-    )
+    video = _film(args, tournament, ranked, best) if args.capture_video else None
     if args.track:
         names = (args.wandb_project_name, args.wandb_entity, f"{tournament.title}__ratings")
         mirror = WandbMirror(*names, plain_values(args), folder)

@@ -32,7 +32,7 @@ _TEMPLATES.add_extension("jinja2.ext.do")
 
 def _address(folder: Path, name: str) -> str | None:
     """The page holds the file itself, so that it can be sent alone. Only a very large one is linked."""
-    if not (path := folder / name).is_file():
+    if not (path := folder / name).exists():
         return None
     if path.stat().st_size > MAX_DOWNLOAD_BYTES:
         return name
@@ -108,7 +108,7 @@ def render_report(tournament: Tournament, standings: Standings) -> str:
         reach=reach,
         colour_of=lambda lead: to_hex(plots.SCORE_COLOURS(0.5 + lead / 2)),
         position=lambda value: round(100 * (value - low) / (high - low), 2),
-        ticks=[round(tick, 12) + 0.0 for tick in MaxNLocator(4).tick_values(low, high) if low < tick < high],
+        ticks=[round(tick, 12) + 0.0 for tick in MaxNLocator(5).tick_values(low, high) if low < tick < high],
         computed=COMPUTED,
         warnings=warnings_given,
     )
