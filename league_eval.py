@@ -97,6 +97,7 @@ def choose_checkpoints(args: Args, tournament: Tournament) -> list[str]:
 
     tables = (table(count) for count in range(args.max_checkpoints, 1, -1))
     chosen = next((each for each in tables if len(each) <= args.max_checkpoints), None) or table(1)
+    chosen += [f"{name}+search{args.search}" for name in chosen if args.search]
     warn(f"The table has {len(chosen)} of the {len(checkpoints)} checkpoints. --max-checkpoints sets how many.")
     return chosen
 
@@ -217,6 +218,9 @@ def check_args(args: Args) -> None:
     require(
         args.exploitability or not (args.exploit_steps or args.exploit_games or args.exploit_flags),
         "--exploit-steps, --exploit-games and --exploit-flags do nothing by themselves. Add --exploitability.",
+    )
+    require(
+        not (args.search and args.exploitability), "No response can be trained against a search. Leave out --search."
     )
     try:
         shlex.split(args.exploit_flags)

@@ -116,7 +116,7 @@ PRESETS = Args.presets = {
     # Two players who take turns and see everything. A weighty value loss keeps the policy's noise out of a trunk.
     "nothing hidden": {"hidden_sizes": (128, 128), "num_selfplay_envs": 512, "num_steps": 8, "num_minibatches": 16}
     | {"optimizer": "soap", "gamma": 1.0, "gae_lambda": 0.7, "ent_coef": 0.07, "anneal_entropy": True}
-    | {"total_timesteps": 10_000_000, "max_pool_size": 10, "latest_fraction": 0.9, "snapshot_steps": 200_000},
+    | {"total_timesteps": 10_000_000, "max_pool_size": 10, "latest_fraction": 0.95, "snapshot_steps": 200_000},
     "board": {"agent": "resnet", "hidden_sizes": (64, 64, 64, 64), "learning_rate": 8e-3, "vf_coef": 15.0},
     "openspiel": {"hidden_sizes": (128, 128), "num_selfplay_envs": 256, "num_steps": 16, "update_epochs": 2}
     | {"learning_rate": 1e-3, "gamma": 1.0, "total_timesteps": 5_000_000, "snapshot_steps": 100_000},

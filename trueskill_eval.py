@@ -22,6 +22,7 @@ from cleanleague.rating.tournament import Tournament
 
 SMALL_FIELD = 12  # Up to this many players, everyone meets everyone.
 LEAST_RIVALS = 4  # Bots alone cannot tell apart the checkpoints that beat them all.
+MCTS_RIVALS = 5  # In a large field, an MCTS bot starts against only this many checkpoints, since its games are slow.
 SMALL_SCORE_FIELD, LEAST_SCORE_RIVALS = 32, 16  # The same by score, which depends more on who the opponent is.
 CLOSE_ENOUGH = 0.01  # A score with a standard error under this share of the field's range needs no more games.
 FINAL_SHARE = 0.4  # Of the playoff's games, for the fresh ones that measure its winner.
@@ -75,6 +76,8 @@ def opening_pairs(tournament: Tournament) -> list[tuple[str, str]]:
         pairs = list(itertools.combinations(players, 2))
     else:
         pairs = [(player, bot) for bot in tournament.bots for player in players if player != bot]
+        few = {*tournament.bots, *players[len(tournament.checkpoints) - 1 :: -math.ceil(len(players) / MCTS_RIVALS)]}
+        pairs = [(player, bot) for player, bot in pairs if player in few or not tournament.is_mcts(bot)]
         if is_slow(tournament):  # A job costs by the networks in it, so each one's games stay together.
             pairs.sort(key=lambda pair: players.index(pair[0]))
             ring = list(tournament.checkpoints)
@@ -113,6 +116,7 @@ def informative_matches(
     mu, sigma = np.array([ratings[name] for name in players]).T
     is_checkpoint = np.array([tournament.entrants[name].checkpoint is not None for name in players])
     met, barred = past_meetings(tournament)
+    is_costly = np.array([*map(tournament.is_mcts, players)])  # Such a bot plays on only for its own rating.
     is_unsure = sigma >= highest_sigma(args, tournament)
 
     matches = []
@@ -126,7 +130,7 @@ def informative_matches(
         if is_checkpoint[player] and np.count_nonzero(games[is_checkpoint]) < LEAST_RIVALS and strangers.any():
             candidates = strangers
         elif is_unsure[player] and played < games_a_player(args, tournament) and allowed.any():
-            candidates = allowed
+            candidates = allowed & ~is_costly if (allowed & ~is_costly).any() else allowed
         else:
             continue
         weights = candidates * (match_quality(mu, sigma, player) + 1e-12) / np.sqrt(1 + games)
@@ -264,7 +268,7 @@ def choose_best(args: Args, tournament: Tournament) -> Best | None:
     if playoff.exploitability or not budget or not game:
         return playoff.verdict(leader)
     print(f"A playoff of up to {budget:,} games follows. --playoff-games sets how many.", flush=True)
-    bots = [name for name in tournament.bots if name in game.tournament_bots]  # The others may think for long.
+    bots = [name for name in tournament.bots if name in game.tournament_bots or game.is_mcts(name)]  # No timed ones.
     final_games = int(FINAL_SHARE * budget)
     tournament.progress.planned, tournament.progress.goal = 0, tournament.progress.done + budget
     best = play_final(playoff, knock_out(playoff, budget - final_games), bots, final_games)

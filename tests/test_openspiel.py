@@ -19,12 +19,10 @@ from cleanleague.util.errors import UserError
 
 pyspiel = pytest.importorskip("pyspiel")
 
-from cleanleague.games.openspiel.batch import SpielBatch  # noqa: E402
-from cleanleague.games.openspiel.table import Table  # noqa: E402
-
 from cleanleague.games.openspiel import view  # noqa: E402
 from cleanleague.games.openspiel.game import SpielGame  # noqa: E402
 from cleanleague.games.openspiel.strings import parse, spell  # noqa: E402
+from cleanleague.games.positions.batch import PositionBatch, Table  # noqa: E402
 
 GOOFSPIEL = "goofspiel(imp_info=True,num_cards=3)"
 REPEATED = "repeated_game(num_repetitions=3,stage_game=matrix_pd())"
@@ -56,7 +54,7 @@ def decisions(game, count):
     """States from random games, each with a seat that has to move."""
     seed = 0
     while count > 0:
-        table, seed = Table(game.rules, seed), seed + 1
+        table, seed = Table(game.new_position(seed), seed), seed + 1
         while table.waiting and table.ticks < 40:
             for seat in table.waiting:
                 yield table.state, seat
@@ -67,7 +65,7 @@ def decisions(game, count):
 @pytest.mark.parametrize("text", ["kuhn_poker", "leduc_poker", "matrix_rps", GOOFSPIEL, REPEATED])
 def test_the_compiled_batch_plays_the_same_games_as_the_plain_one(text):
     game, seeds = spiel(text), [*range(199), 2**63 - 1]
-    compiled, plain = game.make_batch(200), SpielBatch(game.rules, game.view, watched=False)
+    compiled, plain = game.make_batch(200), PositionBatch(game, watched=False)
     assert isinstance(compiled, TreeBatch)
     played = transcript(compiled, seeds)
     assert played == transcript(plain, seeds)
@@ -100,7 +98,7 @@ def test_chance_and_the_random_bot_follow_their_probabilities():
 def test_uneven_chance_is_dealt_alike_and_in_proportion():
     game = spiel("bargaining(max_num_instances=1,max_turns=3,prob_end=0.1)")
     accept_never = lambda ready: ready.mask.argmax(1)  # noqa: E731
-    batches = game.make_batch(2000), SpielBatch(game.rules, game.view, watched=False)
+    batches = game.make_batch(2000), PositionBatch(game, watched=False)
     assert isinstance(batches[0], TreeBatch)
     compiled, plain = (transcript(batch, range(2000), SEATINGS[:1], accept_never) for batch in batches)
     assert compiled == plain
@@ -189,7 +187,7 @@ def test_predict_takes_a_state_or_its_tensor():
 
 def test_predict_asks_for_whatever_it_would_have_to_guess():
     leduc, pennies = spiel("leduc_poker"), spiel("matrix_mp")
-    dealt, both = Table(leduc.rules, 0).state, pennies.rules.new_state(0)
+    dealt, both = Table(leduc.new_position(0), 0).state, pennies.rules.new_state(0)
     for game, arguments, message in [
         (pennies, (both, None), "Both seats move"),
         (pennies, ([0.0], [1, 1]), "does not show whose"),

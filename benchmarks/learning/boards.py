@@ -28,7 +28,7 @@ def train_and_play(env_id: str, flags: str, games_a_seat: int) -> dict[str, np.n
         checkpoint = load_checkpoint(final_model(Path(name)))
     game, shares = load_game(env_id), {}
     print(f"{env_id}: {checkpoint.global_step:,} steps")
-    for bot in game.bots:
+    for bot in game.quick_bots:
         records = play_matches(game, {"agent": checkpoint}, both_seats(game, "agent", bot, games_a_seat, seed=0))
         outcomes = np.array([each.outcome if each.first == "agent" else -each.outcome for each in records])
         shares[bot] = 100 * np.bincount(outcomes + 1, minlength=3) / len(records)

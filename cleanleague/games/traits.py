@@ -96,6 +96,7 @@ class Searching:
         "cannot be copied, as a search needs"  # It follows the game's name. Empty if it can be searched.
     )
     is_zero_sum: bool = True
+    rated_against_mcts: bool = False  # Whether the evaluators add the first rung of the ladder by default.
     opening_moves: int = 0  # Random ones, with which a rated game starts if its players would always play the same.
 
     def payoffs(self, position: Any) -> Sequence[float]:
@@ -131,8 +132,7 @@ class Bots(Searching):
     @property
     def tournament_bots(self) -> Sequence[str]:
         """The default for --bots in the evaluators."""
-        own = [name for name in self.bots if not self.is_mcts(name)]
-        return [*own, *LADDER[:1] * ("nothing hidden" in getattr(self, "families", ()) and not self.why_no_search)]
+        return [*(name for name in self.bots if not self.is_mcts(name)), *LADDER[:1] * self.rated_against_mcts]
 
     @property
     def quick_bots(self) -> list[str]:
@@ -219,7 +219,7 @@ class Showing:
         return {}
 
 
-class Scheduling:
+class Scheduling(Searching):
     """How the game's matches are best spread over processes."""
 
     slow: bool = False  # Whether a game takes so long that ratings should use few of them, on every core.
@@ -232,7 +232,7 @@ class Scheduling:
 
     def tournament_workers(self, cores: int) -> int:
         """The same for the evaluators."""
-        return cores if self.slow and cores > 1 else 0
+        return cores if (self.slow or self.rated_against_mcts) and cores > 1 else 0
 
 
 class Options:

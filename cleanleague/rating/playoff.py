@@ -53,7 +53,7 @@ class Playoff:
 
     def __init__(self, tournament: Tournament, exact: bool = True) -> None:
         self._tournament, self._files, played = tournament, tournament.files, tournament.tally.totals()
-        entrants = {name: tournament.entrants[name] for name in tournament.checkpoints}
+        entrants = {name: tournament.entrants[name] for name in self._files.values()}
         # An exploiter is trained to beat one opponent, so it is no agent to keep.
         mains = {name: e for name, e in entrants.items() if (e.checkpoint and e.checkpoint.is_main) or not e.in_series}
         self._candidates = mains or entrants

@@ -125,6 +125,9 @@ class Tournament:
     def bots(self) -> list[str]:
         return [name for name, entrant in self.entrants.items() if entrant.checkpoint is None]
 
+    def is_mcts(self, name: str) -> bool:
+        return bool(self.game and self.game.is_mcts(self.entrants[name].key))
+
     @property
     def checkpoints(self) -> dict[str, Checkpoint]:
         return {name: entrant.checkpoint for name, entrant in self.entrants.items() if entrant.checkpoint}
@@ -132,7 +135,8 @@ class Tournament:
     @property
     def files(self) -> dict[Entrant, str]:
         """Every checkpoint's file, identical ones too, with the name under which it is rated."""
-        return {file: name for name, e in self.entrants.items() if e.checkpoint for file in (e, *e.copies)}
+        plain = {name: e for name, e in self.entrants.items() if e.checkpoint and not e.checkpoint.search}
+        return {file: name for name, e in plain.items() for file in (e, *e.copies)}
 
     @functools.cached_property
     def last_files(self) -> dict[tuple[str, str], Entrant]:

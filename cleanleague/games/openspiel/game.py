@@ -95,7 +95,7 @@ class SpielGame(PositionGame):
 
     @functools.cached_property
     def families(self) -> tuple[str, ...]:  # type: ignore[override]
-        if self._is_large_open_duel:
+        if self.rated_against_mcts:
             return ("all but slimevolley", "nothing hidden", *["board"] * is_board(self.view.shape))
         is_simultaneous = self.rules.type.dynamics == pyspiel.GameType.Dynamics.SIMULTANEOUS
         is_like_poker = (hides_information(self.rules) or is_simultaneous) and self.has_deals
@@ -103,16 +103,17 @@ class SpielGame(PositionGame):
         return ("all but slimevolley", "mixed play", "openspiel", *special)
 
     @property
-    def _is_large_open_duel(self) -> bool:
+    def rated_against_mcts(self) -> bool:  # type: ignore[override]
+        """A small game has its exact exploitability instead."""
         return not self.why_no_search and self.seating.count == 2 and not self.is_cooperative and not self.has_deals
 
     @property
     def opening_moves(self) -> int:  # type: ignore[override]
-        return OPENING_MOVES * (self._is_large_open_duel and not self.random)
+        return OPENING_MOVES * (self.rated_against_mcts and not self.random)
 
     @property
     def games_a_job(self) -> int:  # type: ignore[override]
-        return 64 if self._is_large_open_duel else Game.games_a_job  # MCTS takes up to seconds for each.
+        return 64 if self.rated_against_mcts else Game.games_a_job  # MCTS takes up to seconds for each.
 
     @property
     def exploit_steps(self) -> int:  # type: ignore[override]

@@ -134,6 +134,7 @@ class PlainGame(PlainOutline, PositionGame):
         self.bots, self.training_bots = BotsWithMcts(bots, self), tuple(self._own_bots) or ("random",)
         self.families, self.knows_win_reward = own_game_families(self.seating, True), rank_by == "wins"
         if self.shows_everything and self.seating.count == 2:
+            self.rated_against_mcts = not self.why_no_search
             has_board = is_board(self.observation_space.shape, self.planes_first)
             self.families = ("all but slimevolley", "nothing hidden", *["board"] * has_board)
         if not self.random and self.shows_everything:
