@@ -55,6 +55,8 @@ class Args(PPOArgs):
     """the learning rate at the start; soap moves the policy less than adam does at one rate"""
     anneal_lr: bool = True
     """lower the learning rate to 0 over the run"""
+    weight_decay: Weight = 0.0
+    """each step shrinks the weights by this times the learning rate, as in AdamW"""
     gamma: Share = 0.99
     """the discount for each game tick"""
     gae_lambda: Share = 0.9
@@ -149,9 +151,16 @@ PRESETS = Args.presets = {
     "large board": {"agent": "cnn"},
     # Two players who take turns and see everything. A weighty value loss keeps the policy's noise out of a trunk.
     "nothing hidden": {"hidden_sizes": (128, 128), "num_selfplay_envs": 512, "num_steps": 8, "num_minibatches": 16}
-    | {"optimizer": "soap", "gamma": 1.0, "gae_lambda": 0.7, "ent_coef": 0.07, "anneal_entropy": True}
-    | {"total_timesteps": 10_000_000, "max_pool_size": 10, "pfsp_fraction": 0.04, "verification_fraction": 0.01},
-    "board": {"agent": "resnet", "hidden_sizes": (64, 64, 64, 64), "learning_rate": 8e-3, "vf_coef": 15.0},
+    | {"optimizer": "soap", "gamma": 1.0, "gae_lambda": 0.5, "ent_coef": 0.15, "anneal_entropy": True}
+    | {"opening_moves": 40, "total_timesteps": 6_000_000, "max_pool_size": 10}
+    | {"pfsp_fraction": 0.04, "verification_fraction": 0.01},
+    "board": {
+        "agent": "resnet",
+        "hidden_sizes": (64,) * 4,
+        "learning_rate": 8e-3,
+        "weight_decay": 0.1,
+        "vf_coef": 15.0,
+    },
     "openspiel": {"hidden_sizes": (128, 128), "num_selfplay_envs": 256, "num_steps": 16, "update_epochs": 2}
     | {"learning_rate": 1e-3, "gamma": 1.0, "total_timesteps": 5_000_000},
     # Small games with hidden cards. Their odds are only as exact as the gradients, so batches are large.
@@ -389,8 +398,9 @@ class Batch(NamedTuple):
 
 def make_optimizer(args: Args, network: Network) -> torch.optim.Optimizer:
     if args.optimizer == "soap":
-        return Soap(network.parameters(), args.learning_rate)
-    return torch.optim.Adam(network.parameters(), args.learning_rate, eps=1e-5, fused=True)
+        return Soap(network.parameters(), args.learning_rate, weight_decay=args.weight_decay)
+    decay = {"weight_decay": args.weight_decay, "decoupled_weight_decay": True}
+    return torch.optim.Adam(network.parameters(), args.learning_rate, eps=1e-5, fused=True, **decay)  # type: ignore[arg-type]
 
 
 def collect_rollout(args: Args, run: Run, learner: Learner) -> None:

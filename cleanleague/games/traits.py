@@ -1,5 +1,6 @@
 """The optional parts of a `Game`, one class for each job. Every attribute has a default that is safe for any game."""
 
+import math
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -181,6 +182,7 @@ class TrainingAdvice:
     # What an MLP reads in place of the flat observation: a row of weights for each input, with its offset last.
     input_map: np.ndarray | None = None
     win_reward: float | None = 1.0  # What a win pays without shaping. None if the reward is the score itself.
+    usual_moves: float = math.inf  # In a game of random moves. A random opening takes at most two thirds of that.
     exploit_steps: int = 1_000_000  # The default for training a best response.
     # A trainer's flags that pay for all that the score counts, if its defaults do not.
     paid_as_scored: tuple[str, ...] = ()

@@ -19,7 +19,7 @@ BEFORE_THE_FLAG: dict[str, Any] = (
     {"optimizer": "adam", "reward_scale": 1.0, "anneal_entropy": False}
     | {"prior_games": 0.0, "average_coef": 0.0, "play_average": False, "opening_moves": 0, "exploiter_start": 0.0}
     | {"idle_effort": 1.0, "exploiter_schedules": False, "learn_from_exploiters": False}
-    | {"barrier_coef": 0.0, "shaping_floor": 0.0, "hard_fraction": 0.0}
+    | {"barrier_coef": 0.0, "shaping_floor": 0.0, "hard_fraction": 0.0, "weight_decay": 0.0}
 )
 # Flags that a stored run may have and the scripts no longer do, each with the value that had no effect.
 REMOVED_FLAGS: dict[str, Any] = (
@@ -34,7 +34,7 @@ _FLAGS_OF_SOME = """
     latest_fraction snapshot_steps num_main_agents num_main_exploiters num_league_exploiters main_share phase_steps
     main_exploiter_share league_exploiter_share pfsp_fraction verification_fraction snapshot_score restart_from
     league_reset_probability exploiter_start idle_effort exploiter_schedules learn_from_exploiters
-    clone output takeover variety
+    weight_decay clone output takeover variety
 """.split()  # noqa: SIM905
 _COUNTED_BY_SEAT, _MOST_SEATS_SCALED = ("num_steps", "total_timesteps", "snapshot_steps"), 16
 _LIMITS = {"total_timesteps", "max_minutes"}

@@ -69,6 +69,7 @@ class Learner:
         `on_map` is a place in the game's `map_names`. Without it, all maps are equally likely.
         """
         arena, num_splits, num_maps = self.arena, len(self.arena.game.seating.splits), len(self.arena.game.map_names)
+        opening_moves = int(min(opening_moves, arena.game.usual_moves * 2 / 3))
         if opening_moves and not isinstance(arena.games, RandomOpenings):
             arena.games = RandomOpenings(arena.games, arena.game, arena.num_games, self.rng)
         seatings = 1 if opponent == self.name and num_splits == 1 else 2 * num_splits

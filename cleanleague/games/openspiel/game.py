@@ -3,6 +3,7 @@
 import functools
 import importlib.metadata
 import math
+import random
 from collections.abc import Sequence
 from typing import Any
 
@@ -20,6 +21,7 @@ from cleanleague.games.openspiel.view import View
 from cleanleague.games.positions import Position
 from cleanleague.games.positions.batch import PositionBatch, PositionGame
 from cleanleague.games.positions.bots import PositionBots
+from cleanleague.games.positions.mcts import play_out
 from cleanleague.games.positions.picture import plain_text
 from cleanleague.games.seating import NO_OPPONENT, seat_flags
 from cleanleague.games.traits import HIDES_SOMETHING, OPENING_MOVES, Bot, BotsWithMcts, GameOptions
@@ -110,6 +112,11 @@ class SpielGame(PositionGame):
     @property
     def opening_moves(self) -> int:  # type: ignore[override]
         return OPENING_MOVES * (self.rated_against_mcts and not self.random)
+
+    @functools.cached_property
+    def usual_moves(self) -> float:  # type: ignore[override]
+        ends = (play_out(self.new_position(0), random.Random(seed)) for seed in range(8))
+        return sum(end.move_number() for end in ends) / 8 if self.rated_against_mcts else math.inf
 
     @property
     def games_a_job(self) -> int:  # type: ignore[override]

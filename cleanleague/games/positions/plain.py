@@ -137,6 +137,7 @@ class PlainGame(PlainOutline, PositionGame):
             self.rated_against_mcts = not self.why_no_search
             has_board = is_board(self.observation_space.shape, self.planes_first)
             self.families = ("all but slimevolley", "nothing hidden", *["board"] * has_board)
+        self.usual_moves = found.mean_moves
         if not self.random and self.shows_everything:
             self.opening_moves = int(np.clip(found.mean_moves // 5, 1, OPENING_MOVES))
 

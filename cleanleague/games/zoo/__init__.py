@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import inspect
+import math
 import sys
 from typing import Any
 
@@ -106,6 +107,7 @@ class ZooGame(ZooOutline):
         ):
             self.families, self.engine_bots = ("all but slimevolley", "nothing hidden", "board"), tuple(self.bots)
             self.opening_moves = OPENING_MOVES * (not self.random)
+            self.usual_moves = math.prod(sorted(self.observation_space.shape)[1:])  # About one for each cell.
         self.has_guessed_score = findings.pays_in_sizes and not (self.rules.rank_by or self.rules.has_judge)
         self.rank_by = self.rules.rank_by or ("score" if self.has_guessed_score else "wins")
         self.hides_returns = self.rules.has_judge and self.rank_by == "wins"
