@@ -17,6 +17,7 @@ OWN = ["Wages", "wages_in_turns", "Orchestra", "Darts"]
 ZOO = ["classic/texas_holdem-v4(num_players=4)", "mpe/simple_tag-v4(continuous_actions=True)"]
 SLOW = {"microrts", "showdown", *ZOO}
 NAMES = [*GAMES, *(f"openspiel/{name}" for name in SPIEL), *(f"team_games:{name}" for name in OWN), *ZOO]
+NAMES += ["examples.hex:Hex", "plain_games:Pennies", "openspiel/othello"]
 
 
 def play(game, network, seeds):

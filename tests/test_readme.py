@@ -57,6 +57,7 @@ def test_python_commands_and_the_python_example():
         if line not in SET_UP and not line.startswith("make "):
             python, script, *flags = shlex.split(line)
             budget = (MICRORTS_BUDGETS if "microrts" in flags else BUDGETS)[script]
+            budget += " --bots mcts2" * ("examples.hex:Hex" in flags and "eval" in script)
             result = run_command(script, f"{shlex.join(flags)} {budget}")
             assert (python, result.returncode) == ("python", 0), f"{line}\n{result.stderr}"
             scripts.add(script)

@@ -1,0 +1,148 @@
+"""A game that is a plain class of rules: its checks, its bots, its network, and all that the scripts do with it."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from helpers import ROOT, evaluate, import_file, read_csv, train
+from plain_games import Claim, Pile
+
+import cleanleague
+import export
+import ppo_league
+import ppo_selfplay
+import trueskill_eval
+from cleanleague.games import load_game
+from cleanleague.games.positions.plain import load_plain_game
+from cleanleague.networks import new_network
+from cleanleague.rating.matches import both_seats, play_matches
+from cleanleague.util.errors import UserError
+
+SMALL = "--num-selfplay-envs 64 --num-steps 4 --num-minibatches 2 --num-models 1"
+
+
+def own_game(body, rest=""):
+    load_plain_game.cache_clear()
+    import_file("mine.py", f"import copy\nfrom plain_games import *\nclass Mine(Pile):\n    {body}\n{rest}\n")
+    return load_game("mine:Mine")
+
+
+@pytest.mark.parametrize(
+    ("body", "message"),
+    [
+        ("returns = None", r"lacks returns\(\)"),
+        ("num_actions = 2", "lists 2. List whole numbers from 0 to num_actions - 1"),
+        ("legal_actions = lambda self: [-1]", "lists -1"),
+        ("legal_actions = lambda self: [1, 1, 0]", "List their numbers, and not flags"),
+        ("legal_actions = lambda self: [0] * (self.stones > 3)", "gave none, though the game is not over"),
+        ("apply_action = lambda self, action: [][action]", r"apply_action\(\d\) raised IndexError.*was legal"),
+        ("apply_action = lambda self, action: None", "has not ended after 20,000 moves"),
+        ("clone = lambda self: copy.copy(self)", "clone.. shares state with the original"),
+        ("clone = lambda self: self", "clone.. shares state with the original"),
+        ("clone = lambda self: Mine(self.stones)", "does not play on as the original does"),
+        ("moves = []; __init__ = lambda self: setattr(self, 'stones', 1)", "playing one game has changed another"),
+        ("current_player = lambda self: 1 - 2 * (len(self.moves) % 2)", "gave -1. Number the players from 0"),
+        ("current_player = lambda self: 1 + len(self.moves) % 2", "Number the players from 0"),
+        ("returns = lambda self: 1", "a number for each player"),
+        ("observation_tensor = lambda self, player: [0] * self.stones", "changes shape"),
+        ("observation_tensor = lambda self, player: [None]", "NaN, None or infinity"),
+        ("is_terminal = lambda self: True", "over before anyone has moved"),
+    ],
+)
+def test_a_slip_in_the_rules_gets_one_message(body, message):
+    with pytest.raises(UserError, match=f"(?s)mine:Mine cannot be played: .*{message}"):
+        own_game(body)
+
+
+@pytest.mark.parametrize(
+    ("methods", "advice"),
+    [
+        ("getNextState = getValidMoves = print", "from getValidMoves"),
+        ("reset = step = print", "A Gym game has one agent"),
+    ],
+)
+def test_other_kinds_of_game_are_told_the_way_forward(methods, advice):
+    import_file("other.py", f"class Game:\n    {methods}\n")
+    with pytest.raises(UserError, match=advice):
+        load_game("other:Game")
+
+
+def test_a_bot_gets_a_copy_of_the_users_own_object_and_must_move_legally():
+    bots = """
+def perfect(position, rng):
+    stones, position.stones = position.stones, None
+    return max(0, stones % 4 - 1)
+BOTS = {"perfect": perfect, "cheat": lambda position, rng: 3}"""
+    game = own_game("pass", bots)
+    assert {row.outcome for row in play_matches(game, {}, both_seats(game, "perfect", "random", 20, 0)[:20])} == {1}
+    with pytest.raises(UserError, match="The bot cheat chose 3"):
+        play_matches(game, {}, both_seats(game, "cheat", "random", 1, 0))
+
+
+@pytest.mark.parametrize(("name", "reason"), [("Pennies", "hides something"), ("Shuffled", "does not list")])
+def test_mcts_is_refused_where_it_would_cheat(name, reason):
+    game = load_game(f"plain_games:{name}")
+    assert list(game.bots) == ["random"] and "mixed play" in game.families
+    with pytest.raises(UserError, match=f"mcts100 cannot play: .*{reason}"):
+        game.check_bots(["mcts100"])
+
+
+@pytest.mark.parametrize("arguments", ["", "order='krc'", "order='crk',passes=1", "planes_first=True"])
+def test_each_cell_gives_the_logits_of_its_own_actions_and_sees_whether_it_has_any(arguments):
+    game, position = load_game(f"plain_games:Claim({arguments})".removesuffix("()")), eval(f"Claim({arguments})")
+    network = new_network(game, "resnet", (16,))
+    position.apply_action(position.numbers[2, 1, 0])
+    obs, mask = game.rows_of([(position, 1, position.legal_actions())])
+    rows, _ = network.place([network.game_adapter.with_seats(obs, [1]), mask])
+    assert network.inputs(rows)[0, :, :, -1].tolist() == (position.board.sum(2) == 0).tolist()
+    logits = network.cell_actions.in_game_order(torch.arange(position.num_actions)[None])[0]
+    assert logits[position.numbers].flatten().tolist() == list(range(24))
+
+
+@pytest.mark.slow
+def test_a_policy_learns_a_board_and_takes_a_position_without_importing_the_game():
+    run = train(ppo_selfplay, f"--env-id 'plain_games:Claim(order=\"crk\")' {SMALL} --total-timesteps 12000")
+    assert (run.args.agent, run.args.greedy) == ("resnet", True)
+    (model,), position = Path("run/models").iterdir(), Claim("crk")
+    policy = cleanleague.load_policy(model)
+    position.apply_action(position.numbers[1, 1, 0])
+    assert policy.predict(position) in position.numbers[0, 0]
+    assert policy.probabilities(position)[position.numbers[1, 1]].sum() == 0
+    (lost := Claim("crk")).apply_action(lost.numbers[0, 0, 0])
+    assert policy.value(lost) < -0.5
+    mask = np.isin(np.arange(24), position.legal_actions())
+    assert policy.predict(position.observation_tensor(1), mask, seat=1) == policy.predict(position)
+    with pytest.raises(UserError, match="does not show the legal actions"):
+        policy.value(position.observation_tensor(1), seat=1)
+
+
+@pytest.mark.slow
+def test_a_plain_class_goes_through_the_league_with_workers_the_rating_and_the_export():
+    import onnxruntime
+
+    flags = "--env-id examples.hex:Hex"
+    train(ppo_league, f"{flags} {SMALL} --total-timesteps 3000 --num-workers 1 --bots mcts3 --num-bot-envs 2")
+    evaluate(trueskill_eval, f"{flags} --models-dir run --bots mcts2 --num-workers 0 --max-games 300")
+    assert "mcts2" in [row["name"] for row in read_csv("run/ratings/examples.hex-Hex/leaderboard.csv")]
+    model, position = next(Path("run/models").glob("main_*")), load_game("examples.hex:Hex").new_position(0).own
+    evaluate(export, f"{model} --output agent.onnx")
+    position.apply_action(5)
+    inputs = {"obs": position.observation_tensor(1)[None], "mask": np.arange(49)[None] != 5, "seat": np.array([1])}
+    (found,) = onnxruntime.InferenceSession("agent.onnx").run(["probabilities"], inputs)[0]
+    assert found == pytest.approx(cleanleague.load_policy(model).probabilities(position), abs=1e-5)
+
+
+def test_returns_of_any_size_pay_only_for_the_win_unless_the_game_goes_by_score():
+    position, body = Pile(1), "returns = lambda self: [70, 30] if len(self.moves) % 2 else [30, 70]"
+    for rest, paid in (("", [1, -1]), ("RANK_BY = 'score'", [40, -40])):
+        game = own_game(body, rest)
+        vars((end := game.new_position(0)).own).update(vars(position), moves=[])
+        end.apply_action(0)
+        assert game.payoffs(end) == paid
+
+
+def test_the_manual_shows_the_example_as_it_is():
+    first = re.search("```python\n(.*?)```", (ROOT / "docs/own-game.md").read_text(encoding="utf-8"), re.S)[1]
+    assert first == (ROOT / "examples/hex.py").read_text(encoding="utf-8")
