@@ -15,7 +15,7 @@ import ppo_league
 import ppo_selfplay
 import trueskill_eval
 from cleanleague.games import load_game
-from cleanleague.games.positions.plain import load_plain_game
+from cleanleague.games.plain.game import load_plain_game
 from cleanleague.networks import new_network
 from cleanleague.rating.matches import both_seats, play_matches
 from cleanleague.util.errors import UserError

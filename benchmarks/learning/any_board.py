@@ -60,9 +60,9 @@ def score(name: str, choose: Any, args: Args, seed: int) -> float:
 
 def trained(name: str, args: Args, seed: int) -> Path:
     folder = args.runs_dir / f"{folder_name(name)}-{args.minutes:g}-{seed}"
-    flags = ["--resume", folder] if folder.exists() else ["--env-id", f"openspiel/{name}", "--run-dir", folder]
+    flags = ["--resume"] if folder.exists() else ["--env-id", f"openspiel/{name}", "--run-dir"]
     if not list(folder.glob("models/exploiter*")):  # Those are saved last.
-        run("ppo_league.py", f"--max-minutes {args.minutes} --seed {seed}", *flags)
+        run("ppo_league.py", f"--max-minutes {args.minutes} --seed {seed}", *flags, folder)
     return final_model(folder)
 
 

@@ -6,7 +6,7 @@ import pkgutil
 from cleanleague.games.interface import Ending, Game, GameBatch, LastStep, Ready, Result, Seat
 from cleanleague.games.names import base_name, folder_name, full_name, is_registry_id
 from cleanleague.games.openspiel import PREFIX, load_spiel_game
-from cleanleague.games.positions.checked import is_position_class
+from cleanleague.games.plain.checked import is_position_class
 from cleanleague.games.seating import Seating
 from cleanleague.games.traits import NO_OPTIONS, Bot, GameOptions
 from cleanleague.util.errors import require, unknown_name
@@ -49,7 +49,7 @@ def _load_users_game(env_id: str, options: GameOptions) -> Game:
         from cleanleague.games.custom import load_custom_game
 
         return load_custom_game(env_id, options)
-    from cleanleague.games.positions.plain import load_plain_game
+    from cleanleague.games.plain.game import load_plain_game
     from cleanleague.games.zoo import load_zoo_game
 
     game = load_plain_game(env_id) if is_position_class(named) else load_zoo_game(env_id)

@@ -6,6 +6,9 @@ import numpy as np
 
 from cleanleague.util.jit import jit
 
+DICE = np.dtype([("rng", "u8")])
+BOT_STREAM = 0x5851F42D4C957F2D
+
 
 @jit
 def uniform(owner: Any, low: float, high: float) -> float:

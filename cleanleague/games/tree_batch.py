@@ -7,15 +7,13 @@ import numpy as np
 from cleanleague.games.interface import Ending, GameBatch, LastStep, Ready, Result, Seat
 from cleanleague.games.positions import Position
 from cleanleague.games.positions.picture import draw
-from cleanleague.games.rng import uniform
+from cleanleague.games.rng import BOT_STREAM, DICE, uniform
 from cleanleague.games.seating import TWO_SEATS, Seating
 from cleanleague.games.tree import CHANCE, TERMINAL, Tree
 from cleanleague.util.jit import jit
 from cleanleague.util.limits import MAX_TEAMS
 
-DICE = np.dtype([("rng", "u8")])
 # Chance and the bots have dice of their own, so that a seed deals the same cards whoever plays.
-BOT_STREAM = 0x5851F42D4C957F2D
 # Columns of a game's row. BOTS has a bit for each seat.
 NODE, RUNNING, BOTS, DEALS_LEFT, TICKS, WIDTH = range(6)
 # What a seat has from a match's finished deals: its return, and what it has not been told yet. Then what it had by

@@ -101,7 +101,7 @@ def _random_turns(game: Game) -> tuple[np.ndarray, np.ndarray]:
             ready = batch.recv()
             found.append((ready.obs.astype(np.float32), ready.mask.astype(np.float32)))
             batch.send((ready.mask + rng.random(ready.mask.shape)).argmax(1))
-            idle = [each.game for each in (*ready.finished, *batch.take_failures())]
+            idle = [each.game for each in ready.finished] + [each.game for each in batch.take_failures()]
     obs, masks = map(np.concatenate, zip(*found, strict=True))
     return obs, masks
 

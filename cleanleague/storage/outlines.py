@@ -6,7 +6,7 @@ from cleanleague.games import load_game
 from cleanleague.games.custom.outline import BatchedOutline
 from cleanleague.games.interface import Game
 from cleanleague.games.names import is_registry_id
-from cleanleague.games.positions.plain import PlainOutline
+from cleanleague.games.plain.game import PlainOutline
 from cleanleague.games.seating import Seating
 from cleanleague.games.traits import GameOptions
 from cleanleague.storage.checkpoints import Checkpoint

@@ -9,9 +9,8 @@ import numpy as np
 from cleanleague.games.interface import Ending, Game, LastStep, Result, Seat, SeatView
 from cleanleague.games.positions import CHANCE, SIMULTANEOUS, Position, chance_outcome
 from cleanleague.games.positions.picture import draw
-from cleanleague.games.rng import uniform
+from cleanleague.games.rng import BOT_STREAM, DICE, uniform
 from cleanleague.games.table_batch import Sitting, TableBatch
-from cleanleague.games.tree_batch import BOT_STREAM, DICE
 
 NO_ACTION = -1  # For a seat that has no part in a simultaneous move.
 

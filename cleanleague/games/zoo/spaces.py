@@ -4,7 +4,7 @@ from typing import Any
 
 import pettingzoo
 
-from cleanleague.games.positions.checked import METHODS
+from cleanleague.games.plain.checked import METHODS
 from cleanleague.games.zoo.cast import Cast
 from cleanleague.games.zoo.codec import describe, describe_action
 from cleanleague.games.zoo.seeds import seeded_reset

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cleanleague.games.plain.checked import CheckedPosition
 from cleanleague.games.positions import CHANCE, chance_outcome
-from cleanleague.games.positions.checked import CheckedPosition
 from cleanleague.util.errors import UserError, require
 
 MAX_GAMES, ENOUGH_MOVES, MAX_MOVES = 40, 1_500, 20_000  # The last is for one game.

@@ -1,4 +1,4 @@
-"""A game that is its rules: a plain class of the user's with the methods of OpenSpiel's `State`."""
+"""The `Game` for a plain class, and the outline of it that a checkpoint holds."""
 
 import copy
 import functools
@@ -11,11 +11,11 @@ from gymnasium import spaces
 
 from cleanleague.games.interface import Game, GameBatch, Turn, legal_masks
 from cleanleague.games.names import base_name, kwargs_of
+from cleanleague.games.plain.checked import METHODS, CheckedPosition, check_methods
+from cleanleague.games.plain.trial import MAX_NUMBERS, find_out
 from cleanleague.games.positions import Position
 from cleanleague.games.positions.batch import PositionBatch, PositionGame
 from cleanleague.games.positions.bots import PositionBots
-from cleanleague.games.positions.checked import METHODS, CheckedPosition, check_methods
-from cleanleague.games.positions.trial import MAX_NUMBERS, find_out
 from cleanleague.games.seating import Seating
 from cleanleague.games.traits import HIDES_SOMETHING, OPENING_MOVES, Bot, BotsWithMcts, own_game_families, read_bots
 from cleanleague.games.views import has_planes_first, is_board, observation_text
