@@ -29,10 +29,14 @@ def test_intervals_equal_scipys(wins, games):
 
 def test_draws_narrow_an_interval():
     assert wilson_score(260, 2560, 180) == pytest.approx((0.5133, 0.5065, 0.5202), abs=1e-4)
+    fewest_draws = stats.binomtest(10, 100).proportion_ci(method="wilson").low
+    assert wilson_score(90, 10, 0).high == pytest.approx(1 - fewest_draws / 2)
 
 
 @pytest.mark.parametrize("games", [10, 60])
-@pytest.mark.parametrize("chances", [(0.1, 0.8, 0.1), (0.03, 0.95, 0.02), (0.5, 0.45, 0.05), (0.4, 0.2, 0.4)])
+@pytest.mark.parametrize(
+    "chances", [(0.1, 0.8, 0.1), (0.03, 0.95, 0.02), (0.5, 0.45, 0.05), (0.4, 0.2, 0.4), (0.97, 0.03, 0)]
+)
 def test_an_interval_with_draws_covers_the_truth(games, chances):
     records = [(wins, draws, games - wins - draws) for wins in range(games + 1) for draws in range(games + 1 - wins)]
     covers = [low <= chances[0] + chances[1] / 2 <= high for _, low, high in (wilson_score(*each) for each in records)]

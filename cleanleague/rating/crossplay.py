@@ -57,16 +57,25 @@ class Comparison(NamedTuple):
     score: Score
 
 
+@functools.lru_cache(1 << 16)
 def wilson_score(wins: int, draws: int, losses: int) -> Score:
-    """Wilson's interval, with the variance of a game that may be drawn. Draws therefore narrow it."""
-    games = wins + draws + losses
-    if not games:
+    """Wilson's interval, as Tango (1998) extended it to three outcomes. Draws narrow it."""
+    if not (games := wins + draws + losses):
         return Score(0.5, 0.0, 1.0)
-    score, pull = (wins + draws / 2) / games, Z_95**2 / games
-    centre = (score + pull / 2) / (1 + pull)
-    variance = score * (1 - score) - draws / games / 4
-    radius = Z_95 * (variance / games + pull / games / 4) ** 0.5 / (1 + pull)
-    return Score(score, max(centre - radius, 0.0), min(centre + radius, 1.0))
+
+    def highest(won: float, lost: float) -> float:
+        """The highest margin that passes a score test, whose variance is the likeliest one for that margin."""
+        passes, fails = won - lost, 1.0
+        for _ in range(40):
+            margin = (passes + fails) / 2
+            slope = won + lost - (2 - won + lost) * margin
+            variance = (slope + abs(slope**2 + 8 * lost * margin * (1 - margin)) ** 0.5) / 2 + margin * (1 - margin)
+            is_near = games * (margin - won + lost) ** 2 <= Z_95**2 * variance
+            passes, fails = (margin, fails) if is_near else (passes, margin)
+        return passes
+
+    won, lost = wins / games, losses / games
+    return Score((wins + draws / 2) / games, (1 - highest(lost, won)) / 2, (1 + highest(won, lost)) / 2)
 
 
 class PairScores:
