@@ -66,7 +66,7 @@ def playoff_budget(args: Args, tournament: Tournament) -> int:
     if not (game := tournament.game) or tournament.purpose or len(tournament.checkpoints) < 2:
         return 0
     usual = 60 * game.num_starts if game.slow else 16 * game.games_a_job * (4 if tournament.by_score else 1)
-    return min(usual if args.playoff_games is None else args.playoff_games, args.max_games - tournament.new_games)
+    return usual if args.playoff_games is None else args.playoff_games
 
 
 def opening_pairs(tournament: Tournament) -> list[tuple[str, str]]:
@@ -265,6 +265,9 @@ def choose_best(args: Args, tournament: Tournament) -> Best | None:
     if not playoff.contenders:
         return None
     leader, game = playoff.contenders[0], tournament.game
+    if not playoff.exploitability and budget > (room := max(0, args.max_games - tournament.new_games)):
+        print(note := f"--max-games leaves the playoff {room:,} of its {budget:,} games.", flush=True)
+        tournament.summary, budget = f"{tournament.summary} {note}", room
     if playoff.exploitability or not budget or not game:
         return playoff.verdict(leader)
     print(f"A playoff of up to {budget:,} games follows. --playoff-games sets how many.", flush=True)
@@ -316,7 +319,7 @@ def main(args: Args) -> None:
     for tournament in open_tournaments(args, published_procedure=True):
         if len(tournament.entrants) >= 2:
             print(f"Rating {len(tournament.entrants)} players of {tournament.title}.", flush=True)
-            tournament.progress.planned = playoff_budget(args, tournament)
+            tournament.progress.planned = min(playoff_budget(args, tournament), args.max_games)
             play = play_until_ordered if tournament.by_score else play_until_sure
             (play_published_procedure if tournament.purpose else play)(args, tournament)
         tournament.summary = (score_verdict if tournament.by_score else verdict)(args, tournament)

@@ -81,6 +81,26 @@ def test_the_final_is_fresh_within_its_budget_and_played_once(odds, capsys):
         assert (best(), count("1")) == (found, total)
 
 
+def test_a_playoff_that_max_games_leaves_no_room_for_is_reported(odds, capsys):
+    save_run(1, 3, 0)
+    evaluate(trueskill_eval, f"{RATE} --max-games 12")
+    assert "the rating alone chose it, with no playoff" in capsys.readouterr().out.splitlines()[-1]
+    assert "leaves the playoff 0 of its 600 games" in (FOLDER / "report.html").read_text()
+
+
+def test_the_second_half_of_the_final_goes_on_to_other_maps(odds, monkeypatch):
+    monkeypatch.setattr(toy_games.Duel, "num_starts", 500)
+    monkeypatch.setattr(trueskill_eval, "knock_out", lambda *_: "main_3")
+    save_run(3, 3, 3)
+    evaluate(trueskill_eval, f"{RATE} --bots")
+    games = (
+        "SELECT first, second, seed % 500 FROM games JOIN settings s ON settings = s.id WHERE json LIKE '%final {}%'"
+    )
+    first_half, second_half = ({*query(LEDGER, games.format(half))} for half in (1, 2))
+    assert len(first_half) == len(second_half) == 72
+    assert not first_half & second_half
+
+
 def test_equals_are_named_and_a_choice_that_loses_to_the_last_is_undone(odds, monkeypatch):
     save_run(0, 3, 3)
     monkeypatch.setattr(trueskill_eval, "knock_out", lambda *_: "main_1")

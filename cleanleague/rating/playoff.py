@@ -42,6 +42,8 @@ class Best(NamedTuple):
             facts.append(f"it scores {figure} against the last checkpoint, {self.last}, in {games}")
         elif self.last and not facts:
             facts.append(f"it has not played the last checkpoint, {self.last}")
+        if not (exact or self.is_fresh) and len(tournament.checkpoints) > 1:
+            facts.append("the rating alone chose it, with no playoff")
         facts += [f"it loses to {listed(self.loses_to)}"] * bool(self.loses_to)
         level = f"it could not be told from {listed(self.level_with)}"
         facts.append(level if self.level_with else "no other contender is level with it")
@@ -94,7 +96,7 @@ class Playoff:
         known = {pair for pair in wanted if tournament.is_exhausted(*pair)}  # They could only repeat their rated games.
         sources, unknown = dict.fromkeys(known, tournament), sorted(wanted - known)
         if unknown and (each := games // len(unknown) // 2 * 2):
-            sources |= dict.fromkeys(unknown, tournament.play_apart(stage, unknown, each))
+            sources |= dict.fromkeys(unknown, tournament.play_apart(stage, unknown, each, tally))
         for pair, source in sources.items():
             tally.add_pair(source.tally, pair)
         self._exhausted |= {pair for pair, source in sources.items() if source.is_exhausted(*pair)}

@@ -83,6 +83,7 @@ class Tournament:
         self._failing_pairs: set[frozenset[str]] = set()
         self._ledger: Ledger | None = None
         self._imported: Sequence[Games] = ()
+        self._earlier = Tally()  # A playoff's stages before this one.
         self._counted = Counter[GameKind]()  # The ledger's games that count, as of the last `recount`.
         self._counted_at: int | None = None  # `new_games` at that time.
         self.repeating: set[Pair] = set()  # By keys, the pairs whose games are proven to be one in each seating.
@@ -226,12 +227,13 @@ class Tournament:
         self.play(itertools.islice(in_turn(), count), count)
         self.recount()
 
-    def play_apart(self, stage: str, pairs: Iterable[tuple[str, str]], total: int) -> "Tournament":
+    def play_apart(self, stage: str, pairs: Iterable[tuple[str, str]], total: int, earlier: Tally) -> "Tournament":
         """Returns a tournament of this stage's games alone. They have their own seeds, and no rating counts them."""
         assert self.game
         apart = copy.copy(self)
         apart._seed, apart._imported, apart._counted_at = zlib.crc32(f"{self._seed} {stage}".encode()), (), None
         apart.symptoms = Symptoms(has_warned=True)  # Its pairs are even, and may well draw every game.
+        apart._earlier = earlier
         with contextlib.closing(Ledger(self.folder / LEDGER_FILE, self.game, stage)) as apart._ledger:
             apart.recount()
             apart.play_pairs(pairs, total)
@@ -240,6 +242,7 @@ class Tournament:
 
     def match(self, first: str, second: str, number: int) -> Match:
         assert self.game
+        number += sum(self._earlier.record(first, second)) // 2  # A pair goes on to the maps that it has not played.
         return nth_match(self.game, (self.entrants[first].key, self.entrants[second].key), number, self._seed)
 
     def outcomes(self, matches: Sequence[Match]) -> list[int]:
