@@ -74,6 +74,25 @@ class Pennies(Gamble):
         return [1, -1] if self.moves[0] == self.moves[1] else [-1, 1]
 
 
+class LateCard(Gamble):
+    """Two open moves, and then a card that nobody sees. Eighty moves later, it decides who wins, and how much."""
+
+    def current_player(self):
+        return -1 if len(self.moves) == 2 else len(self.moves) % 2
+
+    def chance_outcomes(self):
+        return [(card, 0.25) for card in range(4)]
+
+    def is_terminal(self):
+        return len(self.moves) == 83
+
+    def returns(self):
+        return [self.moves[2] - 1.5, 1.5 - self.moves[2]]
+
+    def observation_tensor(self, player):
+        return [len(self.moves), sum(self.moves[:2])]
+
+
 class Shuffled(Pile):
     def __init__(self):
         super().__init__(int(np.random.default_rng().integers(5, 16)))

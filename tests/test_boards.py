@@ -85,7 +85,7 @@ def test_block_win_wins_before_it_blocks(mine, theirs, moves):
 @pytest.mark.parametrize("name", ORIGINALS)
 def test_each_bot_beats_the_one_before_it_and_perfect_never_loses(name):
     game = load_game(name)
-    for weaker, stronger in itertools.pairwise(game.bots):
+    for weaker, stronger in itertools.pairwise(game.quick_bots):
         records = play_matches(game, {}, both_seats(game, stronger, weaker, 100, seed=0))
         outcomes = [each.outcome if each.first == stronger else -each.outcome for each in records]
         assert np.mean(outcomes) > 0.1

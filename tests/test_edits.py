@@ -141,7 +141,7 @@ def first_learner(script, flags):
 def test_an_edit_to_the_starting_weights_acts_and_needs_no_name(flags):
     script = edited(ppo_selfplay, ("nn.init.zeros_(layer.bias)", "nn.init.constant_(layer.bias, 0.25)"))
     network = first_learner(script, flags).network
-    assert type(network.module) is script.Agent and network.agent in ("mlp", "cnn", "columns")
+    assert type(network.module) is script.Agent and network.agent in ("mlp", "resnet", "columns")
     biases = [weight for name, weight in network.named_parameters() if name.endswith(".bias")]
     assert len(biases) >= 6 and all((bias == 0.25).all() for bias in biases)
 
@@ -160,7 +160,7 @@ def test_the_optimiser_sees_the_agents_names_and_anneals_each_group_from_its_own
     script = edited(
         ppo_selfplay,
         (
-            "        return Soap(network.parameters(), args.learning_rate)",
+            "        return Soap(network.parameters(), args.learning_rate, weight_decay=args.weight_decay)",
             "        last = [weight for name, weight in network.named_parameters() if name.startswith('actor.4')]\n"
             "        groups = [{'params': last, 'lr': 1e-5}, {'params': network.critic.parameters()}]\n"
             "        return Soap(groups, args.learning_rate)",

@@ -190,9 +190,9 @@ def test_a_batched_games_returns_are_read_in_the_same_way(game_of):
 def test_planes_are_last_unless_the_shape_leaves_no_doubt(game_of):
     assert not any(map(has_planes_first, [(5, 9, 8), (20, 10, 7), (5, 12, 10), (7, 5, 4)]))
     board = wrapping(lambda view: np.full((5, 9, 8), view[0]), space=spaces.Box(0, 2, (5, 9, 8)))
-    assert "5 x 9 cells with 8 planes" in game_of(board).board_sentences[0]
-    assert "9 x 8 cells with 5 planes" in game_of(board, PLANES_FIRST=True).board_sentences[0]
-    assert game_of(Signal).board_sentences == []
+    assert "5 x 9 cells with 8 planes" in game_of(board).guesses[0]
+    assert "9 x 8 cells with 5 planes" in game_of(board, PLANES_FIRST=True).guesses[0]
+    assert game_of(Signal).guesses == []
 
 
 def test_a_view_that_never_changes_is_told(game_of, capsys):

@@ -48,6 +48,12 @@ def own_game(body, rest=""):
         ("returns = lambda self: 1", "a number for each player"),
         ("observation_tensor = lambda self, player: [0] * self.stones", "changes shape"),
         ("observation_tensor = lambda self, player: [None]", "NaN, None or infinity"),
+        ("clone = lambda self: None", "gave None. Return the copy"),
+        ("__init__ = lambda self: Pile.__init__(self, Shuffled().stones); clone = lambda self: self", "shares state"),
+        ("current_player = lambda self: None", "gave None"),
+        ("apply_action = lambda self, action: Mine()", "change the position in place"),
+        ("observation_tensor = lambda self, player: ['X']", "gives no array of numbers"),
+        ("returns = lambda self: [len(self.moves)] * 2", "none has an opponent"),
         ("is_terminal = lambda self: True", "over before anyone has moved"),
     ],
 )
@@ -69,6 +75,10 @@ def test_other_kinds_of_game_are_told_the_way_forward(methods, advice):
         load_game("other:Game")
 
 
+def test_a_class_that_also_has_a_gym_games_methods_is_still_a_plain_class():
+    assert "mcts100" in own_game("reset = step = print").bots
+
+
 def test_a_bot_gets_a_copy_of_the_users_own_object_and_must_move_legally():
     bots = """
 def perfect(position, rng):
@@ -81,10 +91,12 @@ BOTS = {"perfect": perfect, "cheat": lambda position, rng: 3}"""
         play_matches(game, {}, both_seats(game, "cheat", "random", 1, 0))
 
 
-@pytest.mark.parametrize(("name", "reason"), [("Pennies", "hides something"), ("Shuffled", "does not list")])
+@pytest.mark.parametrize(
+    ("name", "reason"), [("Pennies", "hides something"), ("LateCard", "hides something"), ("Shuffled", "does not list")]
+)
 def test_mcts_is_refused_where_it_would_cheat(name, reason):
     game = load_game(f"plain_games:{name}")
-    assert list(game.bots) == ["random"] and "mixed play" in game.families
+    assert list(game.bots) == ["random"] and "mixed play" in game.families and reason in game.guesses[0]
     with pytest.raises(UserError, match=f"mcts100 cannot play: .*{reason}"):
         game.check_bots(["mcts100"])
 
@@ -141,6 +153,11 @@ def test_returns_of_any_size_pay_only_for_the_win_unless_the_game_goes_by_score(
         vars((end := game.new_position(0)).own).update(vars(position), moves=[])
         end.apply_action(0)
         assert game.payoffs(end) == paid
+
+
+def test_stakes_count_in_a_game_of_chance_and_the_run_says_so():
+    game = load_game("plain_games:LateCard")
+    assert game.rank_by == "score" and 'their size counts. To change that, set RANK_BY = "wins"' in game.guesses[-1]
 
 
 def test_the_manual_shows_the_example_as_it_is():

@@ -194,9 +194,9 @@ def test_a_league_with_roles_resumes_and_is_rated(flags):
     assert without_rates(restored.state())["learners"]["main"] == without_rates(first.state())["learners"]["main"]
     averaged = first.learners[0].model.by_role
     assert all(own.game_adapter.count > 100 for own in averaged)
-    evaluate(league_eval, "--env-id team_games:Orchestra --models-dir run --num-games 3 --max-checkpoints 2")
+    evaluate(league_eval, "--env-id team_games:Orchestra --models-dir run --num-games 3 --max-checkpoints 3")
     (table,) = Path("run/ratings").glob("*/seats.csv")
-    assert {(row["seat"], row["games"]) for row in read_csv(table)} == {("violin", "4"), ("drum", "4")}
+    assert {(row["seat"], row["games"]) for row in read_csv(table)} == {("violin", "6"), ("drum", "6")}
 
 
 def test_an_edited_agent_is_built_for_each_role():

@@ -246,8 +246,8 @@ class Game(Options, Bots, TrainingAdvice, Scheduling, Showing, ABC):
         return bool(self.roles) or self.seating.count > 2
 
     @property
-    def board_sentences(self) -> list[str]:
-        """How a new network reads each board of a user's game, whose axes could be meant in two ways."""
+    def guesses(self) -> list[str]:
+        """What a new run says that it has assumed of a user's game, such as which axis holds a board's planes."""
         boards = [game for game in self.by_role if game.guesses_planes and len(game.original_shape) == 3]
         return [board_sentence(game.original_shape, game.planes_first) for game in boards]
 

@@ -22,6 +22,7 @@ FAMILIES = (
 LADDER = ("mcts100", "mcts1000")  # The rungs that are listed. Any other number of simulations can be named.
 OPENING_MOVES = 4
 HIDES_SOMETHING = "hides something from its players, and a search would see it"
+UNLISTED_CHANCE = "draws chance that chance_outcomes() does not list, and a search would see it coming"
 Turn = tuple[Any, int, Sequence[int]]  # A position, a seat that must act in it, and that seat's legal actions.
 _LEARNER_NAMES = re.compile(r"all|(main|exploiter|league|fixed)\d*(_.*)?")
 
@@ -177,6 +178,7 @@ class TrainingAdvice:
     """What the trainers should know in order to learn the game."""
 
     agents: tuple[str, ...] = ("mlp",)  # The networks that can play it.
+    plain_agents: tuple[str, ...] = ("columns", "resnet")  # Those that cannot be recurrent.
     families: Sequence[str] = ("all but slimevolley",)  # The rows of the trainers' presets that apply to it.
     defaults: Mapping[str, Any] = MappingProxyType({})  # Flag values of its own, which beat those presets.
     # What an MLP reads in place of the flat observation: a row of weights for each input, with its offset last.

@@ -40,7 +40,10 @@ def rated_best(given: Path) -> Path | None:
             raise
         except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
             raise UserError(f"{file} is damaged ({error!r}). Delete it, or rate the checkpoints again.") from None
-        if not named and (best.get("only_evals") or not path.resolve().is_relative_to(given.resolve())):
+        if not named and not path.resolve().is_relative_to(given.resolve()):
+            continue
+        if not named and best.get("only_evals"):
+            warn(f"{file} chose only among those in --evals, so it is not followed. Rate the whole run again.")
             continue
         is_same = path.is_file() and best.get("sha256") in (None, _digest(path))
         require(is_same, f"{file} chose {path}, which has since gone or changed. Rate the run again, or name a file.")

@@ -185,8 +185,8 @@ class RunArgs(TrainerGameFlags, _HardwareFlags, _OutputFlags, _NetworkFlags, _Op
             elif self.bots and not self.num_bot_envs:
                 self.num_bot_envs = max(1, self.num_selfplay_envs // 8)
         self.take_from_pretrained()
-        if self.recurrent and self.agent in ("columns", "resnet") and not self.was_given("agent"):
-            self.agent = game.agents[0]  # Those two have no place for a memory.
+        if self.recurrent and self.agent in game.plain_agents and not self.was_given("agent"):
+            self.agent = next(agent for agent in game.agents if agent not in game.plain_agents)
         self.take_presets()
 
     def check(self) -> None:

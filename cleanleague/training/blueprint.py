@@ -71,7 +71,8 @@ class Blueprint:
             self._kind = None
             return _say(f"The network is {args.agent}, so this script's Agent is not used.")
         if args.agent != name and _is_stock(kind, game, args.agent, args.hidden_sizes, args.recurrent):
-            if model and module_class(model.agent, model.network) is HeadlessAgent:
+            configs = model.network.get("roles", [model.network]) if model else ()
+            if model and all(module_class(model.agent, config) is HeadlessAgent for config in configs):
                 self._kind = None
                 _say(f"The network is an earlier form of {args.agent}, so this script's Agent is not used.")
             return

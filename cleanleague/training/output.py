@@ -92,7 +92,7 @@ class RunOutput:
         where = f"{ranks.count()} ranks ({league.device.type})" if ranks.count() > 1 else league.device
         workers = f" with --num-workers {league.num_workers}" if league.num_workers else ""
         print(f"{'Resuming' if state else 'Training'} on {where}{workers} in {self.path}", flush=True)
-        for sentence in () if state or args.pretrain else league.game.board_sentences:
+        for sentence in () if state or args.pretrain else league.game.guesses:
             print(sentence, flush=True)
         if league.spares_gpu:
             print("This network is so small that a GPU is likely to be slower. --cuda uses the GPU anyway.", flush=True)

@@ -24,7 +24,7 @@ from cleanleague.games.positions.bots import PositionBots
 from cleanleague.games.positions.mcts import play_out
 from cleanleague.games.positions.picture import plain_text
 from cleanleague.games.seating import NO_OPPONENT, seat_flags
-from cleanleague.games.traits import HIDES_SOMETHING, OPENING_MOVES, Bot, BotsWithMcts, GameOptions
+from cleanleague.games.traits import HIDES_SOMETHING, OPENING_MOVES, UNLISTED_CHANCE, Bot, BotsWithMcts, GameOptions
 from cleanleague.games.tree import Tree
 from cleanleague.games.tree_batch import TreeBatch
 from cleanleague.games.views import is_board
@@ -67,9 +67,7 @@ class SpielGame(PositionGame):
         if not self.shows_everything or kind.dynamics != pyspiel.GameType.Dynamics.SEQUENTIAL:
             self.why_no_search = HIDES_SOMETHING
         else:
-            self.why_no_search = (
-                "draws chance that it does not list, and a search would see it coming" * self.rules.hides_chance
-            )
+            self.why_no_search = UNLISTED_CHANCE * self.rules.hides_chance
         self.is_zero_sum = kind.utility == pyspiel.GameType.Utility.ZERO_SUM
         self.bots = BotsWithMcts({"random": Bot(random=True)}, self)
 

@@ -5,6 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from cleanleague.games.positions import CHANCE
 from cleanleague.games.views import observation_text
 from cleanleague.util.errors import UserError, require
@@ -26,17 +28,20 @@ class CheckedPosition:
 
     def clone(self) -> "CheckedPosition":
         own = self.own
-        return CheckedPosition(own.clone() if hasattr(own, "clone") else copy.deepcopy(own))
+        if (twin := own.clone() if hasattr(own, "clone") else copy.deepcopy(own)) is None:
+            raise self._slip("clone() gave None. Return the copy.")
+        return CheckedPosition(twin)
 
     def current_player(self) -> int:
-        if (mover := self.own.current_player()) >= 0 or (mover == CHANCE and hasattr(self.own, "chance_outcomes")):
+        is_number = isinstance(mover := self.own.current_player(), int | np.integer)
+        if is_number and (mover >= 0 or (mover == CHANCE and hasattr(self.own, "chance_outcomes"))):
             return int(mover)
         raise self._slip(
             f"current_player() gave {mover!r}. Number the players from 0. -1 means chance, and needs chance_outcomes()."
         )
 
     def legal_actions(self) -> list[int]:
-        if not (legal := list(self.own.legal_actions())):
+        if (listed := self.own.legal_actions()) is None or not (legal := list(listed)):
             raise self._slip(
                 "legal_actions() gave none, though the game is not over. End it, or add an action to pass."
             )
@@ -64,8 +69,10 @@ class CheckedPosition:
 
 
 def is_position_class(kind: Any) -> bool:
-    """Also one that lacks some of its methods, so that it can be told which. PettingZoo's games have `reset`."""
-    return isinstance(kind, type) and not hasattr(kind, "reset") and any(hasattr(kind, name) for name in METHODS)
+    """Also one that lacks some of its methods, so that it can be told which."""
+    is_env = hasattr(kind, "reset") and not all(hasattr(kind, name) for name in ("apply_action", "is_terminal"))
+    is_env = is_env or any(base.__module__.startswith("pettingzoo.") for base in getattr(kind, "__mro__", ()))
+    return isinstance(kind, type) and not is_env and any(hasattr(kind, name) for name in METHODS)
 
 
 def check_methods(own: Any) -> None:

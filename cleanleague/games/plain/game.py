@@ -17,12 +17,18 @@ from cleanleague.games.positions import Position
 from cleanleague.games.positions.batch import PositionBatch, PositionGame
 from cleanleague.games.positions.bots import PositionBots
 from cleanleague.games.seating import Seating
-from cleanleague.games.traits import HIDES_SOMETHING, OPENING_MOVES, Bot, BotsWithMcts, own_game_families, read_bots
+from cleanleague.games.traits import (
+    HIDES_SOMETHING,
+    OPENING_MOVES,
+    UNLISTED_CHANCE,
+    Bot,
+    BotsWithMcts,
+    own_game_families,
+    read_bots,
+)
 from cleanleague.games.views import has_planes_first, is_board, observation_text
 from cleanleague.util.errors import UserError, require
 from cleanleague.util.user_code import check_call, import_named, keeping_tracebacks, source_digest
-
-UNLISTED_CHANCE = "draws chance that chance_outcomes() does not list, and a search would see it coming"
 
 
 class PlainOutline(Game):
@@ -117,11 +123,12 @@ class PlainGame(PlainOutline, PositionGame):
             isinstance(own.num_actions, int | np.integer) and 0 < own.num_actions <= MAX_NUMBERS,
             f"its num_actions is {own.num_actions!r}. Make it a whole number from 1 to {MAX_NUMBERS:,}",
         )
-        rank_by, self._own_bots = getattr(module, "RANK_BY", "wins"), read_bots(module)
+        self._own_bots, found = read_bots(module), find_out(lambda: self.new_position(0))
+        has_stakes = found.pays_in_sizes and (found.has_chance or found.hides_something)  # As cards and dice have.
+        rank_by = getattr(module, "RANK_BY", "score" if has_stakes else "wins")
         require(rank_by in ("wins", "score"), f'its RANK_BY is {rank_by!r}. Make it "wins" or "score"')
-        found = find_out(lambda: self.new_position(0))
         self.shows_everything = bool(getattr(module, "SHOWS_EVERYTHING", not found.hides_something))
-        hides = f"{HIDES_SOMETHING} (if it does not, set SHOWS_EVERYTHING = True in its module)"
+        hides = f"{HIDES_SOMETHING} (if it does not, set SHOWS_EVERYTHING = True in its module, and train again)"
         described = {"shape": list(found.shape), "actions": int(own.num_actions), "seats": found.num_seats}
         described["why_no_search"] = UNLISTED_CHANCE if not found.is_repeatable else hides * (not self.shows_everything)
         described["planes_first"] = len(found.shape) == 3 and bool(
@@ -137,7 +144,12 @@ class PlainGame(PlainOutline, PositionGame):
             self.rated_against_mcts = not self.why_no_search
             has_board = is_board(self.observation_space.shape, self.planes_first)
             self.families = ("all but slimevolley", "nothing hidden", *["board"] * has_board)
-        self.usual_moves = found.mean_moves
+        self.usual_moves, self._notes = found.mean_moves, []
+        if not self.shows_everything and not hasattr(module, "SHOWS_EVERYTHING"):
+            self._notes.append(f"{name} gets the defaults of a card game, and no MCTS: it {self.why_no_search}.")
+        if found.pays_in_sizes and not hasattr(module, "RANK_BY"):
+            counted, other = ("their size counts", "wins") if has_stakes else ("only the win counts", "score")
+            self._notes.append(f'Its returns vary in size, and {counted}. To change that, set RANK_BY = "{other}".')
         if not self.random and self.shows_everything:
             self.opening_moves = int(np.clip(found.mean_moves // 5, 1, OPENING_MOVES))
 
@@ -148,6 +160,10 @@ class PlainGame(PlainOutline, PositionGame):
     def settings(self) -> dict[str, Any]:
         """An edit to the rules or a bot must not mix with the games played before it."""
         return {"source": self._source}
+
+    @property
+    def guesses(self) -> list[str]:
+        return [*super().guesses, *self._notes]
 
     def new_position(self, seed: int) -> Position:
         return CheckedPosition(self._kind(**copy.deepcopy(self._kwargs)) if self._kwargs else self._kind())

@@ -1,6 +1,5 @@
 """Plays random games of a user's plain class, to find its faults and what it does not declare."""
 
-import itertools
 import random
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -13,7 +12,7 @@ from cleanleague.util.errors import UserError, require
 
 MAX_GAMES, ENOUGH_MOVES, MAX_MOVES = 40, 1_500, 20_000  # The last is for one game.
 MAX_NUMBERS = 100_000
-FORKS = 4  # In each game.
+FORKS = 5  # Of each kind, in each game.
 NewGame = Callable[[], CheckedPosition]
 View = tuple[Any, ...]  # The mover, its observation and its legal actions. At the end, it is the returns alone.
 
@@ -25,6 +24,7 @@ class Findings(NamedTuple):
     has_chance: bool
     is_repeatable: bool  # Whether the same moves and chance outcomes always give the same game.
     hides_something: bool
+    pays_in_sizes: bool
 
 
 def _view(position: CheckedPosition) -> View:
@@ -32,7 +32,11 @@ def _view(position: CheckedPosition) -> View:
         return (position.returns(),)
     if (mover := position.current_player()) == CHANCE:
         return mover, position.chance_outcomes(), [outcome for outcome, _ in position.chance_outcomes()]
-    obs, legal = np.asarray(position.observation_tensor(mover), np.float32), position.legal_actions()
+    try:
+        obs = np.asarray(position.observation_tensor(mover), np.float32)
+    except (TypeError, ValueError) as error:
+        raise UserError(f"its observation_tensor(player) gives no array of numbers ({error}). Mend it") from error
+    legal = position.legal_actions()
     require(np.isfinite(obs).all(), "its observation_tensor() holds NaN, None or infinity. Give only finite numbers")
     for action in legal:
         require(
@@ -47,11 +51,13 @@ def _view(position: CheckedPosition) -> View:
 
 def _apply(position: CheckedPosition, action: int) -> None:
     try:
-        position.apply_action(action)
+        answer = position.apply_action(action)
     except Exception as error:
         raise UserError(
             f"its apply_action({action}) raised {error!r}, though that action was legal. Mend it"
         ) from error
+    is_new = type(answer) is type(position.own) and answer is not position.own
+    require(not is_new, "its apply_action() returns a new position. Have it change the position in place")
 
 
 def _random_game(position: CheckedPosition, dice: random.Random) -> tuple[list[int], list[View]]:
@@ -74,30 +80,49 @@ def _replay(position: CheckedPosition, moves: Sequence[int]) -> Iterator[View]:
         yield (view := _view(position))
 
 
-def _looks_alike_but_differs(one: Sequence[View], other: Sequence[View]) -> bool:
-    """Whether two games that look the same to a mover at some point go on differently under the same moves."""
-    pairs = itertools.dropwhile(lambda pair: pair[0] != pair[1] or pair[0][0] == CHANCE, zip(one, other, strict=False))
-    return any(own != others for own, others in pairs)
+def _goes_unseen(one: Sequence[View], other: Sequence[View]) -> bool:
+    """Whether two games look the same to a player at its first turn in them, and then differ under the same moves."""
+    has_moved = {CHANCE}
+    for turn, (own, others) in enumerate(zip(one[:-1], other, strict=False)):
+        if own == others and own[0] not in has_moved:
+            return one[turn : len(other)] != other[turn:]
+        has_moved.add(own[0])
+    return False
 
 
-def _try_forks(new_game: NewGame, moves: list[int], views: list[View], dice: random.Random) -> bool:
-    """Checks `clone`, and returns whether another move or chance outcome has gone unseen by a player."""
-    hides = False
-    for turn in {0, *(dice.randrange(len(moves)) for _ in range(FORKS - 1))}:
-        position = new_game()
-        for move in moves[:turn]:
-            position.apply_action(move)
-        twin, fork = position.clone(), position.clone()
-        is_whole = list(_replay(twin, moves[turn:])) == views[turn:]
-        require(is_whole, "its clone() does not play on as the original does. Copy every attribute")
+def _after(new_game: NewGame, moves: Sequence[int]) -> CheckedPosition:
+    position = new_game()
+    for move in moves:
+        position.apply_action(move)
+    return position
+
+
+def _hides_a_move(new_game: NewGame, moves: list[int], views: list[View], dice: random.Random) -> bool:
+    """Tries another move or chance outcome: at the start, where cards are dealt, and at some later turns."""
+    choices = [turn for turn, view in enumerate(views[:-1]) if len(view[2]) > 1]
+    rolls = [turn for turn in choices if views[turn][0] == CHANCE]
+    for turn in {*choices[:FORKS], *rolls[:FORKS], *dice.sample(choices, min(FORKS, len(choices)))}:
+        fork = _after(new_game, [*moves[:turn], dice.choice([each for each in views[turn][2] if each != moves[turn]])])
+        if _goes_unseen(views[turn + 1 :], list(_replay(fork, moves[turn + 1 :]))):
+            return True
+    return False
+
+
+def _check_clone(position: CheckedPosition, moves: list[int], views: list[View] | None, dice: random.Random) -> None:
+    """`views` are those that `moves` lead to from this position, or None if the game does not repeat."""
+    before, twin = _view(position), position.clone()
+    if views:
         require(
-            _view(fork) == views[turn] and list(_replay(position, moves[turn:])) == views[turn:],
-            "its clone() shares state with the original, which changed when the copy was played. Copy each list, "
-            "dict and array in it, or delete clone() to get a deep copy",
+            list(_replay(twin, moves)) == views,
+            "its clone() does not play on as the original does. Copy every attribute",
         )
-        _apply(fork, dice.choice(views[turn][2]))
-        hides |= _looks_alike_but_differs(views[turn + 1 :], list(_replay(fork, moves[turn + 1 :])))
-    return hides
+    else:
+        _random_game(twin, dice)
+    require(
+        _view(position) == before and (not views or list(_replay(position, moves)) == views),
+        "its clone() shares state with the original, which changed when the copy was played. Copy each list, "
+        "dict and array in it, or delete clone() to get a deep copy",
+    )
 
 
 def find_out(new_game: NewGame) -> Findings:
@@ -121,6 +146,15 @@ def find_out(new_game: NewGame) -> Findings:
         "its returns() does not list a number for each current_player(). Number the players from 0",
     )
     is_repeatable = all(list(_replay(new_game(), moves)) == views for moves, views in games)
-    hides = not is_repeatable or any([_try_forks(new_game, *game, dice) for game in games])  # noqa: C419
+    for moves, views in games:
+        for turn in {0, dice.randrange(len(moves)) * is_repeatable}:
+            _check_clone(_after(new_game, moves[:turn]), moves[turn:], views[turn:] if is_repeatable else None, dice)
+    hides = not is_repeatable or any(_hides_a_move(new_game, *game, dice) for game in games)
+    returns = np.array([views[-1][0] for _, views in games])
+    gaps = {*np.ptp(returns, axis=1).round(9)} - {0}
+    require(
+        gaps or not np.ptp(returns),
+        "its players always get equal returns(), so none has an opponent. Pay the winner more",
+    )
     has_chance = not is_repeatable or len(seen) < sum(len(moves) for moves, _ in games)
-    return Findings(shape, num_seats, len(seen) / len(games), has_chance, is_repeatable, hides)
+    return Findings(shape, num_seats, len(seen) / len(games), has_chance, is_repeatable, hides, len(gaps) > 1)
