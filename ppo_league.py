@@ -149,18 +149,13 @@ PRESETS = Args.presets = {
     | {"average_coef": 0.3, "average_window": 0.04, "play_average": True, "num_minibatches": 4}
     | {"pfsp_fraction": 0.08, "verification_fraction": 0.02},
     "large board": {"agent": "cnn"},
-    # Two players who take turns and see everything. A weighty value loss keeps the policy's noise out of a trunk.
     "nothing hidden": {"hidden_sizes": (128, 128), "num_selfplay_envs": 512, "num_steps": 8, "num_minibatches": 16}
     | {"optimizer": "soap", "gamma": 1.0, "gae_lambda": 0.5, "ent_coef": 0.15, "anneal_entropy": True}
     | {"opening_moves": 40, "total_timesteps": 6_000_000, "max_pool_size": 10}
     | {"pfsp_fraction": 0.04, "verification_fraction": 0.01},
-    "board": {
-        "agent": "resnet",
-        "hidden_sizes": (64,) * 4,
-        "learning_rate": 8e-3,
-        "weight_decay": 0.1,
-        "vf_coef": 15.0,
-    },
+    # Only for that network. A weighty value loss keeps the policy's noisy gradient from wearing down the trunk.
+    "board": {"agent": "resnet", "hidden_sizes": (64,) * 4, "learning_rate": 8e-3, "weight_decay": 0.1}
+    | {"vf_coef": 15.0},
     "openspiel": {"hidden_sizes": (128, 128), "num_selfplay_envs": 256, "num_steps": 16, "update_epochs": 2}
     | {"learning_rate": 1e-3, "gamma": 1.0, "total_timesteps": 5_000_000},
     # Small games with hidden cards. Their odds are only as exact as the gradients, so batches are large.

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from helpers import ROOT, evaluate, import_file, read_csv, train
+from helpers import ROOT, edited, evaluate, import_file, read_csv, train, train_args
 from plain_games import Claim, Pile
 
 import cleanleague
@@ -18,6 +18,7 @@ from cleanleague.games import load_game
 from cleanleague.games.plain.game import load_plain_game
 from cleanleague.networks import new_network
 from cleanleague.rating.matches import both_seats, play_matches
+from cleanleague.training.league import League
 from cleanleague.util.errors import UserError
 
 SMALL = "--num-selfplay-envs 64 --num-steps 4 --num-minibatches 2 --num-models 1"
@@ -158,6 +159,27 @@ def test_returns_of_any_size_pay_only_for_the_win_unless_the_game_goes_by_score(
 def test_stakes_count_in_a_game_of_chance_and_the_run_says_so():
     game = load_game("plain_games:LateCard")
     assert game.rank_by == "score" and 'their size counts. To change that, set RANK_BY = "wins"' in game.guesses[-1]
+
+
+@pytest.mark.parametrize(
+    ("flags", "is_resnet"), [("", True), ("--agent resnet", True), ("--agent mlp", False), ("--agent cnn", False)]
+)
+def test_only_the_residual_network_gets_its_own_settings(flags, is_resnet):
+    (args := train_args(ppo_league, f"--env-id plain_games:Claim {flags}")).check()
+    expected = ((64, 64, 64, 64), 15, 0.1) if is_resnet else ((128, 128), 0.5, 0)
+    assert (args.hidden_sizes, args.vf_coef, args.weight_decay) == expected and args.opening_moves
+
+
+def test_an_edited_agent_keeps_those_settings_only_while_it_takes_the_trunk():
+    script = edited(ppo_selfplay, ("nn.Tanh()", "nn.SiLU()"))
+
+    def value_weight():
+        League(args := train_args(script, "--env-id plain_games:Claim"), script.Agent)
+        return args.vf_coef
+
+    assert value_weight() == 15
+    exec("class Agent(Agent):\n    def __init__(self, *sizes): super().__init__(*sizes, (8,))", vars(script))
+    assert value_weight() == 0.5
 
 
 def test_the_manual_shows_the_example_as_it_is():

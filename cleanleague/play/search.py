@@ -14,7 +14,7 @@ from cleanleague.networks.transfer import download
 from cleanleague.util import heartbeat
 
 # PPO leaves its policy nearly certain, and a search would then never look at another move.
-PRIOR_TEMPERATURE = 2.0
+PRIOR_TEMPERATURE = 4.0
 
 
 @torch.inference_mode()

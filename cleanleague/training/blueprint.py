@@ -87,6 +87,8 @@ class Blueprint:
         )
         require(import_named(name) is kind, f"{name} must be a class at the top level of its file.")
         args.agent = name
+        if self._trunk == "resnet" and not (model or args.resume):
+            args.take_presets()  # If it takes no trunk, the settings for resnet do not suit it.
         remember_named(name)
         _say(f"Agent is edited, so other scripts need --agent {name} to load its checkpoints.")
 

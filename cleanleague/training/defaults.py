@@ -9,10 +9,11 @@ from typing import Any, ClassVar, Self
 from cleanleague.games import load_game
 from cleanleague.games.names import full_name
 from cleanleague.games.traits import FAMILIES
+from cleanleague.networks.custom import takes
 from cleanleague.storage.own_runs import play_kept_jars, saved_flags
 from cleanleague.util.command_line import flag_words
 from cleanleague.util.errors import UserError, did_you_mean, require, unknown_name, warn
-from cleanleague.util.user_code import is_user_code
+from cleanleague.util.user_code import import_named, is_user_code
 
 # For a run that is older than one of these flags, the value that keeps it training as it did.
 BEFORE_THE_FLAG: dict[str, Any] = (
@@ -83,10 +84,13 @@ class Presets:
         return full_name(self.env_id, self.env_kwargs) if self.env_kwargs else self.env_id
 
     def _situation(self) -> tuple[str, bool, bool]:
-        """The game, whether a checkpoint is trained on against its own kind alone, and whether it reads cells."""
+        """The game, whether a checkpoint meets only its own kind, and whether the network is not the usual one."""
         flags, is_new = vars(self), not vars(self)["resume"]  # A resumed run has its saved values.
         is_fine_tuning = is_new and bool(flags["pretrain"]) and not flags["num_bot_envs"]
-        return self.game_name, is_fine_tuning, is_new and flags["agent"] not in ("mlp", "gridnet-general")
+        is_usual = flags["agent"] in ("gridnet-general", "resnet") or (
+            flags["agent"] == "mlp" and not self.was_given("agent")
+        )
+        return self.game_name, is_fine_tuning, is_new and not is_usual
 
     def take_presets(self) -> None:
         """A flag that has been given, or has been assigned to since, keeps its value."""
@@ -138,11 +142,14 @@ class Presets:
         held = [name for name in usual if name in preset and usual[name] != preset[name] == getattr(self, name)]
         return [name for name in held if name not in own and name not in self._given]
 
-    def preset_values(self, fine_tuning: bool = False, reads_cells: bool = False) -> dict[str, Any]:
+    def preset_values(self, fine_tuning: bool = False, other_network: bool = False) -> dict[str, Any]:
         game, usual = load_game(self.game_name), script_defaults(type(self))
         self._check_tables(usual, game.defaults)
         families = {*game.families, *["fine-tuning"] * (fine_tuning and "slimevolley" in game.families)}
-        families |= {"microrts by cells"} if reads_cells and "microrts" in game.families else set()
+        families |= {"microrts by cells"} if other_network and "microrts" in game.families else set()
+        if other_network and "board" in families:  # That row is for resnet, which an edited Agent may still be.
+            agent = vars(self)["agent"]
+            families -= set() if is_user_code(agent) and takes(import_named(agent), "trunk") else {"board"}
         values: dict[str, Any] = {"rank_by": game.rank_by}
         for family, preset in self.presets.items():
             values |= preset if family in families else {}

@@ -84,6 +84,8 @@ class SpielGame(PositionGame):
     @functools.cached_property
     def normalised(self) -> bool:  # type: ignore[override]
         """Statistics cost time, so a game goes without where its inputs are small and its returns are known."""
+        if self.rated_against_mcts and not self.view.is_board:  # Its counts may be tiny fractions, as Oware's are.
+            return True
         knows_returns = self.rank_by == "wins" or self.has_deals
         return not (knows_returns and has_small_inputs(self.rules, self.view))
 
