@@ -151,7 +151,7 @@ PRESETS = Args.presets = {
     "large board": {"agent": "cnn"},
     "nothing hidden": {"hidden_sizes": (128, 128), "num_selfplay_envs": 512, "num_steps": 8, "num_minibatches": 16}
     | {"optimizer": "soap", "gamma": 1.0, "gae_lambda": 0.5, "ent_coef": 0.15, "anneal_entropy": True}
-    | {"opening_moves": 40, "total_timesteps": 6_000_000, "max_pool_size": 10}
+    | {"learning_rate": 2e-3, "opening_moves": 40, "total_timesteps": 6_000_000, "max_pool_size": 10}
     | {"pfsp_fraction": 0.04, "verification_fraction": 0.01},
     # Only for that network. A weighty value loss keeps the policy's noisy gradient from wearing down the trunk.
     "board": {"agent": "resnet", "hidden_sizes": (64,) * 4, "learning_rate": 8e-3, "weight_decay": 0.1}
