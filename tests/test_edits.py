@@ -141,7 +141,7 @@ def first_learner(script, flags):
 def test_an_edit_to_the_starting_weights_acts_and_needs_no_name(flags):
     script = edited(ppo_selfplay, ("nn.init.zeros_(layer.bias)", "nn.init.constant_(layer.bias, 0.25)"))
     network = first_learner(script, flags).network
-    assert type(network.module) is script.Agent and network.agent in ("mlp", "resnet", "columns")
+    assert type(network.module) is script.Agent and network.agent in ("mlp", "cnn", "resnet", "columns")
     biases = [weight for name, weight in network.named_parameters() if name.endswith(".bias")]
     assert len(biases) >= 6 and all((bias == 0.25).all() for bias in biases)
 
