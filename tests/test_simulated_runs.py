@@ -32,7 +32,7 @@ NETWORKS = [
     pytest.param("--env-id masked --recurrent", (), id="recurrent"),
     pytest.param("--env-id connect4 --agent cnn --optimizer adam", (), id="cnn", marks=slow),
     pytest.param("--env-id connect4 --agent columns --optimizer adam", (), id="columns", marks=slow),
-    pytest.param("--env-id examples.hex:Hex --hidden-sizes 16 16 --optimizer adam", (), id="resnet", marks=slow),
+    pytest.param("--env-id examples.hex:Hex --optimizer adam", (), id="resnet", marks=slow),
     pytest.param("--env-id team_games:Orchestra --recurrent", (), id="roles", marks=slow),
     pytest.param(f"{RTS} --optimizer adam", (), id="gridnet-general", marks=slow),
     pytest.param(f"{RTS} --agent gridnet-compact --recurrent", (), id="gridnet-compact", marks=slow),

@@ -21,6 +21,7 @@ import ppo_selfplay
 from benchmarks.common import ROOT
 from cleanleague.cli import parse_args, run_script, trainer
 from cleanleague.networks import Network, Soap
+from cleanleague.networks.adapter import without_seats
 from cleanleague.play import architectures
 from cleanleague.training.league import MAIN, League
 from tests.simulated_device import Counts, counting, plugged_in
@@ -34,6 +35,7 @@ NETWORKS = {
     "SlimeVolley, recurrent": "--recurrent",
     "Connect Four, columns": "--env-id connect4",
     "Connect Four, cnn": "--env-id connect4 --agent cnn",
+    "Hex, resnet": "--env-id examples.hex:Hex",
     "microRTS": RTS,
     "microRTS, gridnet": f"{RTS} --agent gridnet",
     "microRTS, recurrent": f"{RTS} --agent gridnet-compact --recurrent",
@@ -82,7 +84,9 @@ def traced_steps(league: League, num_opponents: int) -> tuple[Counts, Counts]:
     roster, rows = league.roster, league.learners[0].rollout.decisions()
     names = [MAIN] * 60 + [*np.resize(league.pool()[:num_opponents], 20)]
     picked = np.resize(league.learners[0].rollout.batch_rows(), len(names))
-    step = np.array([*map(roster.number, names)]), rows.obs[picked], rows.mask[picked], rows.memory[picked]
+    adapter, obs, seats = league.learners[0].network.game_adapter, rows.obs[picked], np.zeros(len(names), np.int64)
+    obs = without_seats(obs, adapter.shape) if adapter else obs
+    step = np.array([*map(roster.number, names)]), obs, rows.mask[picked], rows.memory[picked], seats
     for _ in range(architectures.RECENT_CALLS + 1):  # Earlier opponents leave the stack.
         roster.act(*step)
     with mock.patch.multiple(architectures, PASSES_A_TRACE=1, PASSES_THE_FIRST_TRACE=1):
