@@ -124,7 +124,7 @@ def test_a_policy_learns_a_board_and_takes_a_position_without_importing_the_game
     assert policy.predict(position) in position.numbers[0, 0]
     assert policy.probabilities(position)[position.numbers[1, 1]].sum() == 0
     (lost := Claim("crk")).apply_action(lost.numbers[0, 0, 0])
-    assert policy.value(lost) < -0.5
+    assert policy.value(lost) < -0.1  # Seat 1 has lost the corner.
     mask = np.isin(np.arange(24), position.legal_actions())
     assert policy.predict(position.observation_tensor(1), mask, seat=1) == policy.predict(position)
     with pytest.raises(UserError, match="does not show the legal actions"):

@@ -91,6 +91,7 @@ def traced_steps(league: League, num_opponents: int) -> tuple[Counts, Counts]:
         roster.act(*step)
     with mock.patch.multiple(architectures, PASSES_A_TRACE=1, PASSES_THE_FIRST_TRACE=1):
         roster.act(*step)
+    roster.act(*step)  # TorchScript compares a new graph's constants in its next call, and never again.
     league.publish_weights()
     with counting() as first:  # It also checks the graphs against the new weights.
         roster.act(*step)
