@@ -1,6 +1,5 @@
 """Who beats whom, where are the cycles, which run is better, and how easily is each exploited?"""
 
-import importlib.util
 import itertools
 import re
 import shlex
@@ -17,6 +16,7 @@ from cleanleague.games.flags import words_for
 from cleanleague.games.interface import Game
 from cleanleague.rating import exploits
 from cleanleague.rating.args import EvalArgs
+from cleanleague.rating.attacks import read_attack
 from cleanleague.rating.crossplay import CrossPlay
 from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.exact import can_be_exact, exact_exploitability
@@ -34,7 +34,6 @@ from cleanleague.util.user_code import is_user_code
 
 MAX_PRINTED_PLAYERS, MAX_PRINTED_ROWS = 8, 30
 SCORE = "score (95% interval)"
-WARM_LEARNING_RATE, WARM_ENT_COEF = 1e-3, 0.01  # A new run's own would undo a warm start.
 SCORE_GAMES_A_PLAYER = 20_000  # The luck of one hand of poker is ten to a hundred times a good player's edge.
 T = TypeVar("T")
 
@@ -51,6 +50,8 @@ class Args(EvalArgs):
     """in a small game, compute the best response to every checkpoint from the game's tree, and train none"""
     exploit_steps: int | None = None
     """the training steps of each best response (None: to suit the game)"""
+    attackers: int = 3
+    """best responses that start from their target's weights; the steps that they need to reach 70% are reported"""
     exploit_games: int | None = None
     """games for each best response's score (None: 1,000; 10,000 by score; 100 in a slow game)"""
     exploit_flags: str = ""
@@ -128,8 +129,8 @@ def response_flags(args: Args, game: Game, target: Checkpoint) -> list[str]:
     flags = ["--env-id", game.name, "--num-selfplay-envs", "0", *game.paid_as_scored]
     if game.win_reward and (args.rank_by or game.rank_by) == "wins":
         flags += ["--shaping-ends", "0.5", "--shaping-floor", "0"]
-    flags += ["--total-timesteps", str(args.exploit_steps or game.exploit_steps), "--seed", str(args.seed)]
-    flags += ["--average-coef", "0", "--barrier-coef", "0", "--no-play-average", "--anneal-entropy"]
+    flags += ["--total-timesteps", str(args.exploit_steps or game.exploit_steps)]
+    flags += ["--average-coef", "0", "--barrier-coef", "0", "--no-play-average"]
     flags += ["--num-models", "1", "--max-eval-workers", "0"]
     if target.action_repeat == 1:  # As quick as its target.
         flags += ["--action-repeat", str(target.action_repeat)]
@@ -141,16 +142,20 @@ def response_flags(args: Args, game: Game, target: Checkpoint) -> list[str]:
     return flags + shlex.split(args.exploit_flags)
 
 
-def train_responses(args: Args, game: Game, target: Checkpoint, folder: Path) -> list[Entrant]:
-    """Two tries: from random weights, and from the target's own."""
-    trainer = importlib.util.find_spec("ppo_selfplay")  # The one beside this script, or else the installed one.
-    assert trainer and trainer.origin
-    flags = response_flags(args, game, target)
-    tries = [exploits.train_response(Path(trainer.origin), game, target, flags, folder)]
-    if not re.search(r"--(agent|recurrent|no.recurrent|hidden.sizes|pretrain)", args.exploit_flags):
-        gentle = ["--learning-rate", str(WARM_LEARNING_RATE), "--ent-coef", str(WARM_ENT_COEF)]
-        tries.append(exploits.train_response(Path(trainer.origin), game, target, gentle + flags, folder, warm=True))
-    return tries
+def attack_flags(game: Game) -> list[str]:
+    """How a league's exploiter trains. A new run's rate and entropy bonus would undo a warm start."""
+    usual = exploits.load_trainer().Args(env_id=game.name)
+    flags = f"--learning-rate {min(usual.learning_rate, 1e-3)} --ent-coef {min(usual.ent_coef, 0.003)} --no-anneal-lr "
+    flags += f"--num-bot-envs {-(-(usual.num_bot_envs + usual.num_selfplay_envs) // 4)} "  # Small batches learn sooner.
+    return f"{flags}--num-minibatches {max(1, usual.num_minibatches // 4)} --no-anneal-entropy".split()
+
+
+def train_attackers(args: Args, game: Game, target: Checkpoint, folder: Path) -> list[Entrant]:
+    """Each starts from its target's weights, unless --exploit-flags gives it a network of its own."""
+    warm = not re.search(r"--(agent|recurrent|no.recurrent|hidden.sizes|pretrain)", args.exploit_flags)
+    seeds = range(args.seed * args.attackers, (args.seed + 1) * args.attackers)
+    flags = [*attack_flags(game) * warm, *response_flags(args, game, target)]
+    return [exploits.train_response(game, target, [*flags, "--seed", str(seed)], folder, warm) for seed in seeds]
 
 
 def measure_exploitability(args: Args, tournament: Tournament, targets: list[str]) -> None:
@@ -165,9 +170,13 @@ def measure_exploitability(args: Args, tournament: Tournament, targets: list[str
         warn("The exploitability is exact, so no response was trained. To train one, add --no-exact.")
     for number, name in enumerate(targets, start=1):
         print(f"Best response {number} of {len(targets)}, to {name}.", flush=True)
-        tries = train_responses(args, game, tournament.checkpoints[name], tournament.folder)
-        candidates = [*tries, *exploits.best_rivals(tournament, name)]
-        exploits.choose_response(tournament, name, candidates, args.exploit_games, args.seed)
+        target, folder = tournament.checkpoints[name], tournament.folder
+        attackers = train_attackers(args, game, target, folder)
+        attacks = [read_attack(game, folder, each, tournament.by_score) for each in attackers]
+        flags = ["--seed", str(args.seed), "--anneal-entropy", *response_flags(args, game, target)]
+        fresh = exploits.train_response(game, target, flags, folder)  # From random weights, it shares no blind spots.
+        candidates = [*attackers, fresh, *exploits.best_rivals(tournament, name)]
+        exploits.choose_response(tournament, name, candidates, args.exploit_games, args.seed, attacks)
 
 
 def choose_best(args: Args, tournament: Tournament) -> Best | None:
@@ -207,14 +216,14 @@ def show_exploits(found: dict[str, Exploit]) -> None:
     learnt = {name: each for name, each in found.items() if each.response != COMPUTED}
     rows = [(name, each.response, each.score, f"{each.points:+.2f}") for name, each in learnt.items()]
     show_rows("Exploitability, at the least", ("name", "the best response found", SCORE, "points a game"), rows)
+    steps = [(name, each.steps_to_exploit) for name, each in learnt.items() if each.attacks]
+    show_rows("Steps that an attacker needs to reach 70%", ("name", "steps (95% interval)"), steps, names=1)
     if not all(each.has_caught_up for each in learnt.values()):
         print("A response that loses to its target has only failed to catch up. Raise --exploit-steps.")
-    if sum(not each.by_score and each.score.value > 0.99 for each in learnt.values()) > 1:
-        print("Scores near 100% tell no one apart. Lower --exploit-steps, or train the agents with --no-greedy.")
 
 
 def check_args(args: Args) -> None:
-    check_range(args, "max_checkpoints exploit_steps exploit_games", 1)
+    check_range(args, "max_checkpoints exploit_steps exploit_games attackers", 1)
     require(
         args.exploitability or not (args.exploit_steps or args.exploit_games or args.exploit_flags),
         "--exploit-steps, --exploit-games and --exploit-flags do nothing by themselves. Add --exploitability.",

@@ -98,7 +98,7 @@ class Args(PPOArgs):
     num_main_agents: Count = 1
     """learners that must beat everyone: main, main2, ..."""
     num_main_exploiters: Whole = 1
-    """learners that must beat the live main agents: exploiter1, ..."""
+    """learners that must beat a frozen copy of a main agent: exploiter1, ..."""
     num_league_exploiters: Whole = 1
     """learners that must beat the whole pool: league1, ..."""
     main_share: tuple[Positive, ...] = (1.0,)
@@ -119,16 +119,12 @@ class Args(PPOArgs):
     """winning means a score above this against every one of its targets; a draw is half a win"""
     league_reset_probability: Share = 0.25
     """how often a league exploiter starts a phase from new weights; main exploiters always do"""
-    restart_from: Literal["start", "past", "main"] = "main"
-    """an exploiter starts again from its own starting weights, a random snapshot of main, or main as it is now"""
     exploiter_start: Share = 0.2
     """exploiters wait for this share of the run, so that there is something to exploit"""
     idle_effort: Share = 0.1
-    """an exploiter that finds no hole rests between phases, so that it trains in only this share of the rounds"""
-    exploiter_schedules: bool = True
-    """anneal an exploiter's learning rate and entropy bonus over each of its phases, and not over the run"""
-    learn_from_exploiters: bool = True
-    """a main agent also learns from its own moves in the games that exploiters start"""
+    """an exploiter rests between phases, so that it trains in only this share of the rounds"""
+    restart_fraction: Share = 0.3
+    """on a board, the share of a main agent's games against itself that start in a game it lost to an exploiter"""
 
 
 # A game takes the rows of all the families that it belongs to, from the top down. A run prints what that changed.
@@ -191,11 +187,6 @@ def squared(scores: np.ndarray) -> np.ndarray:
     return (1 - scores) ** 2
 
 
-def variance(scores: np.ndarray) -> np.ndarray:
-    """Favours even games, so that a beginner is not crushed."""
-    return scores * (1 - scores)
-
-
 def capped(scores: np.ndarray) -> np.ndarray:
     """Treats all unbeaten opponents alike."""
     return np.minimum(0.5, 1 - scores)
@@ -244,12 +235,7 @@ def choose_opponent(args: Args, league: League, learner: Learner) -> str:
         return draw(args, league, learner, league.pool(), capped)
 
     if learner.role == MAIN_EXPLOITER:
-        target = live_main_agent(league)
-        stepping_stones = league.snapshots_of(target)
-        in_reach = league.payoff.record(learner.name, target).score > 0.1
-        if in_reach or not stepping_stones or league.rng.random() < args.retest_fraction:
-            return target
-        return draw(args, league, learner, stepping_stones, variance)
+        return learner.target
 
     coin = league.rng.random()
     if coin < args.pfsp_fraction:
@@ -266,23 +252,35 @@ def choose_bot_and_map(args: Args, league: League, learner: Learner) -> tuple[st
     return league.pick_bot_and_map(steps / league.map_scores.ticks())  # Or the largest map would take most steps.
 
 
+def restart_in_lost_games(args: Args, league: League, learner: Learner, games: list[int]) -> None:
+    """The mistake is somewhere along such a game, and playing on from there shows it far sooner than a rematch."""
+    for game in games if league.lost_games else ():
+        if league.rng.random() < args.restart_fraction:
+            moves = league.lost_games[league.rng.integers(len(league.lost_games))]
+            learner.openings.replay(game, moves[: league.rng.integers(len(moves))])
+
+
 # Snapshots and resets
 
-LEAST_UPDATES, LEAST_GAMES = 4, 20  # In a phase, however short the run. The games are an exploiter's.
+LEAST_UPDATES, LEAST_GAMES = 4, 50  # In a phase, however short the run. The games are an exploiter's.
+ATTACK_UPDATES = 60  # A main exploiter tries for at least this many before it gives up.
 
 
 def share_of(args: Args, learner: Learner) -> float:
     return learner.rollout.batch_size / ((args.num_bot_envs + args.num_selfplay_envs) * args.num_steps)
 
 
+def steps_an_update(learner: Learner) -> float:
+    return learner.rollout.batch_size * ranks.count() * max(1, learner.steps / (learner.decisions or 1))
+
+
 def phase_steps(args: Args, league: League, learner: Learner) -> float:
     usual = 0.02 * share_of(args, learner) * league.expected_steps
-    steps_an_update = learner.rollout.batch_size * ranks.count() * max(1, learner.steps / (learner.decisions or 1))
-    return args.phase_steps or max(usual, LEAST_UPDATES * steps_an_update)
+    return args.phase_steps or max(usual, LEAST_UPDATES * steps_an_update(learner))
 
 
 def targets(league: League, learner: Learner) -> list[str]:
-    return league.names(MAIN) if learner.role == MAIN_EXPLOITER else league.all_snapshots()
+    return [learner.target] if learner.role == MAIN_EXPLOITER else league.all_snapshots()
 
 
 def lowest_score(league: League, learner: Learner) -> float:
@@ -294,50 +292,45 @@ def snapshot_is_due(args: Args, league: League, learner: Learner) -> bool:
         games = sum(league.payoff.record(learner.name, name).games for name in targets(league, learner))
         if games < LEAST_GAMES:  # Its score would say nothing.
             return False
-    phases = learner.steps_since_snapshot / phase_steps(args, league, learner)
-    return phases >= 2 or (phases >= 1 and lowest_score(league, learner) > args.snapshot_score)
+    steps, phase = learner.steps_since_snapshot, phase_steps(args, league, learner)
+    least = ATTACK_UPDATES * steps_an_update(learner) if learner.target and not args.phase_steps else 0
+    return steps >= max(2 * phase, least) or (steps >= phase and lowest_score(league, learner) > args.snapshot_score)
 
 
 def takes_turn(args: Args, run: Run, learner: Learner) -> bool:
-    """An exploiter waits for something to exploit, and rests after a phase in which it found nothing."""
-    if learner.role == MAIN or learner.steps_since_snapshot:
+    """An exploiter waits for something to exploit, and rests between phases. An attack runs in one go."""
+    if (
+        learner.role == MAIN
+    ):  # It waits, or the hole would be out of date. A tenth of the run is the most that it gives.
+        attack_steps = sum(each.steps_since_snapshot for each in run.league.learners if each.target)
+        return not 0 < attack_steps < 0.1 * run.league.expected_steps
+    if learner.steps_since_snapshot:
         return True
-    if not (last := run.league.findings.latest(learner.name)):
-        return run.progress >= args.exploiter_start
-    rested = run.league.global_step - last.global_step
-    worked = 2 * phase_steps(args, run.league, learner) / share_of(args, learner)
-    return last.is_hole or args.idle_effort * (rested + worked) >= worked
-
-
-def restart_point(args: Args, league: League) -> str | None:
-    """Whose weights a reset copies, or None for the learner's own starting weights."""
-    if args.restart_from == "past":
-        return str(league.shared_rng.choice(league.snapshots_of(MAIN) or [MAIN]))
-    return MAIN if args.restart_from == "main" else None
+    rounds, own = (each.decisions / each.rollout.batch_size for each in (run.league.learners[0], learner))
+    since_start = run.progress - args.exploiter_start
+    return since_start > 0 and own <= args.idle_effort * rounds * since_start / run.progress
 
 
 def start_phase(args: Args, league: League, exploiter: Learner) -> None:
-    chance = args.league_reset_probability if exploiter.role == LEAGUE_EXPLOITER and exploiter.steps else 1
-    if league.shared_rng.random() < chance:  # Every rank must decide alike.
-        league.reset(exploiter, restart_point(args, league))
+    main = league.learners[league.shared_rng.integers(args.num_main_agents)]  # Every rank must decide alike.
+    if exploiter.role == MAIN_EXPLOITER:
+        league.retest_holes(args.snapshot_score)
+        league.aim(exploiter, main)
+    elif not exploiter.steps or league.shared_rng.random() < args.league_reset_probability:
+        league.reset(exploiter, main.name)
 
 
 def end_phase(args: Args, league: League, learner: Learner) -> None:
-    score = lowest_score(league, learner)
-    league.snapshot(learner)
-    if learner.role != MAIN:
+    if learner.role == MAIN_EXPLOITER:
+        score = lowest_score(league, learner)
         league.add_finding(learner, score, is_hole=score > args.snapshot_score)
+    league.snapshot(learner)
 
 
-def as_exploiter(args: Args, league: League, learner: Learner) -> Args:
-    """An exploiter anneals over its own phase. On the run's schedules, one that restarts late could hardly learn."""
-    args = replace(args, average_coef=0, play_average=False, barrier_coef=0)  # A best response does not go in circles.
-    if not args.exploiter_schedules:
-        return args
-    done = min(1, learner.steps_since_snapshot / (2 * phase_steps(args, league, learner)))
-    own = scheduled(args, done)
-    own.learning_rate *= min(1, 0.05 + 4 * done)  # At full size, a new optimizer's first steps undo a warm start.
-    return replace(args, learning_rate=own.learning_rate, ent_coef=own.ent_coef, anneal_lr=False, anneal_entropy=False)
+def as_exploiter(args: Args) -> Args:
+    """league_eval.py attacks in the same way. A new run's rate and entropy bonus would undo a warm start."""
+    args = replace(args, learning_rate=min(args.learning_rate, 1e-3), ent_coef=min(args.ent_coef, 0.003))
+    return replace(args, anneal_lr=False, anneal_entropy=False, average_coef=0, play_average=False, barrier_coef=0)
 
 
 # The PPO core, from here to `train_once`, is the same in both trainers, but for what is marked "League only".
@@ -413,6 +406,8 @@ def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
                 matched[choose_opponent(args, league, learner), on_map].append(game)
         for (opponent, on_map), games in matched.items():
             learner.start_games(games, opponent, args.opening_moves if opponent == learner.name else 0, on_map)
+            if opponent == learner.name:  # League only.
+                restart_in_lost_games(args, league, learner, games)
 
         ready = arena.games.recv()  # The seats that must act now, whoever sits in them.
         actions, logprobs = arena.act(ready)
@@ -424,6 +419,8 @@ def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
                 league.map_scores.add(learner.name, episode)
             if episode.opponent != learner.name:
                 league.payoff.add(learner.name, episode.opponent, episode.outcome, episode.points, episode.match)
+            if learner.target and episode.outcome > 0 and league.game.can_replay:  # League only.
+                league.lost_games.append(learner.openings.moves(episode.result.game))
 
 
 def training_rewards(args: Args, rows: Decisions, win_reward: float) -> np.ndarray:
@@ -562,7 +559,7 @@ def scheduled(args: Args, progress: float) -> Args:
 def train_once(args: Args, run: Run, learner: Learner) -> None:
     first_rate = args.learning_rate
     if learner.role != MAIN:  # League only.
-        args = as_exploiter(args, run.league, learner)
+        args = as_exploiter(args)
     args = scheduled(args, run.progress)
     for group in learner.optimizer.param_groups:  # Each is annealed from the rate that it was made with.
         group["lr"] = group.setdefault("initial_lr", group["lr"]) * args.learning_rate / first_rate
@@ -625,8 +622,6 @@ def main(args: Args) -> Run:
     main_agents = [learner for learner in league.learners if learner.role == MAIN]
     for learner in main_agents:
         keep_average(args, learner)
-        if args.learn_from_exploiters:
-            league.let_learn_as_opponent(learner)
         if not args.resume:
             league.snapshot(learner)  # Matchmaking needs someone in the pool from the first game.
 
@@ -636,7 +631,8 @@ def main(args: Args) -> Run:
             for learner in league.learners:
                 if not takes_turn(args, run, learner):
                     continue
-                if learner.role != MAIN and not learner.steps_since_snapshot:
+                was_resumed = learner.role == MAIN_EXPLOITER and not learner.target  # A target is not saved.
+                if learner.role != MAIN and (was_resumed or not learner.steps_since_snapshot):
                     start_phase(args, league, learner)
                 train_once(args, run, learner)
                 if snapshot_is_due(args, league, learner):
@@ -645,6 +641,7 @@ def main(args: Args) -> Run:
                 warn_of_long_phases(league, partial(phase_steps, args, league), args.exploiter_start)
             if model_is_due(args, run):  # An exploiter means most just before a reset, and the pool has it then.
                 run.save_models(main_agents)
+        league.retest_holes(args.snapshot_score, closed_too=True)
     return run
 
 

@@ -8,8 +8,8 @@ import toy_games
 from helpers import make_league, mark, open_run, query, same_weights, save_player, train
 
 import ppo_league
+from cleanleague.rating.payoff import Payoff
 from cleanleague.storage.checkpoints import copy_weights, load_checkpoint
-from cleanleague.training.payoff import Payoff
 
 
 def first_move_logprobs(league, name):

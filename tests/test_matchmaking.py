@@ -6,7 +6,7 @@ from helpers import make_league, train_args
 
 import ppo_league
 import ppo_selfplay
-from cleanleague.training.payoff import PairRecord, Payoff
+from cleanleague.rating.payoff import PairRecord, Payoff
 from cleanleague.training.pool import Snapshot, least_needed
 
 

@@ -19,10 +19,10 @@ import ppo_selfplay
 from cleanleague.games.microrts.maps import read_map
 from cleanleague.rating.fit import MU, SIGMA, Rating, fit_ratings
 from cleanleague.rating.nash import max_entropy_nash
+from cleanleague.rating.payoff import Payoff
 from cleanleague.rating.results_files import read_all_results, read_anchors
 from cleanleague.rating.tally import Tally
 from cleanleague.storage.tables import usual_spelling, write_table
-from cleanleague.training.payoff import Payoff
 from cleanleague.training.pool import Snapshot, least_needed
 from cleanleague.training.rollout import ENDED, UNKNOWN
 from cleanleague.util.errors import UserError

@@ -14,7 +14,7 @@ from cleanleague.games.interface import Match, RankedStep
 from cleanleague.games.sample import Sample
 from cleanleague.games.zoo import load_zoo_game
 from cleanleague.rating.matches import both_seats
-from cleanleague.training.payoff import Payoff
+from cleanleague.rating.payoff import Payoff
 from cleanleague.util.errors import UserError
 
 SMALL = "--num-selfplay-envs 8 --num-steps 8 --num-models 1 --num-workers 0"

@@ -71,11 +71,7 @@ CARRY = f"{STEADY} --reward-weight 1 10 --gamma 0.993 --learning-rate 0.005 --nu
 SHOOT = f"{STEADY} {SLOW} --reward-weight 10 4 --reward-scale 4 --gamma 0.995 --num-models 10"
 POLISH = f"{SPECIALIST} {SLOW} --reward-weight 10 0 --reward-scale 4 --gamma 0.995 --num-models 12"
 SELF_PLAY = "--num-selfplay-envs 512 --num-minibatches 8 --learning-rate 0.006 --ent-coef 0.005 --latest-fraction 0.8"
-# The shipped agents' leagues. Their exploiters never rest, and restart from the first stage's weights.
-RESTLESS = (
-    "--restart-from start --exploiter-start 0 --idle-effort 1 --no-exploiter-schedules --no-learn-from-exploiters "
-    "--prior-games 0"
-)
+RESTLESS = "--exploiter-start 0 --idle-effort 1 --prior-games 0"  # The exploiters never rest.
 # Such exploiters need phases this long to find anything.
 LEAGUE = (
     "--num-bot-envs 128 --bots baseline baseline baseline baseline baseline baseline chaser random "
@@ -99,31 +95,18 @@ UNSEEN_BOTS = (
     *(f"microrts.jar:ai.abstraction.cRush.CRush_V{version}" for version in (1, 2)),
 )
 TERMS = {"ppo": "", "fade": "--shaping-ends 0.7"}
-# A study trains two methods in each of its settings: a game, and the main agent's or the whole run's steps.
-# Connect Four's agents sample their moves, or a pair of them would have only two games to play.
-CONNECT4, LEDUC = "--env-id connect4 --no-greedy", "--env-id openspiel/leduc_poker"
+# The study trains both methods in each of these games, for so many steps of all learners together.
 STUDY_SETTINGS = {
-    "slimevolley_20M": ("", 2e7),
-    "slimevolley_60M": ("", 6e7),
-    "connect4_10M": (CONNECT4, 1e7),
-    "leduc_200M": (LEDUC, 2e8),
+    "connect4": ("--env-id connect4", 6e6),
+    "hex": ("--env-id openspiel/hex(board_size=7)", 1.2e6),
+    "tiny_bridge": ("--env-id openspiel/tiny_bridge_4p", 1.5e6),
+    "microrts": ("--env-id microrts --train-maps basesWorkers8x8A --num-bot-envs 0 --num-minibatches 12", 1.5e6),
 }
-EXPLOITER_SETTINGS = {"leduc_50M": (LEDUC, 5e7)}
-SMALL_MAP = "--env-id microrts --train-maps basesWorkers8x8A --num-bot-envs 0 --num-minibatches 12"
-SMALL_MAP_SETTINGS = {"microrts_3M": (SMALL_MAP, 3e6)}
-NO_EXPLOITERS = "--num-main-exploiters 0 --num-league-exploiters 0"
-# Its exploiter never rests, and its batch is half the main agent's. So it takes a third of the steps.
-EAGER = "--num-league-exploiters 0 --main-exploiter-share 0.5 --exploiter-start 0 --idle-effort 1"
-
-
-def study(settings: dict[str, tuple[str, float]], **methods: tuple[str, str, float]) -> tuple[Stage, ...]:
-    """A method is a script, its flags and a factor for the steps. The second is compared with the first."""
-    return tuple(
-        Stage(f"{setting}-{method}", script, f"{game} {flags} --num-models 1", steps=steps * factor, after=FRESH)
-        for setting, (game, steps) in settings.items()
-        for method, (script, flags, factor) in methods.items()
-    )
-
+STUDY = tuple(
+    Stage(f"{setting}-{method}", f"ppo_{method}.py", f"{flags} --num-models 1", steps=steps, after=FRESH)
+    for setting, (flags, steps) in STUDY_SETTINGS.items()
+    for method in ("selfplay", "league")
+)
 
 FIVE_SEEDS, THREE_SEEDS = (1, 2, 3, 4, 5), (1, 2, 3)
 
@@ -225,25 +208,10 @@ RECIPES = {
     ),
     "league-study": Recipe(
         "The league against plain self-play, at the defaults and equal total steps",
-        study(STUDY_SETTINGS, selfplay=("ppo_selfplay.py", "", 1), league=("ppo_league.py", "", 1)),
+        STUDY,
         FIVE_SEEDS,
         must=0.47,
-        aim=0.5,
-        report="study",
-        num_games=200,
-    ),
-    "microrts-study": Recipe(
-        "The league against plain self-play on basesWorkers8x8A, at equal total steps",
-        study(SMALL_MAP_SETTINGS, selfplay=("ppo_selfplay.py", "", 1), league=("ppo_league.py", "", 1)),
-        THREE_SEEDS,
-        report="study",
-        num_games=100,
-        rival_bots=("workerRushAI", "lightRushAI", "coacAI", "mayari", *UNSEEN_BOTS),
-    ),
-    "exploiter-study": Recipe(
-        "A league with an exploiter that never rests against one with none, at equal steps for the main agent",
-        study(EXPLOITER_SETTINGS, control=("ppo_league.py", NO_EXPLOITERS, 1), exploiter=("ppo_league.py", EAGER, 1.5)),
-        THREE_SEEDS,
+        aim=0.55,
         report="study",
         num_games=200,
     ),

@@ -46,8 +46,10 @@ def is_timed(game: Game, match: Match) -> bool:
     return any(player in game.bots and game.bots[player].timed for player in match.players)
 
 
-def has_chance(game: Game, checkpoints: Mapping[str, Checkpoint], players: Sequence[str]) -> bool:
-    if game.random or game.opening_moves:
+def has_chance(
+    game: Game, checkpoints: Mapping[str, Checkpoint], players: Sequence[str], openings: bool = True
+) -> bool:
+    if game.random or (openings and game.opening_moves):
         return True
     return any(not checkpoints[p].greedy if p in checkpoints else game.bots[p].random for p in players)
 
@@ -60,17 +62,18 @@ def play_matches(
     failures: Failures | None = None,
     on_step: Callable[[Ready, np.ndarray], object] | None = None,
     quiet: bool = False,
+    openings: bool = True,
 ) -> list[LedgerRow]:
     """Every match is played out: keeping only the first to finish would favour short games.
 
     A player is a bot's name or a key of `checkpoints`. The results, in the order of `matches`, depend on
     nothing else, so any process can play them. A game that fails is played again with another seed, unless
     no seed could change it: then it has no result. Games that do not end get a warning, unless `quiet`, and at
-    last a `UserError`.
+    last a `UserError`. Without `openings`, no game begins with random moves.
     """
     seed, watch = matches[0].seed, StallWatch(game, quiet)
     roster = Roster(game, np.random.default_rng(seed))
-    roster.varies_openings = on_frame is None
+    roster.varies_openings = openings and on_frame is None
     for name, checkpoint in checkpoints.items():
         roster.add_checkpoint(name, checkpoint)
     arena = Arena(roster, min(len(matches), game.games_at_once), on_frame is not None, failures=failures)

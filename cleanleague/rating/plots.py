@@ -15,6 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, PercentFormatter
 from numpy.typing import ArrayLike
 
+from cleanleague.rating.attacks import GOAL
 from cleanleague.rating.entrants import Entrant
 from cleanleague.rating.experiments import Experiments
 from cleanleague.rating.leaderboard import Level, learning_curves
@@ -153,6 +154,20 @@ def experiment_curves(experiments: Experiments, bots: Mapping[str, float], axis:
     finals.set(xlabel="final\nmodels", xticks=[], xlim=(-0.7, len(experiments.rows) - 0.3), ylabel=axis)
     _finish_curves(axes, bots, left=-0.3)
     return _svg(figure, save_as)
+
+
+@mpl.rc_context(_STYLE)
+def attack_curves(attacks: Mapping[str, Sequence[Sequence[Any]]], save_as: Path) -> str:
+    """A line for each attacker, in its target's colour."""
+    axes = Figure(figsize=CURVES_SIZE).subplots()
+    for number, (name, own) in enumerate(list(attacks.items())[:MAX_LINES]):
+        style: dict[str, Any] = _line_style(number) | {"marker": "", "linewidth": 1}
+        for index, (*_, curve) in enumerate(own):
+            axes.plot(*np.reshape(curve, (-1, 2)).T, **style, label=None if index else _label(name))
+    axes.set(ylabel="the attacker's score", ylim=(0, 1.02))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _finish_curves(axes, {f"{GOAL:.0%}": GOAL})
+    return _svg(axes.figure, save_as)
 
 
 @mpl.rc_context(_STYLE)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from cleanleague.rating.args import EvalArgs
+from cleanleague.rating.attacks import StepsToExploit
 from cleanleague.rating.breakdowns import MAP_COLUMNS, SEAT_COLUMNS
 from cleanleague.rating.crossplay import CrossPlay, NashRow
 from cleanleague.rating.experiments import ExperimentPair, ExperimentRow, SeedRow
@@ -40,6 +41,7 @@ def _tables(tournament: Tournament, standings: Standings) -> dict[str, tuple[Seq
     forgetting = [(name, earlier, *score) for name, earlier, score in (cross_play.forgetting if cross_play else ())]
     cycles = [(*players, *weakest) for players, weakest in (cross_play.cycles if cross_play else ())]
     exploits = [(name, *e.score, *e[:3], e.points, e.steps, e.response) for name, e in standings.exploits.items()]
+    attacks = [(name, *steps) for name, each in standings.exploits.items() if (steps := each.steps_to_exploit)]
     files = [
         (file.name, printable(str(file.path)), file.run, file.age[0], file.name in standings.last_files, name)
         for file, name in tournament.files.items()
@@ -61,6 +63,7 @@ def _tables(tournament: Tournament, standings: Standings) -> dict[str, tuple[Seq
         "experiments": (ExperimentRow._fields, standings.experiments.rows),
         "experiment_pairs": (ExperimentPair._fields, standings.experiments.pairs),
         "exploitability": (EXPLOIT_COLUMNS, exploits),
+        "attacks": (("name", *StepsToExploit._fields), attacks),
         "seats": (SEAT_COLUMNS, standings.seats.rows(ranked) if standings.seats else ()),
         "maps": (MAP_COLUMNS, standings.maps.rows(ranked) if standings.maps else ()),
     }

@@ -22,7 +22,7 @@ from cleanleague.rating.tournament import Tournament
 from cleanleague.util.errors import warnings_given
 from cleanleague.util.version import VERSION
 
-FIGURES = ("leaderboard", "ratings", "payoff", "experiments", "exploitability")
+FIGURES = ("leaderboard", "ratings", "payoff", "experiments", "exploitability", "attacks")
 MAX_ROWS = plots.MAX_NAMED_PLAYERS
 MAX_DOWNLOAD_BYTES, MAX_LOOKUP_PAIRS = 4 << 20, 125_000  # More would make the page slow to open.
 _TEMPLATES = jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
@@ -74,6 +74,8 @@ def _draw(
     elif found:
         scores = {name: each.score for name, each in found}
         drawn["exploitability"] = plots.leaderboard_bars(scores, (), "the best response's score", path)
+    if attacks := {name: each.attacks for name, each in found if each.attacks}:
+        drawn["attacks"] = plots.attack_curves(attacks, files["attacks"])
     return drawn
 
 

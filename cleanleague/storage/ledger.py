@@ -112,6 +112,12 @@ def keys_by_name(path: Path) -> dict[str, str]:
     return dict(_peek(path, "SELECT name, key FROM players ORDER BY rowid"))
 
 
+def training_games(path: Path) -> list[LedgerRow]:
+    """In the order in which they ended."""
+    query = f"SELECT {', '.join(LedgerRow._fields)} FROM games WHERE training_step IS NOT NULL ORDER BY id"
+    return [*map(LedgerRow._make, _peek(path, query))]
+
+
 def as_rated_in(path: Path, game: Game) -> Game:
     """The game as a release played it under the same flags, if that ledger holds only such games."""
     old = game.as_released

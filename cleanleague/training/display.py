@@ -66,6 +66,8 @@ class Display:
                 )
             if each.verdict == "closed" != self._told.get(each.snapshot):
                 say(f"{MAIN} has closed the hole that {each.snapshot} found, at step {each.closed_at:,}.")
+            if each.verdict == "open" and self._told.get(each.snapshot) == "closed":
+                say(f"The hole that {each.snapshot} found is open again.")
             self._told[each.snapshot] = each.verdict
 
     def _table(self) -> Table:

@@ -1,46 +1,37 @@
-"""What each exploiter had found when it was frozen, and whether the main agent has since closed that hole."""
+"""What each main exploiter had found when it was frozen, and whether that still works against the main agent."""
 
-from dataclasses import astuple, dataclass
-from typing import Any
+import contextvars
+from dataclasses import dataclass
 
-from cleanleague.storage.checkpoints import MAIN
-from cleanleague.training.payoff import Payoff
+from cleanleague.games.interface import Game
+from cleanleague.rating.matches import both_seats, play_matches
+from cleanleague.rating.payoff import Payoff
+from cleanleague.storage.checkpoints import MAIN, Checkpoint
 
-LEAST_GAMES = 50  # Before the main agent's score against a snapshot is believed.
-EVEN_SCORE = 0.5
+TEST_GAMES, SLOW_TEST_GAMES = 200, 30
 
 
 @dataclass
 class Finding:
     snapshot: str
     player: str
-    score: float  # Its lowest against its targets, when it was frozen.
+    score: float  # Against its target, when it was frozen.
     is_hole: bool
-    main_score: float | None = None  # The main agent's latest against it.
+    main_score: float | None = None  # The main agent's against it, in the latest test.
     closed_at: int | None = None
-
-    @property
-    def global_step(self) -> int:
-        return int(self.snapshot.rpartition("_")[2])
 
     @property
     def verdict(self) -> str:
         return "no hole" if not self.is_hole else "open" if self.closed_at is None else "closed"
 
 
-class Findings(list[Finding]):
-    """Oldest first."""
-
-    def latest(self, player: str) -> Finding | None:
-        return next((each for each in reversed(self) if each.player == player), None)
-
-    def follow(self, payoff: Payoff, global_step: int) -> None:
-        """A hole is closed once the main agent is level with the snapshot that found it."""
-        for each in self:
-            if (record := payoff.record(MAIN, each.snapshot)).games >= LEAST_GAMES:
-                each.main_score = record.score
-                if each.is_hole and each.closed_at is None and record.score >= EVEN_SCORE:
-                    each.closed_at = global_step
-
-    def state(self) -> list[list[Any]]:
-        return [list(astuple(each)) for each in self]
+def score_against(game: Game, main: Checkpoint, exploiter: Checkpoint, payoff: Payoff, seed: int) -> float:
+    """The main agent's score in fresh games from the game's real start, as the empty `payoff` reckons it."""
+    matches = both_seats(game, MAIN, "exploiter", (SLOW_TEST_GAMES if game.slow else TEST_GAMES) // 2, seed)
+    players = {MAIN: main, "exploiter": exploiter}
+    # In a new context, the run's clock does not cut these games short.
+    rows = contextvars.Context().run(play_matches, game, players, matches, quiet=True, openings=False)
+    half = len(rows) // 2
+    for row in (row for both in zip(rows[:half], rows[half:], strict=False) for row in both):  # Old results fade.
+        payoff.add_row(MAIN, row)
+    return payoff.record(MAIN, "exploiter").score

@@ -3,8 +3,9 @@
 import copy
 import math
 import operator
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Sequence
+from dataclasses import astuple, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,22 +17,24 @@ from cleanleague.play.arena import Arena
 from cleanleague.play.failures import Failures
 from cleanleague.play.roster import Roster
 from cleanleague.play.workers import GameWorkers
+from cleanleague.rating.payoff import PairRecord, Payoff
 from cleanleague.storage.checkpoints import MAIN as MAIN
-from cleanleague.storage.checkpoints import Checkpoint, trained_reward_scale, warn_of_other_conditions
+from cleanleague.storage.checkpoints import Checkpoint, copy_weights, trained_reward_scale, warn_of_other_conditions
 from cleanleague.training import hardware, ranks
 from cleanleague.training.args import RunArgs
 from cleanleague.training.blueprint import Blueprint
-from cleanleague.training.findings import Finding, Findings
+from cleanleague.training.findings import Finding, score_against
 from cleanleague.training.learner import Learner as Learner
 from cleanleague.training.map_scores import MapScores
 from cleanleague.training.normalising import keeping_statistics
-from cleanleague.training.payoff import PairRecord, Payoff
 from cleanleague.training.pool import Pool, least_needed
 from cleanleague.training.rollout import Rollout, require_room
 from cleanleague.training.streams import RandomStreams, weighted_index
 from cleanleague.util.cpu import tune_process, usable_cores
 from cleanleague.util.errors import printable, require
 from cleanleague.util.limits import MAX_ENVS
+
+LOST_GAMES = 2000
 
 
 class League:
@@ -59,9 +62,9 @@ class League:
         self.num_workers = self.game.training_workers(cores) if args.num_workers is None else args.num_workers
         limits = (args.inference_batch_size, args.worker_timeout)
         self._workers = GameWorkers(self.game, self.num_workers, args.lock_step, *limits)
-        num_splits = len(self.game.seating.splits) if self.game.may_be_lopsided else 0
-        self.payoff = Payoff(ranks.count() > 1, args.rank_by == "score", args.prior_games, num_splits)
-        self.findings = Findings()
+        self.payoff = Payoff.of(self.game, args.rank_by == "score", args.prior_games, pooled=ranks.count() > 1)
+        self.findings: list[Finding] = []
+        self.lost_games: deque[np.ndarray] = deque(maxlen=LOST_GAMES)  # The moves of the latest that a target lost.
         self.learners: list[Learner] = []
         self.global_step = 0
         self.expected_steps = float(args.total_timesteps or math.inf)  # At the run's end. `Run` keeps it up to date.
@@ -102,13 +105,6 @@ class League:
         )
         self.learners.append(learner)
         return learner
-
-    def let_learn_as_opponent(self, learner: Learner) -> None:
-        """Have it keep its own decisions in the games that learners of other roles start against it."""
-        for other in self.learners:
-            if other.role != learner.role:
-                other.rollout.share_with(learner.rollout)
-                other.shares_with[learner.name] = learner.rollout
 
     def part_the_ranks(self) -> None:
         if ranks.count() > 1:
@@ -181,8 +177,29 @@ class League:
             self._prune()
 
     def add_finding(self, exploiter: Learner, score: float, is_hole: bool) -> None:
-        """For the snapshot that has just been taken of it."""
+        """For the snapshot that is taken of it at this step."""
         self.findings.append(Finding(f"{exploiter.name}_{self.global_step}", exploiter.name, score, is_hole))
+
+    def retest_holes(self, hole_score: float, closed_too: bool = False) -> None:
+        """A hole is open while its snapshot scores above `hole_score` against the main agent's model."""
+        for hole in self.findings:
+            if hole.is_hole and hole.snapshot in self.roster.members and (closed_too or hole.closed_at is None):
+                main, network = self.checkpoint(self.learners[0]), self.roster.members[hole.snapshot].network
+                exploiter = replace(main, weights=copy_weights(network), greedy=False, fingerprint=[])
+                payoff = Payoff.of(self.game, self.args.rank_by == "score")
+                hole.main_score = score_against(self.game, main, exploiter, payoff, self.global_step)
+                hole.closed_at = None if 1 - hole.main_score > hole_score else hole.closed_at or self.global_step
+
+    def aim(self, exploiter: Learner, at: Learner) -> None:
+        """Freeze that learner's `model` as the exploiter's `target`, which plays as its checkpoint would.
+
+        The exploiter starts again from the same weights.
+        """
+        exploiter.target, exploiter.steps_since_snapshot = f"{exploiter.name}_target", 0
+        exploiter.start_weights = copy.deepcopy(at.model.state_dict())
+        self.reset(exploiter)
+        self.roster.keep_only(self.roster.members.keys() - {exploiter.target})
+        self.roster.add_checkpoint(exploiter.target, self.checkpoint(at))
 
     def reset(self, learner: Learner, source: str | None = None) -> None:
         """To the weights of the learner or snapshot `source`, or else back to its starting weights.
@@ -212,7 +229,7 @@ class League:
             "reward_scale": self._blueprint.reward_scale,
             "learners": {learner.name: learner.state() for learner in self.learners},
             **self._pool.state(),
-            "findings": self.findings.state(),
+            "findings": [list(astuple(each)) for each in self.findings],
             "dropped_games": self.failures.dropped,
             "payoff": {
                 learner: {name: list(record) for name, record in row.items() if name in listed}
@@ -246,14 +263,16 @@ class League:
 
     def _prune(self) -> None:
         while len(self.snapshots) > self.args.max_pool_size:
-            self.snapshots.remove(least_needed(self.snapshots, self.payoff.scores(MAIN, self.all_snapshots())))
+            names, holes = self.all_snapshots(), [each.snapshot for each in self.findings if each.verdict == "open"]
+            scores = self.payoff.scores(MAIN, names) - np.isin(names, holes)  # An open hole has to be tested again.
+            self.snapshots.remove(least_needed(self.snapshots, scores))
         self._release_pruned()
 
     def _release_pruned(self) -> None:
         """A pruned snapshot gets no new games, and is let go when its last one has ended."""
         needed = {*self.pool(), *self.game.bots, *self.args.bots}
         for learner in self.learners:
-            needed.update([learner.name], *(match.players for match in learner.arena.matches.values()))
+            needed.update([learner.name, learner.target], *(match.players for match in learner.arena.matches.values()))
         self.roster.keep_only(needed)
         self.payoff.keep_only(needed)
         for learner in self.learners:

@@ -28,6 +28,7 @@ class Metrics:
             *league.args.bots,
             *league.fixed_opponents,
             *(other.name for other in league.learners),
+            learner.target,
         }
         if episodes := learner.episodes:
             self._samples[f"{start}charts/episodic_return"] += [each for game in episodes for each in game.returns]

@@ -16,7 +16,7 @@ from cleanleague.networks.adapter import GameAdapter
 from cleanleague.networks.packed import PackedRows, pack_rows, unpack_rows
 from cleanleague.play.arena import SeatMemory
 from cleanleague.training.moments import ReturnSize
-from cleanleague.util.errors import require, warn
+from cleanleague.util.errors import require
 from cleanleague.util.jit import jit
 
 # Values of `next_row` other than a row's number.
@@ -184,22 +184,10 @@ class Rollout:
         columns += [np.zeros((capacity, memory_size), np.float32), np.zeros(capacity, np.float32)]
         self._rows = Decisions._make(columns)
         self._fields: dict[str, np.ndarray] = {}
-        self._num_games, self._has_warned = num_games, False
-        self._opponents: dict[Rollout, int] = {}  # Each with the number that this one's first game has there.
         self.clear()
-
-    def share_with(self, opponent: "Rollout") -> None:
-        """Let another learner keep its own decisions in these games. They may fill up to half of its batch."""
-        self._opponents[opponent] = len(opponent._seats)
-        opponent._seats = np.concatenate([opponent._seats, np.full_like(self._seats[: self._num_games], _EMPTY_SEAT)])
-
-    def _unseat(self, opponent: "Rollout") -> None:
-        opponent._seats[self._opponents[opponent] :][: self._num_games] = _EMPTY_SEAT
 
     def clear(self) -> None:
         self._seats[:] = _EMPTY_SEAT
-        for opponent in self._opponents:
-            self._unseat(opponent)
         self._size = self._num_known = self._other_ticks = 0
         self._normalised = self._positions = None
 
@@ -207,14 +195,9 @@ class Rollout:
     def full(self) -> bool:
         return self._num_known >= self.batch_size
 
-    def start_game(self, game: int | np.ndarray, learning: Sequence[bool], opponent: "Rollout | None" = None) -> None:
-        """`learning` is by seat. `opponent` is the rollout of the learner in the other seats, if there is one.
-
-        An array of games all start alike.
-        """
+    def start_game(self, game: int | np.ndarray, learning: Sequence[bool]) -> None:
+        """`learning` is by seat. An array of games all start alike."""
         self._seats[game] = _new_seats(*learning)
-        for other, offset in self._opponents.items():
-            other.start_game(offset + game, [other is opponent and not is_own for is_own in learning])
 
     def is_learning(self, ready: Ready) -> np.ndarray:
         learning: np.ndarray = self._seats[ready.game, ready.seat, _LEARNING] != 0
@@ -222,26 +205,6 @@ class Rollout:
 
     def add(self, ready: Ready, actions: np.ndarray, logprobs: np.ndarray, **fields: ArrayLike) -> None:
         """Keep the rows of learning seats, and no others. `fields` are a script's own, with a value for each row."""
-        self._add(ready, actions, logprobs, fields, self._memory)
-        for opponent, offset in self._opponents.items():
-            if fields or opponent._fields:  # Their values may have been worked out for one learner alone.
-                if not opponent._has_warned:
-                    warn("This script records fields of its own, so a main agent learns only from its own games.")
-                opponent._has_warned = True
-                self._unseat(opponent)
-            elif 2 * opponent._num_known >= opponent.batch_size:
-                self._unseat(opponent)
-            else:
-                opponent._add(ready._replace(game=ready.game + offset), actions, logprobs, {}, self._memory)
-
-    def _add(
-        self,
-        ready: Ready,
-        actions: np.ndarray,
-        logprobs: np.ndarray,
-        fields: dict[str, ArrayLike],
-        memory: SeatMemory | None,
-    ) -> None:
         rows = self._room_for(len(actions))
         picked, closed, other_ticks = _link(
             self._seats,
@@ -258,8 +221,8 @@ class Rollout:
                 source.take(picked, 0, target[self._size : end], "clip")
         if fields or self._fields:
             self._add_fields(fields, len(actions), picked)
-        if memory:
-            rows.memory[self._size : end] = memory.before[picked, : self._memory_size]
+        if self._memory:
+            rows.memory[self._size : end] = self._memory.before[picked, : self._memory_size]
         self._size = end
         self._num_known += closed
         self._other_ticks += other_ticks
@@ -296,35 +259,22 @@ class Rollout:
                 if last.cut_off_obs is not None:
                     cut_off.append((number, game, seat, last.cut_off_obs))
         endings = np.array(table, np.float64).reshape(len(results), self._seats.shape[1], 4)
-        for opponent, offset in self._opponents.items():
-            opponent._end_games(endings, offset, cut_off, self._memory)
-        before = self._end_games(endings, 0, cut_off, self._memory)
-        by_seat = zip(before[_RETURN].tolist(), before[_LEARNING].tolist(), strict=True)
-        return [returns if all(learning) else [*itertools.compress(returns, learning)] for returns, learning in by_seat]
-
-    def _end_games(
-        self,
-        endings: np.ndarray,
-        offset: int,
-        cut_off: list[tuple[int, int, int, np.ndarray]],
-        memory: SeatMemory | None,
-    ) -> np.ndarray:
-        """Returns what the seats held, as [field, result, seat]."""
         rows, before = self._room_for(len(cut_off)), np.empty((len(_EMPTY_SEAT), *endings.shape[:2]))
         stored, self._normalised = (rows.rewards, rows.ticks, rows.next_row, rows.outcomes), None
-        closed, other_ticks = _close(self._seats[offset:], endings, stored, before)
+        closed, other_ticks = _close(self._seats, endings, stored, before)
         self._num_known += closed
         self._other_ticks += other_ticks
         for number, game, seat, obs in cut_off:
             if (row := int(before[_LAST_ROW, number, seat])) >= 0:
                 self._store_last_view(np.asarray(obs), seat)
-                if memory:
-                    rows.memory[self._size] = memory.states[game, seat, : self._memory_size]
+                if self._memory:
+                    rows.memory[self._size] = self._memory.states[game, seat, : self._memory_size]
                 for column in self._fields.values():  # The script gave none for this view.
                     column[self._size] = column[row]
                 rows.next_row[row] = self._size
                 self._size += 1
-        return before
+        by_seat = zip(before[_RETURN].tolist(), before[_LEARNING].tolist(), strict=True)
+        return [returns if all(learning) else [*itertools.compress(returns, learning)] for returns, learning in by_seat]
 
     def _store_last_view(self, obs: np.ndarray, seat: int) -> None:
         """The mask and action that were in this row before may not fit this observation."""
@@ -339,8 +289,6 @@ class Rollout:
     def drop_game(self, game: int) -> None:
         """Its last decisions never learn their outcome, so they only lend their values to those before."""
         self._seats[game] = _EMPTY_SEAT
-        for opponent, offset in self._opponents.items():
-            opponent.drop_game(offset + game)
 
     def decisions(self, packed: bool = False) -> Decisions:
         """Every stored row. Once it is full, the first `batch_size` are the batch. A row's successor comes after it.
@@ -423,7 +371,7 @@ class Rollout:
         return ticks
 
     def _room_for(self, count: int) -> Decisions:
-        if self._size + count > len(self._rows.obs):  # With very short games that are all cut off, or shared ones.
+        if self._size + count > len(self._rows.obs):  # With very short games that are all cut off.
             capacity = 2 * (self._size + count)
             self._rows = Decisions(*(np.resize(old, (capacity, *old.shape[1:])) for old in self._rows))
             self._fields = {name: np.resize(old, (capacity, *old.shape[1:])) for name, old in self._fields.items()}

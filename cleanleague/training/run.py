@@ -176,7 +176,6 @@ class Run:
         learner.decisions += learner.rollout.batch_size * ranks.count()
         if self.progress:
             self.league.expected_steps = self.league.global_step / self.progress
-        self.league.findings.follow(self.league.payoff, self.league.global_step)
         if self._output:
             self._output.add_update(learner, losses)
         learner.episodes.clear()

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cleanleague.games.interface import Match
+from cleanleague.games.interface import Game, Match
+from cleanleague.storage.ledger import LedgerRow
 
 DECAY = 0.99  # Learners change, so a result fades over about a hundred later games of the same pair.
 SCORE_DECAY = 0.999  # Payoffs that come in sizes are noisier, and need ten times the games.
@@ -45,6 +46,14 @@ class Payoff:
         self._held: list[tuple[str, str, float]] | None = [] if pooled else None
         self._unpaired: defaultdict[tuple[str, str, int], deque[_Game]] = defaultdict(deque)
         self.rows: defaultdict[str, dict[str, PairRecord]] = defaultdict(dict)
+
+    @classmethod
+    def of(cls, game: Game, by_score: bool, prior_games: float = 0.0, pooled: bool = False) -> "Payoff":
+        return cls(pooled, by_score, prior_games, len(game.seating.splits) if game.may_be_lopsided else 0)
+
+    def add_row(self, learner: str, row: LedgerRow) -> None:
+        sign, opponent = (1, row.second) if row.first == learner else (-1, row.first)
+        self.add(learner, opponent, sign * row.outcome, sign * row.score, Match((row.first, row.second), row.seed))
 
     def add(
         self, learner: str, opponent: str, outcome: int, points: float | None = None, match: Match | None = None
