@@ -173,6 +173,9 @@ def measure_exploitability(args: Args, tournament: Tournament, targets: list[str
         target, folder = tournament.checkpoints[name], tournament.folder
         attackers = train_attackers(args, game, target, folder)
         attacks = [read_attack(game, folder, each, tournament.by_score) for each in attackers]
+        if not all(each.curve for each in attacks):
+            warn("The attackers finished too few games to say when they reached 70%. Raise --exploit-steps.")
+            attacks = []
         flags = ["--seed", str(args.seed), "--anneal-entropy", *response_flags(args, game, target)]
         fresh = exploits.train_response(game, target, flags, folder)  # From random weights, it shares no blind spots.
         candidates = [*attackers, fresh, *exploits.best_rivals(tournament, name)]

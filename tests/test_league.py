@@ -41,9 +41,10 @@ def test_a_snapshot_is_the_learner_at_that_moment_and_stays_so():
 
 def test_an_exploiter_is_frozen_first_and_reset_second():
     start = save_player("start.safetensors", seed=9)
-    args, league = make_league("--pretrain start.safetensors --restart-from start")
+    args, league = make_league("--pretrain start.safetensors")
     assert all(same_weights(copy_weights(learner.network), start.weights) for learner in league.learners)
     exploiter = league.learners[1]
+    ppo_league.start_phase(args, league, exploiter)
     with open_run(league) as run:
         for _ in range(5):
             ppo_league.train_once(args, run, exploiter)
@@ -59,25 +60,6 @@ def test_an_exploiter_is_frozen_first_and_reset_second():
         assert not (exploiter.arena.matches or len(exploiter.rollout.decisions().obs))
         ppo_league.train_once(args, run, exploiter)
         assert not same_weights(copy_weights(exploiter.network), start.weights)
-
-
-@pytest.mark.parametrize(("restart_from", "expected"), [("start", {0}), ("past", {1, 2}), ("main", {3})])
-def test_where_an_exploiter_restarts(restart_from, expected):
-    args, league = make_league(f"--restart-from {restart_from}")
-    main, exploiter, _ = league.learners
-    ages = [copy_weights(exploiter.network)]
-    for action in range(3):
-        if action:
-            league.snapshot(main)
-        mark(main.network, action)
-        ages.append(copy_weights(main.network))
-        league.global_step += 1
-    found = set()
-    for _ in range(20):
-        mark(exploiter.network, 3)
-        ppo_league.start_phase(args, league, exploiter)
-        found |= {age for age, weights in enumerate(ages) if same_weights(weights, copy_weights(exploiter.network))}
-    assert found == expected
 
 
 def test_marked_opponents_keep_their_seat_get_their_results_and_are_never_trained_on():
@@ -119,15 +101,16 @@ def test_a_game_won_with_a_negative_shaped_return_is_a_win():
     assert league.payoff.record("main", "low").score == 1
 
 
-def test_unless_it_is_shared_only_the_learner_who_started_a_game_trains_on_it():
+def test_only_the_learner_who_started_a_game_trains_on_it():
     args, league = make_league()
     main, exploiter, _ = league.learners
     mark(main.network, 0)
+    ppo_league.start_phase(args, league, exploiter)
     mark(exploiter.network, 2)
     with open_run(league) as run:
         ppo_league.collect_rollout(args, run, exploiter)
     assert set(exploiter.rollout.decisions().actions) == {2}
-    assert {episode.opponent for episode in exploiter.episodes} == {"main"}
+    assert {episode.opponent for episode in exploiter.episodes} == {"exploiter1_target"}
     assert len(main.rollout.decisions().obs) == 0
 
 

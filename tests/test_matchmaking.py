@@ -2,11 +2,12 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import make_league, train_args
+from helpers import make_league, same_weights, train_args
 
 import ppo_league
 import ppo_selfplay
 from cleanleague.rating.payoff import PairRecord, Payoff
+from cleanleague.storage.checkpoints import copy_weights
 from cleanleague.training.pool import Snapshot, least_needed
 
 
@@ -37,11 +38,10 @@ def test_by_score_one_large_loss_outweighs_many_small_wins():
     ("weighting", "scores", "expected"),
     [
         (ppo_league.squared, [0, 0.5, 1], [0.8, 0.2, 0]),
-        (ppo_league.variance, [0.1, 0.5, 1], [9 / 34, 25 / 34, 0]),
         (ppo_league.capped, [0, 0.5, 0.75], [0.4, 0.4, 0.2]),
         *(
             (weighting, [score, score], [0.5, 0.5])
-            for weighting in (ppo_league.squared, ppo_league.variance, ppo_league.capped)
+            for weighting in (ppo_league.squared, ppo_league.capped)
             for score in (0, 0.5, 1)
         ),
     ],
@@ -76,12 +76,6 @@ def league_with(scores, learner, flags=""):
         ("main", {"main_0": 0.6, "main_1": 1.0, "main_2": 0.6}, {"main": 0.35, "main_0": 0.4, "main_2": 0.25}),
         # A league exploiter's snapshot calls for no verification.
         ("main", {"main_0": 1.0, "league1_0": 0.0}, {"main": 0.5, "league1_0": 0.5}),
-        ("exploiter1", {"main": 0.11, "main_0": 0.5}, {"main": 1}),
-        (
-            "exploiter1",
-            {"main": 0.1, "main_0": 0.5, "main_1": 0.1, "league1_0": 0.5},
-            {"main_0": 25 / 34, "main_1": 9 / 34},
-        ),
         (
             "league1",
             {"main_0": 0.75, "main_1": 0, "exploiter1_0": 0.5},
@@ -97,7 +91,7 @@ def test_each_role_meets_whom_it_should(learner, scores, expected):
 
 @pytest.mark.parametrize(
     ("learner", "scores", "ruled_out", "share"),
-    [("exploiter1", {"main": 0.0, "main_0": 0.5}, "main", 0.2), ("league1", {"main_0": 1, "main_1": 0}, "main_0", 0.1)],
+    [("league1", {"main_0": 1, "main_1": 0}, "main_0", 0.1)],
 )
 def test_an_opponent_that_its_score_rules_out_is_still_retested(learner, scores, ruled_out, share):
     setting = league_with(scores, learner, "--retest-fraction 0.2")
@@ -114,8 +108,13 @@ def test_one_lucky_win_does_not_hide_a_snapshot():
 
 
 def test_an_exploiter_hunts_every_main_agent():
-    setting = league_with({}, "exploiter1", "--num-main-agents 3")
-    assert {ppo_league.choose_opponent(*setting) for _ in range(100)} == {"main", "main2", "main3"}
+    args, league, exploiter = league_with({}, "exploiter1", "--num-main-agents 3")
+    hunted = set()
+    for _ in range(20):
+        ppo_league.start_phase(args, league, exploiter)
+        target = copy_weights(league.roster.members[ppo_league.choose_opponent(args, league, exploiter)].network)
+        hunted |= {each.name for each in league.learners[:3] if same_weights(copy_weights(each.network), target)}
+    assert hunted == {"main", "main2", "main3"}
 
 
 def test_self_play_splits_between_the_latest_self_and_the_pool():
@@ -141,7 +140,7 @@ def test_self_play_splits_between_the_latest_self_and_the_pool():
 )
 def test_when_a_phase_ends(learner, scores, steps, due):
     args, league, learner = league_with(scores, learner, "--phase-steps 100")
-    learner.steps_since_snapshot = steps
+    learner.steps_since_snapshot, learner.target = steps, "main" * (learner.role == ppo_league.MAIN_EXPLOITER)
     assert ppo_league.snapshot_is_due(args, league, learner) == due
 
 

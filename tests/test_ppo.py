@@ -155,15 +155,14 @@ def test_games_that_start_together_are_seated_as_they_would_be_one_by_one(oppone
         args, league, learner = one_learner(
             "--env-id tictactoe --agent mlp --num-bot-envs 0 --num-selfplay-envs 16 --recurrent"
         )
-        rival = league.add_learner("rival", "exploiter", partial(ppo_selfplay.make_optimizer, args), 0, 1, 8)
-        league.let_learn_as_opponent(rival)
+        league.add_learner("rival", "exploiter", partial(ppo_selfplay.make_optimizer, args), 0, 1, 8)
         arena, learner.games_started[opponent] = learner.arena, earlier
         arena.memory.states = np.ones((8, 2, learner.network.memory_size), np.float32)
         for part in [games] if together else [[game] for game in games]:
             learner.start_games(part, opponent)
         players = {game: match.players for game, match in arena.matches.items()}
         seeds = {match.seed for match in arena.matches.values()}
-        arrays = arena._numbers, arena.memory.states, learner.rollout._seats, rival.rollout._seats
+        arrays = arena._numbers, arena.memory.states, learner.rollout._seats
         assert arena.games.recv().game.tolist() == games and len(seeds) == len(games)
         found.append((players, seeds, learner.games_started, [each.tolist() for each in arrays]))
     assert found[0] == found[1]

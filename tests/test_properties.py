@@ -75,12 +75,11 @@ def test_no_player_beats_the_nash_mix(cells):
 
 
 @seeded
-@given(scores, st.sampled_from([ppo_league.squared, ppo_league.variance, ppo_league.capped]))
+@given(scores, st.sampled_from([ppo_league.squared, ppo_league.capped]))
 def test_pfsp_is_a_distribution_that_never_prefers_an_easier_opponent(values, weighting):
     probabilities = ppo_league.pfsp(np.sort(values), weighting)
     assert probabilities.min() >= 0 and probabilities.sum() == pytest.approx(1)
-    compared = probabilities[np.sort(values) >= 0.5] if weighting is ppo_league.variance else probabilities
-    assert (np.diff(compared) <= 1e-12).all()
+    assert (np.diff(probabilities) <= 1e-12).all()
 
 
 @seeded

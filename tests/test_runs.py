@@ -159,7 +159,11 @@ def test_checkpoints_are_rated_in_the_background_at_their_own_step():
         assert query("run/ledger.sqlite", "SELECT COUNT(*) FROM games WHERE training_step IS NULL") == [(5 * 4 * 100,)]
     assert curves["eval/baseline/score"][0][1] < -4
     assert {"charts/SPS", "charts/episodic_return", "losses/approx_kl", "win_rate/baseline"} <= curves.keys()
-    assert {"exploiter1/charts/trueskill", "exploiter1/win_rate/main", "league1/losses/entropy"} <= curves.keys()
+    assert {
+        "exploiter1/charts/trueskill",
+        "exploiter1/win_rate/exploiter1_target",
+        "league1/losses/entropy",
+    } <= curves.keys()
 
 
 @pytest.mark.slow
