@@ -18,8 +18,8 @@ from pathlib import Path
 
 import psutil
 
-from cleanleague.util.cache import CACHE_SETTING, cache_folder
 from cleanleague.util.errors import require
+from cleanleague.util.files import CACHE_SETTING, cache_folder
 
 RAY_ADDRESS = "127.0.0.1:6379"
 NEEDS = "Linux's user namespaces, with the commands unshare, nsenter and ip"

@@ -12,8 +12,8 @@ import league_eval
 import trueskill_eval
 from benchmarks.cluster import RAY_ADDRESS, ray_cluster
 from cleanleague.games.microrts.engine import ARCHIVE_SETTING, RELEASE, engine_folder
-from cleanleague.util.cache import CACHE_SETTING, cache_folder
 from cleanleague.util.errors import UserError
+from cleanleague.util.files import CACHE_SETTING, cache_folder
 
 pytest.importorskip("ray")
 

@@ -12,7 +12,7 @@ import league_eval
 import trueskill_eval
 from cleanleague.games import load_game
 from cleanleague.games.interface import LastStep, Match
-from cleanleague.rating import endless_games, symptoms
+from cleanleague.rating import symptoms
 from cleanleague.rating.matches import play_matches
 from cleanleague.training.live_rating import rate_bots
 from cleanleague.util.errors import UserError
@@ -118,9 +118,9 @@ def test_a_pair_that_has_played_every_possible_game_has_no_interval(capsys):
 
 @pytest.fixture
 def short_patience(monkeypatch):
-    monkeypatch.setattr(endless_games, "_histories", defaultdict(endless_games._History))
+    monkeypatch.setattr(symptoms, "_histories", defaultdict(symptoms._History))
     for name, steps in (("WARN_STEPS", 150), ("MAX_STEPS", 300), ("MAX_STEPS_ONCE_ONE_ENDED", 900)):
-        monkeypatch.setattr(endless_games, name, steps)
+        monkeypatch.setattr(symptoms, name, steps)
 
 
 def test_a_game_that_never_ends_gets_a_warning_and_then_stops_every_rating(short_patience, monkeypatch, capsys):

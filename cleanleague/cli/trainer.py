@@ -1,23 +1,26 @@
-"""Where a trainer's flags get their values: the command line, a resumed run, the game, or the script."""
+"""A trainer's command line. A flag's value comes from there, or else a resumed run, the game, or the script."""
 
+import argparse
 import dataclasses
 import os
+import shlex
 import sys
+import typing
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NoReturn
+
+import docstring_parser
 
 from cleanleague.cli.flags import parse_flags, split_flags
-from cleanleague.cli.launch import launch
-from cleanleague.cli.torchrun import shared_args
-from cleanleague.cli.trainer_help import show_help
+from cleanleague.cli.torchrun import launch, shared_args
 from cleanleague.games import load_game
 from cleanleague.games.flags import fallback_flags, options_of
 from cleanleague.games.names import check_recorded_kwargs, is_registry_id, words_of
 from cleanleague.networks import has_fixed_layers
 from cleanleague.storage.own_runs import play_kept_jars, saved_flags
 from cleanleague.storage.run_files import holds_training, read_config
-from cleanleague.training.args import FIXED_ON_RESUME, RunArgsT
+from cleanleague.training.args import FIXED_ON_RESUME, RunArgs, RunArgsT
 from cleanleague.training.defaults import BEFORE_THE_FLAG, REMOVED_FLAGS, script_defaults, without_removed_flags
 from cleanleague.training.hardware import count_ranks
 from cleanleague.util import errors
@@ -27,6 +30,40 @@ from cleanleague.util.user_code import importable_name, is_user_code, needs_nami
 
 Flags = Mapping[str, list[str]]
 _TYPED_MATTERS = {"num_ranks", "agent", "hidden_sizes"}  # These act otherwise when they count as typed.
+
+
+def _help_texts(args_class: type) -> dict[str, str]:
+    """Each field's docstring. A class that was typed into a notebook has none."""
+    found = (docstring_parser.parse_from_object(kind) for kind in reversed(args_class.__mro__[:-1]))
+    return {each.arg_name: each.description for docstring in found for each in docstring.params if each.description}
+
+
+def show_help(args: Any, description: str | None) -> NoReturn:
+    """The flags are too many for one list, so they come in groups, with the defaults of the game that was named."""
+    fields, texts = {each.name: each.type for each in dataclasses.fields(args)}, _help_texts(type(args))
+    groups = {str(kind.__doc__): _field_names(kind) for kind in reversed(RunArgs.__bases__[:-1])}
+    main, *others = groups.items()
+    own = [name for name in fields if name not in _field_names(RunArgs)]
+    parser = argparse.ArgumentParser(usage="%(prog)s [flags]", description=description, add_help=False)
+    for title, names in [main, ("The algorithm", own), *others]:
+        group = parser.add_argument_group(title)
+        for name in names:
+            value, kind = getattr(args, name), fields[name]
+            shown = shlex.join(map(str, value)) or "none" if isinstance(value, tuple) else value
+            options: dict[str, Any] = {"help": f"{texts.get(name, '')} (default: {shown})".replace("%", "%%")}
+            if isinstance(value, bool) or kind == bool | None:
+                options["action"] = argparse.BooleanOptionalAction
+            elif typing.get_origin(kind) is Literal:
+                options["choices"] = typing.get_args(kind)
+            else:
+                options |= {"metavar": "X", "nargs": "*" if isinstance(value, tuple) else None}
+            group.add_argument(flag(name), **options)
+    parser.print_help()
+    sys.exit(0)
+
+
+def _field_names(kind: Any) -> list[str]:
+    return [each.name for each in dataclasses.fields(kind)]
 
 
 def _restore(args_class: type[RunArgsT], folder: Path, typed: Flags) -> RunArgsT:
@@ -142,7 +179,7 @@ def _start_ranks(args_class: type[RunArgsT], description: str | None, argv: Sequ
 
 
 def parse_args(args_class: type[RunArgsT], description: str | None, argv: Sequence[str] | None = None) -> RunArgsT:
-    """A flag's value comes from the command line, else the resumed run, else the game, else the script."""
+
     is_command, argv = argv is None, sys.argv[1:] if argv is None else argv
     if "TORCHELASTIC_RUN_ID" not in os.environ or "help" in split_flags(args_class, argv):
         if is_command:

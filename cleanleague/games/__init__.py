@@ -41,7 +41,7 @@ def _load_users_game(env_id: str, options: GameOptions) -> Game:
     for variable in ("SDL_VIDEODRIVER", "SDL_AUDIODRIVER"):  # Many games draw with pygame.
         os.environ.setdefault(variable, "dummy")
     os.environ.setdefault("PYGAME_HIDE_SUPPORT_PROMPT", "1")
-    from cleanleague.games.zoo.old_names import allow_old_names
+    from cleanleague.games.zoo import allow_old_names
 
     allow_old_names()
     named = import_named(base_name(env_id)) if is_user_code(env_id) else None

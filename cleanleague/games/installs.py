@@ -6,8 +6,8 @@ from pathlib import Path
 
 import filelock
 
-from cleanleague.util.cache import CACHE_SETTING
 from cleanleague.util.errors import UserError
+from cleanleague.util.files import CACHE_SETTING
 
 LIST_FILE = "files.txt"  # A line for each file: its size, which earlier releases left out for Showdown, and its name.
 

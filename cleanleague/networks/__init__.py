@@ -14,10 +14,9 @@ from cleanleague.networks.custom import takes
 from cleanleague.networks.flat import FlatNetwork
 from cleanleague.networks.kernels.layer import FusedSequential
 from cleanleague.networks.memory import Memory, SeatStates
-from cleanleague.networks.microrts.compact import CompactGridNet
+from cleanleague.networks.microrts.compact import CompactGridNet, RecurrentGridNet
 from cleanleague.networks.microrts.general import GeneralGridNet
 from cleanleague.networks.microrts.gridnet import GridNet, LargeGridNet
-from cleanleague.networks.microrts.recurrent import RecurrentGridNet
 from cleanleague.networks.roles import RoleNetworks
 from cleanleague.networks.soap import Soap
 from cleanleague.networks.transfer import take_rows

@@ -13,10 +13,9 @@ from cleanleague.networks import column_inputs
 from cleanleague.networks.adapter import GameAdapter
 from cleanleague.networks.base import Network
 from cleanleague.networks.board import CellActions
-from cleanleague.networks.custom import build_module, module_class
+from cleanleague.networks.custom import build_module, module_class, stored_name
 from cleanleague.networks.distributions import FlatActions
 from cleanleague.networks.memory import SeatStates
-from cleanleague.networks.stock import stored_name
 from cleanleague.util.errors import UserError, require
 from cleanleague.util.limits import MAX_MAPPED_INPUTS
 

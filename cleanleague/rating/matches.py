@@ -12,7 +12,7 @@ from cleanleague.games.interface import Game, Match, Ready
 from cleanleague.play.arena import Arena
 from cleanleague.play.failures import Failures
 from cleanleague.play.roster import Roster
-from cleanleague.rating.endless_games import StallWatch
+from cleanleague.rating.symptoms import StallWatch
 from cleanleague.storage.checkpoints import Checkpoint
 from cleanleague.storage.ledger import LedgerRow
 from cleanleague.util.errors import require

@@ -5,8 +5,10 @@ import importlib.util
 import os
 import shlex
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
+
+import numpy as np
 
 from cleanleague.games import GAMES, folder_name, load_game
 from cleanleague.games.flags import words_for
@@ -17,15 +19,35 @@ from cleanleague.rating.entrants import Entrant, find_entrants
 from cleanleague.rating.experiments import check_configs
 from cleanleague.rating.fit import Rating
 from cleanleague.rating.results_files import read_all_results, read_anchors
-from cleanleague.rating.scales import TRAINING_SCALE, training_anchors
 from cleanleague.rating.tournament import Tournament
-from cleanleague.storage.ledger import LEDGER_FILE, as_rated_in, keys_by_name
+from cleanleague.storage.ledger import LEDGER_FILE, as_rated_in, has_rating_games, keys_by_name
+from cleanleague.storage.run_files import ANCHORS_FILE, was_rated_in
 from cleanleague.util.command_line import command_for, hints
 from cleanleague.util.cpu import tune_process, usable_cores
-from cleanleague.util.errors import did_you_mean, require, warn, warnings_given
+from cleanleague.util.errors import UserError, did_you_mean, require, warn, warnings_given
 
+MOST_SIGMA = 2.5  # To freeze a looser rating would bend the others round its error.
+TRAINING_SCALE = f"the scale of the ratings during training, with the bots frozen as in the runs' {ANCHORS_FILE}"
 MAX_DEFAULT_WORKERS = 8  # Each holds torch and an engine, about 0.6 GB.
 OFF_THE_PUBLISHED_SCALE = "With --quick, fog, other maps or tick caps, ratings do not compare with published ones."
+
+
+def training_anchors(game: Game, entrants: Sequence[Entrant]) -> dict[str, Rating]:
+    """The bots' ratings during training. Empty unless the runs that were rated in this very game agree on them."""
+    bots, tables = [entrant.name for entrant in entrants if not entrant.checkpoint], []
+    for folder in sorted({entrant.folder for entrant in entrants if entrant.folder}):
+        if (
+            (folder / ANCHORS_FILE).is_file()
+            and has_rating_games(folder / LEDGER_FILE, game)
+            and was_rated_in(folder, game)
+        ):
+            with contextlib.suppress(UserError):  # The scale is then free, and is said to be.
+                tables.append(read_anchors(str(folder / ANCHORS_FILE)))
+    anchors = {bot: table[bot] for table in tables for bot in bots if bot in table}
+    agree = all(
+        bot in table and np.allclose(table[bot], anchors[bot], atol=0.05) for table in tables for bot in anchors
+    )
+    return {bot: rating for bot, rating in anchors.items() if agree and rating.sigma <= MOST_SIGMA}
 
 
 def _count_workers(args: EvalArgs, fields: list[tuple[Game | None, list[Entrant]]]) -> int:

@@ -27,7 +27,6 @@ from cleanleague.rating.fit import Rating, fit_ratings
 from cleanleague.rating.formats import Games
 from cleanleague.rating.matches import has_chance, nth_match
 from cleanleague.rating.repeated_games import Pair, once_each, pair_of, repeats_one_game, suspects
-from cleanleague.rating.scales import FREE_SCALE
 from cleanleague.rating.symptoms import Symptoms
 from cleanleague.rating.tally import Tally
 from cleanleague.rating.terminal import GamesProgress
@@ -42,6 +41,7 @@ from cleanleague.util.processes import WorkerLost
 from cleanleague.util.user_code import is_user_code, source_digest
 
 LEAST_JOB = 8
+FREE_SCALE = "a free scale, on which the mean of these players is 25, so it does not compare with any other table"
 
 
 class Tournament:

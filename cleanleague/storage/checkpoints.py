@@ -19,7 +19,7 @@ from cleanleague.games.interface import Game
 from cleanleague.games.names import base_name, words_of
 from cleanleague.networks import Network, build_network
 from cleanleague.networks.fingerprint import has_fingerprint
-from cleanleague.networks.microrts.published import read_state_dict
+from cleanleague.networks.microrts.gridnet import read_state_dict
 from cleanleague.networks.transfer import download
 from cleanleague.storage.run_files import read_config
 from cleanleague.util.errors import UserError, require, warn

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from cleanleague.games import load_game
-from cleanleague.games.custom.outline import BatchedOutline
+from cleanleague.games.custom import BatchedOutline
 from cleanleague.games.interface import Game
 from cleanleague.games.names import is_registry_id
 from cleanleague.games.plain.game import PlainOutline

@@ -11,10 +11,9 @@ from typing import Any
 
 from cleanleague.games.flags import SERVER_FLAGS, identity_of, own_bots_in
 from cleanleague.storage.run_files import kept_copy, read_config
-from cleanleague.util.cache import cache_folder
 from cleanleague.util.command_line import flag, flag_words
 from cleanleague.util.errors import UserError, require, warn
-from cleanleague.util.files import write_atomically
+from cleanleague.util.files import cache_folder, write_atomically
 from cleanleague.util.user_code import remember_named, was_named
 
 # The flags that send data off the machine, or say where it goes, with their values in a run that sends none.

@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from cleanleague.util.errors import UserError, printable, require
-from cleanleague.util.files import require_size, write_atomically
+from cleanleague.util.files import encoding_of, require_size, write_atomically
 from cleanleague.util.limits import MAX_CSV_BYTES
-from cleanleague.util.text import encoding_of
 
 MAX_TITLE_LINES = 50
 MAX_LISTED_COLUMNS = 30

@@ -11,9 +11,8 @@ from cleanleague.games import load_game
 from cleanleague.games.interface import Game
 from cleanleague.networks import GRIDNETS, TRUNKS, Network, new_network
 from cleanleague.networks.critic import rescale_critic
-from cleanleague.networks.custom import module_class, takes
+from cleanleague.networks.custom import HeadlessAgent, module_class, takes
 from cleanleague.networks.fingerprint import computes_the_same, fingerprint, plays_alike
-from cleanleague.networks.stock import HeadlessAgent
 from cleanleague.storage.checkpoints import (
     MAIN,
     Checkpoint,

@@ -7,13 +7,14 @@ from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cleanleague.games.interface import Game, Match
 from cleanleague.play.failures import Failures
 from cleanleague.play.jobs import LocalRunner
+from cleanleague.rating.exact import can_be_exact, exact_exploitability
 from cleanleague.rating.fit import Rating, fit_ratings
 from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS, leaderboard_rows
 from cleanleague.rating.matches import both_seats, play_matches
@@ -27,9 +28,9 @@ from cleanleague.storage.tables import write_table
 from cleanleague.storage.tracking import Tracker
 from cleanleague.training.args import RunArgs
 from cleanleague.training.ladder import Ladder, Record, climb
-from cleanleague.training.league import MAIN
+from cleanleague.training.league import MAIN, League
 from cleanleague.training.metrics import prefix
-from cleanleague.util.errors import warn
+from cleanleague.util.errors import require, warn
 from cleanleague.util.processes import WorkerLost
 
 GAMES_A_SEAT, SLOW_GAMES_A_SEAT = 50, 3
@@ -192,3 +193,26 @@ class LiveRating:
     def _take_video(self, path: Path, step: int) -> None:
         if self._tracker.mirror:
             self._tracker.mirror.log_video("videos", path, step)
+
+
+class Summary(NamedTuple):
+    """How strong a run's main agent is, for a tuner or a script that calls a trainer's `main`."""
+
+    score: float  # The mean of `scores`. It is logged as eval/score.
+    scores: dict[str, float]  # The game's own score against each bot, as the mean of games from both seats.
+    exploitability: float | None  # In a game that is small enough for the exact figure.
+    steps: int
+    seconds: float
+
+
+def summarise(league: League, seconds: float, ratings: LiveRating | None) -> Summary:
+    """Of the first main agent's model as it stands. Its games are played now, unless it has been rated already."""
+    args, game = league.args, league.args.rating_game()
+    learner = next((each for each in league.learners if each.role == MAIN), league.learners[0])
+    scores = ratings.scores.get(f"{learner.name}_{league.global_step}") if ratings else None
+    if scores is None:
+        bots = ratings.bots if ratings else game.quick_bots
+        scores = mean_scores(meet_bots(game, league.checkpoint(learner), bots, args.seed), bots)
+    require(scores, "No game against a bot was finished, so there is no score. Mend the cause above.")
+    exact = exact_exploitability(game, learner.model, args.greedy) if can_be_exact(game, learner.model) else None
+    return Summary(statistics.mean(scores.values()), scores, exact, league.global_step, seconds)

@@ -18,15 +18,14 @@ from cleanleague.training import ranks
 from cleanleague.training.agreement import Agreement, Drifted, Totals
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.learner import Learner
+from cleanleague.training.live_rating import Summary, summarise
 from cleanleague.training.normalising import update_statistics
 from cleanleague.training.output import RunOutput
 from cleanleague.training.restarts import mark_drifted, mark_finished
-from cleanleague.training.summary import Summary, summarise
 from cleanleague.util.command_line import hints
 from cleanleague.util.cpu import collecting_seldom
 from cleanleague.util.errors import UserError, warn
-from cleanleague.util.interrupts import exit_status
-from cleanleague.util.pipes import reconnect_output
+from cleanleague.util.interrupts import exit_status, reconnect_output
 
 SAVE_SECONDS = 30.0
 LOG_SECONDS = 30.0

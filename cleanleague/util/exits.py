@@ -9,7 +9,7 @@ from collections.abc import Callable
 from cleanleague.util import errors, interrupts
 from cleanleague.util.command_line import hints
 from cleanleague.util.errors import UserError, is_out_of_memory
-from cleanleague.util.pipes import reconnect_output
+from cleanleague.util.interrupts import reconnect_output
 
 
 def _message_for(error: Exception) -> str | None:

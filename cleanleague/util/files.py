@@ -1,12 +1,19 @@
-"""Writing files so that a reader, or a crash, never meets half of one."""
+"""Files: writing them so that a reader or a crash never meets half of one, checking them, and the cache folder."""
 
 import contextlib
 import os
 from pathlib import Path
 
+import platformdirs
+
 from cleanleague.util.errors import require
 
 PARTIAL_SUFFIX = ".partial"
+CACHE_SETTING = "CLEANLEAGUE_CACHE"
+# Among the many code pages that chardet knows, a few accented names would be too little to choose by.
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
+# Or chardet would take a short text for binary, just for DOS's end-of-file mark or a terminal's colour code.
+_BLANK_CONTROLS = bytes.maketrans(b"\x1a\x1b", b"  ")
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:
@@ -53,3 +60,16 @@ def require_format(path: Path, found: int, newest: int) -> None:
         found <= newest,
         f"{path} has format version {found}, and this cleanleague reads up to {newest}. Upgrade cleanleague.",
     )
+
+
+def cache_folder() -> Path:
+    """Where engines, compiled code and the records of what this user has named are kept."""
+    return Path(os.environ.get(CACHE_SETTING) or platformdirs.user_cache_dir("cleanleague")).expanduser().absolute()
+
+
+def encoding_of(content: bytes) -> str | None:
+    """Python's name for the encoding, or None for what is not text. A damaged file may still fail to decode."""
+    import chardet  # Imported late, since most runs read no file of the user's.
+
+    whole = content.translate(_BLANK_CONTROLS)
+    return chardet.detect(whole, max_bytes=len(whole) + 1, include_encodings=_ENCODINGS, compat_names=False)["encoding"]

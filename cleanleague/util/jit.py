@@ -18,7 +18,7 @@ import filelock
 import numba
 from numba.core.caching import FunctionCache
 
-from cleanleague.util.cache import cache_folder
+from cleanleague.util.files import cache_folder
 
 PACKAGE = Path(__file__).absolute().parents[1]
 MAX_FOLDERS = 40  # One version of the package fills about seven.

@@ -16,9 +16,8 @@ from importlib.machinery import PathFinder
 from pathlib import Path
 from typing import Any
 
-from cleanleague.util.cache import cache_folder
 from cleanleague.util.errors import UserError, did_you_mean, require
-from cleanleague.util.files import write_atomically
+from cleanleague.util.files import cache_folder, write_atomically
 
 _CALLED_EXIT = "Your own code called sys.exit(). Remove that call, and end a game by its terminations."
 _IMPORTS = ("import_module", "__import__")

@@ -11,8 +11,8 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 from cleanleague.games.installs import install_once
-from cleanleague.util.cache import cache_folder
 from cleanleague.util.errors import require
+from cleanleague.util.files import cache_folder
 
 RELEASE = "gym-microrts-0.6.0"
 SHA256 = "b88bb9cba6e7686bb98a62f1f8123bda0fa43109b5e7ea9d4e02c9bc5f65ec4e"

@@ -16,7 +16,7 @@ from defusedxml import ElementTree
 from cleanleague.games.microrts.engine import engine_folder
 from cleanleague.games.microrts.layout import RESOURCE, UNIT_TYPES
 from cleanleague.util.errors import UserError, did_you_mean, require
-from cleanleague.util.text import encoding_of
+from cleanleague.util.files import encoding_of
 
 MAX_FILE_BYTES = 4 << 20
 MAX_SIDE = 255

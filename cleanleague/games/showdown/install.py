@@ -5,9 +5,9 @@ import subprocess
 from pathlib import Path
 
 from cleanleague.games.installs import install_once, is_installed
-from cleanleague.util.cache import cache_folder
 from cleanleague.util.errors import require
 from cleanleague.util.exits import run_script
+from cleanleague.util.files import cache_folder
 
 VERSION = "0.11.11"
 # They pin the server and all that it needs. After a change to package.json, run this in their folder:

@@ -3,9 +3,11 @@
 import contextlib
 import copy
 import functools
+import importlib
 import inspect
 import math
 import sys
+from types import ModuleType
 from typing import Any
 
 import pettingzoo
@@ -18,11 +20,9 @@ from cleanleague.games.seating import NO_OPPONENT
 from cleanleague.games.traits import OPENING_MOVES, Bot, own_game_families
 from cleanleague.games.views import is_board
 from cleanleague.games.zoo.batch import ZooBatch
-from cleanleague.games.zoo.cast import Cast
-from cleanleague.games.zoo.old_names import allow_old_names
+from cleanleague.games.zoo.cast import Cast, read_cast
 from cleanleague.games.zoo.outline import ZooOutline
 from cleanleague.games.zoo.rules import HouseRules
-from cleanleague.games.zoo.spaces import read_cast
 from cleanleague.games.zoo.table import Table
 from cleanleague.games.zoo.trials import Findings, find_out
 from cleanleague.util.errors import UserError, require, warn
@@ -32,6 +32,21 @@ from cleanleague.util.user_code import check_call, import_named, keeping_traceba
 LEAST_STEP_SECONDS = 2e-4  # A faster game gains little from workers, and keeps its repeatable runs.
 MAX_DEFAULT_WORKERS = 32
 OPEN_BOARDS = ("classic/chess", "classic/connect_four", "classic/go")  # PettingZoo's own that hide nothing.
+
+
+class _SelectorModule(ModuleType):
+    """Can be called and subclassed like the class that it holds."""
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.AgentSelector(*args, **kwargs)
+
+    def __mro_entries__(self, bases: tuple[Any, ...]) -> tuple[type]:
+        return (self.AgentSelector,)
+
+
+def allow_old_names() -> None:
+    """`from pettingzoo.utils import agent_selector` gave a class up to 1.24, and now gives that class's module."""
+    importlib.import_module("pettingzoo.utils.agent_selector").__class__ = _SelectorModule
 
 
 class ZooGame(ZooOutline):

@@ -17,8 +17,8 @@ from gymnasium import spaces
 from cleanleague.games.interface import Seat
 from cleanleague.games.sample import Sample
 from cleanleague.games.zoo.batch import ZooSitting
+from cleanleague.games.zoo.cast import present_cast
 from cleanleague.games.zoo.masks import MASK_KEY
-from cleanleague.games.zoo.spaces import present_cast
 from cleanleague.games.zoo.table import Table
 from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.processes import Child, WorkerLost

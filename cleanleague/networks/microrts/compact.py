@@ -7,7 +7,7 @@ one weight row for each fact that is true there, and it costs the same on a map 
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from cleanleague.games.interface import Game
 from cleanleague.games.microrts.layout import NUM_FLAGS
 from cleanleague.networks.base import check_hidden_sizes
+from cleanleague.networks.memory import Memory
 from cleanleague.networks.microrts.facts import BOARD_FACTS, UNIT_FACTS, board_facts, unit_facts
 from cleanleague.networks.microrts.orders import Acting, OrderNetwork
 from cleanleague.networks.packed import on_host
@@ -126,3 +127,36 @@ class CompactGridNet(OrderNetwork):
     def _values(self, *board: Tensor, recalled: Tensor | float = 0) -> Tensor:
         values: Tensor = self.critic(self.critic_board(*board) + recalled)[:, 0] * VALUE_SCALE
         return values
+
+
+class _Recalled(NamedTuple):
+    obs: Tensor
+    board: list[Tensor]
+    state: Tensor
+
+
+class RecurrentGridNet(CompactGridNet):
+    """With a memory. Its state follows the whole board, and adds to the plan that all units share and to the critic."""
+
+    def __init__(self, game: Game, hidden_sizes: Sequence[int]) -> None:
+        super().__init__(game, hidden_sizes)
+        self.config["recurrent"] = True
+        width, self.memory_size = hidden_sizes[0], hidden_sizes[-1]
+        self.memory_board, self.memory_norm = FactTable(BOARD_FACTS, width), nn.LayerNorm(width)
+        self.memory = Memory(width, self.memory_size)
+        self.to_plan, self.to_critic = nn.Linear(self.memory_size, width), nn.Linear(self.memory_size, width)
+
+    def recall(self, obs: Tensor, memory: Tensor, positions: Tensor | None = None) -> tuple[_Recalled, Tensor]:
+        board = self.tensors(*board_facts(on_host(obs)))
+        after = self.memory.advance(self.memory_norm(self.memory_board(*board)).relu(), memory, positions)
+        return _Recalled(obs, board, after), after
+
+    def logits(self, obs: Any, acting: Acting) -> Tensor:
+        units = self.tensors(acting.rows, *unit_facts(on_host(obs.obs), *acting))
+        return self._logits(*obs.board, *units, recalled=self.to_plan(obs.state))
+
+    def value(self, obs: Any) -> Tensor:
+        return self._values(*obs.board, recalled=self.to_critic(obs.state))
+
+    def logits_and_values(self, obs: Any, acting: Acting) -> tuple[Tensor, Tensor]:
+        return self.logits(obs, acting), self.value(obs)

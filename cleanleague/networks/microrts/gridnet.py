@@ -2,7 +2,10 @@
 
 import itertools
 import math
+import warnings
+import zipfile
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Self
 
 import numpy as np
@@ -15,10 +18,11 @@ from cleanleague.games.microrts import MicroRTS, layout
 from cleanleague.games.microrts.planes import STOCK_PLANES, changes_from_empty
 from cleanleague.networks.microrts.orders import Acting, OrderNetwork, places_of
 from cleanleague.networks.packed import on_host
-from cleanleague.util.errors import require
+from cleanleague.util.errors import UserError, require
 
 PUBLISHED_SIDE = 16
 CELLS_AT_ONCE = 32_768  # On a CPU, a larger piece of the batch no longer fits in the cache.
+MAX_BYTES = 64 << 20  # The larger network takes 3.4 MB.
 
 
 def _planes_needed(game: Game) -> dict[str, bool]:
@@ -150,3 +154,28 @@ class LargeGridNet(GridNet):
     channels = (32, 64, 128, 256)
     published_with_terrain = False
     ends_with_relu = False
+
+
+def read_state_dict(path: Path) -> tuple[str, dict[str, bool], dict[str, np.ndarray]]:
+    """The agent's name, config and weights, from a `.pt` file of MicroRTS-Py's. Only its shapes say which it holds."""
+    advice = "Only the state dict of one of MicroRTS-Py's GridNets can be read from a .pt file."
+    try:
+        size = path.stat().st_size
+        if zipfile.is_zipfile(path):
+            with zipfile.ZipFile(path) as archive:
+                size = sum(entry.file_size for entry in archive.infolist())
+        require(size <= MAX_BYTES, f"{path} holds more than {MAX_BYTES >> 20} MB. {advice}")
+        with warnings.catch_warnings(action="ignore"):
+            tensors = torch.load(path, map_location="cpu", weights_only=True)  # Refuses to run any code in the file.
+        tensors.pop("mask_value", None)
+        # A tensor's shape can claim far more numbers than the file holds.
+        require(4 * sum(each.numel() for each in tensors.values()) <= MAX_BYTES, f"{path} is too large. {advice}")
+        weights = {name: tensor.detach().float().contiguous().numpy() for name, tensor in tensors.items()}
+        extra_planes = weights["encoder.1.weight"].shape[1] - STOCK_PLANES
+    except UserError:
+        raise
+    except Exception:  # What a damaged pickle raises is anyone's guess.
+        raise UserError(f"{path} is damaged, or holds something else. {advice}") from None
+    require(extra_planes in (0, 2, 4), f"{path} takes {STOCK_PLANES + extra_planes} planes, not 27, 29 or 31. {advice}")
+    agent = LargeGridNet.agent if "encoder.10.weight" in weights else GridNet.agent
+    return agent, {"terrain": extra_planes >= 2, "visibility": extra_planes == 4}, weights
