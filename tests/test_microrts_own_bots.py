@@ -15,7 +15,7 @@ import ppo_selfplay
 import pretrain
 import trueskill_eval
 from cleanleague.games.microrts import own_bots
-from cleanleague.games.microrts.jvm import java_class
+from cleanleague.games.microrts.jvm import borrow_class, java_class
 from cleanleague.games.microrts.trial import try_out
 from cleanleague.storage.run_files import read_config
 from cleanleague.util.errors import UserError
@@ -103,7 +103,7 @@ def test_statics_and_resources_work_and_bad_orders_are_dropped(name, wins, warni
 
 def test_a_jars_class_comes_before_the_built_in_one_of_its_name():
     bot = own_bots.read_own_bot("microrts.jar:ai.abstraction.LightRush")
-    assert own_bots.borrow_class(bot) != java_class("ai.abstraction.LightRush").class_
+    assert borrow_class(bot) != java_class("ai.abstraction.LightRush").class_
 
 
 def played(run):

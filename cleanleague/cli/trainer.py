@@ -2,7 +2,6 @@
 
 import argparse
 import dataclasses
-import os
 import shlex
 import sys
 import typing
@@ -23,6 +22,7 @@ from cleanleague.storage.run_files import holds_training, read_config
 from cleanleague.training.args import FIXED_ON_RESUME, RunArgs, RunArgsT
 from cleanleague.training.defaults import BEFORE_THE_FLAG, REMOVED_FLAGS, script_defaults, without_removed_flags
 from cleanleague.training.hardware import count_ranks
+from cleanleague.training.ranks import under_torchrun
 from cleanleague.util import errors
 from cleanleague.util.command_line import flag
 from cleanleague.util.errors import require, warn
@@ -32,15 +32,11 @@ Flags = Mapping[str, list[str]]
 _TYPED_MATTERS = {"num_ranks", "agent", "hidden_sizes"}  # These act otherwise when they count as typed.
 
 
-def _help_texts(args_class: type) -> dict[str, str]:
-    """Each field's docstring. A class that was typed into a notebook has none."""
-    found = (docstring_parser.parse_from_object(kind) for kind in reversed(args_class.__mro__[:-1]))
-    return {each.arg_name: each.description for docstring in found for each in docstring.params if each.description}
-
-
 def show_help(args: Any, description: str | None) -> NoReturn:
     """The flags are too many for one list, so they come in groups, with the defaults of the game that was named."""
-    fields, texts = {each.name: each.type for each in dataclasses.fields(args)}, _help_texts(type(args))
+    fields = {each.name: each.type for each in dataclasses.fields(args)}
+    docs = map(docstring_parser.parse_from_object, reversed(type(args).__mro__[:-1]))  # A notebook's class has none.
+    texts = {each.arg_name: each.description for docstring in docs for each in docstring.params if each.description}
     groups = {str(kind.__doc__): _field_names(kind) for kind in reversed(RunArgs.__bases__[:-1])}
     main, *others = groups.items()
     own = [name for name in fields if name not in _field_names(RunArgs)]
@@ -100,15 +96,6 @@ def _restore(args_class: type[RunArgsT], folder: Path, typed: Flags) -> RunArgsT
     return restored
 
 
-def _for_new_run(args_class: type[RunArgsT], flags: Flags) -> RunArgsT:
-    game: dict[str, Any] = {"env_id": flags["env_id"][0]} if flags.get("env_id") else {}
-    if "env_kwargs" in flags:
-        game["env_kwargs"] = tuple(flags["env_kwargs"])
-    defaults = args_class(**game)
-    defaults.take_presets()  # A script may have a __post_init__ of its own.
-    return defaults
-
-
 def _check_resumed(args: RunArgsT, saved: RunArgsT, flags: Flags) -> None:
     for rated, trained in fallback_flags(args).items():
         if getattr(args, trained) != getattr(saved, trained) and not getattr(args, rated):
@@ -138,7 +125,11 @@ def parse(args_class: type[RunArgsT], description: str | None, argv: Sequence[st
     if flags.get("resume") not in (None, [], ["None"]):
         defaults = _restore(args_class, Path(flags["resume"][0]).expanduser(), flags)
     else:
-        defaults = _for_new_run(args_class, flags)
+        game: dict[str, Any] = {"env_id": flags["env_id"][0]} if flags.get("env_id") else {}
+        if "env_kwargs" in flags:
+            game["env_kwargs"] = tuple(flags["env_kwargs"])
+        defaults = args_class(**game)
+        defaults.take_presets()  # A script may have a __post_init__ of its own.
     if any(flags.get(limit) not in (None, ["None"]) for limit in ("total_timesteps", "max_minutes")):
         defaults.total_timesteps = defaults.max_minutes = None  # Only the limits that were typed apply.
     if "help" in flags:
@@ -181,7 +172,7 @@ def _start_ranks(args_class: type[RunArgsT], description: str | None, argv: Sequ
 def parse_args(args_class: type[RunArgsT], description: str | None, argv: Sequence[str] | None = None) -> RunArgsT:
 
     is_command, argv = argv is None, sys.argv[1:] if argv is None else argv
-    if "TORCHELASTIC_RUN_ID" not in os.environ or "help" in split_flags(args_class, argv):
+    if not under_torchrun() or "help" in split_flags(args_class, argv):
         if is_command:
             _start_ranks(args_class, description, argv)
         return parse(args_class, description, argv)

@@ -4,7 +4,8 @@ import os
 import pkgutil
 
 from cleanleague.games.interface import Ending, Game, GameBatch, LastStep, Ready, Result, Seat
-from cleanleague.games.names import base_name, folder_name, full_name, is_registry_id
+from cleanleague.games.names import base_name, full_name, is_registry_id
+from cleanleague.games.names import folder_name as folder_name
 from cleanleague.games.openspiel import PREFIX, load_spiel_game
 from cleanleague.games.plain.checked import is_position_class
 from cleanleague.games.seating import Seating
@@ -12,20 +13,7 @@ from cleanleague.games.traits import NO_OPTIONS, Bot, GameOptions
 from cleanleague.util.errors import require, unknown_name
 from cleanleague.util.user_code import import_named, is_user_code
 
-__all__ = [
-    "GAMES",
-    "Bot",
-    "Ending",
-    "Game",
-    "GameBatch",
-    "LastStep",
-    "Ready",
-    "Result",
-    "Seat",
-    "Seating",
-    "folder_name",
-    "load_game",
-]
+__all__ = ["Bot", "Ending", "Game", "GameBatch", "LastStep", "Ready", "Result", "Seat", "Seating", "load_game"]
 
 GAMES = {
     "slimevolley": "cleanleague.games.slimevolley:SlimeVolley",
@@ -68,5 +56,4 @@ def load_game(env_id: str, options: GameOptions = NO_OPTIONS) -> Game:
     if name not in GAMES:
         raise unknown_name("game", base, [*GAMES, *ALIASES, f"{PREFIX}<game>", "classic/<game>", "mpe/<game>"])
     require(base == env_id, f"{name} takes no arguments. Leave out --env-kwargs.")
-    game: Game = pkgutil.resolve_name(GAMES[name])(options)
-    return game
+    return pkgutil.resolve_name(GAMES[name])(options)

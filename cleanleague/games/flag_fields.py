@@ -14,11 +14,6 @@ class GameFlag(NamedTuple):
 
 
 def game_flag(
-    default: Any,
-    option: str | None,
-    only_in: Use | None = None,
-    fixed: bool = False,
-    files: bool = False,
-    kw_only: bool = False,
+    default: Any, option: str | None, only_in: Use | None = None, fixed: bool = False, files: bool = False
 ) -> Any:
-    return field(default=default, kw_only=kw_only, metadata={"game": GameFlag(option, only_in, fixed, files)})
+    return field(default=default, metadata={"game": GameFlag(option, only_in, fixed, files)})

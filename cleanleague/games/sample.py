@@ -20,8 +20,7 @@ PARTNER_SIGMAS = 3.5
 
 def _ranks(values: np.ndarray) -> np.ndarray:
     """Within each column. Ties share their mean rank."""
-    ranks: np.ndarray = np.sign(values[:, None] - values).sum(1)
-    return ranks
+    return np.sign(values[:, None] - values).sum(1)
 
 
 def _move_together(values: np.ndarray) -> np.ndarray:
@@ -30,8 +29,7 @@ def _move_together(values: np.ndarray) -> np.ndarray:
     with np.errstate(divide="ignore", invalid="ignore"):  # A constant column moves with no other.
         correlation = np.corrcoef(ranks.T)
     least = math.tanh(PARTNER_SIGMAS / math.sqrt(len(values) - 3)) if len(values) >= LEAST_GAMES else 1 - 1e-9
-    together: np.ndarray = correlation >= least
-    return together
+    return correlation >= least
 
 
 class Sample:

@@ -107,8 +107,7 @@ class Network(nn.Module, ABC):
         return policy.log_prob(actions), policy.entropy(), values
 
     def action_log_probs(self, obs: Any, mask: Tensor) -> Tensor:
-        logits: Tensor = self.policy_and_value(obs, mask)[0].logits
-        return logits
+        return self.policy_and_value(obs, mask)[0].logits
 
     def log_probabilities(self, obs: Any, mask: Tensor) -> Tensor:
         return self.action_log_probs(obs, mask).T

@@ -96,8 +96,7 @@ def _describe(boards: np.ndarray, lines: np.ndarray) -> np.ndarray:
 
 
 def describe(boards: np.ndarray) -> np.ndarray:
-    columns: np.ndarray = _describe(boards.astype(np.int8, copy=False), _LINES)
-    return columns
+    return _describe(boards.astype(np.int8, copy=False), _LINES)
 
 
 def described(boards: Tensor) -> Tensor:

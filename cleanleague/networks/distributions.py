@@ -55,12 +55,10 @@ class UnitValues:
         return values.clamp(MARGIN, 1 - MARGIN).float()
 
     def log_prob(self, values: Tensor) -> Tensor:
-        log_prob: Tensor = self._beta.log_prob(values.double().clamp(MARGIN / 2, 1 - MARGIN / 2))
-        return log_prob.sum(1).to(torch.float32)
+        return self._beta.log_prob(values.double().clamp(MARGIN / 2, 1 - MARGIN / 2)).sum(1).to(torch.float32)
 
     def entropy(self) -> Tensor:
-        entropy: Tensor = self._beta.entropy()
-        return entropy.sum(1).to(torch.float32)
+        return self._beta.entropy().sum(1).to(torch.float32)
 
 
 class FlatActions(Distribution):

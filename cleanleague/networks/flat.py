@@ -151,5 +151,4 @@ class FlatNetwork(Network):
         return super().values_in_parts(obs, memory, max(max_rows, LIGHT_ROWS * self.is_light))
 
     def value(self, obs: Any) -> Tensor:
-        values: Tensor = self(obs)[1]
-        return values
+        return self(obs)[1]

@@ -48,8 +48,7 @@ class ConvTrunk(nn.Sequential):
             self.extend(_dense(hidden_sizes, nn.ReLU))
 
     def forward(self, input: Tensor) -> Tensor:
-        features: Tensor = super().forward(input.permute(0, 3, 1, 2))
-        return features
+        return super().forward(input.permute(0, 3, 1, 2))
 
 
 class ColumnTrunk(nn.Module):

@@ -151,12 +151,23 @@ class Roster:
         logprobs = np.empty(len(players), np.float32)
         if len(players) > self._max_rows:
             for rows in (slice(start, start + self._max_rows) for start in range(0, len(players), self._max_rows)):
-                own = players[rows], obs[rows], mask[rows], memory[rows], None if seats is None else seats[rows]
-                actions[rows], logprobs[rows] = self.act(*own)
+                part = players[rows], obs[rows], mask[rows], memory[rows], None if seats is None else seats[rows]
+                actions[rows], logprobs[rows] = self.act(*part)
         elif self._by_role:
-            self._act_by_role(players, obs, mask, memory, actions, logprobs)
+            for role, roster in zip(self.game.roles, self._by_role, strict=True):
+                own, layout = np.flatnonzero(role.owns(obs)), role.game.action_layout
+                views, seats = np.ascontiguousarray(role.views(obs[own])), np.searchsorted(role.seats, obs[own, -1])
+                states = memory[own]
+                chosen, logprobs[own] = roster.act(players[own], views, mask[own, : layout.num_logits], states, seats)
+                actions[own, : layout.width], memory[own] = chosen.reshape(len(own), layout.width), states
         else:
-            self._act_in_turn(players, obs, mask, memory, actions, logprobs)
+            for number in sorted(set(players.tolist())):
+                network, own = self._gridnets[number], np.flatnonzero(players == number)
+                with torch.inference_mode():
+                    seen, flags, state = network.place([obs[own], mask[own]], [memory[own, : network.memory_size]])
+                    inputs, state = network.recall(seen, state)
+                    answer = download([*network.act(inputs, flags, bool(self._greedy[number])), state])
+                actions[own], logprobs[own], memory[own, : network.memory_size] = answer
         return actions, logprobs
 
     def _logits(
@@ -179,44 +190,9 @@ class Roster:
     def _draw(self, players: np.ndarray, logits: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         layout = next(iter(self._architectures.values())).example.layout
         if layout.is_one_pick:
-            drawn: tuple[np.ndarray, np.ndarray]
-            drawn = draw_actions(logits, mask, players, self._greedy, self._rng.random(len(players)))
-            return drawn
+            return draw_actions(logits, mask, players, self._greedy, self._rng.random(len(players)))
         policy, is_greedy = FlatActions(layout, torch.from_numpy(logits), torch.from_numpy(mask)), self._greedy[players]
         actions = policy.pick(greedy=bool(is_greedy.all()))
         if is_greedy.any() and not is_greedy.all():
             actions[is_greedy] = policy.pick(greedy=True)[is_greedy]
         return actions.numpy().astype(self.game.action_space.dtype), policy.log_prob(actions).numpy()
-
-    def _act_by_role(
-        self,
-        players: np.ndarray,
-        obs: np.ndarray,
-        mask: np.ndarray,
-        memory: np.ndarray,
-        actions: np.ndarray,
-        logprobs: np.ndarray,
-    ) -> None:
-        for role, roster in zip(self.game.roles, self._by_role, strict=True):
-            rows, layout = np.flatnonzero(role.owns(obs)), role.game.action_layout
-            views, seats = np.ascontiguousarray(role.views(obs[rows])), np.searchsorted(role.seats, obs[rows, -1])
-            states = memory[rows]
-            chosen, logprobs[rows] = roster.act(players[rows], views, mask[rows, : layout.num_logits], states, seats)
-            actions[rows, : layout.width], memory[rows] = chosen.reshape(len(rows), layout.width), states
-
-    @torch.inference_mode()
-    def _act_in_turn(
-        self,
-        players: np.ndarray,
-        obs: np.ndarray,
-        mask: np.ndarray,
-        memory: np.ndarray,
-        actions: np.ndarray,
-        logprobs: np.ndarray,
-    ) -> None:
-        for number in sorted(set(players.tolist())):
-            network, rows = self._gridnets[number], np.flatnonzero(players == number)
-            own_obs, own_mask, state = network.place([obs[rows], mask[rows]], [memory[rows, : network.memory_size]])
-            inputs, state = network.recall(own_obs, state)
-            answer = download([*network.act(inputs, own_mask, bool(self._greedy[number])), state])
-            actions[rows], logprobs[rows], memory[rows, : network.memory_size] = answer

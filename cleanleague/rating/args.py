@@ -1,6 +1,6 @@
 """The flags that both evaluators share."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -17,7 +17,7 @@ from cleanleague.util.processes import DEFAULT_TIMEOUT
 from cleanleague.util.user_code import importable_name
 
 
-@dataclass
+@dataclass(kw_only=True)
 class _TournamentFlags:
     models_dir: Path | None = None
     """a folder to search for checkpoints (None: runs/, unless other flags name the players)"""
@@ -25,23 +25,23 @@ class _TournamentFlags:
     """play only these checkpoints and bots, along with any in --bots or --anchors"""
     bots: tuple[str, ...] | None = None
     """the bots that take part, or `all`; the flag alone means none (None: the fast ones, unless --evals is given)"""
-    search: int = field(default=0, kw_only=True)
+    search: int = 0
     """also rate each checkpoint as <name>+search<N>, searching with this many simulations a move"""
     quick: bool = False
     """leave out the bots that search by the wall clock, even if --bots or --anchors names them"""
     results: tuple[Path, ...] = ()
     """games that were played elsewhere: CSV, JSON, PGN, microRTS's tournament.csv or MicroRTS-Py's league.db"""
-    results_columns: tuple[str, ...] = field(default=(), kw_only=True)
+    results_columns: tuple[str, ...] = ()
     """which of your columns is which in --results, as in player=bot1 opponent=bot2 winner=victor"""
-    rank_by: Literal["wins", "score"] | None = field(default=None, kw_only=True)
+    rank_by: Literal["wins", "score"] | None = None
     """what pairings, tables and the order go by: games won, or the mean score, as in poker (None: the game's choice)"""
     anchors: str | None = None
     """ratings to hold frozen: a CSV file of name,mu,sigma, or microrts-py-2021 or microrts-py-2023"""
-    training_scale: bool = field(default=True, kw_only=True)
+    training_scale: bool = True
     """without --anchors, freeze the bots at the ratings that they had during training, if the runs agree on those"""
     env_id: str | None = None
     """rate only this game; your own must be named here (None: each built-in game that has checkpoints)"""
-    env_kwargs: tuple[str, ...] = field(default=(), kw_only=True)
+    env_kwargs: tuple[str, ...] = ()
     """rate that game only under these arguments, as in size=7 fog=true (empty: under each checkpoint's own)"""
     agent: str | tuple[str, ...] | None = None
     """rate only checkpoints of these built-in networks, or also those of your own, each named as module:Class"""

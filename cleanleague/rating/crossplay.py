@@ -170,8 +170,7 @@ class CrossPlay:
 
     def _predicted_margins(self, strengths: np.ndarray) -> np.ndarray:
         leads = np.subtract.outer(strengths, strengths)
-        margins: np.ndarray = leads * (1 - 1 / len(leads)) if self.by_score else special.erf(leads / (2 * BETA))
-        return margins
+        return leads * (1 - 1 / len(leads)) if self.by_score else special.erf(leads / (2 * BETA))
 
     def _filled_margins(self) -> np.ndarray:
         """To count unplayed pairs as even would make a player unbeatable by staying away.
@@ -209,8 +208,7 @@ class CrossPlay:
         could_be_sure |= self._is_exact
         links = could_be_sure.astype(float)
         looks = min((links @ links * links).sum() / 6, (could_be_sure & ~self._is_exact).sum() / 2)
-        sure: np.ndarray = could_be_sure & (self._margins > 0) & (p_values <= FALSE_CYCLE_CHANCE / 2 / max(looks, 1))
-        return sure
+        return could_be_sure & (self._margins > 0) & (p_values <= FALSE_CYCLE_CHANCE / 2 / max(looks, 1))
 
     @functools.cached_property
     def cycles(self) -> list[Cycle]:

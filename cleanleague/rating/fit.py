@@ -38,8 +38,7 @@ class Rating(NamedTuple):
 def match_quality(mu: np.ndarray, sigma: np.ndarray, player: int) -> np.ndarray:
     """TrueSkill's measure of how even, and so how informative, the player's game against each other would be."""
     variance = 2 * BETA**2 + sigma**2 + sigma[player] ** 2
-    quality: np.ndarray = np.sqrt(2 * BETA**2 / variance) * np.exp(-((mu - mu[player]) ** 2) / (2 * variance))
-    return quality
+    return np.sqrt(2 * BETA**2 / variance) * np.exp(-((mu - mu[player]) ** 2) / (2 * variance))
 
 
 def _pull(lead: np.ndarray, variance: np.ndarray, drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

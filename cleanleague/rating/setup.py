@@ -10,9 +10,10 @@ from pathlib import Path
 
 import numpy as np
 
-from cleanleague.games import GAMES, folder_name, load_game
+from cleanleague.games import GAMES, load_game
 from cleanleague.games.flags import words_for
 from cleanleague.games.interface import Game
+from cleanleague.games.names import folder_name
 from cleanleague.play.jobs import JobRunner, LocalRunner
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.entrants import Entrant, find_entrants

@@ -15,8 +15,9 @@ from typing import Any
 
 import filelock
 
-from cleanleague.games import folder_name, load_game
+from cleanleague.games import load_game
 from cleanleague.games.interface import Game, Match
+from cleanleague.games.names import folder_name
 from cleanleague.play.failures import Failures
 from cleanleague.play.jobs import JobRunner
 from cleanleague.rating.args import EvalArgs

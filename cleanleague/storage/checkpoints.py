@@ -22,7 +22,7 @@ from cleanleague.networks.fingerprint import has_fingerprint
 from cleanleague.networks.microrts.gridnet import read_state_dict
 from cleanleague.networks.transfer import download
 from cleanleague.storage.run_files import read_config
-from cleanleague.util.errors import UserError, require, warn
+from cleanleague.util.errors import UserError, reading_file, require, warn
 from cleanleague.util.files import require_format, require_size, write_atomically
 from cleanleague.util.limits import MAX_ACTION_REPEAT, MAX_CHECKPOINT_BYTES, MAX_CONFIG_BYTES, MAX_SIMULATIONS
 from cleanleague.util.shipped import locate
@@ -179,7 +179,8 @@ def load_checkpoint(
 
 
 def _read_own(path: Path) -> Checkpoint:
-    try:
+    fix = "Copy it again or use another."
+    with reading_file(lambda error: f"{path} is damaged or is not a checkpoint ({error}). {fix}"):
         with path.open("rb") as raw:
             if (header_bytes := int.from_bytes(raw.read(8), "little")) > 8 * MAX_CONFIG_BYTES:
                 raise ValueError(f"it claims a header of {header_bytes:,} bytes")
@@ -192,18 +193,6 @@ def _read_own(path: Path) -> Checkpoint:
                 if not isinstance(described[name], kind) or (name in _RANGES and described[name] not in _RANGES[name]):
                     raise ValueError(f"its {name} is {described[name]!r:.50}")
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (It is not a dict.)
-    except UserError:
-        raise
-    except (
-        safetensors.SafetensorError,
-        OSError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-    ) as error:
-        raise UserError(f"{path} is damaged or is not a checkpoint ({error}). Copy it again or use another.") from None
     checkpoint = Checkpoint(weights, **{name: described[name] for name in _FIELD_TYPES})
     if not checkpoint.reward_scale and path.resolve().parent.name in ("models", "pool"):  # Early files do not say.
         with contextlib.suppress(OSError, ValueError, TypeError):

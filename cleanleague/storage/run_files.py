@@ -11,7 +11,7 @@ from typing import Any
 
 from cleanleague.games.interface import Game
 from cleanleague.util import limits
-from cleanleague.util.errors import UserError, require
+from cleanleague.util.errors import reading_file, require
 from cleanleague.util.files import require_format, require_size
 
 RUNS_FOLDER = Path("runs")
@@ -33,14 +33,11 @@ def read_config(folder: Path, fix: str = "Restore it, or start a new run with --
     path = folder / CONFIG_FILE
     require(path.is_file(), f"{folder} has no {CONFIG_FILE}, so it is not a run. Give --resume a folder under runs/.")
     require_size(path, limits.MAX_CONFIG_BYTES, fix)
-    try:
-        config: dict[str, Any] = json.loads(path.read_bytes())
+    content = path.read_bytes()
+    with reading_file(lambda error: f"{path} is damaged ({error}). {fix}"):
+        config: dict[str, Any] = json.loads(content)
         require_format(path, config["format_version"], CONFIG_VERSION)
         config["args"] = dict(config["args"])
-    except UserError:
-        raise
-    except (ValueError, KeyError, TypeError, RecursionError) as error:
-        raise UserError(f"{path} is damaged ({error}). {fix}") from None
     return config
 
 

@@ -17,8 +17,8 @@ import filelock
 import psutil
 import torch
 
-from cleanleague.games import folder_name
 from cleanleague.games.interface import Game
+from cleanleague.games.names import folder_name
 from cleanleague.storage.run_files import (
     CONFIG_FILE,
     CONFIG_VERSION,
@@ -27,7 +27,7 @@ from cleanleague.storage.run_files import (
     holds_training,
     kept_copy,
 )
-from cleanleague.util.errors import UserError, is_out_of_memory, require
+from cleanleague.util.errors import UserError, is_out_of_memory, reading_file, require
 from cleanleague.util.files import remove_partial_files, require_format, require_size, write_atomically
 from cleanleague.util.version import VERSION
 
@@ -50,18 +50,13 @@ def read_state(folder: Path) -> dict[str, Any]:
     advice = "Start a new run from one of its models with --pretrain."
     require(path.is_file(), f"{folder} has no {STATE_FILE} to resume from. {advice}")
     require_size(path, psutil.virtual_memory().total, advice)
-    try:
+    with reading_file(lambda _: f"{path} is damaged or was not written by cleanleague. {advice}"):
         with zipfile.ZipFile(path) as archive:  # Ours are never compressed, and torch does not test the checksums.
             if sum(entry.file_size for entry in archive.infolist()) > path.stat().st_size or archive.testzip():
                 raise ValueError
         with warnings.catch_warnings(action="ignore"):
             state: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True)
-        version = int(state["format_version"])
-    except Exception as error:  # What a damaged pickle raises is anyone's guess.
-        if is_out_of_memory(error):
-            raise
-        raise UserError(f"{path} is damaged or was not written by cleanleague. {advice}") from None
-    require_format(path, version, STATE_VERSION)
+        require_format(path, int(state["format_version"]), STATE_VERSION)
     return state
 
 

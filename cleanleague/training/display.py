@@ -16,10 +16,6 @@ from cleanleague.training.league import MAIN, League
 PANEL_SECONDS, LINE_SECONDS = 0.5, 30.0
 
 
-def _clock(seconds: float) -> str:
-    return str(datetime.timedelta(seconds=round(seconds)))
-
-
 class Display:
     def __init__(self, league: League, ratings: Mapping[str, float]) -> None:
         """`ratings` is filled in by others as the run goes on."""
@@ -39,7 +35,7 @@ class Display:
             return
         self._shown_at = time.monotonic()
         step = self._league.global_step
-        left = _clock(seconds * (1 - progress) / progress) if progress else "?"
+        left = datetime.timedelta(seconds=round(seconds * (1 - progress) / progress)) if progress else "?"
         status = f"{progress:4.0%}  step {step:,}  {step / max(seconds, 1e-9):,.0f} steps/s  {left} left{self.ladder}"
         if self.exploitability is not None:
             status += f"  exploitability {self.exploitability:.3f}"

@@ -3,10 +3,10 @@
 import contextlib
 import time
 from pathlib import Path
-from typing import NamedTuple
 
 from cleanleague.games.interface import Game
 from cleanleague.games.table_batch import between_games
+from cleanleague.rating.breakdowns import Record
 from cleanleague.rating.matches import nth_match, play_matches
 from cleanleague.storage.checkpoints import load_checkpoint
 
@@ -14,16 +14,6 @@ RUNGS = ("mcts10", "mcts100", "mcts1000", "mcts10000")
 SHARE = 0.1  # Of the run's time. Half of it is kept for the last model.
 FEW_GAMES, MOST_GAMES = 10, 100  # Against one rung.
 BEATEN = 0.7  # After a few games with this score, the next rung is tried.
-
-
-class Record(NamedTuple):
-    wins: int
-    draws: int
-    losses: int
-
-    @property
-    def score(self) -> float:
-        return (self.wins + self.draws / 2) / sum(self)
 
 
 class _OutOfTime(BaseException):
@@ -50,7 +40,7 @@ def climb(game: Game, path: Path, agent: str, seed: int, first: int, seconds: fl
                 outcomes += [-row.outcome if row.first == bot else row.outcome for row in rows]
                 if outcomes:
                     records[bot] = Record(*map(outcomes.count, (1, 0, -1)))
-                if len(outcomes) >= FEW_GAMES and records[bot].score >= BEATEN and bot != RUNGS[-1]:
+                if len(outcomes) >= FEW_GAMES and records[bot].share >= BEATEN and bot != RUNGS[-1]:
                     break
             else:
                 break
@@ -79,10 +69,10 @@ class Ladder:
     def add(self, model: str, records: dict[str, Record], seconds_left: float) -> None:
         self._spent = (self._spent or 0) - seconds_left
         self.records |= {model: records} if records else {}
-        played = [bot for bot, record in records.items() if sum(record) >= FEW_GAMES]
+        played = [bot for bot, record in records.items() if record.games >= FEW_GAMES]
         if played:
-            self._first = max(0, RUNGS.index(played[-1]) - (records[played[-1]].score < 1 - BEATEN))
-            self._first += records[played[-1]].score >= 0.9 and played[-1] == RUNGS[0]
+            self._first = max(0, RUNGS.index(played[-1]) - (records[played[-1]].share < 1 - BEATEN))
+            self._first += records[played[-1]].share >= 0.9 and played[-1] == RUNGS[0]
         else:  # So fewer models climb, each with the time for a result.
             self._least_seconds *= 2
 
@@ -90,12 +80,12 @@ class Ladder:
     def latest(self) -> str:
         """For the progress line."""
         records = next(reversed(self.records.values()), {})
-        return "".join(f"  {bot} {each.score:.0%} of {sum(each)}" for bot, each in records.items())
+        return "".join(f"  {bot} {each.share:.0%} of {each.games}" for bot, each in records.items())
 
     def sentence(self, model: str) -> str:
         if not (records := self.records.get(model)):
             return "The run was too short to meet MCTS in a tenth of its time. Rate it with --bots mcts100.\n"
         parts = [
-            f"{each.score:.0%} against {bot} ({each.wins}-{each.draws}-{each.losses})" for bot, each in records.items()
+            f"{each.share:.0%} against {bot} ({each.wins}-{each.draws}-{each.losses})" for bot, each in records.items()
         ]
         return f"On the MCTS ladder it scores {', '.join(parts)}, in wins, draws and losses.\n"

@@ -6,6 +6,7 @@ import statistics
 from collections import deque
 from collections.abc import Callable
 from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -14,6 +15,7 @@ import numpy as np
 from cleanleague.games.interface import Game, Match
 from cleanleague.play.failures import Failures
 from cleanleague.play.jobs import LocalRunner
+from cleanleague.rating.breakdowns import Record
 from cleanleague.rating.exact import can_be_exact, exact_exploitability
 from cleanleague.rating.fit import Rating, fit_ratings
 from cleanleague.rating.leaderboard import LEADERBOARD_COLUMNS, leaderboard_rows
@@ -27,7 +29,7 @@ from cleanleague.storage.run_files import ANCHORS_FILE
 from cleanleague.storage.tables import write_table
 from cleanleague.storage.tracking import Tracker
 from cleanleague.training.args import RunArgs
-from cleanleague.training.ladder import Ladder, Record, climb
+from cleanleague.training.ladder import Ladder, climb
 from cleanleague.training.league import MAIN, League
 from cleanleague.training.metrics import prefix
 from cleanleague.util.errors import require, warn
@@ -108,30 +110,21 @@ class LiveRating:
         self, name: str, checkpoint: Checkpoint, minutes: float | None, progress: tuple[float, float] | None = None
     ) -> None:
         """Queue a model that was saved at `minutes`. `progress` is the part of the run since the model before it."""
-        args, path, step = self._args, self._folder / "models" / (name + SUFFIX), checkpoint.global_step
+        args, step = self._args, checkpoint.global_step
+        model = self._game, self._folder / "models" / (name + SUFFIX), args.agent
         if name in self.rated:
             self.latest[checkpoint.player] = Rating(*self.rated[name][:2]).trueskill
         elif args.max_eval_workers:
-            player = checkpoint.player
-            job = (play_bots, self._game, path, args.agent, self.bots, args.seed)
-            self._submit(lambda games: self._take_rating(name, player, step, minutes, games), *job)
-        is_main = args.max_eval_workers and checkpoint.player == MAIN
-        if is_main and self.ladder and minutes and progress and (allowed := self.ladder.allow(60 * minutes, progress)):
-            self._submit(
-                lambda found: self._take_climb(name, step, *found),
-                climb,
-                self._game,
-                path,
-                args.agent,
-                args.seed,
-                *allowed,
-            )
-        video_due = progress and int(progress[0] * MAX_VIDEOS) < int(progress[1] * MAX_VIDEOS)
-        if args.capture_video and checkpoint.player == MAIN and video_due:
-            video = self._folder / "videos" / f"{name}.mp4"
-            self._submit(
-                lambda path: self._take_video(path, step), film, self._game, path, args.agent, args.seed + step, video
-            )
+            take = partial(self._take_rating, name, checkpoint.player, step, minutes)
+            self._submit(take, play_bots, *model, self.bots, args.seed)
+        if checkpoint.player != MAIN or not progress:
+            return
+        if args.max_eval_workers and self.ladder and minutes and (allowed := self.ladder.allow(60 * minutes, progress)):
+            self._submit(lambda found: self._take_climb(name, step, *found), climb, *model, args.seed, *allowed)
+        if args.capture_video and int(progress[0] * MAX_VIDEOS) < int(progress[1] * MAX_VIDEOS):
+            video, mirror = self._folder / "videos" / f"{name}.mp4", self._tracker.mirror
+            job = film, *model, args.seed + step, video
+            self._submit(lambda path: mirror.log_video("videos", path, step) if mirror else None, *job)
 
     def collect(self) -> int:
         """Log finished jobs in the order they were queued, without waiting. Returns how many are left."""
@@ -140,7 +133,9 @@ class LiveRating:
             if isinstance(error := future.exception(), WorkerLost) and second_try:
                 self._jobs.appendleft((self._workers.submit(*second_try), take, ()))
             elif error:
-                self._report(error)
+                if repr(error) != self._last_error:
+                    warn(f"A background job failed, and training goes on. --resume rates what is left. {error!r}")
+                self._last_error = repr(error)
             else:
                 take(future.result())
         return len(self._jobs)
@@ -150,11 +145,6 @@ class LiveRating:
 
     def _submit(self, take: Callable[[Any], None], job: Callable[..., Any], *arguments: Any) -> None:
         self._jobs.append((self._workers.submit(job, *arguments), take, (job, *arguments)))
-
-    def _report(self, error: BaseException) -> None:
-        if repr(error) != self._last_error:
-            warn(f"A background job failed, and training goes on. --resume rates what is left. {error!r}")
-        self._last_error = repr(error)
 
     def _take_anchors(self, anchors: dict[str, Rating]) -> None:
         self.anchors = anchors
@@ -188,11 +178,7 @@ class LiveRating:
         assert self.ladder
         self.ladder.add(name, records, seconds_left)
         for bot, record in records.items():
-            self._tracker.log({f"ladder/{bot}/score": record.score, f"ladder/{bot}/games": sum(record)}, step)
-
-    def _take_video(self, path: Path, step: int) -> None:
-        if self._tracker.mirror:
-            self._tracker.mirror.log_video("videos", path, step)
+            self._tracker.log({f"ladder/{bot}/score": record.share, f"ladder/{bot}/games": record.games}, step)
 
 
 class Summary(NamedTuple):

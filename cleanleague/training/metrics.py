@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from cleanleague.training.health import is_truncated
 from cleanleague.training.league import MAIN, League
-from cleanleague.training.learner import Episode, Learner
+from cleanleague.training.learner import Learner
 
 
 def prefix(player: str) -> str:
@@ -34,24 +34,20 @@ class Metrics:
             self._samples[f"{start}charts/episodic_length"] += [game.result.ticks for game in episodes]
             self._samples[f"{start}charts/draw_rate"] += [game.outcome == 0 for game in episodes]
             self._samples[f"{start}charts/truncation_rate"] += map(is_truncated, episodes)
-        has_unlike_seats, maps = league.game.has_unlike_seats, league.game.map_names
+        has_unlike_seats, seating, maps = league.game.has_unlike_seats, league.game.seating, league.game.map_names
         for episode in episodes:
             if has_unlike_seats:
-                self._add_by_team(start, learner, episode)
+                held = [seat for seat, player in enumerate(seating.deal(*episode.match)) if player == learner.name]
+                returns = dict(zip(held, episode.returns, strict=True))
+                for name, team in zip(seating.team_names, seating.teams, strict=True):
+                    if team[0] in returns:
+                        self._samples[f"{start}seat_return/{name}"] += [returns[seat] for seat in team]
             if episode.opponent != learner.name:
                 # Snapshots get a section of their own, or they would bury the bots' curves.
                 section = "win_rate" if episode.opponent in lasting else "pool_win_rate"
                 self._samples[f"{start}{section}/{league.game.bot_name(episode.opponent)}"].append(episode.outcome > 0)
             if len(maps) > 1 and episode.opponent in league.game.bots:
                 self._samples[f"{start}map_win_rate/{maps[episode.match.seed % len(maps)]}"].append(episode.outcome > 0)
-
-    def _add_by_team(self, start: str, learner: Learner, episode: Episode) -> None:
-        seating, (players, seed) = self._league.game.seating, episode.match
-        held = [seat for seat, player in enumerate(seating.deal(players, seed)) if player == learner.name]
-        returns = dict(zip(held, episode.returns, strict=True))
-        for name, team in zip(seating.team_names, seating.teams, strict=True):
-            if team[0] in returns:
-                self._samples[f"{start}seat_return/{name}"] += [returns[seat] for seat in team]
 
     def take(self) -> dict[str, float]:
         means = {key: sum(values) / len(values) for key, values in self._samples.items()}

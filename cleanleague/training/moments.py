@@ -47,8 +47,7 @@ class Moments(NamedTuple):
 
     @property
     def varies(self) -> np.ndarray:
-        varies: np.ndarray = np.sqrt(self.variance) > 1e-12 * np.abs(self.mean)
-        return varies
+        return np.sqrt(self.variance) > 1e-12 * np.abs(self.mean)
 
     def centre_and_scale(self, fallback: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and the standard deviation, but such that flags and one-hot inputs stay exactly as they are.
@@ -82,8 +81,7 @@ def _without_markers(values: np.ndarray) -> np.ndarray:
     below, above = next_low - low, high - next_high
     spread = np.where(next_high > next_low, next_high - next_low, np.minimum(below, above))
     least = np.where(below > MARKER_GAP * spread, next_low - spread, low)
-    clipped: np.ndarray = values.clip(least, np.where(above > MARKER_GAP * spread, next_high + spread, high))
-    return clipped
+    return values.clip(least, np.where(above > MARKER_GAP * spread, next_high + spread, high))
 
 
 def _least_step(steps: np.ndarray, axes: tuple[int, ...]) -> np.ndarray:

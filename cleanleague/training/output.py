@@ -126,7 +126,12 @@ class RunOutput:
         self._minutes = {name: float(minutes) for name, minutes in state.get("minutes", {}).items()}
         self._rated = state.get("rated", {})
         if not was_rated_in(self.path, self._rating_game):
-            self._forget_ratings()
+            if self._rated:
+                print("The game or its bots have changed since the last rating, so the models will be rated again.")
+            self._rated = {}
+            if not (self._args.anchors or self._rating_game.training_anchors):  # The run has measured them itself.
+                self._anchors = {}
+                (self.path / ANCHORS_FILE).unlink(missing_ok=True)
         if self._ledger.last_id() < state["last_game"]:
             warn(f"{self.path / LEDGER_FILE} has lost games since it was saved. Training does not need them.")
         self._ledger.drop_after(state["last_game"])  # Later games belong to training that was lost.
@@ -134,14 +139,6 @@ class RunOutput:
             name = f"{learner.name}_{self._league.global_step}"
             if name in self._models and not self._model_path(name).exists():
                 self._league.checkpoint(learner).save(self._model_path(name))
-
-    def _forget_ratings(self) -> None:
-        if self._rated:
-            print("The game or its bots have changed since the last rating, so the models will be rated again.")
-        self._rated = {}
-        if not (self._args.anchors or self._rating_game.training_anchors):  # The run has measured them itself.
-            self._anchors = {}
-            (self.path / ANCHORS_FILE).unlink(missing_ok=True)
 
     def add_update(self, learner: Learner, losses: Mapping[str, float]) -> None:
         self._metrics.add(learner, {**losses, "charts/learning_rate": learner.optimizer.param_groups[0]["lr"]})
@@ -254,18 +251,15 @@ class RunOutput:
     def closing_words(self) -> str:
         if self._rating_game.is_cooperative:
             return "Done. A cooperative game cannot be rated, so judge the run by charts/episodic_return."
-        return f"{self._final_rating()}Done. To rate the checkpoints: {self._how_to_rate()}"
-
-    def _final_rating(self) -> str:
-        """Empty if the last model has not been rated."""
-        name, args = f"{MAIN}_{self._league.global_step}", self._args
-        if name not in self.ratings.scores:
-            return ""
-        score, source = statistics.mean(self.ratings.scores[name].values()), self._rating_game.training_anchors
-        return (
-            f"{name} scores {score:+.2f} a game against the bots ({SCORE_KEY}). Its TrueSkill is "
-            f"{self.ratings.latest[MAIN]:.1f}, on the scale of {args.anchors or source or self.path / ANCHORS_FILE}.\n"
-        ) + (self.ratings.ladder.sentence(name) if self.ratings.ladder else "")
+        name, args, rating = f"{MAIN}_{self._league.global_step}", self._args, ""
+        if name in self.ratings.scores:
+            score = statistics.mean(self.ratings.scores[name].values())
+            scale = args.anchors or self._rating_game.training_anchors or self.path / ANCHORS_FILE
+            rating = (
+                f"{name} scores {score:+.2f} a game against the bots ({SCORE_KEY}). Its TrueSkill is "
+                f"{self.ratings.latest[MAIN]:.1f}, on the scale of {scale}.\n"
+            ) + (self.ratings.ladder.sentence(name) if self.ratings.ladder else "")
+        return f"{rating}Done. To rate the checkpoints: {self._how_to_rate()}"
 
     def _own_code(self) -> list[str]:
         """The flags without which another command would refuse to import the user's game or network."""

@@ -155,27 +155,21 @@ def _starting_polite_threads() -> Iterator[None]:
 
 def start_training(device: torch.device, timeout: float) -> None:
     """Wait for the others to be ready. From here on, a rank that is `timeout` seconds late counts as lost."""
-    if count() > 1:
-        with _others_answering():
-            dist.barrier()
-            with _starting_polite_threads():
-                _world.host_group = dist.new_group(backend="gloo", timeout=timedelta(seconds=timeout))
-            if device.type == "cuda":
-                _world.gpu_group = dist.new_group(backend="nccl", timeout=timedelta(seconds=timeout))
-        if shared_sums.IS_SUPPORTED and count_here() == count():
-            _share_memory(timeout)
-
-
-def _share_memory(timeout: float) -> None:
-    with contextlib.ExitStack() as stack:
-
-        def make_file() -> Path:
-            path = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="cleanleague-")), "sums")
-            path.write_bytes(bytes(shared_sums.file_size(count())))
-            return path
-
-        _world.sums = shared_sums.SharedSums(from_first(make_file), rank(), gather(os.getpid()), timeout)
-        gather(None)  # Once all have opened the file, it needs no name.
+    if count() == 1:
+        return
+    with _others_answering():
+        dist.barrier()
+        with _starting_polite_threads():
+            _world.host_group = dist.new_group(backend="gloo", timeout=timedelta(seconds=timeout))
+        if device.type == "cuda":
+            _world.gpu_group = dist.new_group(backend="nccl", timeout=timedelta(seconds=timeout))
+    if shared_sums.IS_SUPPORTED and count_here() == count():
+        with tempfile.TemporaryDirectory(prefix="cleanleague-") as folder:
+            path = Path(folder, "sums")
+            if rank() == 0:
+                path.write_bytes(bytes(shared_sums.file_size(count())))
+            _world.sums = shared_sums.SharedSums(gather(path)[0], rank(), gather(os.getpid()), timeout)
+            gather(None)  # Once all have opened rank 0's file, it needs no name.
 
 
 def before_next_exchange(action: Callable[[], None] | None) -> None:
@@ -223,8 +217,7 @@ def from_first(make: Callable[[], T]) -> T:
             dist.broadcast_object_list(box, 0, _world.host_group)
     if box[1] is not None:
         raise SystemExit(box[1])
-    value: T = box[0]
-    return value
+    return box[0]
 
 
 def average(tensor: Tensor) -> Tensor:

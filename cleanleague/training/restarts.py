@@ -24,15 +24,10 @@ def _launch_id() -> str:
     return hashlib.sha256(repr((job, command)).encode()).hexdigest()
 
 
-def mark_unfinished(folder: Path) -> None:
+def mark_unfinished(folder: Path, drifted: bool = False) -> None:
+    """A run whose ranks drifted apart is not restarted, which would give them the same weights and hide the fault."""
     if command:
-        write_atomically(folder / MARKER_FILE, _launch_id())
-
-
-def mark_drifted(folder: Path) -> None:
-    """A restart would give every rank the same weights again, and so hide the fault."""
-    if command:
-        write_atomically(folder / MARKER_FILE, _launch_id() + _DRIFTED)
+        write_atomically(folder / MARKER_FILE, _launch_id() + _DRIFTED * drifted)
 
 
 def mark_finished(folder: Path) -> None:

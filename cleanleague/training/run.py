@@ -21,7 +21,7 @@ from cleanleague.training.learner import Learner
 from cleanleague.training.live_rating import Summary, summarise
 from cleanleague.training.normalising import update_statistics
 from cleanleague.training.output import RunOutput
-from cleanleague.training.restarts import mark_drifted, mark_finished
+from cleanleague.training.restarts import mark_finished, mark_unfinished
 from cleanleague.util.command_line import hints
 from cleanleague.util.cpu import collecting_seldom
 from cleanleague.util.errors import UserError, warn
@@ -263,9 +263,14 @@ class Run:
                     failure = drift
             if self._output:
                 if isinstance(failure, Drifted):
-                    mark_drifted(self.path)
+                    mark_unfinished(self.path, drifted=True)
                 if not (failure or self._signal or self._stopping):
-                    self._warn_at_the_end(self._output, is_untrained)
+                    if is_untrained:
+                        warn(
+                            "--max-minutes ran out during the first rollout, so the models are untrained and are not "
+                            "rated. Raise it, or use fewer envs, fewer --num-steps or more --num-workers."
+                        )
+                    self._output.health.check(final=True)
                 self._output.wait_for_background(
                     lambda: bool(failure or self._signal or self._stopping or is_untrained), PATIENCE_SECONDS
                 )
@@ -286,14 +291,6 @@ class Run:
         if stopped_by:
             raise SystemExit(exit_status(stopped_by))
         return was_cut_short
-
-    def _warn_at_the_end(self, output: RunOutput, is_untrained: bool) -> None:
-        if is_untrained:
-            warn(
-                "--max-minutes ran out during the first rollout, so the models are untrained and are not rated. "
-                "Raise it, or use fewer envs, fewer --num-steps or more --num-workers."
-            )
-        output.health.check(final=True)
 
     def _say_farewell(self, output: RunOutput, failure: BaseException | None, stopped_by: int | None) -> None:
         if dropped := self.league.failures.dropped:

@@ -27,6 +27,17 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(_NO_MEMORY.search(str(error))))
 
 
+@contextlib.contextmanager
+def reading_file(message: Callable[[Exception], str]) -> Iterator[None]:
+    """What a damaged file raises is anyone's guess, so any error but a lack of memory is told as `message`."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, UserError) or is_out_of_memory(error):
+            raise
+        raise UserError(message(error)) from None
+
+
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     by_lower_case = {choice.lower(): choice for choice in known}
     nearest = difflib.get_close_matches(name.lower(), by_lower_case, n=1)

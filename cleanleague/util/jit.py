@@ -10,7 +10,7 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -93,16 +93,10 @@ def _sources_in(folder: Path, pattern: str) -> dict[Path, tuple[int, bytes]]:
     return {file: (file.stat().st_mtime_ns, hashlib.sha256(file.read_bytes()).digest()) for file in files}
 
 
-def _bases() -> Iterator[Path]:
-    if numba.config.CACHE_DIR:
-        yield Path(numba.config.CACHE_DIR).absolute() / "cleanleague-compiled"
-    yield PACKAGE / "__pycache__" / "compiled"
-    yield cache_folder() / "compiled"
-
-
 @functools.cache
 def _writable_folder(name: str) -> Path | None:
-    for base in _bases():
+    chosen = [Path(numba.config.CACHE_DIR).absolute() / "cleanleague-compiled"] if numba.config.CACHE_DIR else []
+    for base in (*chosen, PACKAGE / "__pycache__" / "compiled", cache_folder() / "compiled"):
         folder = base / name
         try:
             folder.mkdir(parents=True, exist_ok=True)

@@ -10,8 +10,8 @@ import numpy as np
 
 from cleanleague.games.interface import GameBatch, LastStep, Ready, Result, Seat
 from cleanleague.games.microrts.bots import CLASS_NAMES
-from cleanleague.games.microrts.jvm import DEFAULT_HEAP_MB, HEAP_SETTING, java_class
-from cleanleague.games.microrts.own_bots import OwnBot, borrow_class, idle_classes
+from cleanleague.games.microrts.jvm import DEFAULT_HEAP_MB, HEAP_SETTING, borrow_class, idle_classes, java_class
+from cleanleague.games.microrts.own_bots import OwnBot
 from cleanleague.games.microrts.picture import draw_board
 from cleanleague.util.errors import UserError, warn
 

@@ -21,11 +21,11 @@ class MicroRTSTrainerFlags:
     """microRTS: MicroRTS-Py's masks and one-tick waits, for an agent that must play in its environment"""
 
 
-@dataclass
+@dataclass(kw_only=True)
 class MicroRTSEvaluatorFlags:
     eval_maps: tuple[str, ...] = game_flag((), "maps", "rating", files=True)
     """microRTS: map files, built-in maps or `competition`, which take turns (empty: as in the checkpoints' training)"""
     partial_obs: bool | None = game_flag(None, "partial_obs")
     """microRTS: each side sees only what is near its own units (None: as in the checkpoints' training)"""
-    max_ticks: int | None = game_flag(None, "max_ticks", kw_only=True)
+    max_ticks: int | None = game_flag(None, "max_ticks")
     """microRTS: a game is a draw at this tick (None: each map's own cap)"""

@@ -1,15 +1,12 @@
 """The user's Java bots, named as `bots.jar:ai.my.Bot`."""
 
-import functools
 import hashlib
 import io
 import re
 import zipfile
 import zlib
-from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 from cleanleague.games.microrts.engine import JARS, engine_folder
 from cleanleague.util.errors import UserError, did_you_mean, require
@@ -39,7 +36,7 @@ class OwnBot:
         return f"{self.class_name}@{self.digest}"
 
 
-def _files_in(jar: bytes) -> dict[str, bytes]:
+def files_in(jar: bytes) -> dict[str, bytes]:
     with zipfile.ZipFile(io.BytesIO(jar)) as archive:
         if sum(each.file_size for each in archive.infolist()) > MAX_JAR_BYTES:
             raise zipfile.BadZipFile(f"it unpacks to more than {MAX_JAR_BYTES >> 20} MB")
@@ -55,7 +52,7 @@ def read_own_bot(word: str) -> OwnBot:
         path = engine_folder() / place
     require(path.is_file(), f"There is no file at {place}. Name a bot as in {EXAMPLE}, with the path of its jar.")
     try:
-        files = _files_in(jar := path.read_bytes())
+        files = files_in(jar := path.read_bytes())
     except (zipfile.BadZipFile, zlib.error, RuntimeError, EOFError) as error:
         raise UserError(f"{place} cannot be read as a jar ({error}). Build or copy it again.") from None
     classes = [name.removesuffix(".class").replace("/", ".") for name in files if name.endswith(".class")]
@@ -68,55 +65,3 @@ def read_own_bot(word: str) -> OwnBot:
         (name, hashlib.sha256(files[name]).digest()) for name in sorted(files) if not name.startswith("META-INF/")
     ]
     return OwnBot(class_name, hashlib.sha256(repr(contents).encode()).hexdigest()[:16], jar)
-
-
-# Bots keep things in static fields, so each game that is running has a copy of the classes to itself.
-idle_classes: defaultdict[OwnBot, list[Any]] = defaultdict(list)
-
-
-@functools.cache
-def _java_files(jar: bytes) -> Any:
-    import jpype
-
-    from cleanleague.games.microrts.jvm import java_class
-
-    files = java_class("java.util.HashMap")()
-    for name, content in _files_in(jar).items():
-        files.put(name, jpype.JArray(jpype.JByte)(content))
-    return files
-
-
-def borrow_class(bot: OwnBot) -> Any:
-    """Put it back into `idle_classes` after its game, since a new copy starts out uncompiled and slow."""
-    from cleanleague.games.microrts.jvm import java_class
-
-    if idle_classes[bot]:
-        return idle_classes[bot].pop()
-    return java_class("cleanleague.JarLoader")(_java_files(bot.jar)).loadClass(bot.class_name)
-
-
-def is_timed(bot: OwnBot) -> bool:
-    """Builds the bot, and so finds whatever would keep it from playing."""
-    import jpype
-
-    from cleanleague.games.microrts.jvm import java_class
-
-    try:
-        idle_classes[bot].append(kind := borrow_class(bot))
-        require(
-            java_class("ai.core.AI").class_.isAssignableFrom(kind),
-            f"{bot.class_name} is not a bot. Name a class that extends ai.core.AI.",
-        )
-        return bool(java_class("cleanleague.JarLoader").isTimed(kind))
-    except jpype.JException as error:
-        is_wrapped = isinstance(error, java_class("java.lang.reflect.InvocationTargetException"))
-        cause = error.getCause() if is_wrapped else error
-        advice = {
-            "UnsupportedClassVersionError": "Compile it with javac --release 17.",
-            "NoClassDefFoundError": "Put the classes that it needs into the same jar.",
-            **dict.fromkeys(
-                ("NoSuchMethodException", "IllegalAccessException", "InstantiationException"),
-                "It must be a public class, with a public constructor that takes a UnitTypeTable or nothing.",
-            ),
-        }.get(str(cause.getClass().getSimpleName()), "Mend it, or leave it out.")
-        raise UserError(f"{bot.class_name} cannot be built ({cause.toString()}). {advice}") from None

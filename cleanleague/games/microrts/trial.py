@@ -8,8 +8,9 @@ from cleanleague.games.interface import Result, Seat
 from cleanleague.games.microrts import MicroRTS
 from cleanleague.games.microrts.batch import MicroRTSBatch
 from cleanleague.games.microrts.bots import BOTS
+from cleanleague.games.microrts.jvm import is_timed
 from cleanleague.games.microrts.maps import Map
-from cleanleague.games.microrts.own_bots import OwnBot, is_timed
+from cleanleague.games.microrts.own_bots import OwnBot
 from cleanleague.games.traits import Bot, GameOptions
 
 TRIAL_TICKS = 1500  # Games are played to their end, and repeated for about this long.

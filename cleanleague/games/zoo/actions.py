@@ -58,8 +58,7 @@ def _flat(given: Any) -> np.ndarray:
 
 def _sized(flags: np.ndarray, size: int) -> np.ndarray:
     require(len(flags) == size, f"An action mask has {len(flags)} flags, and the action space needs {size}.")
-    sized: np.ndarray = (flags != 0).astype(np.int8)
-    return sized
+    return (flags != 0).astype(np.int8)
 
 
 def _leaves(described: list[Any], path: tuple[Any, ...] = ()) -> Iterator[tuple[tuple[Any, ...], _Choices | _Range]]:

@@ -32,8 +32,7 @@ def _read_teams(module: ModuleType | None, env: Any, names: list[str]) -> Teams 
         return None
     if teams is None:
         return teams_by_name(names, JOINED_PREFIXES.get(title))
-    read: Teams = teams(env.unwrapped) if callable(teams) else teams
-    return read
+    return teams(env.unwrapped) if callable(teams) else teams
 
 
 def _read_places(module: ModuleType | None, num_seats: int) -> Any:

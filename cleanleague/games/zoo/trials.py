@@ -69,11 +69,10 @@ def find_out(game: "ZooGame") -> Findings:
     with contextlib.closing(Child(_run_trials, (), HUNG_SECONDS, with_script=False)) as child:
         child.ask(game)
         try:
-            findings: Findings = child.answer()
+            return child.answer()
         except WorkerLost:
             warn(f"A trial game of {game.name} hung or crashed. It is taken to have chance in it, and to need workers.")
             return Findings()
-    return findings
 
 
 def _probes(least: int) -> Iterator[int]:

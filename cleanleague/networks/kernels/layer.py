@@ -93,8 +93,7 @@ class FusedSequential(nn.Sequential):
         weights = self._weights() if _suits_kernel(input) else []
         layout = weights and _layout(tuple([each.shape for each in weights]))
         if not layout or layout[0][0] != input.shape[1]:
-            outputs: Tensor = super().forward(input)
-            return outputs
+            return super().forward(input)
         run = functools.partial(_TanhLayers.apply, self, layout)
         if input.shape[0] >= MANY_ROWS:
             rows = np.ascontiguousarray(input.numpy())
@@ -102,8 +101,7 @@ class FusedSequential(nn.Sequential):
             if len(firsts):
                 outputs = run(input[firsts], *weights).T.contiguous()
                 return outputs.gather(1, kinds.expand(len(outputs), -1)).T
-        outputs = run(input, *weights) if torch.is_grad_enabled() else _forward(layout[0], input, *weights)[0]
-        return outputs
+        return run(input, *weights) if torch.is_grad_enabled() else _forward(layout[0], input, *weights)[0]
 
     def _weights(self) -> list[Tensor]:
         """Each layer's weight and bias, or nothing if the kernels do not know these layers."""

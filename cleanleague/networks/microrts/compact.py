@@ -7,7 +7,7 @@ one weight row for each fact that is true there, and it costs the same on a map 
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -63,7 +63,7 @@ class FactTable(nn.Module):
 
     def forward(self, facts: Tensor, starts: Tensor) -> Tensor:
         if self.weight.is_cpu and torch.is_grad_enabled():
-            return cast(Tensor, _SumRows.apply(self.weight, facts, starts))
+            return _SumRows.apply(self.weight, facts, starts)
         table = self.weight if torch.is_grad_enabled() else self.weight.detach()  # torch then has a faster kernel.
         return F.embedding_bag(facts, table, starts, mode="sum")
 
@@ -121,12 +121,10 @@ class CompactGridNet(OrderNetwork):
     def _logits(self, *facts: Tensor, recalled: Tensor | float = 0) -> Tensor:
         board, board_starts, rows, units, unit_starts = facts
         plans = self.plan(self.board(board, board_starts) + recalled).index_select(0, rows)
-        logits: Tensor = self.actor(self.surroundings(units, unit_starts) + plans)
-        return logits
+        return self.actor(self.surroundings(units, unit_starts) + plans)
 
     def _values(self, *board: Tensor, recalled: Tensor | float = 0) -> Tensor:
-        values: Tensor = self.critic(self.critic_board(*board) + recalled)[:, 0] * VALUE_SCALE
-        return values
+        return self.critic(self.critic_board(*board) + recalled)[:, 0] * VALUE_SCALE
 
 
 class _Recalled(NamedTuple):

@@ -57,12 +57,10 @@ class GeneralGridNet(UnitNetwork):
         kinds = torch.cat([others, mean + MAX_PREFERENCE * F.softsign((fighters - mean) / MAX_PREFERENCE)], 1)
         matches = sought.index_select(0, owners).view(-1, 2, PLACE_WIDTH) * self.places(places)[:, None]
         scores = F.pad(matches.sum(2).flatten(), (0, 1))
-        logits: Tensor = kinds.flatten().index_select(0, table[KIND]) + scores.index_select(0, table[SCORE])
-        return logits
+        return kinds.flatten().index_select(0, table[KIND]) + scores.index_select(0, table[SCORE])
 
     def _values(self, boards: Tensor) -> Tensor:
-        values: Tensor = self.critic(boards)[:, 0] * VALUE_SCALE
-        return values
+        return self.critic(boards)[:, 0] * VALUE_SCALE
 
     def value(self, obs: Tensor) -> Tensor:
         return self._values(*self.tensors(board_features(on_host(obs))))

@@ -71,8 +71,7 @@ class UnitOrders(Distribution):
 
     def _orders(self, actions: Tensor) -> np.ndarray:
         """[unit, part]"""
-        orders: np.ndarray = on_host(actions, self._acting.slots.max(initial=0) + 1)[self._acting[:2]]
-        return orders
+        return on_host(actions, self._acting.slots.max(initial=0) + 1)[self._acting[:2]]
 
     def _by_sample(self, by_unit: Tensor) -> Tensor:
         return by_unit.new_zeros(self._num_samples).index_add(0, self._rows, by_unit)

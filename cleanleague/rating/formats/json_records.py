@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from cleanleague.storage.tables import THOUSANDS, Lines, OpenText
-from cleanleague.util.errors import UserError, require
+from cleanleague.util.errors import reading_file, require
 
 _NEXT_VALUE = re.compile(r"[^\s,\ufeff\x1a]")
 _PAIRED = {"players": ("player", "opponent"), "scores": ("player_score", "opponent_score")}
@@ -46,11 +46,7 @@ def _cells(record: Any, place: str) -> dict[str, str]:
 
 def json_lines(path: Path, open_text: OpenText) -> Lines:
     """The header has every key that any record has."""
-    try:
+    with reading_file(lambda error: f"{path} is not valid JSON ({error}). Mend it there."):
         rows = [_cells(each, f"{path}, record {n}") for n, each in enumerate(_records(open_text().read()), start=1)]
-    except UserError:
-        raise
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is not valid JSON ({error}). Mend it there.") from None
     yield 0, (header := list(dict.fromkeys(key for row in rows for key in row)))
     yield from ((number, [row.get(key, "") for key in header]) for number, row in enumerate(rows, start=1))
