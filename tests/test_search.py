@@ -130,7 +130,7 @@ def test_the_ladder_climbs_past_a_beaten_rung_and_stops_at_its_deadline(monkeypa
     monkeypatch.setattr(ladder, "RUNGS", ("mcts1", "mcts500", "mcts501"))
     monkeypatch.setattr(ladder, "MOST_GAMES", 12)
     records, _ = ladder.climb(game, Path(), "mlp", 0, 0, 1e6)
-    assert {bot: sum(record) for bot, record in records.items()} == {"mcts1": 10, "mcts500": 12}
+    assert {bot: record.games for bot, record in records.items()} == {"mcts1": 10, "mcts500": 12}
     assert ladder.climb(game, Path(), "mlp", 0, 0, 0)[0] == {}
 
 

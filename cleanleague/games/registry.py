@@ -41,11 +41,6 @@ def find_entry(env_id: str) -> Any:
     raise unknown_name("game", env_id, [each for each in sorted(pettingzoo.aec_registry) if each.startswith(family)])
 
 
-def version_of(env_id: str) -> dict[str, str]:
-    package = PACKAGES[env_id.partition("/")[0]]
-    return {package: importlib.metadata.version(package)}
-
-
 def make_registered(env_id: str, **kwargs: Any) -> Any:
     """The fault is never in the user's code, so it needs no traceback."""
     try:

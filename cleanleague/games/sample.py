@@ -18,14 +18,10 @@ MOST_OWN_SHARE = 0.2  # In a cooperative game, how much the seats' returns may d
 PARTNER_SIGMAS = 3.5
 
 
-def _ranks(values: np.ndarray) -> np.ndarray:
-    """Within each column. Ties share their mean rank."""
-    return np.sign(values[:, None] - values).sum(1)
-
-
 def _move_together(values: np.ndarray) -> np.ndarray:
     """For each pair of columns, whether their rank correlation is too high to be luck, by Fisher's test."""
-    ranks = _ranks(values.round(9))
+    values = values.round(9)
+    ranks = np.sign(values[:, None] - values).sum(1)  # Within each column. Ties share their mean rank.
     with np.errstate(divide="ignore", invalid="ignore"):  # A constant column moves with no other.
         correlation = np.corrcoef(ranks.T)
     least = math.tanh(PARTNER_SIGMAS / math.sqrt(len(values) - 3)) if len(values) >= LEAST_GAMES else 1 - 1e-9

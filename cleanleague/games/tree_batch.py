@@ -137,11 +137,8 @@ def _advance(
                     if decision >= 0 and not game[BOTS] >> seat & 1:
                         _book(nodes, returns, game[NODE], accounts[number], seat)
                         rows[0, count], rows[1, count], rows[3, count] = number, seat, nodes[decision].infostate
-                        rewards[count], rows[2, count], rows[4, count] = (
-                            account.reward,
-                            account.ticks,
-                            account.deal_ended,
-                        )
+                        rewards[count] = account.reward
+                        rows[2, count], rows[4, count] = account.ticks, account.deal_ended
                         account.reward, account.ticks, account.deal_ended = 0.0, 0, False
                         count += 1
                 if count == first_row:

@@ -1,7 +1,5 @@
 """Fits a user's game to a network: it normalises the observations, reads the seat, and holds the critic's unit."""
 
-import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,12 +21,6 @@ def adapter_settings(game: Game) -> dict[str, bool] | None:
     is_unmapped = game.input_map is None
     told_seat = is_unmapped and bool(game.observation_space.shape) and game.hides_seat
     return {"normalise": is_unmapped, "told_seat": told_seat, "planes_first": bool(game.planes_first)}
-
-
-def shape_with_seat(shape: tuple[int, ...], planes_first: bool, num_seats: int) -> tuple[int, ...]:
-    """The seat's flags are more features of a vector, or more planes of a board."""
-    axis, num_flags = 0 if planes_first else len(shape) - 1, seat_flags(num_seats).shape[1]
-    return tuple(size + num_flags * (index == axis) for index, size in enumerate(shape))
 
 
 def without_seats(rows: Any, shape: tuple[int, ...]) -> Any:
@@ -54,24 +46,20 @@ class GameAdapter(nn.Module):
         super().__init__()
         self.normalise, self.told_seat, self.planes_first = bool(normalise), bool(told_seat), bool(planes_first)
         self.shape = game.observation_space.shape
-        self.row_shape = shape_with_seat(self.shape, self.planes_first, game.seating.count) if told_seat else self.shape
         self._axis, flags = 1 if self.planes_first else len(self.shape), seat_flags(game.seating.count)
-        self._flags = (
-            flags.reshape(len(flags), *(-1 if axis == self._axis else 1 for axis in range(1, len(self.shape) + 1)))
-            if told_seat
-            else flags
-        )
+        # The seat's flags are more features of a vector, or more planes of a board.
+        on_axis = [axis == self._axis and self.told_seat for axis in range(1, len(self.shape) + 1)]
+        self.row_shape = tuple(size + flags.shape[1] * on for size, on in zip(self.shape, on_axis, strict=True))
+        self._flags = flags.reshape(len(flags), *(-1 if on else 1 for on in on_axis)) if told_seat else flags
         unit = torch.tensor(np.broadcast_to(game.observation_unit, self.shape), dtype=torch.float32)
         self.register_buffer("unit", unit, persistent=False)
         self.register_buffer("centre", torch.zeros(self.shape))
         self.register_buffer("scale", unit.clone())
         self.register_buffer("reward_unit", torch.ones((), dtype=torch.float64))
-        for names, shape in (
-            (("mean", "variance", "step"), self.shape),
-            (("count", "return_count", "return_square"), ()),
-        ):
-            for name in names:
-                self.register_buffer(name, torch.zeros(shape, dtype=torch.float64))
+        for name in ("mean", "variance", "step"):
+            self.register_buffer(name, torch.zeros(self.shape, dtype=torch.float64))
+        for name in ("count", "return_count", "return_square"):
+            self.register_buffer(name, torch.zeros((), dtype=torch.float64))
 
     def with_seats(self, rows: Any, seats: Any) -> Any:
         """An array or a tensor of the game's rows, as this network takes them."""
@@ -91,18 +79,15 @@ class GameAdapter(nn.Module):
         without_seats(told, self.shape)[:] = rows
         return told
 
-    def shift_and_gain(self) -> tuple[Tensor, Tensor]:
-        """An input is (row - shift) * gain. Subtracting first keeps the detail of values that are far from zero."""
-        shift, gain = self.centre / self.unit, self.unit / self.scale.clamp(min=LEAST_SCALE)
-        return self._widened(shift, 0.5), self._widened(gain, 2.0)  # The seat's flags become -1 and 1.
-
     def forward(self, rows: Tensor) -> Tensor:
         rows = rows.float()
         if self.told_seat and rows.shape[1:] == self.shape:
             rows = self.with_seats(rows, None)
         if not self.normalise:
             return rows
-        shift, gain = self.shift_and_gain()
+        # Subtracting first keeps the detail of values that are far from zero. The seat's flags become -1 and 1.
+        shift = self._widened(self.centre / self.unit, 0.5)
+        gain = self._widened(self.unit / self.scale.clamp(min=LEAST_SCALE), 2.0)
         return ((rows.reshape(-1, *self.row_shape) - shift) * gain).clamp(-MAX_INPUT, MAX_INPUT)
 
     def _widened(self, values: Tensor, flag: float) -> Tensor:
@@ -110,16 +95,3 @@ class GameAdapter(nn.Module):
             return values
         padding = [0, 0] * (len(self.shape) - 1) * self.planes_first + [0, self._flags[0].size]
         return nn.functional.pad(values, padding, value=flag)
-
-
-@contextlib.contextmanager
-def unnormalised(adapter: GameAdapter | None) -> Iterator[None]:
-    """For checks of the layers alone."""
-    was_on = bool(adapter and adapter.normalise)
-    if adapter:
-        adapter.normalise = False
-    try:
-        yield
-    finally:
-        if adapter:
-            adapter.normalise = was_on

@@ -4,7 +4,6 @@ The stock ones load checkpoints of the built-in networks, where no trainer's `Ag
 """
 
 import inspect
-import itertools
 import math
 import re
 from collections.abc import Mapping, Sequence
@@ -17,14 +16,13 @@ from cleanleague.networks.base import check_hidden_sizes
 from cleanleague.networks.board import CellLogits
 from cleanleague.networks.kernels.layer import FusedSequential
 from cleanleague.networks.memory import Memory, SeatStates
-from cleanleague.networks.trunks import TRUNKS, summary_layers
+from cleanleague.networks.trunks import TRUNKS, dense_layers, summary_layers
 from cleanleague.util.errors import UserError, require
 from cleanleague.util.user_code import import_named, is_user_code
 
 
 def _head(widths: Sequence[int], num_outputs: int) -> nn.Sequential:
-    hidden = [layer for pair in itertools.pairwise(widths) for layer in (nn.Linear(*pair), nn.Tanh())]
-    return FusedSequential(*hidden, nn.Linear(widths[-1], num_outputs))
+    return FusedSequential(*dense_layers(widths, nn.Tanh), nn.Linear(widths[-1], num_outputs))
 
 
 def _draw_weights(agent: Any, parts: Sequence[nn.Module]) -> None:

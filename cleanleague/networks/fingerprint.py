@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from cleanleague.networks.adapter import unnormalised
 from cleanleague.networks.base import Network
 from cleanleague.networks.flat import FlatNetwork
 
@@ -28,7 +27,10 @@ def _probe_rows(shape: tuple[int, ...], kind: int) -> Tensor:
 def probe_outputs(network: FlatNetwork, kind: int = 0, remembers: bool = False) -> tuple[Tensor, Tensor, Tensor]:
     """The logits, the values and the next state."""
     rows, memory = _probe_rows(network.row_shape, kind), remembers * _probe_rows((network.memory_size,), 2).tanh()
-    with torch.random.fork_rng(devices=[]), unnormalised(network.game_adapter):
+    with torch.random.fork_rng(devices=[]), contextlib.ExitStack() as stack:
+        if adapter := network.game_adapter:  # It is the layers alone that are checked.
+            stack.callback(setattr, adapter, "normalise", adapter.normalise)
+            adapter.normalise = False
         torch.default_generator.manual_seed(0)  # The network may draw noise.
         inputs, after = network.recall(rows.to(network.device), memory.to(network.device))
         logits, values, *_ = network(inputs)

@@ -28,11 +28,8 @@ class Graph(nn.Module):
         has_memory = network.memory_size > 0
         self.input_names = ["obs", *["mask"] * bool(layout.sizes), *["seat"] * (is_told and seat is None)]
         self.input_names += ["memory"] * has_memory
-        self.output_names = [
-            *["probabilities"] * bool(layout.sizes),
-            *["value"] * bool(reward_scale),
-            *["next_memory"] * has_memory,
-        ]
+        self.output_names = ["probabilities"] * bool(layout.sizes) + ["value"] * bool(reward_scale)
+        self.output_names += ["next_memory"] * has_memory
         self.output_names += ["mode", "alpha", "beta"] * bool(layout.num_continuous)
         self.eval()
 
@@ -46,11 +43,8 @@ class Graph(nn.Module):
         found = {"value": values * (adapter.reward_unit.float() if adapter else 1) / (self._reward_scale or 1)}
         found["next_memory"] = memory
         if layout.sizes:
-            parts = zip(
-                logits[:, : layout.num_flags].split(layout.sizes, 1),
-                given["mask"].float().split(layout.sizes, 1),
-                strict=True,
-            )
+            picks, legal = logits[:, : layout.num_flags], given["mask"].float()
+            parts = zip(picks.split(layout.sizes, 1), legal.split(layout.sizes, 1), strict=True)
             masked = [own + 1e9 * (flags - flags.amax(1, keepdim=True)) for own, flags in parts]
             found["probabilities"] = torch.cat([part.softmax(1) for part in masked], 1)
         if layout.num_continuous:

@@ -84,13 +84,10 @@ class _Joined:
         self.weights, self.works, self.stacks = list[Tensor](), list[Tensor](), list[_Stack]()
         for shape, members in by_shape.items():
             own, joined = joined.tensor_split([len(members) * shape.numel()], 1)
-            self.stacks.append(
-                _Stack([state for _, state in members], *(each.view(len(members), *shape) for each in own))
-            )
+            stack = _Stack([state for _, state in members], *(each.view(len(members), *shape) for each in own))
+            self.stacks.append(stack)
             self.weights += [weight for weight, _ in members]
-            self.works += [
-                work.view(weight.shape) for work, (weight, _) in zip(self.stacks[-1].work, members, strict=True)
-            ]
+            self.works += [work.view(weight.shape) for work, (weight, _) in zip(stack.work, members, strict=True)]
         self.states, self.means = states, [state["mean"] for state in states]
 
     def find_due_axes(self) -> None:

@@ -14,13 +14,13 @@ CHANNELS = 32
 MAX_CELLS = 400  # A Go board keeps its full detail. Anything larger is halved until it is no larger.
 
 
-def _dense(widths: Sequence[int], activation: type[nn.Module]) -> list[nn.Module]:
+def dense_layers(widths: Sequence[int], activation: type[nn.Module]) -> list[nn.Module]:
     return [layer for pair in itertools.pairwise(widths) for layer in (nn.Linear(*pair), activation())]
 
 
 class DenseTrunk(nn.Sequential):
     def __init__(self, shape: tuple[int, ...], hidden_sizes: Sequence[int]) -> None:
-        super().__init__(nn.Flatten(), *_dense([math.prod(shape), *hidden_sizes], nn.Tanh))
+        super().__init__(nn.Flatten(), *dense_layers([math.prod(shape), *hidden_sizes], nn.Tanh))
 
 
 class BoardLinear(nn.Linear):
@@ -45,7 +45,7 @@ class ConvTrunk(nn.Sequential):
         self.append(nn.Flatten(2 if hidden_sizes else 1))
         if hidden_sizes:
             self.extend([BoardLinear(height * width * channels, hidden_sizes[0]), nn.ReLU()])
-            self.extend(_dense(hidden_sizes, nn.ReLU))
+            self.extend(dense_layers(hidden_sizes, nn.ReLU))
 
     def forward(self, input: Tensor) -> Tensor:
         return super().forward(input.permute(0, 3, 1, 2))

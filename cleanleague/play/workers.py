@@ -25,14 +25,6 @@ LONGEST_WAIT_SECONDS = 0.25  # The caller gets a turn this often, to hear Ctrl-C
 SECONDS_TO_CLOSE = 2.0
 
 
-class Order(NamedTuple):
-    """Take the actions, start the new games, and run on to the next decisions."""
-
-    shard: int
-    num_actions: int | None  # None when no rows were handed out: the shard is new, or is to be built again.
-    num_starts: int
-
-
 class Reply(NamedTuple):
     shard: int
     num_rows: int
@@ -79,24 +71,25 @@ class Buffers:
 
 
 @contextlib.contextmanager
-def step_shards(shards: list[Buffers]) -> Iterator[Callable[[tuple[Any, ...]], tuple[Any, ...]]]:
+def step_shards(shards: list[Buffers]) -> Iterator[Callable[[Any], tuple[Any, ...]]]:
     """Orders and replies travel as plain tuples, which pickle in a fraction of the time."""
     threadpoolctl.threadpool_limits(1)
     batches = [GuardedBatch(buffers.game, buffers.num_games) for buffers in shards]
 
-    def step(message: tuple[Any, ...]) -> tuple[Any, ...]:
-        order = Order(*message)
-        buffers, batch = shards[order.shard], batches[order.shard]
-        if order.num_actions is None:
+    def step(order: tuple[int, int | None, int]) -> tuple[Any, ...]:
+        """Takes the actions, starts the new games, and runs on to the next decisions."""
+        shard, num_actions, num_starts = order
+        buffers, batch = shards[shard], batches[shard]
+        if num_actions is None:  # No rows were handed out: the shard is new, or is to be built again.
             batch.close()
         else:
-            batch.send(buffers.actions[: order.num_actions].copy())
-        for start in buffers.read_starts(order.num_starts):
+            batch.send(buffers.actions[:num_actions].copy())
+        for start in buffers.read_starts(num_starts):
             batch.start(*start)
         ready = batch.recv()
         for source, target in zip(ready[:-1], buffers.rows, strict=True):
             target[: len(source)] = source
-        return tuple(Reply(order.shard, len(ready.game), ready.finished, batch.take_failures()))
+        return tuple(Reply(shard, len(ready.game), ready.finished, batch.take_failures()))
 
     with contextlib.ExitStack() as stack:
         for batch in batches:
@@ -146,7 +139,7 @@ class Worker:
             buffers = [each.buffers for each in self.shards]
             self.child = Child(step_shards, (buffers,), self._timeout, self._needs_script)
         shard.buffers.write_starts(list(shard.starts.values()))
-        self.child.ask(tuple(Order(shard.number, shard.num_actions, len(shard.starts))))
+        self.child.ask((shard.number, shard.num_actions, len(shard.starts)))
         shard.running.update(shard.starts)
         shard.starts.clear()
         shard.busy = True
@@ -245,9 +238,6 @@ class SpreadBatch(GameBatch):
         failures = sorted(self._failures)
         self._failures.clear()
         return failures
-
-    def render(self, game: int) -> np.ndarray:
-        raise NotImplementedError("Games are filmed in one process.")
 
     def close(self) -> None:
         atexit.unregister(self.close)

@@ -57,19 +57,13 @@ def play_job(
 
 def split_into_jobs(game: Game, matches: Iterable[Match], size: int) -> Iterator[list[Match]]:
     """A game with a search bot is a job of its own, after the others: it is long, and may have to be played again."""
-    timed = []
-
-    def fast() -> Iterator[Match]:
-        for match in matches:
-            if size > 1 and is_timed(game, match):
-                timed.append(match)
-            else:
-                yield match
-
-    stream = fast()
-    while job := list(itertools.islice(stream, size)):
-        yield job
-    yield from ([match] for match in timed)
+    job, timed = list[Match](), list[Match]()
+    for match in matches:
+        (timed if size > 1 and is_timed(game, match) else job).append(match)
+        if len(job) == size:
+            yield job
+            job = []
+    yield from filter(None, [job, *([match] for match in timed)])
 
 
 def play_jobs(

@@ -45,10 +45,8 @@ def _find_maps(checkpoint: Checkpoint, run: Path | None) -> tuple[str, ...]:
     """A run's copy of a map comes before a built-in map of that name. Empty unless these are the very maps."""
     words = []
     for name in _map_names(checkpoint):
-        copies = (
-            [path for path in run.glob(f"maps/*/{glob.escape(name)}*") if name in (path.name, path.stem)] if run else []
-        )
-        words.append(str(copies[0]) if copies else name)
+        kept = run.glob(f"maps/*/{glob.escape(name)}*") if run else ()
+        words.append(next((str(path) for path in kept if name in (path.name, path.stem)), name))
     with contextlib.suppress(UserError):
         found = load_game(checkpoint.game, GameOptions(maps=tuple(words))).conditions["map_keys"]
         if found == checkpoint.conditions.get("map_keys"):
@@ -252,15 +250,9 @@ def _choose_bots(args: EvalArgs, game: Game, anchors: Collection[str]) -> list[s
 
 
 def _searching(entrant: Entrant, simulations: int, game: Game) -> Entrant:
-    assert entrant.checkpoint
-    name, checkpoint = f"{entrant.name}+search{simulations}", entrant.checkpoint
-    return replace(
-        entrant,
-        name=name,
-        checkpoint=checkpoint.with_search(simulations, game, entrant.name),
-        in_series=False,
-        copies=(),
-    )
+    checkpoint = entrant.checkpoint and entrant.checkpoint.with_search(simulations, game, entrant.name)
+    name = f"{entrant.name}+search{simulations}"
+    return replace(entrant, name=name, checkpoint=checkpoint, in_series=False, copies=())
 
 
 def _only(env_id: str, by_game: Mapping[str, Found]) -> defaultdict[str, Found]:

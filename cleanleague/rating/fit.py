@@ -105,9 +105,8 @@ def fit_ratings(
         mu += step * min(1.0, 2 * BETA / max(np.abs(step).max(), TOLERANCE))
 
         # The spread feeds back into the means. Damping, stronger when it is slow to settle, stops any see-saw.
-        messages += (moves * curvature / (1 - cavity_variance * curvature) - messages) * (
-            0.8 if iteration < 50 else 0.3
-        )
+        rate = 0.8 if iteration < 50 else 0.3
+        messages += (moves * curvature / (1 - cavity_variance * curvature) - messages) * rate
         old_sigma = precision**-0.5
         precision = prior_precision + np.bincount(ends.ravel(), (messages * counts).ravel(), len(names))
         if max(np.abs(step).max(), np.abs(precision**-0.5 - old_sigma).max()) < TOLERANCE:

@@ -40,10 +40,8 @@ def leaderboard_rows(
         wins, draws, losses = totals.get(name, (0, 0, 0))
         entrant = (entrants or {}).get(name, Entrant(name))
         record = (wins + draws + losses, wins, draws, losses)
-        step = entrant.checkpoint.global_step if entrant.checkpoint else None
-        rows.append(
-            LeaderboardRow(name, *rating, rating.trueskill, *record, (mean_scores or {}).get(name), entrant.run, step)
-        )
+        score, step = (mean_scores or {}).get(name), entrant.checkpoint.global_step if entrant.checkpoint else None
+        rows.append(LeaderboardRow(name, *rating, rating.trueskill, *record, score, entrant.run, step))
     scores = {name: round(score.mean, 9) for name, score in (order or {}).items()}
     return sorted(rows, key=lambda row: (-scores.get(row.name, -math.inf), -round(row.trueskill, 6), row.name))
 
@@ -53,12 +51,6 @@ class Level(NamedTuple):
 
     value: float
     error: float
-
-
-def levels_of(leaderboard: Sequence[LeaderboardRow], order: Mapping[str, FieldScore] | None) -> dict[str, Level]:
-    if order:
-        return {row.name: Level(*order[row.name][:2]) for row in leaderboard if row.name in order}
-    return {row.name: Level(row.mu, row.sigma) for row in leaderboard}
 
 
 def learning_curves(

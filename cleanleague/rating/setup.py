@@ -37,11 +37,8 @@ def training_anchors(game: Game, entrants: Sequence[Entrant]) -> dict[str, Ratin
     """The bots' ratings during training. Empty unless the runs that were rated in this very game agree on them."""
     bots, tables = [entrant.name for entrant in entrants if not entrant.checkpoint], []
     for folder in sorted({entrant.folder for entrant in entrants if entrant.folder}):
-        if (
-            (folder / ANCHORS_FILE).is_file()
-            and has_rating_games(folder / LEDGER_FILE, game)
-            and was_rated_in(folder, game)
-        ):
+        was_rated = (folder / ANCHORS_FILE).is_file() and has_rating_games(folder / LEDGER_FILE, game)
+        if was_rated and was_rated_in(folder, game):
             with contextlib.suppress(UserError):  # The scale is then free, and is said to be.
                 tables.append(read_anchors(str(folder / ANCHORS_FILE)))
     anchors = {bot: table[bot] for table in tables for bot in bots if bot in table}
@@ -51,24 +48,20 @@ def training_anchors(game: Game, entrants: Sequence[Entrant]) -> dict[str, Ratin
     return {bot: rating for bot, rating in anchors.items() if agree and rating.sigma <= MOST_SIGMA}
 
 
-def _count_workers(args: EvalArgs, fields: list[tuple[Game | None, list[Entrant]]]) -> int:
-    cores = usable_cores()
-    if args.num_workers is None:
-        return min(MAX_DEFAULT_WORKERS, max(game.tournament_workers(cores) if game else 0 for game, _ in fields))
-    timed = any(game.bots[e.key].timed for game, entrants in fields for e in entrants if game and not e.checkpoint)
-    if timed and args.num_workers > cores:
-        warn(f"The search bots need a core each, so there will be {cores} workers, not {args.num_workers}.")
-        return cores
-    return args.num_workers
-
-
 def _open_workers(args: EvalArgs, fields: list[tuple[Game | None, list[Entrant]]]) -> JobRunner:
-    if args.ray_address is None:
-        return LocalRunner(_count_workers(args, fields), args.worker_timeout)
-    require(importlib.util.find_spec("ray"), "--ray-address needs Ray. In the checkout, run: pip install '.[ray]'")
-    from cleanleague.play.ray_jobs import RayRunner
+    if args.ray_address is not None:
+        require(importlib.util.find_spec("ray"), "--ray-address needs Ray. In the checkout, run: pip install '.[ray]'")
+        from cleanleague.play.ray_jobs import RayRunner
 
-    return RayRunner(args.ray_address, args.worker_timeout)
+        return RayRunner(args.ray_address, args.worker_timeout)
+    cores, count = usable_cores(), args.num_workers
+    timed = any(game.bots[e.key].timed for game, entrants in fields for e in entrants if game and not e.checkpoint)
+    if count is None:
+        count = min(MAX_DEFAULT_WORKERS, max(game.tournament_workers(cores) if game else 0 for game, _ in fields))
+    elif timed and count > cores:
+        warn(f"The search bots need a core each, so there will be {cores} workers, not {count}.")
+        count = cores
+    return LocalRunner(count, args.worker_timeout)
 
 
 def _find_room_for_output(args: EvalArgs) -> None:
@@ -83,12 +76,11 @@ def _anchors_by_content(args: EvalArgs, anchors: dict[str, Rating], entrants: li
     """Every run has a main_0. The ledger beside an earlier leaderboard knows which one that leaderboard meant."""
     keys = keys_by_name(Path(args.anchors).expanduser().with_name(LEDGER_FILE)) if args.anchors else {}
     names, taken = {entrant.key: entrant.name for entrant in entrants}, {entrant.name for entrant in entrants}
-    return {
-        names.get(keys[name].partition("+")[0], f"{name} (another file)" if name in taken else name)
-        if name in keys
-        else name: rating
-        for name, rating in anchors.items()
+    names_now = {
+        name: names.get(key.partition("+")[0], f"{name} (another file)" if name in taken else name)
+        for name, key in keys.items()
     }
+    return {names_now.get(name, name): rating for name, rating in anchors.items()}
 
 
 def _as_in_ledger(args: EvalArgs, game: Game) -> Game:

@@ -5,7 +5,7 @@ from pathlib import Path
 from cleanleague.rating.crossplay import CrossPlay
 from cleanleague.rating.experiments import Experiments
 from cleanleague.rating.exploits import Exploit, stored_exploits
-from cleanleague.rating.leaderboard import leaderboard_rows, levels_of
+from cleanleague.rating.leaderboard import Level, leaderboard_rows
 from cleanleague.rating.playoff import Best
 from cleanleague.rating.scores import find_disagreement, fit_scores
 from cleanleague.rating.tournament import Tournament
@@ -43,7 +43,8 @@ class Standings:
         totals, ratings = tally.totals(), tournament.ratings()
         rated = {name: ratings[name] for name in totals.keys() | (tournament.anchors.keys() & entrants.keys())}
         self.leaderboard = leaderboard_rows(rated, totals, tally.mean_scores(), entrants, self.order)
-        self.levels = levels_of(self.leaderboard, self.order)
+        fitted = self.order or rated
+        self.levels = {row.name: Level(*fitted[row.name][:2]) for row in self.leaderboard if row.name in fitted}
 
         # Players who never met, even through others, are ranked apart. With several groups, 2.1 leads the second.
         place = {row.name: number for number, row in enumerate(self.leaderboard)}

@@ -55,13 +55,10 @@ class Symptoms:
             self._warn(all_drawn, all_seen and self.truncated == total, all_seen and not self.paid, total)
 
     def _warn(self, all_drawn: bool, all_truncated: bool, none_paid: bool, games: int) -> None:
+        is_cut_short = all_truncated and (all_drawn or not self.ends_by_clock)
         signs = [
             (all_drawn, "every game is a draw", "how the game decides its winner"),
-            (
-                all_truncated and (all_drawn or not self.ends_by_clock),
-                "every game is truncated",
-                "its time limit, and that it terminates when it is over",
-            ),
+            (is_cut_short, "every game is truncated", "its time limit, and that it terminates when it is over"),
             (none_paid, "no game has paid a reward", "that it pays its rewards"),
         ]
         found = [sign[1:] for sign in signs if sign[0]]
@@ -99,7 +96,7 @@ class StallWatch:
         """Call it after each `recv`."""
         # A batch whose bots take many steps in one call beats at each step of each game.
         beats, self._beats = heartbeat.counts[0] - self._beats, heartbeat.counts[0]
-        history, name = self._history, self._game.name
+        history, name, slow = self._history, self._game.name, self._game.slow
         if any_ended:
             self._steps, history.has_ended = 0, True
             return
@@ -108,14 +105,12 @@ class StallWatch:
         self._steps += max(1, (beats - 1) / max(num_running, 1))
         if self._steps < LEAST_STEPS:
             return
-        limit = MAX_STEPS_ONCE_ONE_ENDED if history.has_ended or self._game.slow else MAX_STEPS
+        limit = MAX_STEPS_ONCE_ONE_ENDED if history.has_ended or slow else MAX_STEPS
         if self._steps >= limit:
             history.failure = f"A game of {name} has not ended after {limit:,} steps. Give it a time limit."
             raise UserError(history.failure)
         seconds = time.monotonic() - self._since
-        is_late = (
-            seconds > SLOW_WARN_SECONDS if self._game.slow else seconds > WARN_SECONDS or self._steps >= WARN_STEPS
-        )
+        is_late = seconds > SLOW_WARN_SECONDS if slow else seconds > WARN_SECONDS or self._steps >= WARN_STEPS
         if is_late and not (self._quiet or history.has_warned):
             history.has_warned = True
             warn(

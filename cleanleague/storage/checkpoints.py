@@ -160,7 +160,12 @@ def load_checkpoint(
     require(path.is_file(), f"There is no checkpoint file at {path}. Give the path of a {SUFFIX} file.")
     with contextlib.suppress(OSError):  # A trainer may prune it at any moment. The readers below will say so.
         require_size(path, MAX_CHECKPOINT_BYTES, "Use another checkpoint.")
-    checkpoint = _read_published(path) if path.suffix.lower() == PUBLISHED_SUFFIX else _read_own(path)
+    if path.suffix.lower() == PUBLISHED_SUFFIX:  # MicroRTS-Py's agents sample, and were trained under classic rules.
+        kind, config, weights = read_state_dict(path)
+        conditions = {"partial_obs": config["visibility"]}
+        checkpoint = Checkpoint(weights, "microrts", kind, config, 1, False, path.stem, 0, True, conditions)
+    else:
+        checkpoint = _read_own(path)
     require(
         all(np.isfinite(array).all() for array in checkpoint.weights.values()),
         f"{path} holds weights that are NaN or infinite. Use an earlier checkpoint.",
@@ -202,13 +207,6 @@ def _read_own(path: Path) -> Checkpoint:
 
 def trained_reward_scale(run: Path) -> float:
     return float(read_config(run)["args"].get("reward_scale", 1.0))
-
-
-def _read_published(path: Path) -> Checkpoint:
-    """MicroRTS-Py's agents sample their actions, and were trained under what we call classic rules."""
-    agent, config, weights = read_state_dict(path)
-    conditions = {"partial_obs": config["visibility"]}
-    return Checkpoint(weights, "microrts", agent, config, 1, False, path.stem, 0, True, conditions)
 
 
 def _check_weights(checkpoint: Checkpoint, game: Game) -> None:

@@ -121,9 +121,8 @@ def as_rated_in(path: Path, game: Game) -> Game:
 def has_rating_games(path: Path, game: Game) -> bool:
     """Under this game's present settings."""
     games = "games JOIN settings ON games.settings = settings.id"
-    return bool(
-        _peek(path, f"SELECT 1 FROM {games} WHERE json = ? AND training_step IS NULL LIMIT 1", _settings_text(game))
-    )
+    query = f"SELECT 1 FROM {games} WHERE json = ? AND training_step IS NULL LIMIT 1"
+    return bool(_peek(path, query, _settings_text(game)))
 
 
 class Ledger:
@@ -188,9 +187,8 @@ class Ledger:
             "SELECT first, second, seed % ? AS split, seat, seats.outcome, COUNT(*), SUM(total) "
             "FROM games JOIN seats ON game = id WHERE settings = ? AND training_step IS NULL GROUP BY 1, 2, 3, 4, 5"
         )
-        for *players, split, seat, outcome, count, points in self._db.execute(
-            query, (len(self._seating.splits), self._settings)
-        ):
+        rows = self._db.execute(query, (len(self._seating.splits), self._settings))
+        for *players, split, seat, outcome, count, points in rows:
             side = self._seating.splits[split][seat]
             yield SeatTotal(players[side], players[1 - side], seat, outcome, count, points)
 

@@ -49,9 +49,8 @@ class Tracker:
             str(folder), purge_step=first_step, max_queue=MAX_WAITING_EVENTS, flush_secs=FLUSH_SECONDS
         )
         if first_step:  # TensorBoard takes the first start that it sees for the beginning, and later ones for restarts.
-            self._writer._get_file_writer().add_event(
-                Event(session_log=SessionLog(status=SessionLog.START)), first_step
-            )
+            restart = Event(session_log=SessionLog(status=SessionLog.START))
+            self._writer._get_file_writer().add_event(restart, first_step)
         self.flush()
 
     def log(self, values: Mapping[str, float], step: int) -> None:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import functools
 import importlib
+import importlib.metadata
 import inspect
 import math
 import sys
@@ -15,7 +16,7 @@ import pettingzoo
 from cleanleague.games.interface import GameBatch, Seat
 from cleanleague.games.names import base_name, is_registry_id, kwargs_of
 from cleanleague.games.positions.bots import PositionBots
-from cleanleague.games.registry import make_registered, version_of
+from cleanleague.games.registry import PACKAGES, make_registered
 from cleanleague.games.seating import NO_OPPONENT
 from cleanleague.games.traits import OPENING_MOVES, Bot, own_game_families
 from cleanleague.games.views import is_board
@@ -114,12 +115,8 @@ class ZooGame(ZooOutline):
         self.is_cooperative = self._has_no_opponent
         is_open = self.shows_everything or self.name.startswith(OPEN_BOARDS)
         is_duel = self._takes_turns and self.seating.count == 2 and not (self.roles or self.is_cooperative)
-        if (
-            is_open
-            and is_duel
-            and self.action_layout.is_one_pick
-            and is_board(self.observation_space.shape, self.planes_first)
-        ):
+        is_board_game = self.action_layout.is_one_pick and is_board(self.observation_space.shape, self.planes_first)
+        if is_open and is_duel and is_board_game:
             self.families, self.engine_bots = ("all but slimevolley", "nothing hidden", "board"), tuple(self.bots)
             self.opening_moves = OPENING_MOVES * (not self.random)
             self.usual_moves = math.prod(sorted(self.observation_space.shape)[1:])  # About one for each cell.
@@ -134,7 +131,9 @@ class ZooGame(ZooOutline):
     def settings(self) -> dict[str, Any]:
         """An edit to the rules or a bot must not mix with the games played before it."""
         settings = {"source": self._source, "pettingzoo": pettingzoo.__version__}
-        settings |= version_of(self.name) if is_registry_id(self.name) else {}
+        if is_registry_id(self.name):
+            package = PACKAGES[self.name.partition("/")[0]]
+            settings[package] = importlib.metadata.version(package)
         # Earlier releases got such a game's results wrong, so those in its ledgers must not count.
         return settings | ({"mended": True} if self._findings.mended or self._findings.replays else {})
 

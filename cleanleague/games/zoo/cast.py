@@ -33,11 +33,6 @@ class Cast:
             self.action_space = spaces.Box(0, np.inf, (max(codec.layout.width for codec in self.codecs),), np.float32)
 
     @classmethod
-    def of_seats(cls, descriptions: Sequence[dict[str, Any]]) -> Self:
-        kinds = [each for seat, each in enumerate(descriptions) if descriptions.index(each) == seat]
-        return cls([(Codec(**kind), [n for n, each in enumerate(descriptions) if each == kind]) for kind in kinds])
-
-    @classmethod
     def of_conditions(cls, conditions: Mapping[str, Any]) -> Self:
         if "roles" in conditions:
             return cls([(Codec(**role["spaces"]), role["seats"]) for role in conditions["roles"]])
@@ -77,12 +72,12 @@ def present_cast(env: Any) -> Cast:
     agents = getattr(env, "possible_agents", None) or ()
     require(len(agents) >= 2, f"it has {len(agents)} possible_agents, and self-play needs two or more")
     require(len(agents) <= MAX_SEATS, f"it has {len(agents):,} possible_agents. Give it at most {MAX_SEATS:,}")
-    return Cast.of_seats(
-        [
-            {"observation": describe(env.observation_space(agent)), "action": describe_action(env.action_space(agent))}
-            for agent in agents
-        ]
-    )
+    seats = [
+        {"observation": describe(env.observation_space(agent)), "action": describe_action(env.action_space(agent))}
+        for agent in agents
+    ]
+    kinds = [each for seat, each in enumerate(seats) if seats.index(each) == seat]
+    return Cast([(Codec(**kind), [seat for seat, each in enumerate(seats) if each == kind]) for kind in kinds])
 
 
 def _way_forward(env: Any) -> str:

@@ -48,10 +48,6 @@ def _read_places(module: ModuleType | None, num_seats: int) -> Any:
     return places if arguments[1:] == ["returns"] else None
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real) and math.isfinite(value)
-
-
 class HouseRules:
     def __init__(self, module: ModuleType | None, env: Any) -> None:
         names = [str(agent) for agent in env.possible_agents]
@@ -72,7 +68,12 @@ class HouseRules:
         if not (judge := self._winner or self._places):
             return None
         answer = judge(table.env.unwrapped, dict(zip(table.agents, table.returns, strict=True)))
-        return self._read_winner(answer) if self._winner else self._read_places(answer)
+        if not self._winner:
+            return self._read_places(answer)
+        seats = [] if answer is None else self._seats_of(answer)
+        require(seats is not None, f"winner() gave {answer!r}. It must give None or one of {self.agents}, or a list.")
+        winners = {seat for team in self.seating.teams if set(team) & set(seats or ()) for seat in team}
+        return [float(seat not in winners) for seat in range(len(self.agents))]
 
     def _seats_of(self, named: Any) -> list[int] | None:
         """Those of an agent, of a team's name, or of a list of either."""
@@ -85,19 +86,12 @@ class HouseRules:
         parts = [self._seats_of(each) for each in named]
         return None if None in parts else [seat for part in parts for seat in part or ()]
 
-    def _read_winner(self, winner: Any) -> list[float]:
-        seats = [] if winner is None else self._seats_of(winner)
-        require(seats is not None, f"winner() gave {winner!r}. It must give None or one of {self.agents}, or a list.")
-        winners = {seat for team in self.seating.teams if set(team) & set(seats or ()) for seat in team}
-        return [float(seat not in winners) for seat in range(len(self.agents))]
-
     def _read_places(self, answer: Any) -> list[float]:
         ranked = answer.items() if isinstance(answer, Mapping) else ()
         if isinstance(answer, list | tuple):
             ranked = [(named, place) for place, named in enumerate(answer)]  # type: ignore[assignment]
-        found = sorted(
-            (seat, place) for named, place in ranked if _is_number(place) for seat in self._seats_of(named) or ()
-        )
+        given = [(named, place) for named, place in ranked if isinstance(place, numbers.Real) and math.isfinite(place)]
+        found = sorted((seat, place) for named, place in given for seat in self._seats_of(named) or ())
         require(
             [seat for seat, _ in found] == list(range(len(self.agents))),
             f"places() gave {answer!r}. It must give a place to each of {self.agents}: as a dict in which 1 is "

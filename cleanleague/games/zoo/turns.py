@@ -26,7 +26,7 @@ class Turns:
 
     def step(self, action: Any) -> None:
         env = self._env
-        present, owed, stale = list(env.agents), self._sums(), self._rewards()
+        present, owed, stale = list(env.agents), dict(env._cumulative_rewards), self._rewards()
         old_rewards = getattr(env, "rewards", None)
         env.step(action)
         is_new = getattr(env, "rewards", None) is not old_rewards
@@ -43,7 +43,10 @@ class Turns:
             for agent, reward in missed.items():
                 sums[agent], self.mended = owed.get(agent, 0) + reward, True
                 self._unsummed.add(agent)
-                self._clear_reward(agent)
+                rewards = env.rewards
+                if vars(env.unwrapped).get("rewards") is rewards:  # It may be one of the game's constants.
+                    rewards = env.unwrapped.rewards = copy.copy(rewards)
+                rewards[agent] = 0
         self._settle([agent for agent in present if agent not in env.agents], owed)
 
     def find_mover(self) -> dict[int, tuple[Any, Any]]:
@@ -77,7 +80,7 @@ class Turns:
     def _retire(self, agent: Any) -> bool:
         """Takes a finished agent's step(None), and returns whether the game can go on."""
         env = self._env
-        is_over, owed, stale = self._all_finished(), self._sums(), self._rewards()
+        is_over, owed, stale = self._all_finished(), dict(env._cumulative_rewards), self._rewards()
         count, others = len(env.agents), [other for other in env.agents if other != agent]
         try:
             env.step(None)
@@ -92,9 +95,8 @@ class Turns:
             )
         for other in others:  # That step must neither pay the last move's reward again, nor wipe it out.
             before = owed.get(other, 0)
-            if sums.get(other) != before and (
-                not is_removed or sums.get(other, 0) in (0, before + stale.get(other, 0))
-            ):
+            is_slip = not is_removed or sums.get(other, 0) in (0, before + stale.get(other, 0))
+            if sums.get(other) != before and is_slip:
                 sums[other], self.mended = before, True
         self._settle([other for other in others if not is_removed or other not in env.agents], owed)
         return is_removed
@@ -117,14 +119,5 @@ class Turns:
         env = self._env
         return all(env.terminations.get(agent) or env.truncations.get(agent) for agent in env.agents)
 
-    def _sums(self) -> dict[Any, float]:
-        return dict(self._env._cumulative_rewards)
-
     def _rewards(self) -> dict[Any, float]:
         return dict(getattr(self._env, "rewards", ()))
-
-    def _clear_reward(self, agent: Any) -> None:
-        rewards, inner = self._env.rewards, self._env.unwrapped
-        if vars(inner).get("rewards") is rewards:  # It may be one of the game's constants.
-            rewards = inner.rewards = copy.copy(rewards)
-        rewards[agent] = 0

@@ -4,7 +4,6 @@ The kernel is exact near a unit and coarse far from it. Since few cells hold any
 one weight row for each fact that is true there, and it costs the same on a map of any size.
 """
 
-import itertools
 import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -21,6 +20,7 @@ from cleanleague.networks.memory import Memory
 from cleanleague.networks.microrts.facts import BOARD_FACTS, UNIT_FACTS, board_facts, unit_facts
 from cleanleague.networks.microrts.orders import Acting, OrderNetwork
 from cleanleague.networks.packed import on_host
+from cleanleague.networks.trunks import dense_layers
 from cleanleague.util.errors import require
 from cleanleague.util.jit import jit
 
@@ -69,10 +69,8 @@ class FactTable(nn.Module):
 
 
 def head(widths: Sequence[int], num_outputs: int) -> nn.Sequential:
-    head = nn.Sequential(nn.LayerNorm(widths[0]), nn.ReLU())
-    for inputs, outputs in itertools.pairwise(widths):
-        head += nn.Sequential(nn.Linear(inputs, outputs), nn.ReLU())
-    return head.append(nn.Linear(widths[-1], num_outputs))
+    hidden = dense_layers(widths, nn.ReLU)
+    return nn.Sequential(nn.LayerNorm(widths[0]), nn.ReLU(), *hidden, nn.Linear(widths[-1], num_outputs))
 
 
 def initialise_layers(network: nn.Module, actor: nn.Sequential, critic: nn.Sequential, plan: nn.Sequential) -> None:

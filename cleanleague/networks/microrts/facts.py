@@ -1,7 +1,5 @@
 """Turns microRTS observations into lists of facts for the compact GridNet. A fact is a row of an embedding table."""
 
-import itertools
-
 import numpy as np
 
 from cleanleague.games.microrts import layout
@@ -19,6 +17,8 @@ from cleanleague.games.microrts.layout import (
     X,
     Y,
 )
+from cleanleague.networks.microrts.board_features import first_columns
+from cleanleague.networks.microrts.scene import apart
 from cleanleague.util.jit import jit
 
 # A kind is a resource pile, or a side's base, barracks, worker, light, heavy, ranged or laden worker.
@@ -31,13 +31,9 @@ GROUP_OF_KIND = np.array([PILE, MY_BASE, MY_BARRACKS, *5 * [MY_MOVER], *2 * [ENE
 RINGS, DISTANCES, HEADINGS, PLACES, NEAR = 11, 10, 18, 64, SPAN * SPAN
 
 
-def _first_rows(*sizes: int) -> tuple[int, ...]:
-    return (0, *itertools.accumulate(sizes))
-
-
 # What a unit knows of itself and of what lies around it.
 (LEGAL, MY_STOCK, MY_HEALTH, MY_PLACE, OTHER, BUSY, AIMED_AT, HEALTH, HEADING, DISTANCE, RANK, WALL, UNIT_FACTS) = (
-    _first_rows(
+    first_columns(
         layout.NUM_FLAGS,
         ROLES * 12,
         ROLES * 5,
@@ -53,7 +49,7 @@ def _first_rows(*sizes: int) -> tuple[int, ...]:
     )
 )
 # What is known of the board as a whole.
-STOCK, CLOCK, LEFT, COUNT, PLACE, STATE, ACTIVITY, PRODUCT, THREAT, ERRAND, BOARD_FACTS = _first_rows(
+STOCK, CLOCK, LEFT, COUNT, PLACE, STATE, ACTIVITY, PRODUCT, THREAT, ERRAND, BOARD_FACTS = first_columns(
     3 * 16, 24, 16, KINDS * 12, KINDS * PLACES, KINDS * 11, KINDS * 6, 2 * 7 * 4, KINDS * DISTANCES * 2, 2 * DISTANCES
 )
 
@@ -93,15 +89,10 @@ def _near(dx: int, dy: int) -> int:
 
 
 @jit
-def _steps(units: np.ndarray, first: int, second: int) -> int:
-    return int(abs(units[first, X] - units[second, X]) + abs(units[first, Y] - units[second, Y]))
-
-
-@jit
 def _find_nearest(units: np.ndarray, kinds: np.ndarray, me: int, nearest: np.ndarray, steps: np.ndarray) -> None:
     nearest[:], steps[:] = -1, 1000
     for other in range(len(units)):
-        group, away = GROUP_OF_KIND[kinds[other]], _steps(units, me, other)
+        group, away = GROUP_OF_KIND[kinds[other]], apart(units, me, other)
         if other != me and away < steps[group]:
             nearest[group], steps[group] = other, away
 
@@ -137,7 +128,7 @@ def _add_nearest(units: np.ndarray, kinds: np.ndarray, me: int, facts: np.ndarra
     workers_nearer_my_pile = 0
     for rival, kind in enumerate(kinds):
         if kind in WORKERS and nearest[PILE] >= 0:
-            workers_nearer_my_pile += _steps(units, rival, nearest[PILE]) < steps[PILE]
+            workers_nearer_my_pile += apart(units, rival, nearest[PILE]) < steps[PILE]
     facts[end] = RANK + role * 5 + min(workers_nearer_my_pile, 4)
     return end + 1
 

@@ -68,9 +68,6 @@ class GridNet(OrderNetwork):
                 nn.init.orthogonal_(layer.weight, 1.0 if layer is self.critic[-1] else math.sqrt(2))
                 nn.init.zeros_(layer.bias)
 
-    def logits(self, obs: Tensor, acting: Acting) -> Tensor:
-        return self._run(on_host(obs), acting)[0]
-
     def value(self, obs: Tensor) -> Tensor:
         return self._run(on_host(obs), None)[1]
 

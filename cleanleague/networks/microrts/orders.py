@@ -121,9 +121,9 @@ class UnitNetwork(Network):
 class OrderNetwork(UnitNetwork):
     """It gives logits for each part of an order, as MicroRTS-Py's networks do."""
 
-    @abstractmethod
     def logits(self, obs: Any, acting: Acting) -> Tensor:
         """[unit, flag]. `obs` is what `recall` gives."""
+        return self.logits_and_values(obs, acting)[0]
 
     @abstractmethod
     def logits_and_values(self, obs: Any, acting: Acting) -> tuple[Tensor, Tensor]: ...

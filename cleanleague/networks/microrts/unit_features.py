@@ -224,20 +224,19 @@ def put_victim(units: np.ndarray, me: int, victim: int, features: np.ndarray) ->
         helpers += is_free and square <= scene.RANGE_SQUARED[units[other, TYPE]]
     square = (units[me, X] - units[victim, X]) ** 2 + (units[me, Y] - units[victim, Y]) ** 2
     features[ROLE + role_of(units, me)] = features[VICTIM + role_of(units, victim)] = 1
-    for number, value in enumerate(
-        (
-            left_over <= 0,
-            0 < left_over <= scene.DAMAGE[my_type] and stays,
-            not stays,
-            action == layout.MOVE and stays,
-            action == layout.ATTACK,
-            scene.aims_at(units, victim, me),
-            action == layout.PRODUCE,
-            units[victim, TICKS_LEFT] == 0,
-            square <= scene.RANGE_SQUARED[kind],
-            helpers > 0,
-        )
-    ):
+    fate = (
+        left_over <= 0,
+        0 < left_over <= scene.DAMAGE[my_type] and stays,
+        not stays,
+        action == layout.MOVE and stays,
+        action == layout.ATTACK,
+        scene.aims_at(units, victim, me),
+        action == layout.PRODUCE,
+        units[victim, TICKS_LEFT] == 0,
+        square <= scene.RANGE_SQUARED[kind],
+        helpers > 0,
+    )
+    for number, value in enumerate(fate):
         features[FATE + number] = value
     features[FATE + 10] = min(1.0, max(0, left_over) / scene.FULL_HEALTH[kind])
     features[FATE + 11], features[FATE + 12] = square / 9, 3 / (3 + units[victim, STEPS + MY_BASE])
