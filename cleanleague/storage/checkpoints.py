@@ -9,7 +9,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin, get_type_hints
 
 import numpy as np
 import safetensors.numpy
@@ -35,23 +35,8 @@ SUFFIX = ".safetensors"
 PUBLISHED_SUFFIX = ".pt"
 MAIN = "main"  # The first learner's name, and the role of every main agent.
 _METADATA_KEY = "cleanleague"
-_FIELD_TYPES = {
-    "game": str,
-    "agent": str,
-    "network": dict,
-    "action_repeat": int,
-    "greedy": bool,
-    "player": str,
-    "global_step": int,
-    "classic": bool,
-    "conditions": dict,
-    "role": str,
-    "fingerprint": list,
-    "reward_scale": float,
-}
 _RANGES = {"action_repeat": range(1, MAX_ACTION_REPEAT + 1), "global_step": range(2**63)}
 _WIDE_LAYER = 512
-_OPTIONAL_FIELDS = {"classic": False, "conditions": {}, "role": "", "fingerprint": [], "reward_scale": 0.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +124,10 @@ class Checkpoint:
         write_atomically(path, safetensors.numpy.save(self.weights, metadata))
 
 
+_FIELD_TYPES = {name: get_origin(kind) or kind for name, kind in get_type_hints(Checkpoint).items()}
+del _FIELD_TYPES["weights"], _FIELD_TYPES["search"]  # The rest is a file's metadata.
+
+
 class _OtherCode(UserError):
     """A user's network no longer computes what it did in training."""
 
@@ -192,13 +181,14 @@ def _read_own(path: Path) -> Checkpoint:
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             require(_METADATA_KEY in metadata, f"{path} was not written by cleanleague. Use a trainer's checkpoint.")
-            described = _OPTIONAL_FIELDS | json.loads(metadata[_METADATA_KEY])
+            described = json.loads(metadata[_METADATA_KEY])
             require_format(path, described["format_version"], FORMAT_VERSION)
-            for name, kind in _FIELD_TYPES.items():
-                if not isinstance(described[name], kind) or (name in _RANGES and described[name] not in _RANGES[name]):
-                    raise ValueError(f"its {name} is {described[name]!r:.50}")
+            described = {name: described[name] for name in _FIELD_TYPES if name in described}
+            for name, value in described.items():
+                if not isinstance(value, _FIELD_TYPES[name]) or (name in _RANGES and value not in _RANGES[name]):
+                    raise ValueError(f"its {name} is {value!r:.50}")
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (It is not a dict.)
-    checkpoint = Checkpoint(weights, **{name: described[name] for name in _FIELD_TYPES})
+            checkpoint = Checkpoint(weights, **described)
     if not checkpoint.reward_scale and path.resolve().parent.name in ("models", "pool"):  # Early files do not say.
         with contextlib.suppress(OSError, ValueError, TypeError):
             return replace(checkpoint, reward_scale=trained_reward_scale(path.resolve().parents[1]))

@@ -23,12 +23,8 @@ class Metrics:
         for key, value in values.items():
             self._samples[start + key].append(value)
         league = self._league
-        lasting = {
-            *league.game.bots,
-            *league.args.bots,
-            *league.fixed_opponents,
-            *(other.name for other in league.learners),
-        }
+        lasting = {*league.game.bots, *league.args.bots, *league.fixed_opponents}
+        lasting.update(other.name for other in league.learners)
         if episodes := learner.episodes:
             self._samples[f"{start}charts/episodic_return"] += [each for game in episodes for each in game.returns]
             self._samples[f"{start}charts/episodic_length"] += [game.result.ticks for game in episodes]

@@ -90,18 +90,10 @@ class MicroRTSBatch(GameBatch):
     def recv(self) -> Ready:
         _call(self._driver.advance, self._ticks_a_call)
         count, num_finished = int(self._ready[0]), int(self._finished[0])
-        game, seat, reward, ticks = self._ready[1 : 1 + 4 * count].reshape(count, 4).T
+        columns = self._ready[1 : 1 + 4 * count].reshape(count, 4).T
+        (game, seat, ticks), reward = columns[[0, 1, 3]].astype(np.int32, "C"), columns[2].astype(np.float32)
         finished = [self._result(*row) for row in self._finished[1 : 1 + 8 * num_finished].reshape(-1, 8).tolist()]
-        return Ready(
-            game.astype(np.int32),
-            seat.astype(np.int32),
-            self._obs[:count],
-            self._mask[:count],
-            reward.astype(np.float32),
-            ticks.astype(np.int32),
-            np.zeros(count, np.bool_),
-            finished,
-        )
+        return Ready(game, seat, self._obs[:count], self._mask[:count], reward, ticks, np.zeros(count, bool), finished)
 
     def advice(self) -> np.ndarray:
         actions = self._actions[: int(self._ready[0])]

@@ -26,7 +26,7 @@ class ZooOutline(Game):
         self.use_cast(codec if isinstance(codec, Cast) else Cast([(codec, range(seating.count))]))
 
     def use_cast(self, cast: Cast) -> None:
-        self.cast, self.codec = cast, cast.codecs[0]
+        self.cast, self.codec, self.mask_space = cast, cast.codecs[0], cast.mask_space
         self.observation_unit = 1.0 if cast.has_roles else self.codec.divisors
         self.planes_first = has_planes_first(cast.observation_space.shape)
         has_board = any(len(codec.observation_space.shape) == 3 for codec in cast.codecs)
@@ -47,10 +47,6 @@ class ZooOutline(Game):
     @property
     def action_layout(self) -> ActionLayout:
         return self.codec.layout
-
-    @property
-    def mask_space(self) -> spaces.Space[Any]:
-        return self.cast.mask_space
 
     @property
     def conditions(self) -> dict[str, Any]:
