@@ -1,25 +1,28 @@
-"""Where a trainer's flags get their values: the command line, a resumed run, the game, or the script."""
+"""A trainer's command line. A flag's value comes from there, or else a resumed run, the game, or the script."""
 
+import argparse
 import dataclasses
-import os
+import shlex
 import sys
+import typing
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, NoReturn
+
+import docstring_parser
 
 from cleanleague.cli.flags import parse_flags, split_flags
-from cleanleague.cli.launch import launch
-from cleanleague.cli.torchrun import shared_args
-from cleanleague.cli.trainer_help import show_help
+from cleanleague.cli.torchrun import launch, shared_args
 from cleanleague.games import load_game
 from cleanleague.games.flags import fallback_flags, options_of
 from cleanleague.games.names import check_recorded_kwargs, is_registry_id, words_of
 from cleanleague.networks import has_fixed_layers
 from cleanleague.storage.own_runs import play_kept_jars, saved_flags
 from cleanleague.storage.run_files import holds_training, read_config
-from cleanleague.training.args import FIXED_ON_RESUME, RunArgsT
+from cleanleague.training.args import FIXED_ON_RESUME, RunArgs, RunArgsT
 from cleanleague.training.defaults import BEFORE_THE_FLAG, REMOVED_FLAGS, script_defaults, without_removed_flags
 from cleanleague.training.hardware import count_ranks
+from cleanleague.training.ranks import under_torchrun
 from cleanleague.util import errors
 from cleanleague.util.command_line import flag
 from cleanleague.util.errors import require, warn
@@ -27,6 +30,36 @@ from cleanleague.util.user_code import importable_name, is_user_code, needs_nami
 
 Flags = Mapping[str, list[str]]
 _TYPED_MATTERS = {"num_ranks", "agent", "hidden_sizes"}  # These act otherwise when they count as typed.
+
+
+def show_help(args: Any, description: str | None) -> NoReturn:
+    """The flags are too many for one list, so they come in groups, with the defaults of the game that was named."""
+    fields = {each.name: each.type for each in dataclasses.fields(args)}
+    docs = map(docstring_parser.parse_from_object, reversed(type(args).__mro__[:-1]))  # A notebook's class has none.
+    texts = {each.arg_name: each.description for docstring in docs for each in docstring.params if each.description}
+    groups = {str(kind.__doc__): _field_names(kind) for kind in reversed(RunArgs.__bases__[:-1])}
+    main, *others = groups.items()
+    own = [name for name in fields if name not in _field_names(RunArgs)]
+    parser = argparse.ArgumentParser(usage="%(prog)s [flags]", description=description, add_help=False)
+    for title, names in [main, ("The algorithm", own), *others]:
+        group = parser.add_argument_group(title)
+        for name in names:
+            value, kind = getattr(args, name), fields[name]
+            shown = shlex.join(map(str, value)) or "none" if isinstance(value, tuple) else value
+            options: dict[str, Any] = {"help": f"{texts.get(name, '')} (default: {shown})".replace("%", "%%")}
+            if isinstance(value, bool) or kind == bool | None:
+                options["action"] = argparse.BooleanOptionalAction
+            elif typing.get_origin(kind) is Literal:
+                options["choices"] = typing.get_args(kind)
+            else:
+                options |= {"metavar": "X", "nargs": "*" if isinstance(value, tuple) else None}
+            group.add_argument(flag(name), **options)
+    parser.print_help()
+    sys.exit(0)
+
+
+def _field_names(kind: Any) -> list[str]:
+    return [each.name for each in dataclasses.fields(kind)]
 
 
 def _restore(args_class: type[RunArgsT], folder: Path, typed: Flags) -> RunArgsT:
@@ -63,15 +96,6 @@ def _restore(args_class: type[RunArgsT], folder: Path, typed: Flags) -> RunArgsT
     return restored
 
 
-def _for_new_run(args_class: type[RunArgsT], flags: Flags) -> RunArgsT:
-    game: dict[str, Any] = {"env_id": flags["env_id"][0]} if flags.get("env_id") else {}
-    if "env_kwargs" in flags:
-        game["env_kwargs"] = tuple(flags["env_kwargs"])
-    defaults = args_class(**game)
-    defaults.take_presets()  # A script may have a __post_init__ of its own.
-    return defaults
-
-
 def _check_resumed(args: RunArgsT, saved: RunArgsT, flags: Flags) -> None:
     for rated, trained in fallback_flags(args).items():
         if getattr(args, trained) != getattr(saved, trained) and not getattr(args, rated):
@@ -101,7 +125,11 @@ def parse(args_class: type[RunArgsT], description: str | None, argv: Sequence[st
     if flags.get("resume") not in (None, [], ["None"]):
         defaults = _restore(args_class, Path(flags["resume"][0]).expanduser(), flags)
     else:
-        defaults = _for_new_run(args_class, flags)
+        game: dict[str, Any] = {"env_id": flags["env_id"][0]} if flags.get("env_id") else {}
+        if "env_kwargs" in flags:
+            game["env_kwargs"] = tuple(flags["env_kwargs"])
+        defaults = args_class(**game)
+        defaults.take_presets()  # A script may have a __post_init__ of its own.
     if any(flags.get(limit) not in (None, ["None"]) for limit in ("total_timesteps", "max_minutes")):
         defaults.total_timesteps = defaults.max_minutes = None  # Only the limits that were typed apply.
     if "help" in flags:
@@ -142,9 +170,9 @@ def _start_ranks(args_class: type[RunArgsT], description: str | None, argv: Sequ
 
 
 def parse_args(args_class: type[RunArgsT], description: str | None, argv: Sequence[str] | None = None) -> RunArgsT:
-    """A flag's value comes from the command line, else the resumed run, else the game, else the script."""
+
     is_command, argv = argv is None, sys.argv[1:] if argv is None else argv
-    if "TORCHELASTIC_RUN_ID" not in os.environ or "help" in split_flags(args_class, argv):
+    if not under_torchrun() or "help" in split_flags(args_class, argv):
         if is_command:
             _start_ranks(args_class, description, argv)
         return parse(args_class, description, argv)

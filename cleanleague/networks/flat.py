@@ -13,10 +13,9 @@ from cleanleague.networks import column_inputs
 from cleanleague.networks.adapter import GameAdapter
 from cleanleague.networks.base import Network
 from cleanleague.networks.board import CellActions
-from cleanleague.networks.custom import build_module, module_class
+from cleanleague.networks.custom import build_module, module_class, stored_name
 from cleanleague.networks.distributions import FlatActions
 from cleanleague.networks.memory import SeatStates
-from cleanleague.networks.stock import stored_name
 from cleanleague.util.errors import UserError, require
 from cleanleague.util.limits import MAX_MAPPED_INPUTS
 
@@ -152,5 +151,4 @@ class FlatNetwork(Network):
         return super().values_in_parts(obs, memory, max(max_rows, LIGHT_ROWS * self.is_light))
 
     def value(self, obs: Any) -> Tensor:
-        values: Tensor = self(obs)[1]
-        return values
+        return self(obs)[1]

@@ -38,8 +38,7 @@ class Rating(NamedTuple):
 def match_quality(mu: np.ndarray, sigma: np.ndarray, player: int) -> np.ndarray:
     """TrueSkill's measure of how even, and so how informative, the player's game against each other would be."""
     variance = 2 * BETA**2 + sigma**2 + sigma[player] ** 2
-    quality: np.ndarray = np.sqrt(2 * BETA**2 / variance) * np.exp(-((mu - mu[player]) ** 2) / (2 * variance))
-    return quality
+    return np.sqrt(2 * BETA**2 / variance) * np.exp(-((mu - mu[player]) ** 2) / (2 * variance))
 
 
 def _pull(lead: np.ndarray, variance: np.ndarray, drawn: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -106,9 +105,8 @@ def fit_ratings(
         mu += step * min(1.0, 2 * BETA / max(np.abs(step).max(), TOLERANCE))
 
         # The spread feeds back into the means. Damping, stronger when it is slow to settle, stops any see-saw.
-        messages += (moves * curvature / (1 - cavity_variance * curvature) - messages) * (
-            0.8 if iteration < 50 else 0.3
-        )
+        rate = 0.8 if iteration < 50 else 0.3
+        messages += (moves * curvature / (1 - cavity_variance * curvature) - messages) * rate
         old_sigma = precision**-0.5
         precision = prior_precision + np.bincount(ends.ravel(), (messages * counts).ravel(), len(names))
         if max(np.abs(step).max(), np.abs(precision**-0.5 - old_sigma).max()) < TOLERANCE:

@@ -9,7 +9,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin, get_type_hints
 
 import numpy as np
 import safetensors.numpy
@@ -19,10 +19,10 @@ from cleanleague.games.interface import Game
 from cleanleague.games.names import base_name, words_of
 from cleanleague.networks import Network, build_network
 from cleanleague.networks.fingerprint import has_fingerprint
-from cleanleague.networks.microrts.published import read_state_dict
+from cleanleague.networks.microrts.gridnet import read_state_dict
 from cleanleague.networks.transfer import download
 from cleanleague.storage.run_files import read_config
-from cleanleague.util.errors import UserError, require, warn
+from cleanleague.util.errors import UserError, reading_file, require, warn
 from cleanleague.util.files import require_format, require_size, write_atomically
 from cleanleague.util.limits import MAX_ACTION_REPEAT, MAX_CHECKPOINT_BYTES, MAX_CONFIG_BYTES, MAX_SIMULATIONS
 from cleanleague.util.shipped import locate
@@ -35,23 +35,8 @@ SUFFIX = ".safetensors"
 PUBLISHED_SUFFIX = ".pt"
 MAIN = "main"  # The first learner's name, and the role of every main agent.
 _METADATA_KEY = "cleanleague"
-_FIELD_TYPES = {
-    "game": str,
-    "agent": str,
-    "network": dict,
-    "action_repeat": int,
-    "greedy": bool,
-    "player": str,
-    "global_step": int,
-    "classic": bool,
-    "conditions": dict,
-    "role": str,
-    "fingerprint": list,
-    "reward_scale": float,
-}
 _RANGES = {"action_repeat": range(1, MAX_ACTION_REPEAT + 1), "global_step": range(2**63)}
 _WIDE_LAYER = 512
-_OPTIONAL_FIELDS = {"classic": False, "conditions": {}, "role": "", "fingerprint": [], "reward_scale": 0.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,6 +124,10 @@ class Checkpoint:
         write_atomically(path, safetensors.numpy.save(self.weights, metadata))
 
 
+_FIELD_TYPES = {name: get_origin(kind) or kind for name, kind in get_type_hints(Checkpoint).items()}
+del _FIELD_TYPES["weights"], _FIELD_TYPES["search"]  # The rest is a file's metadata.
+
+
 class _OtherCode(UserError):
     """A user's network no longer computes what it did in training."""
 
@@ -160,7 +149,12 @@ def load_checkpoint(
     require(path.is_file(), f"There is no checkpoint file at {path}. Give the path of a {SUFFIX} file.")
     with contextlib.suppress(OSError):  # A trainer may prune it at any moment. The readers below will say so.
         require_size(path, MAX_CHECKPOINT_BYTES, "Use another checkpoint.")
-    checkpoint = _read_published(path) if path.suffix.lower() == PUBLISHED_SUFFIX else _read_own(path)
+    if path.suffix.lower() == PUBLISHED_SUFFIX:  # MicroRTS-Py's agents sample, and were trained under classic rules.
+        kind, config, weights = read_state_dict(path)
+        conditions = {"partial_obs": config["visibility"]}
+        checkpoint = Checkpoint(weights, "microrts", kind, config, 1, False, path.stem, 0, True, conditions)
+    else:
+        checkpoint = _read_own(path)
     require(
         all(np.isfinite(array).all() for array in checkpoint.weights.values()),
         f"{path} holds weights that are NaN or infinite. Use an earlier checkpoint.",
@@ -179,32 +173,22 @@ def load_checkpoint(
 
 
 def _read_own(path: Path) -> Checkpoint:
-    try:
+    fix = "Copy it again or use another."
+    with reading_file(lambda error: f"{path} is damaged or is not a checkpoint ({error}). {fix}"):
         with path.open("rb") as raw:
             if (header_bytes := int.from_bytes(raw.read(8), "little")) > 8 * MAX_CONFIG_BYTES:
                 raise ValueError(f"it claims a header of {header_bytes:,} bytes")
         with safetensors.safe_open(path, "numpy") as file:
             metadata = file.metadata() or {}
             require(_METADATA_KEY in metadata, f"{path} was not written by cleanleague. Use a trainer's checkpoint.")
-            described = _OPTIONAL_FIELDS | json.loads(metadata[_METADATA_KEY])
+            described = json.loads(metadata[_METADATA_KEY])
             require_format(path, described["format_version"], FORMAT_VERSION)
-            for name, kind in _FIELD_TYPES.items():
-                if not isinstance(described[name], kind) or (name in _RANGES and described[name] not in _RANGES[name]):
-                    raise ValueError(f"its {name} is {described[name]!r:.50}")
+            described = {name: described[name] for name in _FIELD_TYPES if name in described}
+            for name, value in described.items():
+                if not isinstance(value, _FIELD_TYPES[name]) or (name in _RANGES and value not in _RANGES[name]):
+                    raise ValueError(f"its {name} is {value!r:.50}")
             weights = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118  (It is not a dict.)
-    except UserError:
-        raise
-    except (
-        safetensors.SafetensorError,
-        OSError,
-        ValueError,
-        KeyError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-    ) as error:
-        raise UserError(f"{path} is damaged or is not a checkpoint ({error}). Copy it again or use another.") from None
-    checkpoint = Checkpoint(weights, **{name: described[name] for name in _FIELD_TYPES})
+            checkpoint = Checkpoint(weights, **described)
     if not checkpoint.reward_scale and path.resolve().parent.name in ("models", "pool"):  # Early files do not say.
         with contextlib.suppress(OSError, ValueError, TypeError):
             return replace(checkpoint, reward_scale=trained_reward_scale(path.resolve().parents[1]))
@@ -213,13 +197,6 @@ def _read_own(path: Path) -> Checkpoint:
 
 def trained_reward_scale(run: Path) -> float:
     return float(read_config(run)["args"].get("reward_scale", 1.0))
-
-
-def _read_published(path: Path) -> Checkpoint:
-    """MicroRTS-Py's agents sample their actions, and were trained under what we call classic rules."""
-    agent, config, weights = read_state_dict(path)
-    conditions = {"partial_obs": config["visibility"]}
-    return Checkpoint(weights, "microrts", agent, config, 1, False, path.stem, 0, True, conditions)
 
 
 def _check_weights(checkpoint: Checkpoint, game: Game) -> None:

@@ -17,8 +17,8 @@ from gymnasium import spaces
 from cleanleague.games.interface import Seat
 from cleanleague.games.sample import Sample
 from cleanleague.games.zoo.batch import ZooSitting
+from cleanleague.games.zoo.cast import present_cast
 from cleanleague.games.zoo.masks import MASK_KEY
-from cleanleague.games.zoo.spaces import present_cast
 from cleanleague.games.zoo.table import Table
 from cleanleague.util.errors import UserError, require, warn
 from cleanleague.util.processes import Child, WorkerLost
@@ -69,11 +69,10 @@ def find_out(game: "ZooGame") -> Findings:
     with contextlib.closing(Child(_run_trials, (), HUNG_SECONDS, with_script=False)) as child:
         child.ask(game)
         try:
-            findings: Findings = child.answer()
+            return child.answer()
         except WorkerLost:
             warn(f"A trial game of {game.name} hung or crashed. It is taken to have chance in it, and to need workers.")
             return Findings()
-    return findings
 
 
 def _probes(least: int) -> Iterator[int]:
