@@ -136,7 +136,8 @@ class SeatView(NamedTuple):
 
     text: str = ""
     action_names: Mapping[int, str] | None = None
-    cells: list[list[int]] | None = None  # A board's rows, with the seat that holds each cell, or -1.
+    observation: np.ndarray | None = None  # With it, a board is also drawn between the seat's turns and at the end.
+    cards: Mapping[str, Any] | None = None  # A poker table, as `openspiel.poker` describes it.
 
 
 class GameBatch(ABC):
@@ -159,7 +160,7 @@ class GameBatch(ABC):
         raise UserError("This game draws no pictures. Add render() to its batch, or leave out --capture-video.")
 
     def seat_view(self, game: int, seat: int) -> SeatView:
-        """For play.py. It is asked of a seat that must act, or after the game's end."""
+        """For play.py. It is asked of any seat at any time, also after the game's end."""
         return SeatView()
 
     def position(self, game: int) -> Any:

@@ -209,9 +209,11 @@ class Showing:
     """How the game appears to a person, in a video or in play.py, and to a program that runs an exported agent."""
 
     seat_colours: tuple[str, ...] = ()  # In its pictures.
-    # How a person chooses: from a list of the legal actions, by a click on a board, or with keys in real time.
-    controls: Literal["list", "cells", "columns", "keys"] | None = "list"
+    # How a person chooses: among the legal actions, on a board where there is one, or with keys in real time.
+    controls: Literal["list", "keys"] | None = "list"
     shows_everything: bool = False  # Whether each seat sees all, so that another's picture or moves give nothing away.
+    shows_moves: bool = False  # Whether each seat sees the others' moves, though something else is hidden.
+    goal: str = ""  # A sentence on how to win, for what a board does not show.
 
     def action_of_keys(self, keys: Collection[str], seat: int) -> int:
         """For the `controls` "keys", which are "left", "right" and "up"."""

@@ -171,17 +171,15 @@ class BoardBatch(GameBatch):
         return BoardPosition(self._rules, marks[seat], marks[1 - seat])
 
     def seat_view(self, game: int, seat: int) -> SeatView:
-        rules, marks = self._rules, self._boards[game]["marks"]
-        bits = self._bits.reshape(rules.height, rules.width)
-        cells = np.where(bits & marks[0], 0, np.where(bits & marks[1], 1, -1))
+        rules, position = self._rules, self.position(game)
         places = ((action, *divmod(action, rules.width)) for action in range(rules.num_actions))
         names = {
             action: f"row {row + 1}, " * (not rules.gravity) + f"column {column + 1}" for action, row, column in places
         }
-        return SeatView("", names, cells.tolist())
+        return SeatView("", names, self._bits.reshape(rules.height, -1, 1) & (position.own, position.other) != 0)
 
     def render(self, game: int) -> np.ndarray:
-        cells = np.array(self.seat_view(game, 0).cells)
+        cells = (self._bits.reshape(self._rules.height, -1, 1) & self._boards[game]["marks"] != 0) @ (1, 2) - 1
         image = Image.new("RGB", (cells.shape[1] * CELL_PIXELS, len(cells) * CELL_PIXELS), "#4a4f57")
         for (row, column), seat in np.ndenumerate(cells):
             x, y, colour = column * CELL_PIXELS, row * CELL_PIXELS, (*COLOURS, "#f4f1e8")[seat]

@@ -72,8 +72,8 @@ class PositionGame(Game):
     def new_position(self, seed: int) -> Position: ...
 
     @abstractmethod
-    def seat_text(self, position: Position, seat: int) -> str:
-        """What a person in that seat may see."""
+    def seat_view(self, position: Position, seat: int, names: dict[int, str]) -> SeatView:
+        """What a person in that seat may see. `names` are the position's own for the seat's legal actions."""
 
 
 class PositionSitting(Sitting):
@@ -121,4 +121,4 @@ class PositionBatch(TableBatch[PositionSitting]):
 
     def seat_view(self, game: int, seat: int) -> SeatView:
         state, legal = self.sittings[game].state, self.sittings[game].table.waiting.get(seat, ())
-        return SeatView(self._game.seat_text(state, seat), {each: state.action_to_string(seat, each) for each in legal})
+        return self._game.seat_view(state, seat, {each: state.action_to_string(seat, each) for each in legal})

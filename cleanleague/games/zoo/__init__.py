@@ -95,12 +95,12 @@ class ZooGame(ZooOutline):
         self.bots = {bot: Bot(random=bot not in findings.steady_bots) for bot in ("random", *self.rules.bots)}
         self.training_bots = tuple(self.rules.bots) or ("random",)
         self.action_names = list(getattr(module, "ACTION_NAMES", ()))
-        self.shows_everything = bool(getattr(module, "SHOWS_EVERYTHING", False))
+        self.shows_everything = bool(getattr(module, "SHOWS_EVERYTHING", self.name.startswith(OPEN_BOARDS)))
+        self.shows_moves = bool(getattr(module, "SHOWS_MOVES", False))
         self.is_cooperative = self._has_no_opponent
-        is_open = self.shows_everything or self.name.startswith(OPEN_BOARDS)
         is_duel = self._takes_turns and self.seating.count == 2 and not (self.roles or self.is_cooperative)
         if (
-            is_open
+            self.shows_everything
             and is_duel
             and self.action_layout.is_one_pick
             and is_board(self.observation_space.shape, self.planes_first)

@@ -1,10 +1,12 @@
 """Many PettingZoo environments behind the ready-batch interface."""
 
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from cleanleague.games.interface import Ending, LastStep, Result, Seat, SeatView, empty_rows
+from cleanleague.games.positions.picture import plain_text
 from cleanleague.games.table_batch import Sitting, TableBatch
 from cleanleague.games.views import observation_text
 from cleanleague.games.zoo.table import Table
@@ -98,14 +100,22 @@ class ZooBatch(TableBatch[ZooSitting]):
         return frame.astype(np.uint8)
 
     def seat_view(self, game: int, seat: int) -> SeatView:
-        """Its render() may show what this seat cannot see, so a person gets the observation itself."""
-        waiting = self._tables[game].waiting if game in self._tables else {}
-        codec = self._game.cast.codecs[seat]
-        if seat not in waiting or not codec.layout.is_one_pick:
-            return SeatView()
-        names, legal = self._game.action_names, np.flatnonzero(self.sittings[game].mask(seat)).tolist()
+        """Unless nothing is hidden, render() may show too much, and so may observe() in another seat's turn."""
+        table, zoo, codec = self._tables[game], self._game, self._game.cast.codecs[seat]
+        seen, row, text, env = table.waiting.get(seat, [None])[0], None, "", table.env.unwrapped
+        with contextlib.suppress(Exception):  # A game need not show anything to an agent that is not moving.
+            if seen is None and (zoo.shows_everything or not table.waiting):
+                seen = table.env.observe(table.agents[seat])
+            if seen is not None:
+                row = np.array(zoo.cast.row(seat, seen))
+                text = observation_text(seen) if row.ndim == 1 else ""
+        if zoo.shows_everything and "ansi" in getattr(env, "metadata", {}).get("render_modes", ()):
+            mode, env.render_mode = getattr(env, "render_mode", None), "ansi"
+            text, env.render_mode = plain_text(str(env.render() or text)), mode
+        is_listed, names = seat in table.waiting and codec.layout.is_one_pick, zoo.action_names
+        legal = np.flatnonzero(self.sittings[game].mask(seat)).tolist() if is_listed else []
         labels = {n: str(names[n] if n < len(names) else codec.actions.original(np.array(n))) for n in legal}
-        return SeatView(observation_text(waiting[seat][0]), labels)
+        return SeatView(text, labels, row)
 
     def close(self) -> None:
         for table in self._tables.values():
