@@ -78,7 +78,6 @@ class BoardGame(Game):
 
 class TicTacToe(BoardGame):
     name = "tictactoe"
-    controls = "cells"
     exploit_steps = 3_000_000
     rules = Rules(height=3, width=3, in_a_row=3, gravity=False, num_actions=9)
     depths = MappingProxyType({"random": RANDOM, "block_win": BLOCK_WIN, "perfect": 9})
@@ -91,7 +90,6 @@ class TicTacToe(BoardGame):
 
 class ConnectFour(BoardGame):
     name = "connect4"
-    controls = "columns"
     agents = ("mlp", "cnn", "columns", "resnet")
     opening_moves = OPENING_MOVES
     rules = Rules(height=6, width=7, in_a_row=4, gravity=True, num_actions=7)

@@ -11,8 +11,9 @@ import numpy as np
 import pyspiel
 from gymnasium import spaces
 
-from cleanleague.games.interface import Game, GameBatch, Turn, legal_masks
+from cleanleague.games.interface import Game, GameBatch, SeatView, Turn, legal_masks
 from cleanleague.games.openspiel import PREFIX
+from cleanleague.games.openspiel.poker import POKER, poker_view
 from cleanleague.games.openspiel.rules import Rules
 from cleanleague.games.openspiel.strings import Parameters, parse, spell
 from cleanleague.games.openspiel.trial import MAX_PLAYERS, try_out
@@ -32,6 +33,8 @@ from cleanleague.util.errors import UserError, printable, require, warn
 
 MAX_WIDTH = 100_000  # Of a tensor, and of a mask.
 LEAST_CNN_CELLS = 25
+OPEN_MOVES = (*POKER, "repeated_leduc_poker", "universal_poker", "liars_dice", "bridge", "spades", "oh_hell", "hanabi")
+GOALS = {"hex": "Black (x) joins the top to the bottom, and white (o) joins the left to the right."}
 
 
 class SpielGame(PositionGame):
@@ -60,6 +63,7 @@ class SpielGame(PositionGame):
         only_wins = kind.utility == pyspiel.GameType.Utility.ZERO_SUM and (low, high) == (-1, 1)
         self.rank_by = "wins" if only_wins else "score"
         self.shows_everything = kind.information == pyspiel.GameType.Information.PERFECT_INFORMATION
+        self.shows_moves, self.goal = kind.short_name in OPEN_MOVES, GOALS.get(kind.short_name, "")
         self.agents = ("mlp",)
         if view.is_board:
             is_large = math.prod(view.shape[:2]) >= LEAST_CNN_CELLS
@@ -178,13 +182,17 @@ class SpielGame(PositionGame):
         self.view.mover(obs, None)
         return obs
 
-    def seat_text(self, position: Position, seat: int) -> str:
+    def seat_view(self, position: Position, seat: int, names: dict[int, str]) -> SeatView:
         kind = self.rules.type
+        if kind.short_name in POKER and not self.rules.parameters.get("action_mapping"):
+            return poker_view(position, seat, names)
         if self.shows_everything:
-            return plain_text(str(position))
-        if kind.provides_information_state_string:  # It holds all that the seat has seen, and not only the present.
-            return plain_text(position.information_state_string(seat))
-        return plain_text(position.observation_string(seat)) if kind.provides_observation_string else ""
+            text = getattr(position, "debug_string", position.__str__)()  # Chess prints itself as one line.
+        elif kind.provides_information_state_string:  # It holds all that the seat has seen, and not only the present.
+            text = position.information_state_string(seat)
+        else:
+            text = position.observation_string(seat) if kind.provides_observation_string else ""
+        return SeatView(plain_text(text), names, self.rows_of([(position, seat, [])])[0][0])
 
     @property
     def coding(self) -> dict[str, Any]:

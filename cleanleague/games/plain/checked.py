@@ -63,9 +63,12 @@ class CheckedPosition:
     def action_to_string(self, player: int, action: int) -> str:
         return str(self.own.action_to_string(player, action) if hasattr(self.own, "action_to_string") else action)
 
+    @property
+    def has_text(self) -> bool:
+        return type(self.own).__str__ is not object.__str__
+
     def __str__(self) -> str:
-        has_text = type(self.own).__str__ is not object.__str__
-        return str(self.own) if has_text else observation_text(self.observation_tensor(0))
+        return str(self.own) if self.has_text else observation_text(self.observation_tensor(0))
 
 
 def is_position_class(kind: Any) -> bool:

@@ -1,5 +1,6 @@
 """The `Game` for a plain class, and the outline of it that a checkpoint holds."""
 
+import contextlib
 import copy
 import functools
 import sys
@@ -9,13 +10,14 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from cleanleague.games.interface import Game, GameBatch, Turn, legal_masks
+from cleanleague.games.interface import Game, GameBatch, SeatView, Turn, legal_masks
 from cleanleague.games.names import base_name, kwargs_of
 from cleanleague.games.plain.checked import METHODS, CheckedPosition, check_methods
 from cleanleague.games.plain.trial import MAX_NUMBERS, find_out
 from cleanleague.games.positions import Position
 from cleanleague.games.positions.batch import PositionBatch, PositionGame
 from cleanleague.games.positions.bots import PositionBots
+from cleanleague.games.positions.picture import plain_text
 from cleanleague.games.seating import Seating
 from cleanleague.games.traits import (
     HIDES_SOMETHING,
@@ -26,7 +28,7 @@ from cleanleague.games.traits import (
     own_game_families,
     read_bots,
 )
-from cleanleague.games.views import has_planes_first, is_board, observation_text
+from cleanleague.games.views import has_planes_first, is_board
 from cleanleague.util.errors import UserError, require
 from cleanleague.util.user_code import check_call, import_named, keeping_tracebacks, source_digest
 
@@ -128,6 +130,7 @@ class PlainGame(PlainOutline, PositionGame):
         rank_by = getattr(module, "RANK_BY", "score" if has_stakes else "wins")
         require(rank_by in ("wins", "score"), f'its RANK_BY is {rank_by!r}. Make it "wins" or "score"')
         self.shows_everything = bool(getattr(module, "SHOWS_EVERYTHING", not found.hides_something))
+        self.shows_moves, self.goal = bool(getattr(module, "SHOWS_MOVES", False)), type(own).__doc__ or ""
         hides = f"{HIDES_SOMETHING} (if it does not, set SHOWS_EVERYTHING = True in its module, and train again)"
         described = {"shape": list(found.shape), "actions": int(own.num_actions), "seats": found.num_seats}
         described["why_no_search"] = UNLISTED_CHANCE if not found.is_repeatable else hides * (not self.shows_everything)
@@ -168,8 +171,11 @@ class PlainGame(PlainOutline, PositionGame):
     def new_position(self, seed: int) -> Position:
         return CheckedPosition(self._kind(**copy.deepcopy(self._kwargs)) if self._kwargs else self._kind())
 
-    def seat_text(self, position: Position, seat: int) -> str:
-        return str(position) if self.shows_everything else observation_text(position.observation_tensor(seat))
+    def seat_view(self, position: Position, seat: int, names: dict[int, str]) -> SeatView:
+        text = plain_text(str(position)) if self.shows_everything and position.has_text else ""
+        with contextlib.suppress(Exception):  # A class need not have an observation once the game is over.
+            return SeatView(text, names, self.rows_of([(position, seat, [])])[0][0])
+        return SeatView(text, names)
 
     def make_batch(self, num_games: int, watched: bool = False) -> GameBatch:
         bots = {name: lambda position, rng, bot=bot: bot(position.own, rng) for name, bot in self._own_bots.items()}
