@@ -7,6 +7,7 @@ from typing import Any
 
 from cleanleague.games.flags import game_flags, own_bots_in
 from cleanleague.games.interface import Game, Seat
+from cleanleague.games.traits import simulations_of
 from cleanleague.rating.args import EvalArgs
 from cleanleague.rating.entrants import ALL_BOTS, Entrant, find_entrants
 from cleanleague.storage.best import rated_best
@@ -14,6 +15,8 @@ from cleanleague.storage.checkpoints import MAIN, SUFFIX, Checkpoint, load_check
 from cleanleague.storage.run_files import CONFIG_FILE
 from cleanleague.util.errors import UserError, require
 from cleanleague.util.shipped import locate
+
+RUNGS = ("mcts10", "mcts100", "mcts1000", "mcts10000")
 
 
 @dataclass(frozen=True)
@@ -24,11 +27,16 @@ class Lineup:
     bots: list[str]
     first_match: tuple[str | None, str]
     can_draw: bool
+    search: int  # What the page starts with.
 
     @property
     def can_play(self) -> bool:
         """Whether a person can, in every seat."""
         return bool(self.game.controls) and all(role.action_layout.is_one_pick for role in self.game.by_role)
+
+    @property
+    def lists_moves(self) -> bool:
+        return self.can_play and self.game.controls == "list"
 
 
 def _files(word: str) -> list[Path]:
@@ -88,18 +96,17 @@ def find_lineup(args: Any) -> Lineup:
             player = each.checkpoint.player if each.in_series else each.name
             series.setdefault((each.run, player != MAIN, player), []).append(each.name)
     named = [_meant(game.bot_key(word), files[word], entrants, search.agents) for word in words[:2]]
+    bots = [each.key for each in entrants if not each.checkpoint]
+    rungs = sorted({*filter(game.is_mcts, [*bots, *RUNGS])}, key=simulations_of)
     lineup = Lineup(
         game,
         {each.name: each.checkpoint for each in everyone if each.checkpoint},
         [names for _, names in sorted(series.items())],
-        [each.key for each in entrants if not each.checkpoint],
+        [*(bot for bot in bots if bot not in rungs), *rungs],
         (named[0], named[1] if named[1:] else game.training_bots[0]),
         _can_draw(game),
+        args.search,
     )
-    require(
-        lineup.can_play or lineup.can_draw,
-        f"{game.name} draws no pictures, and its actions are not a list to choose from. Give it a render().",
-    )
-    if lineup.can_play and (len(named) == 1 or not lineup.can_draw):
-        return replace(lineup, first_match=(None, named[0]))
-    return lineup
+    fault = "draws no pictures, and its actions are not a list to choose from"
+    require(lineup.can_play or lineup.can_draw, f"{game.name} {fault}. Give it a render().")
+    return replace(lineup, first_match=(None, named[0])) if lineup.can_play and len(named) == 1 else lineup

@@ -2,140 +2,94 @@
 
 import base64
 import io
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
-from cleanleague.games.interface import RankedStep, Ready, SeatView
+from cleanleague.games.interface import GameBatch, Ready, SeatView
 from cleanleague.games.views import observation_text
-from cleanleague.play.roster import Roster
+from cleanleague.networks import Network
+from cleanleague.web.board import Path, find_board
 from cleanleague.web.lineup import Lineup
+from cleanleague.web.samples import look
 
-MAX_LISTED_MOVES = 9
-
-
-class Decision(NamedTuple):
-    """A checkpoint's choice, with one row of what it was made from."""
-
-    player: str
-    seat: int
-    obs: np.ndarray
-    mask: np.ndarray
-    memory: np.ndarray
-    action_names: Mapping[int, str] | None
-    action: int | None
+MAX_LISTED_MOVES, MAX_HISTORY = 9, 500
+Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # One each of the observation, the mask and the memory.
 
 
-class Sitting(ABC):
-    """A game and who sits where. play.py's `Table` plays it."""
+class Screen:
+    """It follows one game from its start, for the person in a seat, or with None for one who watches."""
 
-    ready: Ready
+    def __init__(self, lineup: Lineup, batch: GameBatch, person: int | None) -> None:
+        self._lineup, self._game, self._batch, self._person = lineup, lineup.game, batch, person
+        self.is_open = self._game.shows_everything or person is None
+        self._seat = person or 0
+        self._board = find_board(self._game, self._seat, lineup.can_draw) if lineup.lists_moves else None
+        self._view, self._kinds, self._mover, self._is_stale = SeatView(), np.zeros(0, int), -1, False
+        self._last_move: Sequence[int] = ()
+        self._history: list[tuple[int, str | None]] = []
+        self.opinions: dict[int, Callable[[], dict[str, Any]]] = {}  # By side. They are worked out only if shown.
 
-    def __init__(
-        self, lineup: Lineup, players: tuple[str | None, str], seat: int, sides: Sequence[int], roster: Roster
-    ) -> None:
-        """`sides` says, by seat, which of the two players holds it."""
-        self.game, self.players, self.seat, self.sides, self.roster = lineup.game, players, seat, sides, roster
-        self.holders = [players[side] for side in sides]
-        self.batch = self.game.make_batch(1, watched=lineup.can_draw)
-        self.turn = 0  # It tells a move that was chosen from a stale screen.
-        self.decisions: dict[int, Decision] = {}  # The latest, by side.
-        self.earlier_results = [0, 0, 0]  # The first player's wins, draws and losses before this game.
-        self._lineup, self._has_person = lineup, players[0] is None
+    def follow(self, ready: Ready) -> None:
+        view, mover = look(self._game, self._batch, ready, self._seat), int(ready.seat[0]) if len(ready.seat) else -1
+        self._is_stale = not view or view.observation is None
+        if self._board and view and view.observation is not None:
+            before, self._kinds = self._kinds, self._board.read(view.observation, mover, self._kinds)
+            if len(before) and len(changed := np.flatnonzero(before != self._kinds)):
+                self._last_move = self._board.path(before, self._kinds, self._mover) or changed.tolist()
+        self._view, self._mover = view or self._view, mover
 
-    @abstractmethod
-    def move(self, action: int) -> None: ...
+    def moves(self, seat: int, actions: Sequence[int]) -> list[tuple[int, str, Path]]:
+        names = self._batch.seat_view(0, seat).action_names or {}
+        named = [(action, names.get(action, str(action))) for action in actions]
+        board, at = self._board, (self._batch, self._kinds, seat)
+        return [(action, *board.move(*at, action, name)) if board else (action, name, ()) for action, name in named]
 
-    @abstractmethod
-    def run(self, ticks: int, keys: Collection[str]) -> None: ...
+    def note_move(self, seat: int, action: int) -> None:
+        """Before it is played. Even the number of hidden moves in a row may be a secret."""
+        if self.is_open or self._game.shows_moves or seat == self._person:
+            self._history.append((seat, self.moves(seat, [action])[0][1]))
+        elif self._history[-1:] != [(seat, None)]:
+            self._history.append((seat, None))
 
-    def _persons_row(self) -> int | None:
-        rows = np.flatnonzero((self.ready.seat == self.seat) & self._has_person)
-        return int(rows[0]) if len(rows) else None
-
-    def legal_actions(self) -> list[int]:
-        """The person's. There are none while it is not their turn."""
-        if (row := self._persons_row()) is None:
-            return []
-        role = next((role.game for role in self.game.roles if self.seat in role.seats), self.game)
-        flags = self.ready.mask[row, : role.action_layout.num_flags]
-        return list(map(int, np.flatnonzero(flags == flags.max())))  # An empty mask allows everything.
-
-    def _result(self) -> tuple[int, float] | None:
-        """The first player's outcome and score. A person among several players wins by coming first."""
-        if not self.ready.finished:
-            return None
-        (result,), sign = self.ready.finished, 1 - 2 * (self.seat % 2)
-        steps = [step for step in result.last_steps if isinstance(step, RankedStep)]
-        if self._has_person and steps:
-            own, best = steps[self.seat], max(step.outcome for step in steps)
-            return -1 if own.outcome < best else int(best == 1), float(own.total)
-        return sign * int(result.outcome), sign * float(result.score)
-
-    @property
-    def results(self) -> list[int]:
-        result = self._result()
-        return [count + bool(result and result[0] == 1 - place) for place, count in enumerate(self.earlier_results)]
-
-    def screen(self) -> dict[str, Any]:
-        game, is_open, row = self.game, self.game.shows_everything or not self._has_person, self._persons_row()
-        view = self.batch.seat_view(0, self.seat if self._has_person else 0)
-        text = view.text if self._has_person or game.controls == "keys" else ""
-        if row is not None and view == SeatView():
-            text = observation_text(self.ready.obs[row])
-        is_drawn = is_open and self._lineup.can_draw and not view.cells
-        decisions = [self.decisions[side] for side in sorted(self.decisions)] if is_open else []
+    def contents(self) -> dict[str, Any]:
+        game, view, cards = self._game, self._view, self._view.cards
+        if cards and self._person is None:
+            views = (self._batch.seat_view(0, seat).cards or cards for seat in range(game.seating.count))
+            cards = {**cards, "hands": [each["hands"][seat] for seat, each in enumerate(views)]}
+        # The picture of a game that can be copied holds only its board or its text.
+        is_drawn = self.is_open and self._lineup.can_draw and game.why_no_search and not cards
+        has_numbers = view.observation is not None and self._lineup.lists_moves and not cards
         return {
-            "players": self.players,
-            "seat": self.seat,
-            "sides": self.sides,
-            "turn": self.turn,
-            "results": self.results,
-            "result": self._result(),
-            "text": "" if is_drawn and game.controls == "list" else text,
-            "cells": view.cells,
+            "text": view.text if self._person is not None or game.shows_everything or not is_drawn else "",
+            "numbers": observation_text(view.observation) if has_numbers else "",
+            "board": self._board and {**self._board.layout(), "kinds": self._kinds.tolist(), "last": self._last_move},
+            "is_stale": self._is_stale,
+            "cards": cards,
             "picture": self._picture() if is_drawn else None,
-            "moves": [(action, _name(view.action_names, action)) for action in self.legal_actions()],
-            "opinions": list(map(self._opinion, decisions)),
-            "advice": self._advice(row, view) if row is not None and view.cells else None,
+            "history": self._history[-MAX_HISTORY:],
+            "opinions": [self.opinions[side]() for side in sorted(self.opinions)] if self.is_open else [],
         }
 
     def _picture(self) -> str:
-        Image.fromarray(self.batch.render(0)).save(content := io.BytesIO(), "png", compress_level=1)
+        Image.fromarray(self._batch.render(0)).save(content := io.BytesIO(), "png", compress_level=1)
         return f"data:image/png;base64,{base64.b64encode(content.getvalue()).decode()}"
 
-    def _advice(self, row: int, view: SeatView) -> dict[str, Any] | None:
-        """What the opponent would do in the person's place, unless it would need a memory of their game."""
-        name = self.players[1]
-        if name not in self._lineup.checkpoints or self.roster.memory_size:
-            return None
-        seen = self.ready.obs[row : row + 1], self.ready.mask[row : row + 1], np.zeros((1, 0), np.float32)
-        return self._opinion(Decision(name, self.seat, *seen, view.action_names, None))
-
     @torch.inference_mode()
-    def _opinion(self, decision: Decision) -> dict[str, Any]:
-        network, checkpoint = self.roster.members[decision.player].network, self._lineup.checkpoints[decision.player]
-        obs = network.game_adapter.with_seats(decision.obs, decision.seat) if network.game_adapter else decision.obs
-        rows = network.with_moves(torch.tensor(obs), torch.tensor(decision.mask))
-        inputs = network.recall(rows, torch.tensor(decision.memory[:, : network.memory_size]))[0]
-        value, moves = float(network.value_in_game_units(inputs)[0]) / (checkpoint.reward_scale or 1), []
-        if self._lineup.can_play:
-            chances = network.action_log_probs(inputs, torch.tensor(decision.mask))[0].exp().tolist()
-            legal = np.flatnonzero(decision.mask[0]).tolist()
-            likeliest = sorted(legal, key=lambda action: (action != decision.action, -chances[action]))
-            moves = [(n, _name(decision.action_names, n), chances[n]) for n in sorted(likeliest[:MAX_LISTED_MOVES])]
-        return {
-            "player": decision.player,
-            "value": value,
-            "is_scaled": not checkpoint.reward_scale,
-            "moves": moves,
-            "chosen": decision.action,
-        }
-
-
-def _name(names: Mapping[int, str] | None, action: int) -> str:
-    return (names or {}).get(action, str(action))
+    def opinion(
+        self, name: str, network: Network, seat: int, seen: Rows, names: Mapping[int, str], chosen: int | None
+    ) -> dict[str, Any]:
+        """A checkpoint's value and likeliest moves."""
+        (obs, mask, memory), scale = seen, self._lineup.checkpoints[name].reward_scale
+        obs = network.game_adapter.with_seats(obs, seat) if network.game_adapter else obs
+        rows = network.with_moves(torch.tensor(obs), torch.tensor(mask))
+        inputs = network.recall(rows, torch.tensor(memory[:, : network.memory_size]))[0]
+        value, moves = float(network.value_in_game_units(inputs)[0]) / (scale or 1), []
+        if names:
+            chances = network.action_log_probs(inputs, torch.tensor(mask))[0].exp().tolist()
+            likeliest = sorted(names, key=lambda action: (action != chosen, -chances[action]))
+            moves = [(action, names[action], chances[action]) for action in sorted(likeliest[:MAX_LISTED_MOVES])]
+        return {"player": name, "value": value, "is_scaled": not scale, "moves": moves, "chosen": chosen}

@@ -14,18 +14,18 @@ from werkzeug.serving import make_server
 
 from cleanleague.util.errors import UserError, require
 from cleanleague.web.lineup import Lineup
-from cleanleague.web.screen import Sitting
 
 HOST = "127.0.0.1"
 MAX_TABLES = 16  # Beyond that, the one that has been idle longest is closed.
 MAX_TICKS = 1000  # In one request.
+GONE = "That game is no longer open."
 HEADERS = {
     "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
     "Cache-Control": "no-store",
 }
-NewTable = Callable[[tuple[str | None, str], int], Sitting]
+NewTable = Callable[[tuple[str | None, str], int, int], Any]  # play.py's Table, from players, a seat and a search.
 
 
 def _refuse_other_sites() -> None:
@@ -48,7 +48,7 @@ def make_app(lineup: Lineup, new_table: NewTable) -> flask.Flask:
     app, game = flask.Flask(__name__, static_folder="page", static_url_path="/page"), lineup.game
     app.config.update(TRUSTED_HOSTS=[HOST, "localhost"], MAX_CONTENT_LENGTH=10_000)
     app.before_request(_refuse_other_sites)
-    tables: dict[str, Sitting] = {}
+    tables: dict[str, Any] = {}
     lock = threading.Lock()  # Games share their engines.
 
     @app.after_request
@@ -73,7 +73,9 @@ def make_app(lineup: Lineup, new_table: NewTable) -> flask.Flask:
         return {
             "game": game.name,
             "controls": game.controls if lineup.can_play else None,
-            "can_draw": lineup.can_draw,
+            "goal": game.goal,
+            "can_copy": not game.why_no_search,
+            "search": lineup.search,
             "ticks_a_second": game.frames_per_second * game.ticks_per_frame,
             "seats": game.seating.names,
             "colours": game.seat_colours,
@@ -89,26 +91,27 @@ def make_app(lineup: Lineup, new_table: NewTable) -> flask.Flask:
         is_match = len(players) == 2 and players[0] in [*known, *[None] * lineup.can_play] and players[1] in known
         require(is_match and seat in range(game.seating.count), "Choose two of the players on offer, and a seat.")
         with lock:
-            table = tables[key] = new_table((players[0], players[1]), seat)
-            if earlier := tables.pop(_field("after", str, ""), None):
-                table.earlier_results = earlier.results if earlier.players == table.players else [0, 0, 0]
-                earlier.batch.close()
+            earlier = (after := _field("after", str, "")) and (tables.get(after) or flask.abort(404, GONE))
+            table = tables[key] = new_table((players[0], players[1]), seat, _field("search", int, 0))
+            if earlier:
+                table.follow_on(tables.pop(after))
             if len(tables) > MAX_TABLES:
                 tables.pop(next(iter(tables))).batch.close()
-            return {"key": key, **table.screen()}
+            return {"key": key, **table.show()}
 
     @app.route("/tables/<key>", methods=["GET", "POST"])
     def play(key: str) -> Any:
         with lock:
-            if key not in tables:
-                flask.abort(404, "That game is no longer open.")
-            table = tables[key] = tables.pop(key)
+            table = tables[key] = tables.pop(key, None) or flask.abort(404, GONE)
             if flask.request.method == "POST" and _field("turn", int) == table.turn:
                 if (ticks := _field("ticks", int, 0)) > 0:
                     table.run(min(ticks, MAX_TICKS), _field("keys", list, []))
+                elif _field("take_back", bool, False):
+                    table.take_back()
                 else:
                     table.move(_field("action", int))
-            return {"key": key, **table.screen()}
+                table.turn += 1
+            return {"key": key, **table.show()}
 
     return app
 
