@@ -181,6 +181,11 @@ def test_a_secret_choice_in_a_plain_class_is_not_named():
     assert all(each[:2] == screens[0][:2] and each[1]["history"] == [(0, None)] for each in screens)
 
 
+def test_a_batched_game_keeps_the_last_observation_on_screen():
+    *_, (last_turn, _), (end, _) = random_game(table_of("scaled_games:Batched", 1))
+    assert end["result"] and end["numbers"] == last_turn["numbers"] != ""
+
+
 def test_a_move_is_taken_back_with_the_reply_to_it_and_a_lost_game_leaves_the_tally():
     save_run()
     client = client_for("run")

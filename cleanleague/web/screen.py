@@ -40,7 +40,8 @@ class Screen:
             before, self._kinds = self._kinds, self._board.read(view.observation, mover, self._kinds)
             if len(before) and len(changed := np.flatnonzero(before != self._kinds)):
                 self._last_move = self._board.path(before, self._kinds, self._mover) or changed.tolist()
-        self._view, self._mover = view or self._view, mover
+        is_blank = not view or (self._is_stale and not (view.text or view.cards))  # Then the last one stays on screen.
+        self._view, self._mover = view if view and not is_blank else self._view, mover
 
     def moves(self, seat: int, actions: Sequence[int]) -> list[tuple[int, str, Path]]:
         names = self._batch.seat_view(0, seat).action_names or {}

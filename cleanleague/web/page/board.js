@@ -53,11 +53,12 @@ function aim(cell) {
 }
 
 // A click plays only when it leaves a single move, and has named all of that move's cells.
+// One that gives up a picked piece never plays, since it may have been meant as that piece's destination.
 function pick(cell) {
-  const options = [[...picked, cell], ...(picked.length === 1 && picked[0] === cell ? [] : [[cell]])];
-  picked = options.find((clicks) => startingWith(clicks).length) ?? [];
+  const isNext = startingWith([...picked, cell]).length > 0, isAnother = picked[0] !== cell && startingWith([cell]).length > 0;
+  picked = isNext ? [...picked, cell] : isAnother ? [cell] : [];
   const [only, ...others] = picked.length ? startingWith(picked) : [];
-  if (only && !others.length && only[2].length === picked.length) {
+  if (isNext && !others.length && only[2].length === picked.length) {
     picked = [];
     current.play(only[0]);
   }

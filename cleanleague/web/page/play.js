@@ -97,6 +97,7 @@ function showPosition() {
   $("table").hidden = !isDrawn;
   setText($("goal"), lineup.goal.trim().split(/\n\s*\n/)[0]);
   setText($("text"), screen.text.trimEnd() || (isDrawn ? "" : screen.numbers));
+  $("text").className = screen.text.trim().includes("\n") ? "" : "sentence";
   setText($("numbers"), screen.numbers);
   $("observation").hidden = !screen.board;
   if (screen.advice) $("hinting").hidden = false;
