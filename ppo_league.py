@@ -122,7 +122,7 @@ class Args(PPOArgs):
     exploiter_start: Share = 0.2
     """exploiters wait for this share of the run, so that there is something to exploit"""
     idle_effort: Share = 0.1
-    """an exploiter rests between phases, so that it trains in only this share of the rounds"""
+    """an exploiter rests so that it trains in this share of the rounds, or up to four times that if it finds holes"""
     restart_fraction: Share = 0.3
     """on a board, the share of a main agent's games against itself that start in a game it lost to an exploiter"""
 
@@ -307,8 +307,9 @@ def takes_turn(args: Args, run: Run, learner: Learner) -> bool:
     if learner.steps_since_snapshot:
         return True
     rounds, own = (each.decisions / each.rollout.batch_size for each in (run.league.learners[0], learner))
-    since_start = run.progress - args.exploiter_start
-    return since_start > 0 and own <= args.idle_effort * rounds * since_start / run.progress
+    holes = [each.is_hole for each in run.league.findings if each.player == learner.name] or [False]
+    effort, since_start = args.idle_effort * (1 + 3 * sum(holes) / len(holes)), run.progress - args.exploiter_start
+    return since_start > 0 and own <= effort * rounds * since_start / run.progress
 
 
 def start_phase(args: Args, league: League, exploiter: Learner) -> None:

@@ -111,12 +111,12 @@ class ZooGame(ZooOutline):
         self.bots = {bot: Bot(random=bot not in findings.steady_bots) for bot in ("random", *self.rules.bots)}
         self.training_bots = tuple(self.rules.bots) or ("random",)
         self.action_names = list(getattr(module, "ACTION_NAMES", ()))
-        self.shows_everything = bool(getattr(module, "SHOWS_EVERYTHING", False))
+        self.shows_everything = bool(getattr(module, "SHOWS_EVERYTHING", self.name.startswith(OPEN_BOARDS)))
+        self.shows_moves = bool(getattr(module, "SHOWS_MOVES", False))
         self.is_cooperative = self._has_no_opponent
-        is_open = self.shows_everything or self.name.startswith(OPEN_BOARDS)
         is_duel = self._takes_turns and self.seating.count == 2 and not (self.roles or self.is_cooperative)
         is_board_game = self.action_layout.is_one_pick and is_board(self.observation_space.shape, self.planes_first)
-        if is_open and is_duel and is_board_game:
+        if self.shows_everything and is_duel and is_board_game:
             self.families, self.engine_bots = ("all but slimevolley", "nothing hidden", "board"), tuple(self.bots)
             self.opening_moves = OPENING_MOVES * (not self.random)
             self.usual_moves = math.prod(sorted(self.observation_space.shape)[1:])  # About one for each cell.
