@@ -3,6 +3,7 @@
 import csv
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -21,6 +22,9 @@ JOBS = (
     "trueskill-eval --models-dir runs --bots random workerRushAI --max-games 100",
     "league-eval --models-dir runs --bots baseline coacAI --num-games 2 --capture-video",
     "cleanleague-export pretrained/connect4.safetensors",
+    "ppo-league --env-id hex:Hex --total-timesteps 2e4 --num-models 2 --max-eval-workers 0 --run-dir hex-run",
+    "trueskill-eval --env-id hex:Hex --models-dir hex-run --bots random mcts5 --max-games 100",
+    "cleanleague-export hex-run --output hex.onnx",
     "cleanleague-play --help",
 )
 
@@ -52,6 +56,7 @@ def install_and_run(args: Args, source: str, folder: Path) -> float:
         call("pip", "wheel", "--no-deps", ROOT)
         target = next(folder.glob("*.whl")).as_uri()
     call("pip", "install", *args.first, f"cleanleague[onnx] @ {target}")
+    shutil.copy(ROOT / "examples/hex.py", folder)
     for job in JOBS:
         call(*shlex.split(job))
     for game, bot in (("slimevolley", "baseline"), ("microrts", "coacAI")):
