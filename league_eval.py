@@ -228,8 +228,9 @@ def show_exploits(found: dict[str, Exploit]) -> None:
 def check_args(args: Args) -> None:
     check_range(args, "max_checkpoints exploit_steps exploit_games attackers", 1)
     require(
-        args.exploitability or not (args.exploit_steps or args.exploit_games or args.exploit_flags),
-        "--exploit-steps, --exploit-games and --exploit-flags do nothing by themselves. Add --exploitability.",
+        args.exploitability
+        or not (args.exploit_steps or args.exploit_games or args.exploit_flags or args.attackers != Args.attackers),
+        "--attackers and the flags that start with --exploit- do nothing by themselves. Add --exploitability.",
     )
     require(
         not (args.search and args.exploitability), "No response can be trained against a search. Leave out --search."

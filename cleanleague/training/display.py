@@ -61,7 +61,7 @@ class Display:
                     f"{each.snapshot} is frozen with a score of {each.score:.0%}: {'a' if each.is_hole else 'no'} hole."
                 )
             if each.verdict == "closed" != self._told.get(each.snapshot):
-                say(f"{MAIN} has closed the hole that {each.snapshot} found, at step {each.closed_at:,}.")
+                say(f"{each.main} has closed the hole that {each.snapshot} found, at step {each.closed_at:,}.")
             if each.verdict == "open" and self._told.get(each.snapshot) == "closed":
                 say(f"The hole that {each.snapshot} found is open again.")
             self._told[each.snapshot] = each.verdict
@@ -89,5 +89,5 @@ class Display:
         if self._live:
             self._live.stop()
         if not self._is_closed and (holes := [each for each in self._league.findings if each.verdict == "open"]):
-            print(f"Holes that {MAIN} has not closed: {', '.join(each.snapshot for each in holes)}.", flush=True)
+            print(f"Holes that are still open: {', '.join(each.snapshot for each in holes)}.", flush=True)
         self._is_closed = True

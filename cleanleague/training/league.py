@@ -6,6 +6,7 @@ import operator
 from collections import Counter, deque
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,7 @@ class League:
         self._workers = GameWorkers(self.game, self.num_workers, args.lock_step, *limits)
         self.payoff = Payoff.of(self.game, args.rank_by == "score", args.prior_games, pooled=ranks.count() > 1)
         self.findings: list[Finding] = []
+        self._aimed_at: dict[str, str] = {}
         self.lost_games: deque[np.ndarray] = deque(maxlen=LOST_GAMES)  # The moves of the latest that a target lost.
         self.learners: list[Learner] = []
         self.global_step = 0
@@ -178,17 +180,19 @@ class League:
 
     def add_finding(self, exploiter: Learner, score: float, is_hole: bool) -> None:
         """For the snapshot that is taken of it at this step."""
-        self.findings.append(Finding(f"{exploiter.name}_{self.global_step}", exploiter.name, score, is_hole))
+        snapshot, main = f"{exploiter.name}_{self.global_step}", self._aimed_at.get(exploiter.name, MAIN)
+        self.findings.append(Finding(snapshot, exploiter.name, score, is_hole, main=main))
 
     def retest_holes(self, hole_score: float, closed_too: bool = False) -> None:
-        """A hole is open while its snapshot scores above `hole_score` against the main agent's model."""
+        """A hole is open while its snapshot scores above `hole_score` against the model of its main agent."""
         for hole in self.findings:
-            if hole.is_hole and hole.snapshot in self.roster.members and (closed_too or hole.closed_at is None):
-                main, network = self.checkpoint(self.learners[0]), self.roster.members[hole.snapshot].network
-                exploiter = replace(main, weights=copy_weights(network), greedy=False, fingerprint=[])
-                payoff = Payoff.of(self.game, self.args.rank_by == "score")
-                hole.main_score = score_against(self.game, main, exploiter, payoff, self.global_step)
-                hole.closed_at = None if 1 - hole.main_score > hole_score else hole.closed_at or self.global_step
+            if hole.is_hole and hole.snapshot in self.all_snapshots() and (closed_too or hole.closed_at is None):
+                main = self.checkpoint(next(each for each in self.learners if each.name == hole.main))
+                weights = copy_weights(self.roster.members[hole.snapshot].network)
+                players = main, replace(main, weights=weights, greedy=False, fingerprint=[])
+                test = partial(score_against, self.game, *players, self.args.rank_by == "score", self.global_step)
+                hole.main_score = score = ranks.from_first(test)  # A game may have dice of its own.
+                hole.closed_at = None if 1 - score > hole_score else hole.closed_at or self.global_step
 
     def aim(self, exploiter: Learner, at: Learner) -> None:
         """Freeze that learner's `model` as the exploiter's `target`, which plays as its checkpoint would.
@@ -196,7 +200,7 @@ class League:
         The exploiter starts again from the same weights.
         """
         exploiter.target, exploiter.steps_since_snapshot = f"{exploiter.name}_target", 0
-        exploiter.start_weights = copy.deepcopy(at.model.state_dict())
+        exploiter.start_weights, self._aimed_at[exploiter.name] = copy.deepcopy(at.model.state_dict()), at.name
         self.reset(exploiter)
         self.roster.keep_only(self.roster.members.keys() - {exploiter.target})
         self.roster.add_checkpoint(exploiter.target, self.checkpoint(at))

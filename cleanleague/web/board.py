@@ -34,6 +34,7 @@ class Board(Pieces):
         in_columns = all(len({columns[cell] for path in each for cell in path}) == 1 for each in by_move.values())
         self.drops = in_columns and not are_fixed and game.action_layout.num_logits <= self.rows.shape[1] + 1
         self._takes_clicks = sum(map(bool, paths.values())) > 0.7 * len(paths)
+        self._passes = {samples.actions[at] for at in paths if (kinds[at] == kinds[at + 1]).all()}
         self._known = {move: min(each) for move, each in by_move.items() if are_fixed or self.drops}
         alphabets = [*ascii_lowercase, *(a + b for a in ascii_lowercase for b in ascii_lowercase)]
         numbers, width = range(1, len(self.rows) + 1), self.rows.shape[1]
@@ -84,6 +85,7 @@ class Board(Pieces):
                 (obs,), _ = self._game.rows_of([(position, self._seat, [])])
                 after = self.read(obs, -1 if position.is_terminal() else position.current_player(), kinds)
                 path = self.path(kinds, after, mover)
+                name = "pass" if name.isdigit() and (after == kinds).all() and self._passes <= {action} else name
         if not (path and self._takes_clicks):
             return name, ()
         place = "-".join(labels := [self._label(cell, *self.axes) for cell in path])

@@ -13,10 +13,9 @@ from cleanleague.rating.entrants import ALL_BOTS, Entrant, find_entrants
 from cleanleague.storage.best import rated_best
 from cleanleague.storage.checkpoints import MAIN, SUFFIX, Checkpoint, load_checkpoint
 from cleanleague.storage.run_files import CONFIG_FILE
+from cleanleague.training.ladder import RUNGS
 from cleanleague.util.errors import UserError, require
 from cleanleague.util.shipped import locate
-
-RUNGS = ("mcts10", "mcts100", "mcts1000", "mcts10000")
 
 
 @dataclass(frozen=True)
