@@ -139,7 +139,8 @@ PRESETS = Args.presets = {
     "connect4": {"agent": "columns", "hidden_sizes": (64, 64, 64), "num_selfplay_envs": 1024, "num_steps": 16}
     | {"optimizer": "soap", "learning_rate": 5e-3, "gamma": 1.0, "gae_lambda": 0.8, "total_timesteps": 40_000_000}
     | {"ent_coef": 0.1, "anneal_entropy": True, "opening_moves": 30, "max_pool_size": 10}
-    | {"pfsp_fraction": 0.08, "verification_fraction": 0.02},
+    # Against a frozen opponent, an agent on a board learns unsound tricks. It learns from its losses by restarts.
+    | {"pfsp_fraction": 0.01, "verification_fraction": 0.0},
     # Where the best play may be a mix, plain self-play circles round it. OpenSpiel's games and your own start here.
     "mixed play": {"ent_coef": 0.08, "anneal_entropy": True, "barrier_coef": 0.01, "greedy": False, "gae_lambda": 0.95}
     | {"average_coef": 0.3, "average_window": 0.04, "play_average": True, "num_minibatches": 4}
@@ -148,7 +149,7 @@ PRESETS = Args.presets = {
     "nothing hidden": {"hidden_sizes": (128, 128), "num_selfplay_envs": 512, "num_steps": 8, "num_minibatches": 16}
     | {"optimizer": "soap", "gamma": 1.0, "gae_lambda": 0.5, "ent_coef": 0.15, "anneal_entropy": True}
     | {"learning_rate": 2e-3, "opening_moves": 40, "total_timesteps": 6_000_000, "max_pool_size": 10}
-    | {"pfsp_fraction": 0.04, "verification_fraction": 0.01},
+    | {"pfsp_fraction": 0.01, "verification_fraction": 0.0},
     # Only for that network. A weighty value loss keeps the policy's noisy gradient from wearing down the trunk.
     "board": {"agent": "resnet", "hidden_sizes": (64,) * 4, "learning_rate": 8e-3, "weight_decay": 0.1}
     | {"vf_coef": 15.0},

@@ -23,7 +23,7 @@ FLAGS = (
 
 @dataclass
 class Args:
-    steps: int = 3_000_000
+    steps: int = 1_500_000
     """the training steps"""
     seed: int = 1
     """the training seed"""
