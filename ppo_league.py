@@ -641,7 +641,7 @@ def main(args: Args) -> Run:
                     end_phase(args, league, learner)
             if before < 0.02 <= run.progress:  # By now the run's length in steps is known, also under --max-minutes.
                 warn_of_long_phases(league, partial(phase_steps, args, league), args.exploiter_start)
-            if model_is_due(args, run) and takes_turn(args, run, main_agents[0]):  # While it waits, it stays the same.
+            if model_is_due(args, run):  # An exploiter means most just before a reset, and the pool has it then.
                 run.save_models(main_agents)
         if run.progress == 1:
             league.retest_holes(args.snapshot_score, closed_too=True)

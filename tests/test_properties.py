@@ -99,8 +99,10 @@ def test_whatever_has_happened_each_role_meets_only_whom_it_may(events):
     league.snapshot(league.learners[0])
     for number, ends_phase, outcome in events:
         learner = league.learners[number]
+        if number == 1 and not learner.target:
+            ppo_league.start_phase(args, league, learner)
         opponent = ppo_league.choose_opponent(args, league, learner)
-        allowed = (["main", *league.pool()], ["main", *league.snapshots_of("main")], league.pool())[number]
+        allowed = (["main", *league.pool()], ["exploiter1_target"], league.pool())[number]
         assert opponent in allowed and opponent in league.roster.members
         league.payoff.add(learner.name, opponent, outcome)
         league.global_step += 1

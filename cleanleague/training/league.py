@@ -36,6 +36,7 @@ from cleanleague.util.errors import printable, require
 from cleanleague.util.limits import MAX_ENVS
 
 LOST_GAMES = 2000
+TARGET = "_target"  # It follows an exploiter's name.
 
 
 class League:
@@ -199,7 +200,7 @@ class League:
 
         The exploiter starts again from the same weights.
         """
-        exploiter.target, exploiter.steps_since_snapshot = f"{exploiter.name}_target", 0
+        exploiter.target, exploiter.steps_since_snapshot = exploiter.name + TARGET, 0
         exploiter.start_weights, self._aimed_at[exploiter.name] = copy.deepcopy(at.model.state_dict()), at.name
         self.reset(exploiter)
         self.roster.keep_only(self.roster.members.keys() - {exploiter.target})
@@ -226,8 +227,12 @@ class League:
         self._release_pruned()
         self._pool.remove_old_files(folder, [learner.name for learner in self.learners])
 
+    def _listed(self) -> set[str]:
+        learners = (learner.name + ending for learner in self.learners for ending in ("", TARGET))
+        return {*self.pool(), *self.game.bots, *self.args.bots, *learners}
+
     def state(self) -> dict[str, Any]:
-        listed = {*self.pool(), *self.game.bots, *self.args.bots, *(learner.name for learner in self.learners)}
+        listed = self._listed()
         return {
             "global_step": self.global_step,
             "reward_scale": self._blueprint.reward_scale,
@@ -274,9 +279,9 @@ class League:
 
     def _release_pruned(self) -> None:
         """A pruned snapshot gets no new games, and is let go when its last one has ended."""
-        needed = {*self.pool(), *self.game.bots, *self.args.bots}
+        needed = self._listed()
         for learner in self.learners:
-            needed.update([learner.name, learner.target], *(match.players for match in learner.arena.matches.values()))
+            needed.update(*(match.players for match in learner.arena.matches.values()))
         self.roster.keep_only(needed)
         self.payoff.keep_only(needed)
         for learner in self.learners:
