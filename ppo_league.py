@@ -123,8 +123,6 @@ class Args(PPOArgs):
     """exploiters wait for this share of the run, so that there is something to exploit"""
     idle_effort: Share = 0.1
     """an exploiter rests so that it trains in this share of the rounds, or up to four times that if it finds holes"""
-    restart_fraction: Share = 0.3
-    """on a board, the share of a main agent's games against itself that start in a game it lost to an exploiter"""
 
 
 # A game takes the rows of all the families that it belongs to, from the top down. A run prints what that changed.
@@ -139,8 +137,7 @@ PRESETS = Args.presets = {
     "connect4": {"agent": "columns", "hidden_sizes": (64, 64, 64), "num_selfplay_envs": 1024, "num_steps": 16}
     | {"optimizer": "soap", "learning_rate": 5e-3, "gamma": 1.0, "gae_lambda": 0.8, "total_timesteps": 40_000_000}
     | {"ent_coef": 0.1, "anneal_entropy": True, "opening_moves": 30, "max_pool_size": 10}
-    # Against a frozen opponent, an agent on a board learns unsound tricks. It learns from its losses by restarts.
-    | {"pfsp_fraction": 0.01, "verification_fraction": 0.0},
+    | {"pfsp_fraction": 0.08, "verification_fraction": 0.02},
     # Where the best play may be a mix, plain self-play circles round it. OpenSpiel's games and your own start here.
     "mixed play": {"ent_coef": 0.08, "anneal_entropy": True, "barrier_coef": 0.01, "greedy": False, "gae_lambda": 0.95}
     | {"average_coef": 0.3, "average_window": 0.04, "play_average": True, "num_minibatches": 4}
@@ -149,7 +146,7 @@ PRESETS = Args.presets = {
     "nothing hidden": {"hidden_sizes": (128, 128), "num_selfplay_envs": 512, "num_steps": 8, "num_minibatches": 16}
     | {"optimizer": "soap", "gamma": 1.0, "gae_lambda": 0.5, "ent_coef": 0.15, "anneal_entropy": True}
     | {"learning_rate": 2e-3, "opening_moves": 40, "total_timesteps": 6_000_000, "max_pool_size": 10}
-    | {"pfsp_fraction": 0.01, "verification_fraction": 0.0},
+    | {"pfsp_fraction": 0.04, "verification_fraction": 0.01},
     # Only for that network. A weighty value loss keeps the policy's noisy gradient from wearing down the trunk.
     "board": {"agent": "resnet", "hidden_sizes": (64,) * 4, "learning_rate": 8e-3, "weight_decay": 0.1}
     | {"vf_coef": 15.0},
@@ -251,14 +248,6 @@ def choose_bot_and_map(args: Args, league: League, learner: Learner) -> tuple[st
     losses = 1.001 - league.map_scores.scores(learner.name)  # As [bot, map], and never all 0.
     steps = args.hard_fraction * losses / losses.sum() + (1 - args.hard_fraction) / losses.size
     return league.pick_bot_and_map(steps / league.map_scores.ticks())  # Or the largest map would take most steps.
-
-
-def restart_in_lost_games(args: Args, league: League, learner: Learner, games: list[int]) -> None:
-    """The mistake is somewhere along such a game, and playing on from there shows it far sooner than a rematch."""
-    for game in games if league.lost_games else ():
-        if league.rng.random() < args.restart_fraction:
-            moves = league.lost_games[league.rng.integers(len(league.lost_games))]
-            learner.openings.replay(game, moves[: league.rng.integers(len(moves))])
 
 
 # Snapshots and resets
@@ -408,8 +397,6 @@ def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
                 matched[choose_opponent(args, league, learner), on_map].append(game)
         for (opponent, on_map), games in matched.items():
             learner.start_games(games, opponent, args.opening_moves if opponent == learner.name else 0, on_map)
-            if opponent == learner.name:  # League only.
-                restart_in_lost_games(args, league, learner, games)
 
         ready = arena.games.recv()  # The seats that must act now, whoever sits in them.
         actions, logprobs = arena.act(ready)
@@ -421,8 +408,6 @@ def collect_rollout(args: Args, run: Run, learner: Learner) -> None:
                 league.map_scores.add(learner.name, episode)
             if episode.opponent != learner.name:
                 league.payoff.add(learner.name, episode.opponent, episode.outcome, episode.points, episode.match)
-            if learner.target and episode.outcome > 0 and league.game.can_replay:  # League only.
-                league.lost_games.append(learner.openings.moves(episode.result.game))
 
 
 def training_rewards(args: Args, rows: Decisions, win_reward: float) -> np.ndarray:

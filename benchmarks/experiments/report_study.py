@@ -87,7 +87,7 @@ def attack(args: Args, setting: str, game: Game, target: Checkpoint, folder: Pat
     """By league_eval.py's own attackers, which are kept in the run's folder. Only board games can afford three."""
     steps = max(1, round(ATTACK_STEPS[setting] * args.budget))
     flags = league_eval.Args(
-        exploit_steps=steps, exploit_flags=ATTACK_FLAGS.get(setting, ""), attackers=3 if game.can_replay else 1
+        exploit_steps=steps, exploit_flags=ATTACK_FLAGS.get(setting, ""), attackers=3 if game.opening_moves else 1
     )
     attackers = league_eval.train_attackers(flags, game, target, folder)
     attacks = [read_attack(game, folder, each, game.rank_by == "score") for each in attackers]

@@ -238,11 +238,6 @@ class Game(Options, Bots, TrainingAdvice, Scheduling, Showing, ABC):
         return "mlp" in self.agents and not any(game.action_layout.num_continuous for game in self.by_role)
 
     @property
-    def can_replay(self) -> bool:
-        """Whether a list of moves, one at a time, always leads to the same position, in which nothing is hidden."""
-        return not (self.random or self.why_no_search)
-
-    @property
     def by_role(self) -> list[Game]:
         """As each role sees it. In a game without roles, that is this one."""
         return [role.game for role in self.roles] or [self]

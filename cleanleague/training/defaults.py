@@ -19,7 +19,7 @@ from cleanleague.util.user_code import import_named, is_user_code
 BEFORE_THE_FLAG: dict[str, Any] = (
     {"optimizer": "adam", "reward_scale": 1.0, "anneal_entropy": False}
     | {"prior_games": 0.0, "average_coef": 0.0, "play_average": False, "opening_moves": 0, "exploiter_start": 0.0}
-    | {"idle_effort": 1.0, "restart_fraction": 0.0}
+    | {"idle_effort": 1.0}
     | {"barrier_coef": 0.0, "shaping_floor": 0.0, "hard_fraction": 0.0, "weight_decay": 0.0}
 )
 # Flags that a stored run may have and the scripts no longer do, each with the value that had no effect.
@@ -34,7 +34,7 @@ _FLAGS_OF_SOME = """
     optimizer anneal_lr gae_lambda clip_coef anneal_entropy penalty_weight shaping shaping_ends shaping_floor rank_by
     average_coef average_window play_average barrier_coef opening_moves hard_fraction retest_fraction prior_games
     latest_fraction snapshot_steps num_main_agents num_main_exploiters num_league_exploiters main_share phase_steps
-    main_exploiter_share league_exploiter_share pfsp_fraction verification_fraction snapshot_score restart_fraction
+    main_exploiter_share league_exploiter_share pfsp_fraction verification_fraction snapshot_score
     league_reset_probability exploiter_start idle_effort weight_decay clone output takeover variety
 """.split()  # noqa: SIM905
 _COUNTED_BY_SEAT, _MOST_SEATS_SCALED = ("num_steps", "total_timesteps", "snapshot_steps"), 16

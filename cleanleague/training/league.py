@@ -3,7 +3,7 @@
 import copy
 import math
 import operator
-from collections import Counter, deque
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import astuple, replace
 from functools import partial
@@ -35,7 +35,6 @@ from cleanleague.util.cpu import tune_process, usable_cores
 from cleanleague.util.errors import printable, require
 from cleanleague.util.limits import MAX_ENVS
 
-LOST_GAMES = 2000
 TARGET = "_target"  # It follows an exploiter's name.
 
 
@@ -67,7 +66,6 @@ class League:
         self.payoff = Payoff.of(self.game, args.rank_by == "score", args.prior_games, pooled=ranks.count() > 1)
         self.findings: list[Finding] = []
         self._aimed_at: dict[str, str] = {}
-        self.lost_games: deque[np.ndarray] = deque(maxlen=LOST_GAMES)  # The moves of the latest that a target lost.
         self.learners: list[Learner] = []
         self.global_step = 0
         self.expected_steps = float(args.total_timesteps or math.inf)  # At the run's end. `Run` keeps it up to date.

@@ -15,7 +15,7 @@ from cleanleague.games.interface import Match, Result
 from cleanleague.networks import Network
 from cleanleague.networks.critic import rescale_critic
 from cleanleague.play.arena import Arena
-from cleanleague.play.openings import Openings
+from cleanleague.play.openings import RandomOpenings
 from cleanleague.training.extras import extras_state, restore_extras
 from cleanleague.training.rollout import Rollout
 from cleanleague.util.errors import UserError, require
@@ -62,12 +62,6 @@ class Learner:
         self.model = self.network
         self.arena.on_drop = self.rollout.drop_game
 
-    @functools.cached_property
-    def openings(self) -> Openings:
-        """From its first use on, it stands between the learner and its games."""
-        self.arena.games = openings = Openings(self.arena.games, self.arena.game, self.arena.num_games, self.rng)
-        return openings
-
     def start_games(self, games: list[int], opponent: str, opening_moves: int = 0, on_map: int | None = None) -> None:
         """Sides alternate against each opponent. Against itself, the learner learns from every seat.
 
@@ -76,7 +70,8 @@ class Learner:
         """
         arena, num_splits, num_maps = self.arena, len(self.arena.game.seating.splits), len(self.arena.game.map_names)
         opening_moves = int(min(opening_moves, arena.game.usual_moves * 2 / 3))
-        openings = self.openings if opening_moves or (self.target and arena.game.can_replay) else None
+        if opening_moves and not isinstance(arena.games, RandomOpenings):
+            arena.games = RandomOpenings(arena.games, arena.game, arena.num_games, self.rng)
         seatings = 1 if opponent == self.name and num_splits == 1 else 2 * num_splits
         for first in range(min(seatings, len(games))):  # Each split of the seats is played both ways round.
             alike, (turn, side) = games[first::seatings], divmod(self.games_started[opponent] + first, 2)
@@ -87,8 +82,8 @@ class Learner:
                 seeds = [(seed >> 16) * num_maps + on_map for seed in seeds]
             players, places = (opponent, self.name) if side else (self.name, opponent), np.array(alike)
             arena.start_alike(places, players, seeds)
-            if openings and opening_moves:
-                openings.moves_left[places] = self.rng.integers(opening_moves + 1, size=len(places))
+            if opening_moves and isinstance(arena.games, RandomOpenings):
+                arena.games.moves_left[places] = self.rng.integers(opening_moves + 1, size=len(places))
             learning = arena.game.seating.deal((players[0] == self.name, players[1] == self.name), seeds[0])
             self.rollout.start_game(places, learning)
         self.games_started[opponent] += len(games)
