@@ -115,7 +115,7 @@ def measure(args: Args, recipe: Recipe, seeds: tuple[int, ...]) -> Iterator[Agen
         with ThreadPoolExecutor(args.at_once or usable_cores()) as pool:  # Each thread waits for a trainer.
             attacks = {key: pool.submit(attack, args, setting, game, models[key], folders[key]) for key in folders}
         for key, score in head_to_head(game, models, num_games).items():
-            yield Agent(setting, *key, score, *attacks[key].result(), *holes(folders[key]))
+            yield Agent._make((setting, *key, score, *attacks[key].result(), *holes(folders[key])))
 
 
 def by_method(agents: Sequence[Agent], setting: str, what: str) -> dict[str, list[float]]:

@@ -46,7 +46,8 @@ def main(args: Args) -> None:
         for bot in BOTS
     }
     for title, names in (("trained on", seen), ("held out", HELD_OUT)):
-        print(f"The mean return against the {len(names)} bots {title}: {statistics.mean(map(returns.get, names)):.0f}")  # type: ignore[arg-type]
+        mean = statistics.mean(returns[name] for name in names)
+        print(f"The mean return against the {len(names)} bots {title}: {mean:.0f}")
     worst = min(returns, key=returns.__getitem__)
     print(
         f"The mean over all: {statistics.mean(returns.values()):.0f}. The worst: {returns[worst]:.0f}, against {worst}."
