@@ -289,9 +289,7 @@ def snapshot_is_due(args: Args, league: League, learner: Learner) -> bool:
 
 def takes_turn(args: Args, run: Run, learner: Learner) -> bool:
     """An exploiter waits for something to exploit, and rests between phases. An attack runs in one go."""
-    if (
-        learner.role == MAIN
-    ):  # It waits, or the hole would be out of date. A tenth of the run is the most that it gives.
+    if learner.role == MAIN:  # It waits, for up to a tenth of the run, or the hole would be out of date.
         attack_steps = sum(each.steps_since_snapshot for each in run.league.learners if each.target)
         return not 0 < attack_steps < 0.1 * run.league.expected_steps
     if learner.steps_since_snapshot:
